@@ -1,0 +1,1 @@
+"""Faults, and the back ends that carry them out."""

@@ -1,0 +1,1 @@
+"""Drivers send recipes and the collector stores their records. Nothing here knows of Ray."""

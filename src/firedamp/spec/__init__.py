@@ -1,0 +1,1 @@
+"""Targets, scenarios and fault plans: their types, and how they are read."""

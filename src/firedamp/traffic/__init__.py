@@ -1,0 +1,1 @@
+"""What is sent and when. Nothing here touches the network."""
