@@ -1,0 +1,103 @@
+"""The HTTP client. It talks to one target, sends each request once, and adds no limit of its own."""
+
+import errno
+import time
+from typing import Self
+
+import aiohttp
+
+from firedamp.wire.chat import Body
+from firedamp.wire.reply import ReplyParser
+from firedamp.wire.upload import Upload
+
+MAX_GET_BYTES = 8 * 2**20
+
+_CONNECT_TIMEOUT_S = 10
+# Uvicorn and llama.cpp close idle connections after 5 s. A request sent on one just then would look like their fault.
+_KEEP_IDLE_S = 2
+_OUR_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.EADDRNOTAVAIL})
+
+
+class OutOfResources(Exception):
+    """We ran out of files, buffers or ports. Nothing was sent, and the target is not to blame."""
+
+
+class Client:
+    """An async context manager. `url` is the target's base, without /v1."""
+
+    _session: aiohttp.ClientSession
+
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_IDLE_S),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
+            cookie_jar=aiohttp.DummyCookieJar(),  # Tenants share this session.
+            # A compressing proxy holds tokens back, which would spoil their times.
+            headers={"User-Agent": "firedamp", "Accept-Encoding": "identity"},
+            trust_env=False,
+        )
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._session.close()
+
+    async def chat(
+        self, body: Body, parser: ReplyParser, *, key: str | None, request_id: str, started_at: float
+    ) -> None:
+        """Posts `body` and feeds `parser` until the reply ends. Cancel the task to hang up.
+
+        `started_at` is the `time.monotonic()` from which the reply's times count.
+        """
+        upload = Upload(body)
+        try:
+            async with self._session.post(
+                f"{self.url}/v1/chat/completions",
+                data=upload,
+                headers={"X-Request-Id": request_id, **_authorization(key)},
+                allow_redirects=False,
+            ) as response:
+                parser.start(response.status, response.headers)
+                await _relay(response.content, parser, started_at)
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            if upload.own_error is not None:
+                raise upload.own_error from None
+            if isinstance(error, aiohttp.ClientConnectorError) and error.errno in _OUR_ERRNOS:
+                raise OutOfResources(error.strerror) from error
+            # Never repr(): some of aiohttp's errors show the request's headers there, the key among them.
+            parser.fail(f"{type(error).__name__}: {error}")
+        finally:
+            upload.drop_unsent()
+
+    async def get(self, path: str, *, key: str | None, timeout_s: float = 5) -> tuple[int, bytes]:
+        """The status, and the body up to MAX_GET_BYTES. Raises `aiohttp.ClientError` or `TimeoutError`."""
+        async with self._session.get(
+            self.url + path,
+            headers=_authorization(key),
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(total=timeout_s),
+        ) as response:
+            body = bytearray()
+            try:
+                while len(body) < MAX_GET_BYTES and (data := await response.content.readany()):
+                    body += data
+            except aiohttp.http.HttpProcessingError as error:
+                raise aiohttp.ClientPayloadError(error.message) from error
+            return response.status, bytes(body[:MAX_GET_BYTES])
+
+
+def _authorization(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+async def _relay(content: aiohttp.StreamReader, parser: ReplyParser, started_at: float) -> None:
+    try:
+        while not parser.oversize and (data := await content.readany()):
+            parser.feed(data, time.monotonic() - started_at)
+    except BaseException:
+        # Once the connection has broken, aiohttp's public reads withhold what came just before. It may hold a leak.
+        if data := b"".join(content._buffer):
+            parser.feed(data, time.monotonic() - started_at)
+        raise

@@ -1,0 +1,192 @@
+"""Turns the bytes of a reply into facts. It does no I/O, reads no clock, and never raises.
+
+The first bytes decide whether a body is one JSON document or a stream, because servers mislabel both. Whatever cannot
+be understood is kept in `error`, which is searched for marks like any other text. So text in `error` does not mean
+that the request was refused: only `refusal` does.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+
+import msgspec
+
+from firedamp.wire.events import Event, decode_event
+from firedamp.wire.refusals import Cause, classify
+from firedamp.wire.sse import Framer, Kind
+from firedamp.wire.transcript import Transcript
+from firedamp.wire.values import as_count, as_name, dig, well_formed
+
+MAX_BODY_BYTES = 32 * 2**20
+
+_PADDING = b"\xef\xbb\xbf \t\r\n"  # A byte order mark, and the blanks that gateways send to keep a request alive.
+_ID_HEADERS = ("x-request-id", "x-dynamo-request-id", "x-generation-id", "request-id")
+_FAILED_FINISH: dict[str | None, Cause] = {"abort": "abort", "error": "server"}
+_ERROR_OPENING = re.compile(rb"""\s*\{\s*["']error["']\s*:\s*(\{|["']\w)""")
+_RUN_TOGETHER = re.compile(rb"\{.*\}\r?\n")  # Events with no blank line between them.
+_JSON_ESCAPE = re.compile(r'\\(?:["\\/nrt]|u[0-9a-fA-F]{4})')
+_USAGE = (
+    ("prompt_tokens", ("prompt_tokens",)),
+    ("completion_tokens", ("completion_tokens",)),
+    ("cached_tokens", ("prompt_tokens_details", "cached_tokens")),
+    ("reasoning_tokens", ("reasoning_tokens",)),
+    ("reasoning_tokens", ("completion_tokens_details", "reasoning_tokens")),
+)
+
+
+class Reply(msgspec.Struct):
+    """What came back: facts only. Times count from the start of the upload."""
+
+    status: int | None = None
+    content: str = ""
+    reasoning: str = ""
+    tool_text: str = ""
+    error: str = ""  # Error bodies, transport errors and whatever was not understood, with JSON escapes undone.
+    finish_reason: str | None = None
+    refusal: Cause | None = None
+    server_request_id: str | None = None
+    model: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    first_token_s: float | None = None
+    last_token_s: float | None = None
+    chunks: int = 0  # Deltas that held text.
+    oversize: bool = False  # The body went on beyond MAX_BODY_BYTES, and we stopped reading.
+
+
+class ReplyParser:
+    def __init__(self) -> None:
+        self._reply = Reply()
+        self._transcript = Transcript()
+        self._framer: Framer | None = None
+        self._document: list[bytes] = []
+        self._room_bytes = MAX_BODY_BYTES
+        self._fed_at_s: float | None = None
+        self._header_id: str | None = None
+        self._errors: list[bytes] = []
+        self._stated_error: bytes | None = None
+        self._broken_by: str | None = None
+
+    @property
+    def answering(self) -> bool:
+        """Whether a first token has come."""
+        return self._reply.first_token_s is not None
+
+    @property
+    def oversize(self) -> bool:
+        """Whether further bytes would be ignored."""
+        return self._reply.oversize
+
+    def start(self, status: int, headers: Mapping[str, str]) -> None:
+        self._reply.status = status
+        named = {name.lower(): value for name, value in headers.items()}
+        self._header_id = next((as_name(named[name]) for name in _ID_HEADERS if named.get(name)), None)
+
+    def feed(self, data: bytes, at_s: float) -> None:
+        if len(data) > self._room_bytes:
+            data = data[: self._room_bytes]
+            self._reply.oversize = True
+        self._room_bytes -= len(data)
+        self._fed_at_s = at_s
+        if self._framer is None:
+            if not self._document:
+                data = data.lstrip(_PADDING)
+            if self._document or data.startswith(b"{"):
+                self._document.append(data)
+            elif data:
+                self._framer = Framer()
+        if self._framer is not None:
+            for kind, payload in self._framer.feed(data):
+                self._take(kind, payload, at_s)
+
+    def fail(self, error: str) -> None:
+        """Notes that the connection broke."""
+        self._broken_by = error
+
+    def finish(self, at_s: float) -> Reply:
+        """Ends the reply wherever it has got to, keeping a half-received event too."""
+        # Text that waited for the end of the body came with the last bytes, however much later we gave up.
+        ended_at_s = at_s if self._fed_at_s is None else self._fed_at_s
+        if self._framer is not None:
+            for kind, payload in self._framer.flush():
+                self._take(kind, payload, ended_at_s)
+        elif self._document:
+            self._take("data", b"".join(self._document).rstrip(), ended_at_s)
+            self._document.clear()
+        errors = [_readable(error) for error in self._errors]
+        if self._broken_by:
+            errors.append(self._broken_by)
+        error = well_formed("\n".join(errors))
+        content, reasoning, tool_text = self._transcript.texts()
+        return msgspec.structs.replace(
+            self._reply,
+            content=content,
+            reasoning=reasoning,
+            tool_text=tool_text,
+            error=error,
+            refusal=self._refusal(error),
+            server_request_id=self._reply.server_request_id or self._header_id,
+        )
+
+    def _take(self, kind: Kind, payload: bytes, at_s: float) -> None:
+        if kind == "junk":
+            self._errors.append(payload)
+            return
+        event, understood = decode_event(payload)
+        if event is not None:
+            refused = self._take_event(event, at_s)
+            understood = understood and (event.choices is not None or isinstance(event.usage, dict))
+        elif kind == "data" and payload.strip() in (b"[DONE]", b""):
+            return
+        elif kind == "data" and _RUN_TOGETHER.match(payload):
+            for line in payload.splitlines():
+                self._take(kind, line, at_s)
+            return
+        else:
+            refused = _ERROR_OPENING.match(payload) is not None
+        if refused or kind == "error":
+            self._errors.append(payload)
+            self._stated_error = self._stated_error or payload
+        elif not understood:
+            self._errors.append(payload)
+
+    def _take_event(self, event: Event, at_s: float) -> bool:
+        """Keeps the event's facts, and says whether it states an error."""
+        reply = self._reply
+        refused = event.is_error
+        for choice in event.choices or ():
+            if self._transcript.add(choice):
+                reply.chunks += 1
+                reply.last_token_s = at_s
+                if reply.first_token_s is None:
+                    reply.first_token_s = at_s
+            if choice.finish_reason and reply.finish_reason not in _FAILED_FINISH:
+                reply.finish_reason = as_name(choice.finish_reason)
+            if choice.error:
+                refused = True
+        if event.id and reply.server_request_id is None:
+            reply.server_request_id = as_name(event.id)
+        if event.model and reply.model is None:
+            reply.model = as_name(event.model)
+        if event.usage:
+            for field, path in _USAGE:
+                if (count := as_count(dig(event.usage, *path))) is not None:
+                    setattr(reply, field, count)
+        return refused
+
+    def _refusal(self, error: str) -> Cause | None:
+        status, finish_reason = self._reply.status, self._reply.finish_reason
+        if status is not None and not 200 <= status < 300:
+            return classify(status, error)
+        if self._stated_error is not None:
+            return classify(200, _readable(self._stated_error))
+        if finish_reason is None and self._broken_by is not None:
+            return "transport"
+        return _FAILED_FINISH.get(finish_reason)
+
+
+def _readable(data: bytes) -> str:
+    """Undoes JSON escapes even in broken JSON, or the n of an escaped line break would stick to a mark after it."""
+    return _JSON_ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), data.decode(errors="replace"))

@@ -1,0 +1,91 @@
+"""Sends a body in slices, so that megabytes of prompt neither stall the event loop nor pile up in memory."""
+
+import asyncio
+import select
+from collections.abc import Iterable, Iterator
+
+from aiohttp.abc import AbstractStreamWriter
+from aiohttp.http import StreamWriter
+from aiohttp.payload import Payload
+
+from firedamp.wire.chat import Body
+
+_SLICE_BYTES = 2**16
+
+
+class Upload(Payload):
+    _autoclose = True
+
+    def __init__(self, body: Body) -> None:
+        super().__init__(body, content_type="application/json")
+        self._size = body.size
+        self._body = body
+        self._transport: asyncio.Transport | None = None
+        # aiohttp reports a failure to make the body as a broken connection, which would blame the target.
+        self.own_error: Exception | None = None
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("an upload can only be sent")
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        assert isinstance(writer, StreamWriter)
+        transport = self._transport = writer.transport
+        for number, piece in enumerate(self._pieces()):
+            if number and transport is not None:
+                await _let_reply_in(transport)
+            await writer.write(piece)
+
+    def drop_unsent(self) -> None:
+        """Frees a closing connection, which would otherwise wait for a stalled server to take what is buffered."""
+        transport = self._transport
+        if transport is not None and transport.is_closing() and transport.get_write_buffer_size():
+            transport.abort()
+
+    def _pieces(self) -> Iterator[bytes | memoryview]:
+        sent = 0
+        try:
+            for piece in _slices(self._body.chunks):
+                sent += len(piece)
+                if sent > self._body.size:
+                    break
+                yield piece
+            if sent != self._body.size:
+                raise ValueError(f"the body's chunks do not add up to its size of {self._body.size} bytes")
+        except Exception as error:
+            self.own_error = error
+            raise
+
+
+def _slices(chunks: Iterable[bytes]) -> Iterator[bytes | memoryview]:
+    """Joins small chunks, since each write is a system call, and cuts big ones without copying them."""
+    held: list[bytes] = []
+    held_bytes = 0
+    for chunk in chunks:
+        big = len(chunk) >= _SLICE_BYTES
+        if not big:
+            held.append(chunk)
+            held_bytes += len(chunk)
+        if held_bytes >= (1 if big else _SLICE_BYTES):
+            yield b"".join(held)
+            held, held_bytes = [], 0
+        if big:
+            view = memoryview(chunk)
+            step = len(view) // (len(view) // _SLICE_BYTES) + 1
+            yield from (view[start : start + step] for start in range(0, len(view), step))
+    if held_bytes:
+        yield b"".join(held)
+
+
+async def _let_reply_in(transport: asyncio.Transport) -> None:
+    """Yields to the loop, and goes on yielding while the server's bytes lie unread.
+
+    A server that refuses early closes on our upload. The next write then fails, and the loop discards the socket with
+    the refusal still in it, turning a 413 into a transport error.
+    """
+    await asyncio.sleep(0)
+    while not transport.is_closing() and (socket := transport.get_extra_info("socket")) is not None:
+        poller = select.poll()
+        poller.register(socket.fileno(), select.POLLIN)
+        if not poller.poll(0):
+            return
+        await asyncio.sleep(0)
