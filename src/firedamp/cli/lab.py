@@ -1,0 +1,63 @@
+"""`firedamp lab`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from firedamp.spec.errors import InputError
+
+
+def lab(
+    port: Annotated[int, Option(help="The router's port; 0 picks a free one.")] = 8000,
+    defect: Annotated[list[str] | None, Option(metavar="NAME", help="Switch a defect on. Repeatable.")] = None,
+    context_tokens: Annotated[int, Option(help="The advertised context.")] = 1_048_576,
+    pool_tokens: Annotated[
+        list[int] | None, Option(help="The prefill pool; repeat for one per node.", show_default="65% of the context")
+    ] = None,
+    decode_pool_tokens: Annotated[int | None, Option(help="The decode pool.", show_default="twice the context")] = None,
+    prefill_nodes: Annotated[int, Option(help="How many prefill nodes.")] = 2,
+    decode_nodes: Annotated[int, Option(help="How many decode nodes.")] = 1,
+    prefill_tokens_per_s: Annotated[float, Option(help="A prefill node's speed on short prompts.")] = 250_000,
+    token_s: Annotated[float, Option(help="Seconds for each output token.")] = 0.004,
+    max_queued: Annotated[int, Option(help="Requests that may wait at a node before it answers 503.")] = 256,
+    reasoning_tokens: Annotated[int, Option(help="Tokens of reasoning before each answer.")] = 0,
+    start_delay: Annotated[float, Option(help="Seconds that a restarted node takes before it serves.")] = 0,
+    keys: Annotated[int, Option(help="Require one of this many random API keys, kept in the state folder.")] = 0,
+    hide_pool: Annotated[bool, Option("--hide-pool", help="Give the size of no pool away.")] = False,
+    seed: Annotated[int, Option(help="Decides which prompts the model gets wrong.")] = 0,
+    ledger: Annotated[
+        Path | None, Option(metavar="FILE", help="List here the requests that read pages not written for them.")
+    ] = None,
+    folder: Annotated[
+        Path | None, Option("--dir", metavar="DIR", help="The state folder.", show_default="a temporary one")
+    ] = None,
+    parent: Annotated[int | None, Option(metavar="PID", help="Exit when this process is gone.")] = None,
+) -> None:
+    """Serve a simulated prefill/decode engine on loopback. Prints its URL, then the path of its target file."""
+    from firedamp.lab import supervisor
+    from firedamp.lab.settings import LabError, Settings
+
+    try:
+        settings = Settings(
+            port=port,
+            defects=defect or [],
+            context_tokens=context_tokens,
+            pool_tokens=pool_tokens or [],
+            decode_pool_tokens=decode_pool_tokens,
+            prefill_nodes=prefill_nodes,
+            decode_nodes=decode_nodes,
+            prefill_tokens_per_s=prefill_tokens_per_s,
+            token_s=token_s,
+            max_queued=max_queued,
+            reasoning_tokens=reasoning_tokens,
+            start_delay_s=start_delay,
+            keys=keys,
+            hide_pool=hide_pool,
+            seed=seed,
+            ledger=str(ledger.absolute()) if ledger else None,
+        )
+        supervisor.run(settings, folder=folder, parent_pid=parent, announce=typer.echo)
+    except LabError as error:
+        raise InputError(str(error)) from None

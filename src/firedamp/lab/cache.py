@@ -1,0 +1,84 @@
+"""The prefix cache: full pages that stay in the pool after their request, until the room is needed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate, islice
+
+from firedamp.lab.pool import Pool
+
+
+@dataclass(frozen=True)
+class Lease:
+    """A request's hold on pages: those that it found in the cache, then those that it must fill."""
+
+    reused: list[int]
+    fresh: list[int]
+    keys: list[int]
+
+
+class PrefixCache:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._page_by_key: dict[int, int] = {}
+        self._key_by_page: dict[int, int] = {}
+        self._readers = [0] * len(pool.texts)
+        # Cached pages that nobody is reading, least recently used first.
+        self._idle: dict[int, None] = {}
+
+    @property
+    def evictable_pages(self) -> int:
+        return len(self._idle)
+
+    @contextmanager
+    def lease(self, texts: Sequence[bytes], salt: str) -> Iterator[Lease]:
+        # A page's key covers the salt and all before it. The last page is always computed, to yield a first token.
+        keys = list(accumulate(texts[:-1], lambda key, text: hash((key, text)), initial=hash(salt)))[1:]
+        reused = self._match(keys, texts)
+        needed = len(texts) - len(reused)
+        self._evict(needed - self._pool.free_pages)
+        lease = Lease(reused, self._pool.allocate(needed), keys)
+        try:
+            yield lease
+        finally:
+            self._release(lease)
+
+    def publish(self, lease: Lease) -> None:
+        """Offer a lease's pages to later requests, once they are written."""
+        for key, page in zip(lease.keys[len(lease.reused) :], lease.fresh, strict=False):
+            if self._page_by_key.setdefault(key, page) == page:
+                self._key_by_page[page] = key
+                self._readers[page] = 1
+
+    def flush(self) -> None:
+        self._evict(len(self._idle))
+
+    def _match(self, keys: Sequence[int], texts: Sequence[bytes]) -> list[int]:
+        pages = []
+        for key, text in zip(keys, texts, strict=False):
+            page = self._page_by_key.get(key)
+            if page is None or self._pool.texts[page] != text:
+                break
+            self._readers[page] += 1
+            self._idle.pop(page, None)
+            pages.append(page)
+        return pages
+
+    def _release(self, lease: Lease) -> None:
+        uncached = []
+        # Tail first, so that eviction shortens a prefix rather than beheading it.
+        for page in reversed(lease.reused + lease.fresh):
+            if page not in self._key_by_page:
+                uncached.append(page)
+                continue
+            self._readers[page] -= 1
+            if not self._readers[page]:
+                self._idle[page] = None
+        self._pool.free(uncached)
+
+    def _evict(self, count: int) -> None:
+        pages = list(islice(self._idle, max(count, 0)))
+        for page in pages:
+            del self._idle[page]
+            del self._page_by_key[self._key_by_page.pop(page)]
+        self._pool.free(pages)

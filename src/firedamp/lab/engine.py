@@ -1,0 +1,166 @@
+"""What prefill and decode nodes share: a pool, its limits, and SGLang's discovery and control endpoints."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from aiohttp import web
+
+from firedamp.lab import metrics
+from firedamp.lab.admission import Admission
+from firedamp.lab.pool import Pool
+from firedamp.lab.protocol import ABORTED, Abort, Chat, Refusal, parse
+from firedamp.lab.scope import Scope
+from firedamp.lab.server import Server
+from firedamp.lab.settings import MODEL_NAME, PAGE_TOKENS, Defect, Layout, Node
+from firedamp.lab.tokens import Tokens, render
+
+# Every figure that gives away the pool's size, alone or beside `token_usage`.
+_POOL_FIGURES = {
+    "max_total_num_tokens",
+    "max_req_input_len",
+    "num_used_tokens",
+    "kv_available_tokens",
+    "kv_evictable_tokens",
+}
+_COUNTERS = (
+    "num_requests_total",
+    "num_aborted_requests_total",
+    "num_transfer_failed_reqs_total",
+    "prompt_tokens_total",
+    "cached_tokens_total",
+    "generation_tokens_total",
+)
+
+
+class Engine(Server):
+    max_running: int
+
+    def __init__(self, layout: Layout, node: Node) -> None:
+        super().__init__(layout, node)
+        self.pool = Pool(node.pool_pages)
+        self.admission = Admission(node.pool_pages, max_running=self.max_running, max_queued=self.settings.max_queued)
+        self.pool_tokens = node.pool_pages * PAGE_TOKENS
+        self.max_request_tokens = min(self.settings.context_tokens, self.pool_tokens)
+        # SGLang's `max_req_input_len`: the shortest prompt that is refused.
+        self.input_limit_tokens = self.max_request_tokens - 6
+        self.totals = dict.fromkeys(_COUNTERS, 0)
+        self._live: dict[Scope, tuple[str | None, ...]] = {}
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/models", self._models),
+            web.get("/server_info", self._server_info),
+            web.get("/get_server_info", self._server_info),
+            web.get("/metrics", self._metrics),
+            web.post("/abort_request", self._abort),
+            web.route("*", "/flush_cache", self._flush),
+        ]
+
+    async def read_chat(self, request: web.Request) -> tuple[Chat, Tokens]:
+        """SGLang's HTTP process: it tokenizes, and knows of the context but not of the pool."""
+        chat = parse(await request.read(), Chat)
+        prompt = Tokens(render((message.role, message.text) for message in chat.messages))
+        context_tokens, budget = self.settings.context_tokens, chat.output_budget
+        if prompt.count >= context_tokens:
+            raise Refusal(
+                400,
+                f"The input ({prompt.count} tokens) is longer than the model's context length "
+                f"({context_tokens} tokens).",
+            )
+        if budget is not None and prompt.count + budget > context_tokens:
+            raise Refusal(
+                400,
+                f"Requested token count exceeds the model's maximum context length of {context_tokens} tokens. "
+                f"You requested a total of {prompt.count + budget} tokens: {prompt.count} tokens from the input "
+                f"messages and {budget} tokens for the completion.",
+            )
+        if budget is not None and (chat.min_tokens or 0) > budget:
+            raise Refusal(400, f"min_new_tokens must be in [0, max_new_tokens({budget})], got {chat.min_tokens}.")
+        return chat, prompt
+
+    def check_fit(self, prompt: Tokens) -> None:
+        """SGLang's scheduler: it holds the prompt against this node's own pool."""
+        if prompt.count >= self.input_limit_tokens:
+            limit = "" if self.settings.hide_pool else f" ({self.input_limit_tokens} tokens)"
+            raise Refusal(
+                400,
+                f"Input length ({prompt.count} tokens) exceeds the maximum allowed length{limit}. "
+                "Use a shorter input or enable --allow-auto-truncate.",
+            )
+
+    @contextmanager
+    def track(self, scope: Scope, *names: str | None) -> Iterator[None]:
+        """Count a request, and let `/abort_request` find it by any of its names."""
+        self._live[scope] = names
+        self.totals["num_requests_total"] += 1
+        try:
+            yield
+        except (asyncio.CancelledError, ConnectionError):
+            self.totals["num_aborted_requests_total"] += 1
+            raise
+        except Refusal as refusal:
+            self.totals["num_aborted_requests_total"] += refusal.status == ABORTED
+            self.totals["num_transfer_failed_reqs_total"] += refusal.status == 500
+            raise
+        finally:
+            del self._live[scope]
+
+    def evictable_pages(self) -> int:
+        return 0
+
+    def flush_cache(self) -> None:
+        """Only prefill nodes keep a cache."""
+
+    async def _models(self, request: web.Request) -> web.Response:
+        model = {"id": MODEL_NAME, "object": "model", "owned_by": "sglang"}
+        return web.json_response({"object": "list", "data": [model | {"max_model_len": self.settings.context_tokens}]})
+
+    async def _server_info(self, request: web.Request) -> web.Response:
+        info = {
+            "version": "0.5.19" if self.settings.has(Defect.STALE_PAGES) else "0.5.22",
+            "model_path": MODEL_NAME,
+            "served_model_name": MODEL_NAME,
+            "disaggregation_mode": self.node.role,
+            "context_length": self.settings.context_tokens,
+            "page_size": PAGE_TOKENS,
+            "max_total_num_tokens": self.pool_tokens,
+            "max_req_input_len": self.input_limit_tokens,
+            "allow_auto_truncate": False,
+            # SGLang really does hand this out, so a client must not store the reply whole.
+            "api_key": self.keys[0] if self.keys else None,
+        }
+        return web.json_response({name: value for name, value in info.items() if self._shows(name)})
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        used_tokens = self.admission.held_pages * PAGE_TOKENS
+        values = {
+            **self.totals,
+            "context_len": self.settings.context_tokens,
+            "page_size": PAGE_TOKENS,
+            "max_total_num_tokens": self.pool_tokens,
+            "num_used_tokens": used_tokens,
+            "token_usage": round(used_tokens / self.pool_tokens, 2),
+            "kv_available_tokens": self.pool.free_pages * PAGE_TOKENS,
+            "kv_evictable_tokens": self.evictable_pages() * PAGE_TOKENS,
+            "num_running_reqs": self.admission.running,
+            "num_queue_reqs": self.admission.queued,
+            "cache_hit_rate": self.totals["cached_tokens_total"] / max(self.totals["prompt_tokens_total"], 1),
+        }
+        return metrics.expose({name: value for name, value in values.items() if self._shows(name)})
+
+    def _shows(self, figure: str) -> bool:
+        return not (self.settings.hide_pool and figure in _POOL_FIGURES)
+
+    async def _abort(self, request: web.Request) -> web.Response:
+        abort = parse(await request.read(), Abort)
+        for scope, names in self._live.items():
+            if abort.abort_all or abort.rid in names:
+                scope.interrupt(Refusal(ABORTED, "Aborted."))
+        return web.Response()
+
+    async def _flush(self, request: web.Request) -> web.Response:
+        if self._live:
+            return web.Response(status=400, text="Cache not flushed: there are running or waiting requests.\n")
+        self.flush_cache()
+        return web.Response(text="Cache flushed.\n")

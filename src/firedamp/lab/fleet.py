@@ -1,0 +1,86 @@
+"""The router's view of the nodes behind it: which are up, and which should get the next request."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import asynccontextmanager
+
+import aiohttp
+
+from firedamp.lab.protocol import Refusal
+from firedamp.lab.scope import Scope
+from firedamp.lab.settings import Node, Role
+
+_PROBE_EVERY_S = 0.25
+# Long enough that a node on a crowded machine isn't taken for a frozen one.
+_FROZEN_AFTER_S = 8.0
+_REMEMBERED_OPENINGS = 65_536
+# A node keeps the prompts that it has cached until it has this many more requests than another.
+_TOLERATED_IMBALANCE = 16
+
+
+class Worker:
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.up = False
+        self.picked_s = 0.0
+        # The requests in flight, with the size of each in bytes.
+        self.calls: dict[Scope, int] = {}
+
+    @asynccontextmanager
+    async def call(self, size_bytes: int = 0) -> AsyncIterator[None]:
+        """Guard an exchange with the node. If that dies or freezes meanwhile, the block raises a 502."""
+        scope = Scope()
+        self.calls[scope] = size_bytes
+        try:
+            async with scope.guard():
+                yield
+        except aiohttp.ClientError:
+            raise self._unreachable() from None
+        finally:
+            del self.calls[scope]
+
+    async def watch(self, session: aiohttp.ClientSession) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(_FROZEN_AFTER_S), session.get(f"{self.node.url}/health") as response:
+                    self.up = response.ok
+            except aiohttp.ClientError:
+                self.up = False
+            except TimeoutError:
+                self.up = False
+                for scope in self.calls:
+                    scope.interrupt(self._unreachable())
+            await asyncio.sleep(_PROBE_EVERY_S if self.up else _PROBE_EVERY_S / 5)
+
+    def _unreachable(self) -> Refusal:
+        return Refusal(502, f"The connection to {self.node.name} failed.", self.node.role)
+
+
+class Fleet:
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.workers = [Worker(node) for node in nodes if node.role != "router"]
+        self._homes: OrderedDict[int, Worker] = OrderedDict()
+
+    def available(self, role: Role, excluded: Collection[Worker] = ()) -> list[Worker]:
+        return [worker for worker in self.workers if worker.node.role == role and worker.up and worker not in excluded]
+
+    def pair(self, opening: int, excluded: Collection[Worker]) -> tuple[Worker, Worker] | None:
+        """A prefill and a decode node for a prompt. Prompts that open alike go where their prefix may be cached."""
+        prefills, decodes = self.available("prefill", excluded), self.available("decode", excluded)
+        if not (prefills and decodes):
+            return None
+        prefill, decode = min(prefills, key=_load), min(decodes, key=_load)
+        home = self._homes.pop(opening, prefill)
+        if home in prefills and len(home.calls) <= len(prefill.calls) + _TOLERATED_IMBALANCE:
+            prefill = home
+        self._homes[opening] = prefill
+        if len(self._homes) > _REMEMBERED_OPENINGS:
+            self._homes.popitem(last=False)
+        prefill.picked_s = decode.picked_s = time.monotonic()
+        return prefill, decode
+
+
+def _load(worker: Worker) -> tuple[int, float]:
+    return sum(worker.calls.values()), worker.picked_s

@@ -1,0 +1,182 @@
+"""How pages get from prefill to decode.
+
+The router gives both nodes the request and a room number. Decode at once opens a WebSocket to that room on the prefill
+node, so that each learns of the other's death from the socket. Then:
+
+1. Decode reserves its pages, and sends `Ready`.
+2. Prefill only now takes pages of its own, so it never holds any while decode queues. It fills and sends them.
+3. Decode hangs up, and prefill lets its pages go.
+
+Either side may send `Failed` instead, and both then give the router the same refusal.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import aiohttp
+import msgspec
+from aiohttp import web
+
+from firedamp.lab.protocol import Chat, Refusal
+from firedamp.lab.scope import Scope
+from firedamp.lab.settings import HOST, Role
+
+BOOTSTRAP_PATH = "/bootstrap/"
+# Both halves of a request leave the router together, so one that is this late is not coming.
+_MEET_WITHIN_S = 15.0
+
+
+class Ready(msgspec.Struct, tag=True):
+    pass
+
+
+class Transfer(msgspec.Struct, tag=True):
+    texts: list[bytes]
+    # The room that each page was written for, carried along for the ledger.
+    owners: list[int]
+    cached_tokens: int
+
+
+class Failed(msgspec.Struct, tag=True):
+    status: int
+    message: str
+
+
+_encode = msgspec.msgpack.encode
+_decoder: msgspec.msgpack.Decoder[Ready | Transfer | Failed] = msgspec.msgpack.Decoder(Ready | Transfer | Failed)
+
+
+def _lost(peer: Role) -> Refusal:
+    return Refusal(500, f"KV transfer failed: the {peer} node is gone.", peer)
+
+
+class Room:
+    """One handoff, as the prefill node sees it."""
+
+    def __init__(self) -> None:
+        self.scope = Scope()
+        self.decode_ready = asyncio.Event()
+        self._decode_left = asyncio.Event()
+        self._outbox: asyncio.Queue[Transfer | Failed] = asyncio.Queue()
+
+    async def deliver(self, transfer: Transfer) -> None:
+        self._outbox.put_nowait(transfer)
+        await self._decode_left.wait()
+
+    def fail(self, refusal: Refusal) -> None:
+        self._outbox.put_nowait(Failed(refusal.status, refusal.message))
+
+    async def attend(self, socket: web.WebSocketResponse) -> None:
+        """Speak with decode until it hangs up."""
+        sending = asyncio.create_task(self._send(socket))
+        try:
+            async for frame in socket:
+                if frame.type is not aiohttp.WSMsgType.BINARY:
+                    break
+                message = _decoder.decode(frame.data)
+                if isinstance(message, Failed):
+                    self.scope.interrupt(Refusal(message.status, message.message, "decode"))
+                else:
+                    self.decode_ready.set()
+        finally:
+            if not sending.done():
+                self.scope.interrupt(_lost("decode"))
+            sending.cancel()
+            self._decode_left.set()
+
+    async def _send(self, socket: web.WebSocketResponse) -> None:
+        with suppress(ConnectionError):
+            await socket.send_bytes(_encode(await self._outbox.get()))
+
+
+class Rooms:
+    """Where a request's two halves find each other on a prefill node, whichever comes first."""
+
+    def __init__(self) -> None:
+        self._half_full: dict[int, tuple[Room, asyncio.TimerHandle]] = {}
+
+    @contextmanager
+    def host(self, number: int) -> Iterator[Room]:
+        """Prefill's half. However the block fails, decode is told."""
+        room = self._enter(number)
+        try:
+            yield room
+        except BaseException as error:
+            room.fail(error if isinstance(error, Refusal) else _lost("prefill"))
+            raise
+
+    async def serve(self, request: web.Request) -> web.StreamResponse:
+        """Decode's half."""
+        socket = web.WebSocketResponse(compress=False)
+        await socket.prepare(request)
+        await self._enter(int(request.match_info["room"])).attend(socket)
+        return socket
+
+    def _enter(self, number: int) -> Room:
+        if number in self._half_full:
+            room, timer = self._half_full.pop(number)
+            timer.cancel()
+        else:
+            room = Room()
+            self._half_full[number] = room, asyncio.get_running_loop().call_later(_MEET_WITHIN_S, self._expire, number)
+        return room
+
+    def _expire(self, number: int) -> None:
+        room, _ = self._half_full.pop(number)
+        room.scope.interrupt(_lost("decode"))
+        room.fail(_lost("prefill"))
+
+
+class Link:
+    """One handoff, as the decode node sees it. Prefill's failure interrupts the request, even while it queues."""
+
+    def __init__(self, socket: aiohttp.ClientWebSocketResponse, scope: Scope) -> None:
+        self._socket = socket
+        self._scope = scope
+        self._inbox: asyncio.Queue[Transfer] = asyncio.Queue()
+
+    async def fetch(self) -> Transfer:
+        await self.send(Ready())
+        transfer = await self._inbox.get()
+        await self._socket.close()
+        return transfer
+
+    async def send(self, message: Ready | Failed) -> None:
+        # A dead peer is for `listen` to report.
+        with suppress(ConnectionError):
+            await self._socket.send_bytes(_encode(message))
+
+    async def listen(self) -> None:
+        frame = await self._socket.receive()
+        message = _decoder.decode(frame.data) if frame.type is aiohttp.WSMsgType.BINARY else None
+        if isinstance(message, Transfer):
+            self._inbox.put_nowait(message)
+        elif isinstance(message, Failed):
+            self._scope.interrupt(Refusal(message.status, message.message, "prefill"))
+        else:
+            self._scope.interrupt(_lost("prefill"))
+
+
+@asynccontextmanager
+async def connect(session: aiohttp.ClientSession, chat: Chat, scope: Scope) -> AsyncIterator[Link]:
+    """Join the request's room, and run the block under the scope's guard. However it fails, prefill is told."""
+    if chat.bootstrap_host not in (HOST, "localhost"):
+        raise Refusal(400, f"bootstrap_host must be {HOST}: the lab connects to nothing else.")
+    url = f"http://{HOST}:{chat.bootstrap_port}{BOOTSTRAP_PATH}{chat.bootstrap_room}"
+    try:
+        async with asyncio.timeout(_MEET_WITHIN_S):
+            socket = await session.ws_connect(url, max_msg_size=0, timeout=aiohttp.ClientWSTimeout(ws_close=0.1))
+    except (aiohttp.ClientError, OSError):
+        raise _lost("prefill") from None
+    link = Link(socket, scope)
+    listening = asyncio.create_task(link.listen())
+    try:
+        async with scope.guard():
+            yield link
+    except Refusal as refusal:
+        await link.send(Failed(refusal.status, refusal.message))
+        raise
+    finally:
+        listening.cancel()
+        await socket.close()

@@ -1,0 +1,77 @@
+"""One node, in the foreground: `python -m firedamp.lab.node FOLDER NAME`."""
+
+import os
+import shutil
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import IO
+
+import psutil
+import uvloop
+
+from firedamp.lab.processes import alive, try_lock
+from firedamp.lab.settings import Layout, Node, write_private
+
+_WAIT_FOR_PREDECESSOR_S = 5.0
+
+
+def main(folder: Path, name: str) -> None:
+    try:
+        layout = Layout.load(folder)
+        supervisor = psutil.Process(layout.supervisor_pid)
+    except (FileNotFoundError, psutil.NoSuchProcess):
+        sys.exit(f"no lab is running in {folder}")
+    node = next((node for node in layout.nodes if node.name == name), None)
+    if node is None:
+        sys.exit(f"the lab in {folder} has no node {name!r}")
+    threading.Thread(target=_follow, args=(supervisor, layout), daemon=True).start()
+    with _sole_instance(folder, name):
+        restarted = layout.pid_file(node).exists()
+        write_private(layout.pid_file(node), f"{os.getpid()}\n")
+        if restarted:
+            time.sleep(layout.settings.start_delay_s)
+        uvloop.run(_serve(layout, node))
+
+
+def _sole_instance(folder: Path, name: str) -> IO[str]:
+    """A second copy must not overwrite the pid file of one that is serving."""
+    deadline_s = time.monotonic() + _WAIT_FOR_PREDECESSOR_S
+    while (lock := try_lock(folder / f"{name}.lock")) is None:
+        if time.monotonic() > deadline_s:
+            sys.exit(f"{name} is already running")
+        time.sleep(0.05)
+    return lock
+
+
+def _follow(supervisor: psutil.Process, layout: Layout) -> None:
+    while alive(supervisor):
+        time.sleep(0.25)
+    if layout.temporary:
+        shutil.rmtree(layout.folder, ignore_errors=True)
+    os._exit(0)
+
+
+async def _serve(layout: Layout, node: Node) -> None:
+    # The lab does no linear algebra, and starting NumPy's thread pool for it is a good part of a node's start.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Imported late, so that the pid file appears at once and the router never loads NumPy.
+    if node.role == "router":
+        from firedamp.lab.router import Router
+
+        await Router(layout, node).serve()
+    elif node.role == "prefill":
+        from firedamp.lab.prefill import Prefill
+
+        await Prefill(layout, node).serve()
+    else:
+        from firedamp.lab.decode import Decode
+
+        await Decode(layout, node).serve()
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]), sys.argv[2])

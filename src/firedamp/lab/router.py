@@ -1,0 +1,153 @@
+"""The router. Like sglang-router it sends each request to a prefill and a decode node, and relays decode's reply."""
+
+import asyncio
+import random
+from contextlib import suppress
+
+import aiohttp
+import msgspec
+from aiohttp import web
+
+from firedamp.lab import metrics
+from firedamp.lab.fleet import Fleet, Worker
+from firedamp.lab.protocol import BLAME_HEADER, CHAT_PATH, STREAM_END, Refusal, parse
+from firedamp.lab.scope import Scope
+from firedamp.lab.server import Server
+from firedamp.lab.settings import HOST, Layout, Node
+
+_OPENING_BYTES = 256
+
+
+class Router(Server):
+    def __init__(self, layout: Layout, node: Node) -> None:
+        super().__init__(layout, node)
+        self._fleet = Fleet(layout.nodes)
+        self._watches = [asyncio.create_task(worker.watch(self.session)) for worker in self._fleet.workers]
+        self._retries = 0
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/models", self._ask_first_prefill),
+            web.get("/server_info", self._ask_first_prefill),
+            web.get("/get_server_info", self._ask_first_prefill),
+            web.get("/readiness", self._readiness),
+            web.get("/metrics", self._metrics),
+            web.post("/abort_request", self._tell_all),
+            web.route("*", "/flush_cache", self._tell_all),
+        ]
+
+    async def chat(self, request: web.Request) -> web.StreamResponse:
+        self.refuse_if_draining()
+        fields = parse(await request.read(), dict[str, msgspec.Raw])
+        opening = hash(bytes(memoryview(fields.get("messages", b""))[:_OPENING_BYTES]))
+        failed: list[Worker] = []
+        refusal = _no_node()
+        while pair := self._fleet.pair(opening, failed):
+            prefill, decode = pair
+            self._retries += bool(failed)
+            room = random.getrandbits(63)
+            bootstrap = {"bootstrap_host": HOST, "bootstrap_port": prefill.node.port, "bootstrap_room": room}
+            try:
+                return await self._attempt(request, msgspec.json.encode({**fields, **bootstrap}), prefill, decode)
+            except Refusal as error:
+                if error.status < 500:
+                    raise
+                refusal = error
+                failed.append(prefill if error.blame == "prefill" else decode)
+        # Whatever broke the last handoff, to the client it is a node behind a gateway.
+        raise Refusal(502, refusal.message) if refusal.status == 500 else refusal
+
+    async def _attempt(self, request: web.Request, body: bytes, prefill: Worker, decode: Worker) -> web.StreamResponse:
+        """Raises a refusal only while the client has been sent nothing, so the caller is free to try again."""
+        until_answered = Scope()
+        prefilling = asyncio.create_task(self._prefill(request, body, prefill, until_answered))
+        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        try:
+            async with decode.call(len(body)):
+                async with until_answered.guard():
+                    response = await self._post(request, body, decode)
+                async with response:
+                    if response.content_type != "text/event-stream":
+                        return await _copy(response)
+                    await stream.prepare(request)
+                    await _relay(response, stream)
+        except Refusal as refusal:
+            if not stream.prepared:
+                prefilling.cancel()
+                raise
+            await stream.write(refusal.event() + STREAM_END)
+        except BaseException:
+            prefilling.cancel()
+            raise
+        return stream
+
+    async def _prefill(self, request: web.Request, body: bytes, worker: Worker, until_answered: Scope) -> None:
+        try:
+            async with worker.call(len(body)), await self._post(request, body, worker) as response:
+                await response.read()
+        except Refusal as refusal:
+            until_answered.interrupt(refusal)
+
+    async def _post(self, request: web.Request, body: bytes, worker: Worker) -> aiohttp.ClientResponse:
+        response = await self.session.post(worker.node.url + CHAT_PATH, data=body, headers=_passed_on(request))
+        if response.ok:
+            return response
+        async with response:
+            message = response.reason or ""
+            with suppress(aiohttp.ContentTypeError, KeyError):
+                message = (await response.json())["message"]
+        blame = response.headers.get(BLAME_HEADER, worker.node.role)
+        raise Refusal(response.status, message, "prefill" if blame == "prefill" else "decode")
+
+    async def _ask(self, request: web.Request, body: bytes, worker: Worker) -> web.Response:
+        url = worker.node.url + request.path
+        async with (
+            worker.call(),
+            self.session.request(request.method, url, data=body or None, headers=_passed_on(request)) as response,
+        ):
+            return await _copy(response)
+
+    async def _ask_first_prefill(self, request: web.Request) -> web.Response:
+        for worker in self._fleet.available("prefill"):
+            with suppress(Refusal):
+                return await self._ask(request, b"", worker)
+        raise _no_node()
+
+    async def _tell_all(self, request: web.Request) -> web.Response:
+        body = await request.read()
+        replies = await asyncio.gather(*(self._ask(request, body, each) for each in self._fleet.workers if each.up))
+        if not replies:
+            raise _no_node()
+        return max(replies, key=lambda reply: reply.status)
+
+    async def _readiness(self, request: web.Request) -> web.Response:
+        if not (self._fleet.available("prefill") and self._fleet.available("decode")):
+            raise _no_node()
+        return web.json_response({"status": "ready", **self._census()})
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        return metrics.expose({**self._census(), "retries_total": self._retries}, prefix="sgl_router_")
+
+    def _census(self) -> dict[str, int]:
+        workers = self._fleet.workers
+        return {"healthy_workers": sum(worker.up for worker in workers), "total_workers": len(workers)}
+
+
+def _no_node() -> Refusal:
+    return Refusal(503, "No available prefill and decode nodes.")
+
+
+def _passed_on(request: web.Request) -> dict[str, str]:
+    return {"Content-Type": "application/json", "Authorization": request.headers.get("Authorization", "")}
+
+
+async def _copy(response: aiohttp.ClientResponse) -> web.Response:
+    return web.Response(status=response.status, body=await response.read(), content_type=response.content_type)
+
+
+async def _relay(response: aiohttp.ClientResponse, stream: web.StreamResponse) -> None:
+    """Pass on whole events only, so that an error can follow wherever decode breaks off."""
+    pending = b""
+    async for data in response.content.iter_any():
+        events, end, pending = (pending + data).rpartition(b"\n\n")
+        await stream.write(events + end)

@@ -1,0 +1,86 @@
+"""What all three kinds of node do alike: listen on loopback, check keys, and drain on SIGTERM."""
+
+import abc
+import asyncio
+import logging
+import signal
+
+import aiohttp
+from aiohttp import web
+from aiohttp.http_exceptions import BadHttpMessage
+from aiohttp.typedefs import Handler
+
+from firedamp.lab.protocol import CHAT_PATH, Refusal
+from firedamp.lab.settings import HOST, Layout, Node
+
+_KEYLESS_PATHS = ("/health", "/readiness", "/metrics", "/bootstrap/")
+_BODY_BYTES_PER_TOKEN = 32
+_SMALLEST_BODY_CAP_BYTES = 64 << 20
+
+
+class Server(abc.ABC):
+    def __init__(self, layout: Layout, node: Node) -> None:
+        self.node = node
+        self.settings = layout.settings
+        self.keys = [path.read_text().strip() for path in layout.key_files]
+        self.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
+        self._draining = asyncio.Event()
+        self._chats = 0
+
+    @abc.abstractmethod
+    def routes(self) -> list[web.RouteDef]: ...
+
+    @abc.abstractmethod
+    async def chat(self, request: web.Request) -> web.StreamResponse: ...
+
+    def refuse_if_draining(self) -> None:
+        if self._draining.is_set():
+            raise Refusal(503, "The server is shutting down.")
+
+    async def serve(self) -> None:
+        body_cap_bytes = max(_SMALLEST_BODY_CAP_BYTES, _BODY_BYTES_PER_TOKEN * self.settings.context_tokens)
+        app = web.Application(middlewares=[self._front_door], client_max_size=body_cap_bytes)
+        app.add_routes([web.post(CHAT_PATH, self._counted_chat), web.get("/health", self._health), *self.routes()])
+        logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+        # Cancelling the handler is how a hang-up frees pages.
+        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._draining.set)
+        await web.TCPSite(runner, HOST, self.node.port, backlog=4096).start()
+        await self._draining.wait()
+        while self._chats:
+            await asyncio.sleep(0.05)
+        await runner.cleanup()
+        await self.session.close()
+
+    @web.middleware
+    async def _front_door(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if not self._authorized(request):
+            return web.json_response({"error": "Unauthorized"}, status=401)
+        try:
+            return await handler(request)
+        except Refusal as refusal:
+            refusal.blame = refusal.blame or self.node.role
+            return refusal.response()
+
+    def _authorized(self, request: web.Request) -> bool:
+        if not self.keys or request.path.startswith(_KEYLESS_PATHS):
+            return True
+        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+        return scheme.lower() == "bearer" and key in self.keys
+
+    async def _counted_chat(self, request: web.Request) -> web.StreamResponse:
+        self._chats += 1
+        try:
+            return await self.chat(request)
+        finally:
+            self._chats -= 1
+
+    async def _health(self, request: web.Request) -> web.Response:
+        self.refuse_if_draining()
+        return web.Response()
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """Clients hang up, and sglang-router probes with HTTP/2. Neither deserves a traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], ConnectionError | BadHttpMessage))

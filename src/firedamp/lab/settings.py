@@ -1,0 +1,150 @@
+"""What a lab is made of, and the files through which its processes agree on that."""
+
+import difflib
+import enum
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+
+HOST = "127.0.0.1"
+MODEL_NAME = "lab"
+PAGE_TOKENS = 64
+
+_INCIDENT_POOL_SHARE = 681_280 / 1_048_576
+_FEWEST_TOKENS = 2 * PAGE_TOKENS
+_MOST_TOKENS = 1 << 28
+
+Role = Literal["prefill", "decode", "router"]
+
+
+class LabError(Exception):
+    """The lab cannot start as asked. The message says why."""
+
+
+class Defect(enum.StrEnum):
+    STALE_PAGES = "stale-pages"
+
+    @classmethod
+    def named(cls, name: str) -> "Defect":
+        try:
+            return cls(name)
+        except ValueError:
+            (nearest,) = difflib.get_close_matches(name, [defect.value for defect in cls], n=1, cutoff=0)
+            raise LabError(f"unknown defect {name!r}; did you mean {nearest!r}?") from None
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """The lab's flags. docs/lab.md explains each."""
+
+    port: int
+    defects: Sequence[str]
+    context_tokens: int
+    pool_tokens: Sequence[int]
+    decode_pool_tokens: int | None
+    prefill_nodes: int
+    decode_nodes: int
+    prefill_tokens_per_s: float
+    token_s: float
+    max_queued: int
+    reasoning_tokens: int
+    start_delay_s: float
+    keys: int
+    hide_pool: bool
+    seed: int
+    ledger: str | None
+
+    def __post_init__(self) -> None:
+        for name in self.defects:
+            Defect.named(name)
+        _require("--port", self.port, 0, 65_535)
+        _require("--context-tokens", self.context_tokens, _FEWEST_TOKENS, _MOST_TOKENS)
+        for pool_tokens in self.pool_tokens:
+            _require("--pool-tokens", pool_tokens, _FEWEST_TOKENS, _MOST_TOKENS)
+        if self.decode_pool_tokens is not None:
+            _require("--decode-pool-tokens", self.decode_pool_tokens, _FEWEST_TOKENS, _MOST_TOKENS)
+        _require("--prefill-nodes", self.prefill_nodes, 1, 32)
+        _require("--decode-nodes", self.decode_nodes, 1, 32)
+        _require("--prefill-tokens-per-s", self.prefill_tokens_per_s, 1)
+        _require("--token-s", self.token_s, 0, 60)
+        _require("--max-queued", self.max_queued, 0)
+        _require("--reasoning-tokens", self.reasoning_tokens, 0)
+        _require("--start-delay", self.start_delay_s, 0)
+        _require("--keys", self.keys, 0, 1000)
+        if len(self.pool_tokens) not in (0, 1, self.prefill_nodes):
+            raise LabError(
+                f"--pool-tokens was given {len(self.pool_tokens)} times for {self.prefill_nodes} prefill nodes; "
+                "give it once, or once for each"
+            )
+
+    def has(self, defect: Defect) -> bool:
+        return defect in self.defects
+
+    def pool_pages(self, role: Role, index: int) -> int:
+        if role == "router":
+            return 0
+        if role == "decode":
+            return (self.decode_pool_tokens or 2 * self.context_tokens) // PAGE_TOKENS
+        if self.pool_tokens:
+            return self.pool_tokens[index % len(self.pool_tokens)] // PAGE_TOKENS
+        return round(self.context_tokens * _INCIDENT_POOL_SHARE / PAGE_TOKENS)
+
+
+def _require(flag: str, value: float, least: int, most: float = math.inf) -> None:
+    if not (math.isfinite(value) and least <= value <= most):
+        bounds = f"at least {least:,}" if most == math.inf else f"between {least:,} and {most:,}"
+        raise LabError(f"{flag} must be {bounds}, not {value:,}")
+
+
+class Node(msgspec.Struct, frozen=True):
+    name: str
+    role: Role
+    port: int
+    pool_pages: int
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.port}"
+
+
+class Layout(msgspec.Struct, frozen=True, kw_only=True):
+    """A running lab. Nodes read it from the state folder, so their command lines hold no secret and no pool size."""
+
+    settings: Settings
+    nodes: list[Node]
+    folder: str
+    temporary: bool
+    supervisor_pid: int
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return msgspec.json.decode((folder / "lab.json").read_bytes(), type=cls)
+
+    def save(self) -> None:
+        write_private(Path(self.folder, "lab.json"), msgspec.json.encode(self).decode())
+
+    @property
+    def router(self) -> Node:
+        return next(node for node in self.nodes if node.role == "router")
+
+    @property
+    def key_files(self) -> list[Path]:
+        return [Path(self.folder, f"key-{index}") for index in range(self.settings.keys)]
+
+    def pid_file(self, node: Node) -> Path:
+        return Path(self.folder, f"{node.name}.pid")
+
+    def start_command(self, node: Node) -> list[str]:
+        return [sys.executable, "-m", "firedamp.lab.node", self.folder, node.name]
+
+
+def write_private(path: Path, text: str) -> None:
+    """Write a file that only its owner can read, and that no reader sees half written."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.unlink(missing_ok=True)
+    draft.touch(mode=0o600)
+    draft.write_text(text)
+    draft.replace(path)
