@@ -1,10 +1,14 @@
 """The HTTP client. It talks to one target, sends each request once, and adds no limit of its own."""
 
+import asyncio
+import contextlib
 import errno
 import time
+from collections.abc import Iterator
 from typing import Self
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 
 from firedamp.wire.chat import Body
 from firedamp.wire.reply import ReplyParser
@@ -60,8 +64,9 @@ class Client:
                 allow_redirects=False,
             ) as response:
                 parser.start(response.status, response.headers)
-                await _relay(response.content, parser, started_at)
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+                with _failing_on_bad_framing(response):
+                    await _relay(response.content, parser, started_at)
+        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             if upload.own_error is not None:
                 raise upload.own_error from None
             if isinstance(error, aiohttp.ClientConnectorError) and error.errno in _OUR_ERRNOS:
@@ -83,7 +88,7 @@ class Client:
             try:
                 while len(body) < MAX_GET_BYTES and (data := await response.content.readany()):
                     body += data
-            except aiohttp.http.HttpProcessingError as error:
+            except HttpProcessingError as error:
                 raise aiohttp.ClientPayloadError(error.message) from error
             return response.status, bytes(body[:MAX_GET_BYTES])
 
@@ -101,3 +106,35 @@ async def _relay(content: aiohttp.StreamReader, parser: ReplyParser, started_at:
         if data := b"".join(content._buffer):
             parser.feed(data, time.monotonic() - started_at)
         raise
+
+
+@contextlib.contextmanager
+def _failing_on_bad_framing(response: aiohttp.ClientResponse) -> Iterator[None]:
+    """On a malformed chunk aiohttp closes the connection but leaves the reader waiting, which would read as a hang."""
+    protocol = response.connection.protocol if response.connection else None
+    if protocol is None:  # The whole body has come already.
+        yield
+        return
+
+    def wake_reader(_: object = None) -> None:
+        if isinstance(error := protocol.exception(), HttpProcessingError) and not response.content.is_eof():
+            response.content.set_exception(error)
+
+    wake_reader()
+    closed = protocol.closed
+    if closed is None:
+        yield
+        return
+    closed.add_done_callback(wake_reader)
+    try:
+        yield
+    finally:
+        closed.remove_done_callback(wake_reader)
+        # The future lives as long as the connection. One standing callback keeps a later reset out of the log.
+        closed.remove_done_callback(_ignore_outcome)
+        closed.add_done_callback(_ignore_outcome)
+
+
+def _ignore_outcome(future: asyncio.Future[None]) -> None:
+    if not future.cancelled():
+        future.exception()

@@ -1,6 +1,7 @@
 """Sends a body in slices, so that megabytes of prompt neither stall the event loop nor pile up in memory."""
 
 import asyncio
+import contextlib
 import select
 from collections.abc import Iterable, Iterator
 
@@ -37,9 +38,9 @@ class Upload(Payload):
 
     def drop_unsent(self) -> None:
         """Frees a closing connection, which would otherwise wait for a stalled server to take what is buffered."""
-        transport = self._transport
-        if transport is not None and transport.is_closing() and transport.get_write_buffer_size():
-            transport.abort()
+        if self._transport is not None and self._transport.is_closing():
+            with contextlib.suppress(AttributeError):  # How asyncio's transports say that they are already gone.
+                self._transport.abort()
 
     def _pieces(self) -> Iterator[bytes | memoryview]:
         sent = 0
