@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 import threading
 import time
@@ -11,7 +12,7 @@ from typing import IO
 import psutil
 import uvloop
 
-from firedamp.lab.processes import alive, try_lock
+from firedamp.lab.processes import alive, signal_nodes, try_lock
 from firedamp.lab.settings import Layout, Node, write_private
 
 _WAIT_FOR_PREDECESSOR_S = 5.0
@@ -48,6 +49,8 @@ def _sole_instance(folder: Path, name: str) -> IO[str]:
 def _follow(supervisor: psutil.Process, layout: Layout) -> None:
     while alive(supervisor):
         time.sleep(0.25)
+    # A frozen node cannot notice by itself.
+    signal_nodes(layout, signal.SIGCONT)
     if layout.temporary:
         shutil.rmtree(layout.folder, ignore_errors=True)
     os._exit(0)

@@ -1,10 +1,13 @@
 """Telling whether a process is still there, when its id alone may have passed to another."""
 
 import fcntl
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 import psutil
+
+from firedamp.lab.settings import Layout
 
 
 def alive(process: psutil.Process) -> bool:
@@ -12,6 +15,18 @@ def alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def signal_nodes(layout: Layout, number: int) -> list[psutil.Process]:
+    """Signal the lab's nodes, whoever started them, and return those that were there."""
+    signalled = []
+    for node in layout.nodes:
+        with suppress(OSError, psutil.Error):
+            process = psutil.Process(int(layout.pid_file(node).read_text()))
+            if process.cmdline()[1:] == layout.start_command(node)[1:]:
+                process.send_signal(number)
+                signalled.append(process)
+    return signalled
 
 
 def try_lock(path: Path) -> IO[str] | None:

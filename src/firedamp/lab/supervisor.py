@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from firedamp.lab.processes import alive, try_lock
+from firedamp.lab.processes import alive, signal_nodes, try_lock
 from firedamp.lab.settings import HOST, LabError, Layout, Node, Role, Settings, write_private
 from firedamp.lab.target import write_target
 
@@ -26,8 +26,8 @@ _POLL_S = 0.05
 
 def run(settings: Settings, *, folder: Path | None, parent_pid: int | None, announce: Callable[[str], None]) -> None:
     """Serve until SIGTERM, SIGINT or the parent's end. Once up, announce the URL and then the target file's path."""
-    wanted = _until_stopped(parent_pid)
     with ExitStack() as stack:
+        wanted = _until_stopped(parent_pid, stack)
         try:
             layout = _prepare(settings, folder, stack)
         except OSError as error:
@@ -35,8 +35,7 @@ def run(settings: Settings, *, folder: Path | None, parent_pid: int | None, anno
         children: dict[str, subprocess.Popen[bytes]] = {}
         stack.callback(_stop, layout, children)
         for node in layout.nodes:
-            # In a group of its own a node is spared the terminal's Ctrl-C. And should we be killed while it is
-            # frozen, the kernel hangs up on the orphaned group.
+            # In a group of its own a node is spared the terminal's Ctrl-C.
             children[node.name] = subprocess.Popen(
                 layout.start_command(node), stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, process_group=0
             )
@@ -54,14 +53,15 @@ def run(settings: Settings, *, folder: Path | None, parent_pid: int | None, anno
             time.sleep(_POLL_S)
 
 
-def _until_stopped(parent_pid: int | None) -> Callable[[], bool]:
+def _until_stopped(parent_pid: int | None, stack: ExitStack) -> Callable[[], bool]:
     try:
         parent = None if parent_pid is None else psutil.Process(parent_pid)
     except (psutil.NoSuchProcess, ValueError):
         raise LabError(f"--parent: there is no process {parent_pid}") from None
     received: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda number, _: received.append(number))
+        previous = signal.signal(number, lambda number, _: received.append(number))
+        stack.callback(signal.signal, number, previous)
     return lambda: not received and (parent is None or alive(parent))
 
 
@@ -93,9 +93,8 @@ def _prepare(settings: Settings, folder: Path | None, stack: ExitStack) -> Layou
 
 def _claim(folder: Path | None, stack: ExitStack) -> Path:
     if folder is None:
-        return Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="firedamp-lab-", ignore_cleanup_errors=True))
-        )
+        temporary = tempfile.TemporaryDirectory(prefix="firedamp-lab-", ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(temporary))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = try_lock(folder / "lab.lock")
     if lock is None:
@@ -150,10 +149,6 @@ def _stop(layout: Layout, children: dict[str, subprocess.Popen[bytes]]) -> None:
         child.kill()
     for child in children.values():
         child.wait()
-    for node in layout.nodes:
-        with suppress(OSError, psutil.Error):
-            restarted = psutil.Process(int(layout.pid_file(node).read_text()))
-            if restarted.cmdline()[1:] == layout.start_command(node)[1:]:
-                restarted.kill()
-                while alive(restarted):
-                    time.sleep(_POLL_S / 5)
+    restarted = signal_nodes(layout, signal.SIGKILL)
+    while any(map(alive, restarted)):
+        time.sleep(_POLL_S)
