@@ -1,5 +1,15 @@
 """The one error that a user can mend."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class InputError(Exception):
     """Bad usage or input. The message names the cause, holds no secret, and is all that is shown."""
+
+
+def suggestion(wrong: str, valid: Iterable[str]) -> str:
+    """The nearest valid name, or all of them where none is near."""
+    names = list(valid)
+    nearest = difflib.get_close_matches(wrong, names, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(names)}"

@@ -1,0 +1,158 @@
+"""Reads a YAML file into one of our types.
+
+YAML's own guesses are switched off: every scalar arrives as text, so a tenant named `no` or `007` keeps its name, and
+the field's type decides how the text is read. Walking the nodes beside the type also gives each error its line.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from firedamp.spec import units
+from firedamp.spec.errors import InputError, suggestion
+
+T = TypeVar("T")
+
+MAX_FILE_BYTES = 1 << 20
+MAX_DEPTH = 50
+MAX_VALUES = 200_000  # counted with aliases expanded, which is what stops an alias bomb
+
+_READERS: dict[type, Callable[[str], object]] = {
+    inspect.IntType: units.count,
+    inspect.FloatType: units.number,
+    inspect.BoolType: units.boolean,
+}
+
+
+def locate(name: str, folder: str) -> Path:
+    """A file of the user's, or else one that ships in `scenarios/` or `chaos/` under that bare name."""
+    if Path(name).expanduser().is_file():
+        return Path(name).expanduser()
+    package = Path(__file__).parents[1]
+    library = package / "shipped" / folder if (package / "shipped").is_dir() else package.parents[1] / folder
+    shipped = {path.stem: path for path in sorted(library.glob("*.yaml"))}
+    if name not in shipped:
+        raise InputError(f"{name}: no such file, and nothing in {folder}/ has that name; {suggestion(name, shipped)}")
+    return shipped[name]
+
+
+def beside(file: Path, name: str) -> str:
+    """A path written inside `file`, which counts from that file's own folder."""
+    return str(file.absolute().parent / Path(name).expanduser())
+
+
+def load(path: Path, kind: type[T]) -> T:
+    yaml = YAML(typ="base", pure=True)
+    yaml.max_depth = MAX_DEPTH
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
+        with path.open("rb") as stream:
+            root = yaml.compose(stream)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except YAMLError as error:
+        # The error's own text quotes the line, which may hold a key that was pasted by mistake.
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", None) or getattr(error, "reason", "unreadable")
+        raise InputError(f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}") from None
+    if root is None:
+        raise InputError(f"{path}: the file is empty")
+    value: T = _Reader(path).read(root, inspect.type_info(kind), ())
+    return value
+
+
+def _is_null(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and node.style is None and node.value.lower() in ("", "~", "null")
+
+
+def _bare(kind: inspect.Type) -> inspect.Type:
+    return kind.type if isinstance(kind, inspect.Metadata) else kind
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._values = 0
+
+    def _error(self, node: Node, keys: tuple[str, ...], problem: str) -> InputError:
+        where = f"{'.'.join(keys)}: " if keys else ""
+        return InputError(f"{self._path}, line {node.start_mark.line + 1}: {where}{problem}")
+
+    def _count(self, node: Node, keys: tuple[str, ...]) -> None:
+        self._values += 1
+        if self._values > MAX_VALUES or len(keys) > MAX_DEPTH:
+            raise self._error(node, (), f"its aliases expand past {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+
+    def read(self, node: Node, kind: inspect.Type, keys: tuple[str, ...]) -> Any:
+        self._count(node, keys)
+        if isinstance(kind, inspect.UnionType):
+            structs = [member for member in kind.types if isinstance(member, inspect.StructType)]
+            others = [member for member in kind.types if not isinstance(member, inspect.StructType | inspect.NoneType)]
+            kind = (structs + others if isinstance(node, MappingNode) else others + structs)[0]
+        if isinstance(kind, inspect.StructType):
+            return self._struct(node, kind, keys)
+        if isinstance(bare := _bare(kind), inspect.ListType):
+            items = node.value if isinstance(node, SequenceNode) else [node]
+            return [self.read(item, bare.item_type, (*keys, str(at))) for at, item in enumerate(items)]
+        if not isinstance(node, ScalarNode):
+            raise self._error(node, keys, "expected a single value")
+        try:
+            return _scalar(node.value, kind)
+        except ValueError as error:
+            raise self._error(node, keys, str(error)) from None
+
+    def _entries(self, node: Node, keys: tuple[str, ...]) -> dict[str, tuple[Node, Node]]:
+        """A mapping's entries by their plain names, with those that `<<` merges in."""
+        self._count(node, keys)
+        if not isinstance(node, MappingNode):
+            raise self._error(node, keys, "expected lines of the form 'key: value'")
+        merged: dict[str, tuple[Node, Node]] = {}
+        own: dict[str, tuple[Node, Node]] = {}
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise self._error(key, keys, "a key must be a plain name")
+            name = key.value.strip().lower().replace("-", "_")
+            if name == "<<":
+                for source in value.value if isinstance(value, SequenceNode) else [value]:
+                    merged = self._entries(source, (*keys, name)) | merged
+            elif name in own:
+                raise self._error(key, keys, f"{name!r} is given twice")
+            else:
+                own[name] = key, value
+        return merged | own
+
+    def _struct(self, node: Node, kind: inspect.StructType, keys: tuple[str, ...]) -> Any:
+        fields = {field.encode_name: field for field in kind.fields}
+        values = {}
+        for name, (key, value) in self._entries(node, keys).items():
+            if name not in fields:
+                raise self._error(key, keys, f"unknown key {key.value!r}; {suggestion(name, fields)}")
+            if not _is_null(value):
+                values[name] = self.read(value, fields[name].type, (*keys, name))
+        for name, field in fields.items():
+            if field.required and name not in values:
+                raise self._error(node, keys, f"{name!r} is missing")
+        try:
+            return msgspec.convert(values, kind.cls)
+        except msgspec.ValidationError as error:
+            problem, _, at = str(error).partition(" - at `$.")
+            raise self._error(node, (*keys, at.rstrip("`")) if at else keys, problem) from None
+
+
+def _scalar(text: str, kind: inspect.Type) -> object:
+    if isinstance(kind, inspect.Metadata) and kind.extra:
+        return kind.extra["read"](text)
+    if isinstance(kind, inspect.LiteralType):
+        choices = {str(choice): choice for choice in kind.values}
+        name = text.strip().lower()
+        if name not in choices:
+            raise ValueError(f"{text!r} is not known; {suggestion(name, choices)}")
+        return choices[name]
+    return _READERS.get(type(kind), str)(text)

@@ -1,0 +1,94 @@
+"""Flags that override a scenario."""
+
+import itertools
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from firedamp.spec import units
+from firedamp.spec.errors import InputError
+from firedamp.spec.plan import Plan
+from firedamp.spec.scenario import MAX_CONCURRENCY, Deadline, Phase, Scenario, Sharing, phase_shares, separate_tenants
+
+
+class Overrides(Struct, frozen=True, kw_only=True):
+    requests: int | None = None
+    duration_s: float | None = None
+    concurrency: int | None = None
+    rate: float | None = None
+    prompt_tokens: str | None = None
+    output_tokens: str | None = None
+    deadline_s: float | None = None
+    sharing: Sharing | None = None
+
+    def __post_init__(self) -> None:
+        if self.concurrency is not None and self.rate is not None:
+            raise InputError("give --concurrency or --rate, not both")
+        if (self.concurrency or 0) > MAX_CONCURRENCY:
+            raise InputError(f"--concurrency can be at most {MAX_CONCURRENCY:,}")
+
+
+def default_scenario(key_count: int) -> Scenario:
+    """What runs when no scenario is named: each key is a tenant, and with one key or none there are four."""
+    phases = [Phase("load", duration_s=30.0, concurrency=4)]
+    return Scenario(name="default", tenants=separate_tenants(key_count if key_count > 1 else 4), phases=phases)
+
+
+def override(scenario: Scenario, flags: Overrides) -> Scenario:
+    return replace(
+        scenario,
+        phases=_sized([_paced(phase, flags) for phase in scenario.phases], flags),
+        deadline=Deadline(flags.deadline_s, 0.0, 0.0) if flags.deadline_s else scenario.deadline,
+        sharing=flags.sharing or scenario.sharing,
+        prompt_tokens=flags.prompt_tokens or scenario.prompt_tokens,
+        output_tokens=flags.output_tokens or scenario.output_tokens,
+    )
+
+
+def scale_plan(plan: Plan, stated: Scenario, actual: Scenario) -> Plan:
+    """Stretches a plan's times by as much as `--duration` stretched the scenario."""
+    if not stated.duration_s or not actual.duration_s:
+        return plan
+    factor = actual.duration_s / stated.duration_s
+
+    def scaled(text: str) -> str:
+        value, is_share = units.moment(text)
+        return text if is_share else f"{value * factor:.3f}s"
+
+    return replace(plan, faults=[replace(f, at=scaled(f.at), lasts=scaled(f.lasts)) for f in plan.faults])
+
+
+def _sized(phases: list[Phase], flags: Overrides) -> list[Phase]:
+    """Shares `--duration` and `--requests` out among the phases, which keep their proportions."""
+    if not flags.duration_s and not flags.requests:
+        return phases
+    weights = phase_shares(phases)
+    # A pause, which is a phase at a rate of 0, gets its share of the time and none of the requests.
+    pauses = [phase.rate == 0 and not phase.ramp_to for phase in phases]
+    sending = [0.0 if pause else weight for pause, weight in zip(pauses, weights, strict=True)]
+    edges = [0, *(round((flags.requests or 0) * done / (sum(sending) or 1)) for done in itertools.accumulate(sending))]
+    sized = []
+    for at, phase in enumerate(phases):
+        duration_s = flags.duration_s and flags.duration_s * weights[at]
+        requests = edges[at + 1] - edges[at]
+        if pauses[at]:
+            sized.append(replace(phase, duration_s=duration_s or phase.duration_s))
+        elif phase.ramp_to is not None and not duration_s and requests:
+            # Long enough for the ramp to hold exactly that many evenly spread arrivals.
+            duration_s = 2 * requests / ((phase.rate or 0) + phase.ramp_to)
+            sized.append(replace(phase, duration_s=duration_s, requests=requests, arrivals="constant"))
+        elif requests or not flags.requests:
+            sized.append(replace(phase, duration_s=duration_s, requests=requests or None))
+    return sized
+
+
+def _paced(phase: Phase, flags: Overrides) -> Phase:
+    if flags.concurrency:
+        phase = replace(phase, concurrency=flags.concurrency, rate=None, ramp_to=None, arrivals="constant")
+    if flags.rate:
+        phase = replace(phase, concurrency=None, rate=flags.rate, ramp_to=None)
+    return replace(
+        phase,
+        prompt_tokens=None if flags.prompt_tokens else phase.prompt_tokens,
+        output_tokens=None if flags.output_tokens else phase.output_tokens,
+    )

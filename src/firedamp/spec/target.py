@@ -1,0 +1,90 @@
+"""A target: the service under test, and how to reach its nodes. It holds where keys are found, never the keys."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import replace
+
+from firedamp.spec.lengths import Limits
+from firedamp.spec.loading import beside, load
+from firedamp.spec.units import Name, PositiveSeconds, Tokens
+
+Role = Literal["prefill", "decode", "router"]
+Hazard = Literal["flood", "edge-search", "kill"]
+
+
+def base_url(text: str) -> str:
+    """The URL without `/v1` or what follows it. Errors don't quote it where it may hold a secret."""
+    try:
+        parts = urlsplit(text.strip())
+        parts.port  # noqa: B018 (reading it checks it)
+    except ValueError as error:
+        raise ValueError(f"the URL is malformed: {error}") from None
+    if "@" in parts.netloc or parts.query:
+        raise ValueError("the URL holds a user name or a query, which would be stored; give keys by --api-key-env")
+    if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"\s", text.strip()):
+        raise ValueError(f"{text!r} is not a URL like http://host:8000")
+    path = re.sub(r"/v1(/chat/completions|/models)?$", "", parts.path.rstrip("/"))
+    return f"{parts.scheme}://{parts.netloc}{path}"
+
+
+Url = Annotated[str, Meta(extra={"read": base_url})]
+Money = Annotated[float, Meta(ge=0)]
+
+
+class Process(Struct, frozen=True):
+    """A node on this machine. `start` runs it in the foreground, and the node writes its own `pid_file`."""
+
+    pid_file: str
+    start: Annotated[list[str], Meta(min_length=1)]
+
+
+class Node(Struct, frozen=True):
+    name: Name
+    role: Role
+    url: Url | None = None
+    process: Process | None = None
+
+
+class Price(Struct, frozen=True):
+    per_million_prompt_tokens: Money = 0.0
+    per_million_output_tokens: Money = 0.0
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    format: Literal[1] = 1
+    url: Url
+    model: str | None = None
+    api_key_env: list[str] = []
+    api_key_file: list[str] = []
+    requires_key: bool = False
+    context_tokens: Tokens | None = None
+    pool_tokens: Tokens | None = None
+    floor_tokens_per_s: Tokens | None = None
+    recover_within_s: PositiveSeconds = field(default=900.0, name="recover_within")
+    price: Price | None = None
+    live: bool = False
+    allow: list[Hazard] = []
+    nodes: list[Node] = []
+
+    def __post_init__(self) -> None:
+        if len({node.name for node in self.nodes}) < len(self.nodes):
+            raise ValueError("two nodes have the same name")
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.context_tokens, self.pool_tokens)
+
+
+def load_target(path: Path) -> Target:
+    target = load(path, Target)
+    nodes = [
+        replace(node, process=replace(node.process, pid_file=beside(path, node.process.pid_file)))
+        if node.process
+        else node
+        for node in target.nodes
+    ]
+    return replace(target, api_key_file=[beside(path, name) for name in target.api_key_file], nodes=nodes)
