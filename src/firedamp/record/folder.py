@@ -1,0 +1,146 @@
+"""The run folder.
+
+While a run goes on, its rows arrive as small immutable segments, which are then compacted into Parquet parts. A
+segment holds results, and intents for the requests in flight. A part is named for the last segment that it covers, so
+at whatever moment a run is killed, each request is read exactly once: from its part, from a later segment, or, where
+it only ever had an intent, as `lost`.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from firedamp.record.manifest import FORMAT, Manifest
+from firedamp.record.rows import SCHEMA
+from firedamp.spec.errors import InputError
+
+
+def write_whole(path: Path, data: bytes | pa.Buffer) -> None:
+    """A reader sees all of the file or none, and only its owner may read it."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", suffix=".tmp", delete=False) as draft:
+        draft.write(data)
+    Path(draft.name).replace(path)
+
+
+def write_json(path: Path, value: object) -> None:
+    write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def _number(path: Path) -> int:
+    return int(path.stem.rpartition("-")[2])
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.journal = path / "faults.jsonl"
+        self.summary = path / "summary.json"
+        self._manifest = path / "run.json"
+        self._requests = path / "requests"
+        self._segments = path / "segments"
+
+    @classmethod
+    def named_for(cls, name: str, parent: Path = Path("runs")) -> "RunFolder":
+        safe = "".join(letter if letter.isalnum() else "-" for letter in name)[:60]
+        return cls(parent / f"{datetime.now():%Y%m%d-%H%M%S}-{safe}-{os.urandom(2).hex()}")
+
+    def check_free(self) -> None:
+        if self._manifest.exists():
+            raise InputError(f"--out {self.path} already holds a run; choose another folder")
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"--out {self.path} is a file, not a folder")
+        for taken in self._requests, self._segments, self.journal, self.summary:
+            if taken.exists():
+                raise InputError(f"--out {self.path} already holds {taken.name}; choose another folder")
+        nearest = next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(f"--out {self.path}: cannot write in {nearest}")
+
+    def create(self, manifest: Manifest) -> None:
+        self.check_free()
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # A folder that holds other things keeps its mode; all that we put in it is private anyway.
+            if not any(self.path.iterdir()):
+                self.path.chmod(0o700)
+            self._requests.mkdir(mode=0o700)  # fails for the second of two runs that race for the folder
+            self._segments.mkdir(mode=0o700)
+            self.journal.touch(mode=0o600)
+            self.write_manifest(manifest)
+        except OSError as error:
+            raise InputError(f"--out {self.path}: {error.strerror}") from None
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_json(self._manifest, manifest)
+
+    def read_manifest(self) -> Manifest:
+        try:
+            stored = msgspec.json.decode(self._manifest.read_bytes(), type=dict)
+            if stored.get("format") != FORMAT:
+                raise InputError(f"{self._manifest}: format {stored.get('format')} is not one that this Firedamp reads")
+            return msgspec.convert(stored, Manifest, str_keys=True)
+        except OSError as error:
+            raise InputError(f"{self.path} is not a run folder: run.json: {error.strerror}") from None
+        except msgspec.DecodeError as error:
+            raise InputError(f"{self._manifest} is damaged: {error}") from None
+
+    def write_segment(self, number: int, rows: pa.Table) -> None:
+        buffer = pa.BufferOutputStream()
+        with pa.ipc.new_stream(buffer, SCHEMA) as writer:
+            writer.write_table(rows)
+        write_whole(self._segments / f"segment-{number:09}.arrow", buffer.getvalue())
+
+    def write_part(self, last_segment: int, rows: pa.Table) -> None:
+        """Stores the results of the segments up to this one, and drops those segments."""
+        self._write_parquet(self._requests / f"part-{last_segment:09}.parquet", rows)
+        for segment in self._segments.glob("segment-*.arrow"):
+            if _number(segment) <= last_segment:
+                segment.unlink()
+
+    def drop_segments(self) -> None:
+        self._segments.rmdir()
+
+    def revise(self, revised: Callable[[pa.Table], pa.Table | None]) -> None:
+        """Rewrites each part for which `revised` returns rows."""
+        for part in self._parts():
+            if (rows := revised(pq.ParquetFile(part).read())) is not None:
+                self._write_parquet(part, rows)
+
+    def rows(self) -> Iterator[pa.Table]:
+        """Every request once, a part at a time."""
+        parts = self._parts()
+        for part in parts:
+            yield self._read(part, lambda path: pq.ParquetFile(path).read())
+        covered = _number(parts[-1]) if parts else -1
+        segments = [path for path in sorted(self._segments.glob("segment-*.arrow")) if _number(path) > covered]
+        if segments:
+            rows = pa.concat_tables(
+                self._read(segment, lambda path: pa.ipc.open_stream(path.read_bytes()).read_all())
+                for segment in segments
+            )
+            rows = rows.append_column("position", pa.array(range(len(rows)), pa.int64()))
+            latest = rows.group_by("number", use_threads=False).aggregate([("position", "max")])["position_max"]
+            yield rows.filter(pc.is_in(rows["position"], latest.combine_chunks())).drop_columns("position")
+
+    def _parts(self) -> list[Path]:
+        return sorted(self._requests.glob("part-*.parquet"))
+
+    @staticmethod
+    def _read(path: Path, reader: Callable[[Path], pa.Table]) -> pa.Table:
+        try:
+            return reader(path).select(SCHEMA.names).cast(SCHEMA)
+        except (OSError, KeyError, pa.ArrowException) as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+
+    @staticmethod
+    def _write_parquet(path: Path, rows: pa.Table) -> None:
+        buffer = pa.BufferOutputStream()
+        pq.write_table(rows, buffer, compression="zstd")
+        write_whole(path, buffer.getvalue())

@@ -1,0 +1,67 @@
+"""`run.json`: all that is needed, beside the rows, to rebuild each prompt and to judge the run again."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from firedamp.spec.plan import Plan
+from firedamp.spec.scenario import Scenario
+from firedamp.spec.target import Target
+
+FORMAT = 1
+GENERATOR = 1  # changes whenever the same recipe would give other bytes
+
+KeepAnswers = Literal["all", "flagged", "none"]
+
+
+class Cost(Struct, frozen=True):
+    """What the parts of one tenant's prompts cost in tokens. The defaults are an estimate for common tokenizers."""
+
+    fixed: float = 85.0
+    block: float = 125.0
+    pad_word: float = 1.125
+    needle: float = 30.0
+
+
+class Costs(Struct, frozen=True):
+    tenants: dict[str, Cost] = {}
+    estimated: bool = True
+    # A length may be off by this share of itself, plus so many tokens.
+    error_share: float = 0.35
+    error_tokens: int = 4
+
+    def of(self, tenant: str) -> Cost:
+        return self.tenants.get(tenant, Cost())
+
+
+class Calibration(Struct, frozen=True):
+    """The fastest first token seen at each length of cold prompt. The floor follows from it."""
+
+    fastest_s: dict[int, float] = {}
+    overhead_s: float = 0.0
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    generator: int = GENERATOR
+    firedamp: str
+    seed: int
+    nonce: str
+    started_at: datetime
+    ended_at: datetime | None = None
+    stopped: str | None = None  # why the run was cut short
+    requests: int | None = None  # how many rows it had when it ended
+    scenario: Scenario
+    target: Target
+    plan: Plan | None = None
+    engine: str | None = None
+    engine_version: str | None = None
+    served_models: list[str] = []  # the names under which the target answered before the load
+    costs: Costs = Costs()
+    padding: list[str] = []
+    floor: Literal["calibrated", "saved", "stated", "off"] = "calibrated"
+    calibration: Calibration = Calibration()
+    strict: bool = False
+    keep_answers: KeepAnswers = "flagged"
+    max_total_tokens: int | None = None

@@ -1,0 +1,129 @@
+"""Recipes and records, and the Arrow schema that stores them. docs/run-folder.md describes each column."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+import pyarrow as pa
+from msgspec import Struct, inspect
+
+RequestRole = Literal["workload", "calibration", "probe", "audit", "fault"]
+# How the exchange ended, as the driver saw it. An intent is a record that still says `lost`.
+Ending = Literal["replied", "cancelled", "deadline", "unsent", "lost"]
+OUTCOMES = ("useful", "refused", "forbidden", "unproven", "cancelled", "unsent", "lost")
+
+
+class Recipe(Struct, kw_only=True):
+    """What one request is. Its bytes are a pure function of this and `run.json`."""
+
+    number: int
+    role: RequestRole
+    tenant: str
+    phase: str | None = None
+    due_s: float | None = None  # from the start of its phase; none where it is sent as soon as there is room
+    document: int  # the number of the request that first sent this document
+    blocks: int
+    pad_words: int = 0
+    needle_block: int | None = None  # the needle stands before this block
+    ask: Literal["echo", "brief"] = "echo"
+    prompt_tokens: int
+    new_tokens: int  # those that this run has not sent before, which the floor covers
+    output_tokens: int
+    stream: bool = True
+    temperature: float = 0.0
+    padding: list[str] = []  # the fields that ask the target to use all of `output_tokens`
+
+
+class Mark(Struct):
+    """A canary seen in a reply, and where it was planted."""
+
+    text: str
+    kind: Literal["dye", "code", "ticket", "needle"]
+    source_tenant: str
+    source_request: str | None  # dye belongs to a tenant, not to one request
+    in_prompt: bool
+
+
+class Record(Recipe, kw_only=True):
+    """What was due, what was sent and what came back. Facts only: the judge adds its own columns."""
+
+    request_id: str
+    worker: int
+    ending: Ending = "lost"
+    sent_at: datetime | None = None
+    sent_s: float = 0.0  # on the run's clock
+    late_s: float = 0.0
+    deadline_s: float = 0.0
+    faults: list[str] = []
+    node_fault: bool = False
+
+    status: int | None = None
+    refusal: str | None = None
+    finish_reason: str | None = None
+    first_token_s: float | None = None
+    last_token_s: float | None = None
+    total_s: float | None = None
+    server_request_id: str | None = None
+    server_model: str | None = None
+    server_prompt_tokens: int | None = None
+    server_cached_tokens: int | None = None
+    server_output_tokens: int | None = None
+    server_reasoning_tokens: int | None = None
+    answer_chars: int = 0
+    reasoning_chars: int = 0
+    marks: list[Mark] = []
+    own_code: bool = False
+    needle_found: bool = False
+    answer: str | None = None
+    error: str | None = None
+
+
+def request_id(number: int) -> str:
+    return f"r{number}"
+
+
+def _arrow_type(kind: inspect.Type) -> pa.DataType:
+    match kind:
+        case inspect.UnionType():
+            return _arrow_type(next(member for member in kind.types if not isinstance(member, inspect.NoneType)))
+        case inspect.ListType():
+            return pa.list_(_arrow_type(kind.item_type))
+        case inspect.StructType():
+            return pa.struct([(field.name, _arrow_type(field.type)) for field in kind.fields])
+    return {
+        inspect.IntType: pa.int64(),
+        inspect.FloatType: pa.float64(),
+        inspect.BoolType: pa.bool_(),
+        inspect.StrType: pa.string(),
+        inspect.LiteralType: pa.string(),
+        inspect.DateTimeType: pa.timestamp("us", tz="UTC"),
+    }[type(kind)]
+
+
+_RECORD = _arrow_type(inspect.type_info(Record))
+JUDGEMENT = pa.schema(
+    {
+        "floor_s": pa.float64(),
+        "outcome": pa.string(),
+        "findings": pa.list_(pa.string()),
+        "warnings": pa.list_(pa.string()),
+    }
+)
+SCHEMA = pa.schema([*_RECORD, *JUDGEMENT])
+
+
+def to_table(records: Sequence[Record]) -> pa.Table:
+    """Rows that are yet to be judged."""
+    rows = msgspec.to_builtins(records, builtin_types=(datetime,))
+    return pa.Table.from_struct_array(pa.array(rows, pa.struct(SCHEMA)))
+
+
+def with_columns(rows: pa.Table, **columns: object) -> pa.Table:
+    for name, values in columns.items():
+        field = SCHEMA.field(name)
+        array = (
+            values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, field.type, from_pandas=True)
+        )
+        rows = rows.set_column(rows.schema.get_field_index(name), field, array)
+    return rows

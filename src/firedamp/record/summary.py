@@ -1,0 +1,95 @@
+"""`summary.json`: the verdict, and what it is evidence of."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+class Leak(Struct, frozen=True):
+    request: str
+    tenant: str
+    source_request: str | None  # unknown where only dye showed
+    source_tenant: str
+    crossed_boundary: bool
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    kind: str
+    severity: Literal["fail", "warn"]
+    count: int
+    requests: list[str]  # the first thousand
+    message: str
+    leaks: list[Leak] = []
+
+
+class Band(Struct, frozen=True):
+    """The workload's requests in one band of prompt lengths. Times are of useful answers, from when they were due."""
+
+    name: str
+    outcomes: dict[str, int]
+    first_token_s: dict[str, float]
+    total_s: dict[str, float]
+    substantial_answers: int
+    leak_rate_under: float | None
+
+
+class FaultResult(Struct, frozen=True):
+    fault: str
+    took_effect: bool
+    detail: str
+    recovery_s: float | None
+    during: dict[str, int]
+    substantial_answers: int
+    leak_rate_under: float | None
+
+
+class Throughput(Struct, frozen=True):
+    """Useful answers to the workload, and nothing else."""
+
+    over_s: float
+    requests_per_s: float
+    prompt_tokens_per_s: float
+    output_tokens_per_s: float | None
+
+
+class Accuracy(Struct, frozen=True):
+    """How closely the traffic was what the scenario asked for."""
+
+    prompt_tokens_estimated: bool
+    worst_prompt_error: float | None
+    mean_output_tokens_asked: float | None
+    mean_output_tokens_achieved: float | None
+    worst_late_s: float
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    format: int = 1
+    verdict: Verdict
+    complete: bool
+    outcomes: dict[str, int]
+    findings: list[Finding]
+    missing_evidence: list[str]  # any entry here makes a run that didn't fail inconclusive
+    not_covered: list[str]
+    refusals: dict[str, int]
+    useful_throughput: Throughput
+    bands: list[Band]
+    faults: list[FaultResult]
+    accuracy: Accuracy
+    needles_asked: int
+    needles_found: int
+    longest_useful_prompt_tokens: int
+    url: str
+    model: str | None
+    scenario: str
+    plan: str | None
+    seed: int
+    started_at: datetime
+    ended_at: datetime | None
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUS[self.verdict]
