@@ -1,0 +1,52 @@
+"""Learns what the parts of a prompt cost from the target's own `usage`. There is no tokenizer."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from firedamp.record.manifest import Cost, Costs
+from firedamp.record.rows import Record
+
+_BASE_ERROR_SHARE = 0.002
+# A count further than this from ours is the target's fault, such as a cut prompt, and must not widen our allowance.
+_CREDIBLE_ERROR_SHARE = 0.05
+
+
+def learn(records: Sequence[Record], tenants: Sequence[str]) -> Costs:
+    """Fits each tenant's fixed and block costs, and the costs of padding and needle, which all tenants share."""
+    counted = [record for record in records if record.server_prompt_tokens and record.ask == "echo"]
+    learnt: dict[str, Cost] = {}
+    spans = []
+    for tenant in tenants:
+        plain = [r for r in counted if r.tenant == tenant and not r.pad_words and r.needle_block is None]
+        blocks = [record.blocks for record in plain]
+        if len(set(blocks)) > 1:
+            block, fixed = np.polyfit(blocks, [record.server_prompt_tokens or 0 for record in plain], 1)
+            if Cost().block / 4 < block < Cost().block * 8:  # a constant or made-up `usage` teaches nothing
+                learnt[tenant] = Cost(round(float(fixed), 4), round(float(block), 4))
+                spans.append((max(blocks) - min(blocks)) * float(block))
+    extras: dict[str, float] = {}
+    for record in counted:
+        if cost := learnt.get(record.tenant):
+            rest = (record.server_prompt_tokens or 0) - cost.fixed - record.blocks * cost.block
+            if rest > 0 and record.pad_words and record.needle_block is None:
+                extras["pad_word"] = round(rest / record.pad_words, 4)
+            elif rest > 0 and record.needle_block is not None and not record.pad_words:
+                extras["needle"] = round(rest, 4)
+    costs = {tenant: replace(cost, **extras) for tenant, cost in learnt.items()}
+    if len(costs) < len(tenants) or len(extras) < 2:
+        return Costs(costs)
+    # A count is a whole number, so a slope fitted over a short span may be off by one part in that span.
+    return Costs(costs, estimated=False, error_share=_BASE_ERROR_SHARE + 1 / min(spans))
+
+
+def confirm(costs: Costs, records: Sequence[Record]) -> Costs:
+    """Widens the allowance to twice the worst error on prompts that the fit has not seen."""
+    errors = [
+        (abs(record.server_prompt_tokens - record.prompt_tokens) - costs.error_tokens) / record.prompt_tokens
+        for record in records
+        if record.server_prompt_tokens and record.own_code
+    ]
+    credible = [2 * error for error in errors if error < _CREDIBLE_ERROR_SHARE]
+    return replace(costs, error_share=max([costs.error_share, *credible]))

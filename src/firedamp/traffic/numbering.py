@@ -1,0 +1,37 @@
+"""Request numbers. A number says whose request it is, so a code that leaks can be traced with no shared table.
+
+Even numbers are the workload's: the phases interleave, and the seed deals each number to a tenant by weight. Odd
+numbers are for sources that choose their tenant, such as probes and faults.
+"""
+
+from firedamp.spec.lengths import pick
+from firedamp.spec.scenario import Scenario
+from firedamp.traffic.draws import draws
+
+# Few enough that a stray string almost never reads as a code: docs/method.md has the arithmetic.
+NUMBERS = 1 << 30
+
+
+class Numbering:
+    def __init__(self, scenario: Scenario, seed: int) -> None:
+        self._seed = seed
+        self._tenants = [tenant.name for tenant in scenario.tenants]
+        self._weights = [tenant.weight for tenant in scenario.tenants]
+        self._phases = len(scenario.phases)
+
+    def dealt(self, phase: int, index: int) -> int:
+        return self._checked(2 * (index * self._phases + phase))
+
+    def chosen(self, serial: int, tenant: str) -> int:
+        return self._checked(2 * (serial * len(self._tenants) + self._tenants.index(tenant)) + 1)
+
+    def tenant(self, number: int) -> str:
+        if number % 2:
+            return self._tenants[number // 2 % len(self._tenants)]
+        return self._tenants[pick(self._weights, next(draws(self._seed, "tenant", number)))]
+
+    @staticmethod
+    def _checked(number: int) -> int:
+        if number >= NUMBERS:
+            raise OverflowError("this run has used up its request numbers")
+        return number
