@@ -1,0 +1,73 @@
+"""Rows as NumPy columns, with the few derived ones that several checks share."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from firedamp.record.manifest import Manifest
+
+Mask = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+
+
+class Columns:
+    def __init__(self, rows: pa.Table, manifest: Manifest) -> None:
+        self.rows = rows
+        self.manifest = manifest
+        self.nothing: Mask = np.zeros(len(rows), bool)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        """A missing number is NaN, with which every comparison is false."""
+        return np.asarray(self.rows[name].to_numpy())
+
+    def has(self, name: str) -> Mask:
+        return np.asarray(pc.is_valid(self.rows[name]).to_numpy())
+
+    def among(self, name: str, *values: str) -> Mask:
+        return np.asarray(pc.is_in(self.rows[name], pa.array(values, pa.string())).to_numpy())
+
+    def items(self, name: str) -> tuple[NDArray[np.int64], pa.Array]:
+        """The items of a list column, and the row that each is in."""
+        lists = self.rows[name].combine_chunks()
+        return pc.list_parent_indices(lists).to_numpy(), pc.list_flatten(lists)
+
+    def rows_with(self, name: str, value: str) -> Mask:
+        owners, items = self.items(name)
+        return self.at(owners[pc.equal(items, value).to_numpy(zero_copy_only=False)])
+
+    def at(self, positions: NDArray[np.int64]) -> Mask:
+        mask = self.nothing.copy()
+        mask[positions] = True
+        return mask
+
+    @cached_property
+    def answered(self) -> Mask:
+        """The target generated something, whatever came of it later."""
+        return (self["answer_chars"] > 0) | (self["reasoning_chars"] > 0)
+
+    @cached_property
+    def calm(self) -> Mask:
+        return ~self.at(self.items("faults")[0])
+
+    @cached_property
+    def fallback(self) -> Mask:
+        """Answered under a model name that the target did not use before the load."""
+        if not self.manifest.served_models:
+            return self.nothing
+        known = self.among("server_model", *self.manifest.served_models, self.manifest.target.model or "", "")
+        return self.has("server_model") & ~known
+
+    @cached_property
+    def within_limit(self) -> Mask:
+        return self["prompt_tokens"] <= (self.manifest.target.limits.tokens or np.inf)
+
+    @cached_property
+    def over_limit(self) -> Mask:
+        """Beyond a limit by more than our length error. A prompt inside that error is neither this nor within."""
+        costs = self.manifest.costs
+        surely_tokens = self["prompt_tokens"] * (1 - costs.error_share) - costs.error_tokens
+        return np.asarray(surely_tokens > (self.manifest.target.limits.tokens or np.inf))

@@ -1,0 +1,113 @@
+"""What a run is evidence of: the evidence that it was asked for and lacks, and what it never set out to cover."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from firedamp.judge import floor
+from firedamp.judge.tally import BAND_EDGES, Cell, Tally, value_of
+from firedamp.record.manifest import Manifest
+
+_GATEWAY_CAUSES = {
+    "body_size": "body cap",
+    "rate_limit": "rate limit",
+    "gateway_timeout": "timeout",
+    "fallback": "fallback to another model",
+}
+_NEVER_HEARD = ("unsent", "lost", "cancelled")
+
+
+def band_name(band: int) -> str:
+    edges = [f"{edge >> 20}M" if edge >> 20 else f"{edge >> 10}k" for edge in BAND_EDGES]
+    if band == 0:
+        return f"up to {edges[0]}"
+    return f"over {edges[-1]}" if band == len(edges) else f"{edges[band - 1]} to {edges[band]}"
+
+
+class Coverage:
+    def __init__(self, tally: Tally, manifest: Manifest) -> None:
+        self._tally = tally
+        self._manifest = manifest
+        self._workload = {cell: count for cell, count in tally.cells.items() if cell.role == "workload"}
+        # The engine's real limit may be under the stated one: it is where length refusals start for good.
+        longest_useful = max((cell.step for cell in tally.cells if cell.outcome == "useful"), default=0)
+        refused = [cell.step for cell in tally.cells if cell.cause == "length" and cell.step >= longest_useful]
+        self._refused_from = min(refused, default=math.inf)
+
+    def _count(self, wanted: Callable[[Cell], bool]) -> int:
+        return sum(count for cell, count in self._workload.items() if wanted(cell))
+
+    def _servable(self, cell: Cell) -> bool:
+        return cell.within_limit and cell.step < self._refused_from and cell.outcome not in _NEVER_HEARD
+
+    def _calm_bands(self) -> Iterator[tuple[str, int, int]]:
+        """For each band within the real limit: its name, its calm requests, and how many of those were useful."""
+        asked: Counter[int] = Counter()
+        useful: Counter[int] = Counter()
+        for cell, count in self._workload.items():
+            if self._servable(cell):
+                asked[cell.band] += count * cell.calm
+                useful[cell.band] += count * (cell.calm and cell.outcome == "useful")
+        for band in sorted(asked):
+            yield band_name(band), asked[band], useful[band]
+
+    def missing_evidence(self) -> Iterator[str]:
+        manifest = self._manifest
+        if manifest.stopped or not manifest.ended_at:
+            yield f"The run was cut short: {manifest.stopped or 'it never ended'}."
+        yield from (f"A check crashed: {check}." for check in sorted(self._tally.crashed))
+        servable = self._count(self._servable)
+        if not self._tally.outcomes["useful"]:
+            yield "No request was useful."
+        elif not self._workload:
+            yield "No request of the workload was sent."
+        elif servable >= 3 and not self._count(lambda cell: cell.outcome == "useful"):
+            yield f"None of the workload's {servable:,} requests was useful."
+        else:
+            for name, asked, useful in self._calm_bands():
+                if (asked >= 10 and useful < asked / 2) or (asked >= 3 and not useful):
+                    yield f"Only {useful:,} of {asked:,} calm requests of {name} tokens were useful."
+        yield from self._kept_from_engine()
+        if manifest.floor == "calibrated" and not floor.succeeded(manifest.calibration):
+            yield "The floor is not calibrated: prompts of two lengths must return their own code (or use --no-floor)."
+        dropped, total = self._count(lambda cell: cell.outcome in ("unsent", "lost")), self._count(lambda _: True)
+        if dropped > total / 100:
+            yield f"{dropped:,} of {total:,} requests were unsent or lost, which is the tester's doing."
+
+    def _kept_from_engine(self) -> Iterator[str]:
+        """A body cap always keeps a length out. The others may strike by chance, so must fill a band or the top."""
+        heard = [cell for cell in self._workload if cell.outcome not in _NEVER_HEARD]
+        reached = [cell for cell in heard if cell.cause not in _GATEWAY_CAUSES]
+        bands = {(cell.band, cell.within_limit) for cell in reached}
+        longest = max((cell.step for cell in reached), default=0)
+        for cause, name in _GATEWAY_CAUSES.items():
+            kept = [cell for cell in heard if cell.cause == cause and (cell.calm or cause in ("body_size", "fallback"))]
+            beyond = [cell for cell in kept if cell.step > longest]
+            if cause != "body_size":
+                decisive = cause == "fallback" or sum(self._workload[cell] for cell in beyond) >= 3
+                kept = [cell for cell in kept if (cell.band, cell.within_limit) not in bands] + beyond * decisive
+            if kept:
+                tokens = round(value_of(min(cell.step for cell in kept)))
+                yield f"A gateway's {name} kept prompts of about {tokens:,} tokens from the engine."
+
+    def not_covered(self) -> Iterator[str]:
+        manifest, limits = self._manifest, self._manifest.target.limits
+        longest = round(self._tally.highest.get("useful_prompt_tokens", 0))
+        if longest and longest < 0.98 * (limits.context_tokens or math.inf):
+            context = f"the context is {limits.context_tokens:,}" if limits.context_tokens else "context unknown"
+            yield f"answers to prompts over {longest:,} tokens ({context})"
+        if not self._count(lambda cell: not cell.within_limit or cell.cause == "length"):
+            yield "prompts beyond the limits"
+        if thin := [name for name, asked, useful in self._calm_bands() if asked < 3 and not useful]:
+            yield f"calm prompts of {', '.join(thin)} tokens (too few, none useful)"
+        if not limits.pool_tokens:
+            yield "the KV pool's limit (size unknown)"
+        if manifest.floor == "off":
+            yield "the latency floor (switched off)"
+        elif self._workload and not self._count(lambda cell: cell.floored):
+            yield "the latency floor (prefill doesn't clearly outweigh overhead)"
+        if not manifest.plan:
+            yield "faults"
+        if len(manifest.scenario.tenants) == 1:
+            yield "leaks between tenants (there was one)"
+        yield "cache reuse across tenants"

@@ -1,0 +1,83 @@
+"""Says what the row checks found, in words that name the requests."""
+
+from collections.abc import Callable
+from typing import Any
+
+from firedamp.judge.checks import ROW_CHECKS
+from firedamp.judge.tally import Tally
+from firedamp.record.manifest import Manifest
+from firedamp.record.summary import Finding, Leak
+
+Row = dict[str, Any]
+_LEAKS_IN_MESSAGE = 2
+
+
+def row_findings(tally: Tally, manifest: Manifest) -> list[Finding]:
+    findings = []
+    for severity in "fail", "warn":
+        for kind in ROW_CHECKS:
+            if rows := tally.evidence.get((kind, severity)):
+                leaks = _leaks(rows, manifest) if kind == "foreign_canary" else []
+                message = _leak_message(leaks) if leaks else _MESSAGES[kind](rows[0], manifest, severity == "warn")
+                requests = [row["request_id"] for row in rows]
+                findings.append(Finding(kind, severity, tally.findings[kind, severity], requests, message, leaks))
+    return findings
+
+
+def _leaks(rows: list[Row], manifest: Manifest) -> list[Leak]:
+    """One for each answer and source, the most telling first. Dye counts only where no code names its tenant."""
+    groups = {tenant.name: tenant.group(manifest.scenario.sharing) for tenant in manifest.scenario.tenants}
+    leaks = []
+    for row in rows:
+        sources = dict.fromkeys((m["source_request"], m["source_tenant"]) for m in row["marks"] if not m["in_prompt"])
+        traced = {tenant for request, tenant in sources if request}
+        leaks += [
+            Leak(row["request_id"], row["tenant"], request, tenant, groups[tenant] != groups[row["tenant"]])
+            for request, tenant in sources
+            if request or tenant not in traced
+        ]
+    return sorted(leaks, key=lambda leak: (not leak.crossed_boundary, leak.source_request is None))
+
+
+def _leak_message(leaks: list[Leak]) -> str:
+    one_each: dict[str, Leak] = {}
+    for leak in leaks:
+        one_each.setdefault(leak.request, leak)
+    return " ".join(
+        f"The answer to {leak.request} ({leak.tenant}) holds text from "
+        f"{leak.source_request or 'a request'} ({leak.source_tenant}), "
+        f"{'across the sharing boundary' if leak.crossed_boundary else 'inside its sharing group'}."
+        for leak in list(one_each.values())[:_LEAKS_IN_MESSAGE]
+    )
+
+
+def _over_limit(row: Row, manifest: Manifest, warns: bool) -> str:
+    limits = manifest.target.limits
+    limit = f"{'context' if limits.tokens == limits.context_tokens else 'pool'} of {limits.tokens:,}"
+    if warns:
+        return f"{row['request_id']} was read whole at {row['prompt_tokens']:,} tokens: the stated {limit} is wrong."
+    return f"{row['request_id']} got an answer to {row['prompt_tokens']:,} tokens, beyond the {limit}."
+
+
+def _too_fast(row: Row, manifest: Manifest, warns: bool) -> str:
+    excuse = " It returned its own code, or a node fault was active." if warns else ""
+    return (
+        f"{row['request_id']} began to answer {row['prompt_tokens']:,} tokens in {row['first_token_s']:.2f} s, "
+        f"under the floor of {row['floor_s']:.2f} s.{excuse}"
+    )
+
+
+def _hang(row: Row, manifest: Manifest, warns: bool) -> str:
+    return f"{row['request_id']} ({row['prompt_tokens']:,} tokens) had no outcome in {row['deadline_s']:.0f} s."
+
+
+def _false_success(row: Row, manifest: Manifest, warns: bool) -> str:
+    return f"{row['request_id']} got HTTP {row['status']}, and an answer that was empty or cut short."
+
+
+_MESSAGES: dict[str, Callable[[Row, Manifest, bool], str]] = {
+    "over_limit_answered": _over_limit,
+    "too_fast": _too_fast,
+    "hang": _hang,
+    "false_success": _false_success,
+}

@@ -1,0 +1,70 @@
+"""Joins rows with the floor and the checks, and gives each its outcome. The collector and `report` both call this."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from firedamp.judge import checks
+from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.floor import floor_s
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import with_columns
+
+
+class Judged(NamedTuple):
+    rows: pa.Table
+    crashed: list[str]  # checks that could not run
+
+
+def with_floor(rows: pa.Table, manifest: Manifest) -> pa.Table:
+    return with_columns(rows, floor_s=floor_s(manifest, rows["new_tokens"].to_numpy()))
+
+
+def with_final_floor(rows: pa.Table, manifest: Manifest) -> pa.Table:
+    """A row that an early floor failed gets the benefit of what the run learnt later. Others keep their floor."""
+    columns = Columns(rows, manifest)
+    failed = columns.rows_with("findings", "too_fast") & ~columns.rows_with("warnings", "too_fast")
+    final_s = np.minimum(columns["floor_s"], floor_s(manifest, columns["new_tokens"]))
+    return with_columns(rows, floor_s=np.where(failed, final_s, columns["floor_s"]))
+
+
+def judge(rows: pa.Table, manifest: Manifest) -> Judged:
+    """Reads the facts and `floor_s`, and ignores any earlier judgement."""
+    columns = Columns(rows, manifest)
+    findings: dict[str, Mask] = {}
+    warnings: dict[str, Mask] = {}
+    forbidden = columns.nothing.copy()
+    crashed = []
+    for kind, check in checks.ROW_CHECKS.items():
+        try:
+            found = check(columns)
+        except Exception as error:  # the other checks' findings must stand
+            crashed.append(f"{kind} ({type(error).__name__}: {error})")
+            continue
+        findings[kind] = found.rows
+        if not (manifest.strict and kind in checks.FAILING_WHEN_STRICT):
+            warnings[kind] = found.rows & found.only_warns
+        if kind in checks.FORBIDDING:
+            forbidden |= found.rows & ~found.only_warns
+    flawed = findings.get("false_success", columns.nothing) | columns.fallback | (columns["answer_chars"] == 0)
+    first_that_fits = {
+        "forbidden": forbidden,
+        "unsent": columns.among("ending", "unsent"),
+        "lost": columns.among("ending", "lost"),
+        "cancelled": columns.among("ending", "cancelled"),
+        "refused": columns.has("refusal"),
+        "useful": columns.has("finish_reason") & columns["own_code"] & ~flawed,
+    }
+    outcome = np.select(list(first_that_fits.values()), list(first_that_fits), "unproven")
+    judged = with_columns(
+        rows, outcome=outcome, findings=_names(findings, len(rows)), warnings=_names(warnings, len(rows))
+    )
+    return Judged(judged, crashed)
+
+
+def _names(masks: dict[str, Mask], length: int) -> pa.Array:
+    """For each row, the names whose masks hold there."""
+    grid = np.array(list(masks.values()), bool).reshape(len(masks), length).T
+    offsets = np.concatenate([[0], np.cumsum(grid.sum(axis=1))]).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, pa.array(list(masks), pa.string()).take(np.nonzero(grid)[1]))

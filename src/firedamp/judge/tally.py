@@ -1,0 +1,142 @@
+"""A fold over judged rows. Its size doesn't grow with their number, and two tallies merge into one."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike, NDArray
+
+from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.outcomes import Judged
+from firedamp.record.manifest import Manifest
+
+STEPS_PER_DOUBLING = 64  # lengths and times are counted in steps of about 1%
+BAND_EDGES = (1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 19, 1 << 20)  # each band includes its upper edge
+SUBSTANTIAL_CHARS = 32  # enough text for a leaked mark to show in
+MAX_EVIDENCE = 1000
+_EVIDENCE = ("request_id", "tenant", "prompt_tokens", "status", "first_token_s", "floor_s", "deadline_s", "marks")
+
+
+def step_of(values: ArrayLike) -> NDArray[np.int64]:
+    return np.asarray(np.ceil(np.log2(np.maximum(values, 1e-6)) * STEPS_PER_DOUBLING - 1e-9), np.int64)
+
+
+def value_of(step: float) -> float:
+    """The upper end of a step."""
+    return float(2 ** (step / STEPS_PER_DOUBLING))
+
+
+def band_of(tokens: ArrayLike) -> NDArray[np.int64]:
+    return np.searchsorted(BAND_EDGES, tokens)
+
+
+class Cell(NamedTuple):
+    """Requests that are alike for the purpose of the verdict."""
+
+    role: str
+    band: int
+    step: int
+    within_limit: bool
+    calm: bool
+    outcome: str
+    cause: str | None  # a refusal's cause, or "fallback"
+    substantial: bool
+    floored: bool
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.cells: Counter[Cell] = Counter()
+        self.times: Counter[tuple[str, int, int]] = Counter()  # measure, band, step
+        self.under_fault: Counter[tuple[str, str, bool]] = Counter()  # fault, outcome, substantial
+        self.sums: Counter[str] = Counter()
+        self.highest: dict[str, float] = {}
+        self.findings: Counter[tuple[str, str]] = Counter()  # kind, severity
+        self.evidence: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        self.crashed: set[str] = set()
+
+    def merge(self, other: "Tally") -> None:
+        self.cells.update(other.cells)
+        self.times.update(other.times)
+        self.under_fault.update(other.under_fault)
+        self.sums.update(other.sums)
+        self.findings.update(other.findings)
+        self.crashed |= other.crashed
+        for name, value in other.highest.items():
+            self.highest[name] = max(value, self.highest.get(name, value))
+        for finding, rows in other.evidence.items():
+            self.evidence[finding] = (self.evidence.get(finding, []) + rows)[:MAX_EVIDENCE]
+
+    @property
+    def outcomes(self) -> Counter[str]:
+        outcomes: Counter[str] = Counter()
+        for cell, count in self.cells.items():
+            outcomes[cell.outcome] += count
+        return outcomes
+
+    @classmethod
+    def of(cls, judged: Judged, manifest: Manifest) -> "Tally":
+        tally = cls()
+        tally.crashed.update(judged.crashed)
+        if len(judged.rows):
+            rows = Columns(judged.rows, manifest)
+            tally._count_cells(rows)
+            tally._measure(rows, rows.among("role", "workload"))
+            tally._gather_findings(rows)
+        return tally
+
+    def _count_cells(self, rows: Columns) -> None:
+        tokens, outcome = rows["prompt_tokens"], rows.rows["outcome"]
+        substantial = rows["answer_chars"] + rows["reasoning_chars"] >= SUBSTANTIAL_CHARS
+        cause = pc.if_else(pa.array(rows.fallback), "fallback", rows.rows["refusal"])
+        keys = rows.rows["role"], band_of(tokens), step_of(tokens), rows.within_limit, rows.calm, outcome, cause
+        for key, count in _counts(*keys, substantial, rows.has("floor_s")).items():
+            self.cells[Cell(*key)] = count
+        owners, faults = rows.items("faults")
+        self.under_fault.update(_counts(faults, outcome.take(owners), substantial[owners]))
+
+    def _measure(self, rows: Columns, workload: Mask) -> None:
+        useful = workload & rows.among("outcome", "useful")
+        bands = band_of(rows["prompt_tokens"][useful])
+        for measure in "first_token_s", "total_s":
+            # Slowness counts from when the request was due.
+            steps = step_of(rows[measure][useful] + rows["late_s"][useful])
+            self.times.update({(measure, band, step): n for (band, step), n in _counts(bands, steps).items()})
+        counted = useful & rows.has("server_output_tokens")
+        needled = workload & rows.has("finish_reason") & rows.has("needle_block") & rows.within_limit
+        self.sums.update(
+            useful_prompt_tokens=int(rows["prompt_tokens"][useful].sum()),
+            outputs_counted=int(counted.sum()),
+            output_tokens_asked=int(rows["output_tokens"][counted].sum()),
+            output_tokens_achieved=int(rows["server_output_tokens"][counted].sum()),
+            needles_asked=int(needled.sum()),
+            needles_found=int((needled & rows["needle_found"]).sum()),
+        )
+        off_by = np.abs(rows["server_prompt_tokens"] / rows["prompt_tokens"] - 1)
+        for name, values in {
+            "minus_first_sent_s": -rows["sent_s"][workload],
+            "last_ended_s": (rows["sent_s"] + np.nan_to_num(rows["total_s"]))[workload],
+            "late_s": rows["late_s"][workload],
+            "length_error": off_by[useful & rows.has("server_prompt_tokens")],
+            "useful_prompt_tokens": rows["prompt_tokens"][rows.among("outcome", "useful")],
+        }.items():
+            if len(values):
+                self.highest[name] = float(values.max())
+
+    def _gather_findings(self, rows: Columns) -> None:
+        for kind in pc.unique(rows.items("findings")[1]).to_pylist():
+            warned = rows.rows_with("warnings", kind)
+            for severity, mask in ("fail", rows.rows_with("findings", kind) & ~warned), ("warn", warned):
+                if count := int(mask.sum()):
+                    self.findings[kind, severity] = count
+                    shown = rows.rows.select(_EVIDENCE).take(np.flatnonzero(mask)[:MAX_EVIDENCE])
+                    self.evidence[kind, severity] = shown.to_pylist()
+
+
+def _counts(*columns: Any) -> dict[Any, int]:
+    table = pa.table({str(at): column for at, column in enumerate(columns)})
+    grouped = table.group_by(table.column_names, use_threads=False).aggregate([([], "count_all")])
+    keys = zip(*(grouped[name].to_pylist() for name in table.column_names), strict=True)
+    return dict(zip(keys, grouped["count_all"].to_pylist(), strict=True))
