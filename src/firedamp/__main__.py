@@ -1,0 +1,3 @@
+from firedamp.cli.app import main
+
+main()

@@ -1,0 +1,49 @@
+"""The `firedamp` command. Commands import what they need when they run, which keeps `--help` quick."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from firedamp.cli.demo import demo
+from firedamp.cli.lab import lab
+from firedamp.cli.report import report
+from firedamp.cli.run import run
+from firedamp.report.text import plain
+from firedamp.spec.errors import InputError
+
+# Typer's own tracebacks may show local variables, and keys are among them.
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+for command in demo, run, report, lab:
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(version("firedamp"))
+        raise typer.Exit
+
+
+@app.callback()
+def firedamp(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Load-test an LLM inference service, and check that each answer is one that its caller was entitled to.
+
+    Exit status: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="firedamp")
+    except InputError as error:
+        typer.echo(f"firedamp: {plain(str(error))}", err=True)
+        sys.exit(2)
+    except Exception:
+        # Python's own status for this is 1, which would read as a verdict on the target.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(3)

@@ -1,0 +1,55 @@
+"""Flags that several commands share. Sizes and times stay text here, and `firedamp.api` reads them."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(*names: str, panel: str, **keywords: Any) -> Any:
+    return typer.Option(*names, rich_help_panel=panel, **keywords)
+
+
+ScenarioName = Annotated[
+    str | None, typer.Argument(metavar="[SCENARIO]", help="A scenario file, or smoke, soak or incident.")
+]
+
+TargetName = Annotated[str, _option(panel="Target", metavar="TARGET", help="A URL, a target file, lab or lab:DEFECT.")]
+Model = Annotated[str | None, _option(panel="Target", metavar="NAME", help="Needed if the target lists several.")]
+ApiKeyEnv = Annotated[
+    list[str] | None,
+    _option(panel="Target", metavar="NAME", help="A variable that holds a key. Repeat it for each tenant."),
+]
+ContextTokens = Annotated[str | None, _option(panel="Target", metavar="N", help="The context, if it isn't discovered.")]
+PoolTokens = Annotated[
+    str | None, _option(panel="Target", metavar="N", help="The prefill KV pool, if it isn't discovered.")
+]
+
+Chaos = Annotated[str | None, _option(panel="Traffic", metavar="PLAN", help="A fault plan's file, or its name.")]
+Requests = Annotated[str | None, _option(panel="Traffic", metavar="N", help="How many requests the workload has.")]
+Duration = Annotated[
+    str | None, _option(panel="Traffic", metavar="D", help="Scale phases and faults to this, like 90s.")
+]
+Concurrency = Annotated[str | None, _option(panel="Traffic", metavar="C", help="Keep this many requests open.")]
+Rate = Annotated[str | None, _option(panel="Traffic", metavar="R", help="Send this many a second, come what may.")]
+PromptTokens = Annotated[str | None, _option(panel="Traffic", metavar="N", help="Like 4096, 128k or '90% of context'.")]
+OutputTokens = Annotated[
+    str | None, _option(panel="Traffic", metavar="N", help="32 or more leaves room for the ticket.")
+]
+Seed = Annotated[
+    int | None, _option(panel="Traffic", metavar="N", min=0, max=2**63 - 1, help="Repeats a schedule and its lengths.")
+]
+Ray = Annotated[str, _option(panel="Traffic", metavar="local|off|ADDRESS", help="Where the drivers run.")]
+Workers = Annotated[int | None, _option(panel="Traffic", metavar="N", min=1, max=1000, help="How many drivers.")]
+
+Deadline = Annotated[str | None, _option(panel="Judgement", metavar="D", help="One deadline for every request.")]
+NoFloor = Annotated[bool, _option("--no-floor", panel="Judgement", help="Skip calibration, and the too_fast check.")]
+FloorFrom = Annotated[Path | None, _option(panel="Judgement", metavar="RUN", help="Reuse that run's calibration.")]
+Strict = Annotated[bool, _option("--strict", panel="Judgement", help="Fail on false_success too.")]
+Out = Annotated[
+    Path | None, _option(panel="Judgement", metavar="DIR", help="The run folder.", show_default="under runs/")
+]
+
+MaxTotalTokens = Annotated[str | None, _option(panel="Safety", metavar="N", help="Stop before sending more than this.")]
+Live = Annotated[bool, _option("--live", panel="Safety", help="Real users are on it: nothing hazardous, no text kept.")]
+Yes = Annotated[bool, _option("--yes", "-y", panel="Safety", help="Don't ask for consent.")]

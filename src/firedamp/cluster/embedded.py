@@ -1,0 +1,65 @@
+"""Starts Ray on this machine so that it listens on loopback, behind a token, and contacts nothing else.
+
+Left alone, Ray listens on every interface, looks up its route to a public address, and asks three cloud metadata
+services what it runs on. The settings that stop this are internal to it, so its version is bounded and a test traces
+what it connects to.
+"""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_TOKEN = secrets.token_hex(32)  # one a process, since Ray reads it only once
+_OBJECT_STORE_BYTES = 100 << 20
+
+
+@contextmanager
+def environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def embedded_ray(actors: int) -> Iterator[None]:
+    private = environment(
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # off, on any system, means loopback only
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=_TOKEN,
+    )
+    # Under /tmp, since the paths of Ray's sockets must stay short.
+    with private, tempfile.TemporaryDirectory(prefix="fd", dir="/tmp", ignore_cleanup_errors=True) as home:
+        import ray
+        from ray._private import ray_constants
+
+        ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before we set its environment
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # with this file, Ray asks no metadata service
+        try:
+            # Python's own user folder is found through HOME too, and Firedamp may be installed there.
+            with environment(HOME=home, PYTHONUSERBASE=site.getuserbase()):
+                ray.init(
+                    address="local",
+                    num_cpus=actors,
+                    num_gpus=0,
+                    resources={"TPU": 0},
+                    include_dashboard=False,
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    _temp_dir=home,
+                )
+            yield
+        finally:
+            ray.shutdown()

@@ -1,0 +1,35 @@
+"""The incident on the lab: the defective engine, then the fixed one."""
+
+from pathlib import Path
+
+from firedamp.cluster.hosting import check_reachable, hosting
+from firedamp.conduct.options import Options
+from firedamp.conduct.run import conduct, default_workers
+from firedamp.record.folder import RunFolder
+from firedamp.report import demo, text
+from firedamp.report.progress import TerminalWatcher
+
+_ENGINES = {"defective": "lab:stale-pages", "fixed": "lab"}
+
+
+def run_demo(out: Path | None, ray: str) -> int:
+    """Returns the exit status: 0 if it caught the defect and passed the fix."""
+    parent = out or RunFolder.named_for("demo").path
+    for name in _ENGINES:
+        RunFolder(parent / name).check_free()
+    check_reachable(ray)
+    console, summaries = text.console(), []
+    with hosting(ray, default_workers(ray)):  # once for both runs
+        for name, target in _ENGINES.items():
+            with TerminalWatcher(findings=False) as watcher:
+                summary, folder = conduct(
+                    Options(scenario="incident", target=target, out=parent / name, ray=ray), watcher
+                )
+            for line in demo.story(name, summary, RunFolder(folder)):
+                console.print(line, soft_wrap=not console.is_terminal)
+            if not summary.complete:
+                return summary.exit_status
+            summaries.append(summary)
+    defective, fixed = summaries
+    caught = any(finding.kind == "foreign_canary" for finding in defective.findings)
+    return 0 if caught and fixed.verdict == "pass" else 1

@@ -1,0 +1,110 @@
+"""The body of a run: calibration, the phases and their faults, under a heartbeat that renews the drivers' leases."""
+
+import asyncio
+import contextlib
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from firedamp.chaos.director import Director
+from firedamp.conduct.calibrating import calibrate
+from firedamp.conduct.interrupts import Interrupts
+from firedamp.drive.collector import Progress
+from firedamp.drive.crew import Crew
+from firedamp.drive.seams import Stopped
+from firedamp.record.folder import RunFolder
+from firedamp.record.manifest import Manifest
+from firedamp.report.progress import Watcher
+
+HEARTBEAT_S = 0.25
+
+
+class Load:
+    def __init__(self, crew: Crew, folder: RunFolder, watcher: Watcher, interrupts: Interrupts) -> None:
+        self._crew = crew
+        self._folder = folder
+        self._watcher = watcher
+        self._interrupts = interrupts
+        self._step = "starting"
+        self._stopped: str | None = None
+
+    async def run(self, probes: pa.Table) -> Manifest:
+        """Returns the manifest as the run has left it. Whatever goes wrong, what was finished is kept."""
+        crew = self._crew
+        try:
+            await crew.collector.accept(probes)
+            await crew.start()
+            await self._beside_heartbeat()
+        except Exception as error:
+            self._fail(error)
+        for closed in await asyncio.gather(*(driver.close() for driver in crew.drivers), return_exceptions=True):
+            if isinstance(closed, Exception):
+                self._fail(closed)
+        try:
+            await self._look(up_to_date=True)
+            crew.manifest = replace(crew.manifest, calibration=await crew.collector.close())
+        except Exception as error:
+            self._fail(error)
+        return replace(crew.manifest, stopped=self._stopped)
+
+    def _fail(self, error: BaseException) -> None:
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        error = getattr(error, "cause", None) or error  # Ray wraps an actor's error in its traceback
+        self._stopped = self._stopped or f"the tester failed ({type(error).__name__}: {str(error)[:300]})"
+
+    async def _beside_heartbeat(self) -> None:
+        steps = asyncio.create_task(self._steps())
+        try:
+            while not steps.done() and not self._stopped:
+                await self._crew.renew()
+                await self._look()
+                await asyncio.wait([steps], timeout=HEARTBEAT_S)
+        finally:
+            steps.cancel()  # a fault under way is undone as it unwinds
+            with contextlib.suppress(asyncio.CancelledError, Stopped):
+                await steps
+        await self._look()
+        self._step = "draining"
+        while self._crew.in_flight and not self._interrupts.reason:
+            await self._crew.renew()
+            await self._look()
+            await asyncio.sleep(HEARTBEAT_S)
+
+    async def _look(self, *, up_to_date: bool = False) -> Progress:
+        crew = self._crew
+        progress = await crew.collector.progress(up_to_date=up_to_date)
+        for finding in progress.findings:
+            self._watcher.found(finding)
+        self._watcher.update(self._step, crew.timeline.clock_s, progress.outcomes, crew.in_flight, list(crew.faults))
+        spent = "its token budget (--max-total-tokens) was spent" if progress.budget_spent else None
+        if not self._stopped and (reason := self._interrupts.reason or spent):
+            self._stopped = reason
+            await crew.stop(hang_up=False)
+        return progress
+
+    async def _calibrate(self) -> None:
+        self._step = "calibrating"
+        await calibrate(self._crew)
+        self._folder.write_manifest(self._crew.manifest)
+
+    async def _steps(self) -> None:
+        crew, manifest = self._crew, self._crew.manifest
+        director = manifest.plan and Director(manifest.plan, crew, self._folder.journal)
+        if manifest.floor == "calibrated":
+            await self._calibrate()
+        async with asyncio.TaskGroup() as group:
+            if director:
+                group.create_task(director.run())
+            for at, phase in enumerate(manifest.scenario.phases):
+                self._step = phase.name
+                crew.timeline.begin_next_phase()
+                await crew.play_phase(at)
+            self._step = "draining"
+            await crew.drain()
+            crew.timeline.over = True
+        await crew.drain()
+        progress = await self._look(up_to_date=True)
+        if progress.failing == ["too_fast"] and manifest.floor in ("calibrated", "saved"):
+            # A busy service calibrates slow. The stored rows are judged again by the floor that results.
+            await self._calibrate()

@@ -1,0 +1,31 @@
+"""What a caller may choose about a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from firedamp.record.manifest import KeepAnswers
+from firedamp.spec.overrides import Overrides
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    scenario: str | None = None
+    target: str = "lab"
+    chaos: str | None = None
+    overrides: Overrides = field(default_factory=Overrides)
+    model: str | None = None
+    api_key_env: Sequence[str] = ()
+    context_tokens: int | None = None
+    pool_tokens: int | None = None
+    live: bool = False
+    ray: str = "local"
+    workers: int | None = None
+    out: Path | None = None
+    seed: int | None = None
+    no_floor: bool = False
+    floor_from: Path | None = None
+    max_total_tokens: int | None = None
+    keep_answers: KeepAnswers | None = None
+    strict: bool = False
+    yes: bool = False

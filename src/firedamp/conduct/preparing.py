@@ -1,0 +1,95 @@
+"""Resolves files, flags and what the target says of itself into a manifest. It sends no prompt."""
+
+import secrets
+import string
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Literal, NamedTuple
+
+import uvloop
+from msgspec.structs import replace
+
+from firedamp.conduct.options import Options
+from firedamp.judge import floor
+from firedamp.record.folder import RunFolder
+from firedamp.record.manifest import Calibration, Manifest
+from firedamp.spec.errors import InputError
+from firedamp.spec.keys import Keys
+from firedamp.spec.overrides import default_scenario, override, scale_plan
+from firedamp.spec.plan import Plan, load_plan
+from firedamp.spec.scenario import Scenario, load_scenario
+from firedamp.spec.target import Target
+from firedamp.wire.client import Client
+from firedamp.wire.discovery import Discovery, discover
+
+
+class Files(NamedTuple):
+    scenario: Scenario | None
+    plan: Plan | None
+    saved_floor: Manifest | None
+
+
+class Prepared(NamedTuple):
+    manifest: Manifest
+    keys: Keys
+    models: list[str]  # all that the target lists
+
+
+def read_files(options: Options) -> Files:
+    if options.no_floor and options.floor_from:
+        raise InputError("give --no-floor or --floor-from, not both")
+    saved = RunFolder(options.floor_from).read_manifest() if options.floor_from else None
+    if saved and not floor.succeeded(saved.calibration):
+        raise InputError(f"--floor-from {options.floor_from}: that run holds no calibration")
+    return Files(
+        load_scenario(options.scenario) if options.scenario else None,
+        load_plan(options.chaos) if options.chaos else None,
+        saved,
+    )
+
+
+def prepare(options: Options, files: Files, target: Target) -> Prepared:
+    if options.api_key_env:
+        target = replace(target, api_key_env=list(options.api_key_env), api_key_file=[])
+    stated = files.scenario or default_scenario(len(target.api_key_env) + len(target.api_key_file))
+    scenario = override(stated, options.overrides)
+    keys = Keys(scenario.tenants, target)
+    found = uvloop.run(_discover(target.url, keys.of(scenario.tenants[0].name), options.model or target.model))
+    target = replace(
+        target,
+        model=found.model,
+        context_tokens=options.context_tokens or target.context_tokens or found.context_tokens,
+        pool_tokens=options.pool_tokens or target.pool_tokens or found.pool_tokens,
+        live=options.live or target.live,
+    )
+    if files.saved_floor and files.saved_floor.target.model != target.model:
+        raise InputError(f"--floor-from: that run calibrated {files.saved_floor.target.model}, not {target.model}")
+    manifest = Manifest(
+        firedamp=version("firedamp"),
+        seed=secrets.randbelow(1_000_000) if options.seed is None else options.seed,
+        # Never from the seed: a second run with the same one would find its prompts in the target's cache.
+        nonce="".join(secrets.choice(string.ascii_lowercase) + secrets.choice(string.digits) for _ in range(5)),
+        started_at=datetime.now(UTC),
+        scenario=scenario,
+        target=target,
+        plan=files.plan and scale_plan(files.plan, stated, scenario),
+        engine=found.engine,
+        engine_version=found.version,
+        floor=_floor_source(options, target),
+        calibration=files.saved_floor.calibration if files.saved_floor else Calibration(),
+        strict=options.strict,
+        keep_answers=options.keep_answers or ("none" if target.live else "flagged"),
+        max_total_tokens=options.max_total_tokens,
+    )
+    return Prepared(manifest, keys, found.models)
+
+
+def _floor_source(options: Options, target: Target) -> Literal["calibrated", "saved", "stated", "off"]:
+    if options.no_floor:
+        return "off"
+    return "saved" if options.floor_from else "stated" if target.floor_tokens_per_s else "calibrated"
+
+
+async def _discover(url: str, key: str | None, model: str | None) -> Discovery:
+    async with Client(url) as client:
+        return await discover(client, key=key, model=model)

@@ -1,0 +1,140 @@
+"""The first requests of a run: they try each key, warm the target up, and learn its token costs and its padding.
+
+They are sent from this process, before there is a cluster or a folder, so that a wrong key or model is reported in
+seconds and leaves nothing behind. Their records are handed to the collector afterwards.
+"""
+
+import asyncio
+import math
+from typing import Any
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from firedamp.conduct.interrupts import Interrupts
+from firedamp.conduct.preparing import Prepared
+from firedamp.drive.budget import Budget
+from firedamp.drive.driver import Driver
+from firedamp.drive.seams import Lease
+from firedamp.drive.sources import Batch
+from firedamp.drive.timeline import Serials, Timeline
+from firedamp.record.manifest import Cost, Manifest
+from firedamp.record.rows import Recipe, Record
+from firedamp.spec.errors import InputError, suggestion
+from firedamp.traffic import costs
+from firedamp.traffic.arrivals import Share
+from firedamp.traffic.recipes import TICKET_TOKENS, Recipes
+
+_AT_ONCE = 4
+_MOST_BLOCKS = 33
+_PAD_WORDS = 96
+_PADDED_TOKENS = 48  # well past the end of a brief answer
+
+
+class Prober:
+    def __init__(self, prepared: Prepared, budget: Budget, timeline: Timeline, serials: Serials) -> None:
+        self._prepared = prepared
+        self._budget = budget
+        self._timeline = timeline
+        self._serials = serials
+        self._driver = Driver(prepared.manifest, prepared.keys, self, Share())
+        self._tenants = [tenant.name for tenant in prepared.manifest.scenario.tenants]
+        self.records: list[Record] = []
+
+    async def accept(self, rows: pa.Table) -> None:
+        """The records are kept as objects instead, since their lengths are yet to be learnt."""
+
+    async def spend(self, tokens: int) -> bool:
+        return self._budget.spend(tokens)
+
+    async def run(self, interrupts: Interrupts) -> Manifest:
+        await self._driver.start()
+        await self._driver.renew(Lease(self._timeline.clock_s))
+        probing = asyncio.create_task(self._probe())
+        try:
+            while not (await asyncio.wait([probing], timeout=0.2))[0]:
+                await self._driver.renew(Lease(self._timeline.clock_s))
+                if interrupts.reason:
+                    await self._driver.stop(hang_up=True)
+        finally:
+            await self._driver.close()
+        padding = probing.result()
+        manifest = replace(
+            self._prepared.manifest,
+            costs=costs.learn(self.records, self._tenants),
+            padding=padding,
+            served_models=sorted({record.server_model for record in self.records[:1] if record.server_model}),
+        )
+        recipes = Recipes(manifest)
+        for record in self.records:
+            recipes.priced(record)
+            if record.ask == "brief" and record.server_prompt_tokens:  # a wording whose cost is not learnt
+                record.prompt_tokens = record.new_tokens = record.server_prompt_tokens
+        return manifest
+
+    def _recipe(self, tenant: str, output_tokens: int = TICKET_TOKENS, **parts: Any) -> Recipe:
+        recipes = self._driver.recipes
+        shortest = recipes.chosen(self._serials.take(1)[0], tenant, "probe", 1, output_tokens)
+        return recipes.priced(replace(shortest, **parts))
+
+    async def _send(self, *recipes: Recipe) -> list[Record]:
+        batch = Batch(list(recipes), _AT_ONCE)
+        await self._driver.play(batch)
+        await self._driver.drain()
+        self.records += batch.records
+        return batch.records
+
+    async def _probe(self) -> list[str]:
+        greetings = await self._send(*map(self._recipe, self._tenants))
+        for record in greetings:
+            self._check_welcome(record)
+        if not any(record.finish_reason for record in greetings):
+            return []
+        if any(record.server_prompt_tokens for record in greetings):
+            manifest = self._prepared.manifest
+            room = min(self._driver.recipes.longest_prompt, (manifest.target.limits.tokens or math.inf) / 4)
+            blocks = max(2, min(_MOST_BLOCKS, int((room - Cost().fixed) / Cost().block)))
+            first = self._tenants[0]
+            await self._send(
+                *(self._recipe(tenant, blocks=blocks) for tenant in self._tenants),
+                self._recipe(first, pad_words=_PAD_WORDS),
+                self._recipe(first, needle_block=0),
+            )
+        return await self._find_padding()
+
+    async def _find_padding(self) -> list[str]:
+        """Which field makes the target write on past a brief answer. Where that can't be told, all that it accepts."""
+
+        async def brief(*padding: str) -> Record | None:
+            recipe = self._recipe(self._tenants[0], _PADDED_TOKENS, ask="brief", padding=list(padding))
+            return next((record for record in await self._send(recipe) if record.finish_reason), None)
+
+        def full(record: Record) -> bool:
+            return record.finish_reason == "length" or (record.server_output_tokens or 0) >= _PADDED_TOKENS
+
+        unpadded = await brief()
+        stops_by_itself = unpadded and not full(unpadded)
+        accepted = []
+        for name in "min_tokens", "ignore_eos":
+            if (padded := await brief(name)) and full(padded):
+                if stops_by_itself:
+                    return [name]
+                accepted.append(name)
+        return accepted
+
+    def _check_welcome(self, record: Record) -> None:
+        """Raises if the target turns down a plain, short request for a reason that the user must mend."""
+        target, keys = self._prepared.manifest.target, self._prepared.keys
+        said = f"HTTP {record.status}: {' '.join((record.error or '').split())[:300]}"
+        if record.refusal == "credentials":
+            if source := keys.source(record.tenant):
+                raise InputError(f"{target.url} rejected the key of {record.tenant}, from {source} ({said})")
+            raise InputError(f"{target.url} wants a key for {record.tenant}; give --api-key-env NAME ({said})")
+        if record.refusal == "request" or record.status == 404:
+            models = self._prepared.models
+            if models and target.model not in models:
+                hint = suggestion(target.model or "", models)
+                raise InputError(f"{target.url} rejected the model {target.model!r}; {hint} ({said})")
+            raise InputError(
+                f"{target.url}/v1/chat/completions turned down a short request for {target.model!r} ({said})"
+            )

@@ -1,0 +1,138 @@
+"""The collector judges the drivers' rows and stores them. It counts a row only once that row is on disk."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+from msgspec.structs import replace
+
+from firedamp.drive.budget import Budget
+from firedamp.judge import floor
+from firedamp.judge.columns import Columns
+from firedamp.judge.findings import row_findings
+from firedamp.judge.outcomes import judge, with_floor
+from firedamp.judge.tally import Tally
+from firedamp.record.folder import RunFolder
+from firedamp.record.manifest import Calibration, Manifest
+from firedamp.record.rows import SCHEMA, with_columns
+from firedamp.record.summary import Finding
+
+COMMIT_EVERY_S = 1.0
+PART_ROWS = 50_000
+PART_EVERY_S = 300.0
+
+
+class Progress(Struct, frozen=True):
+    outcomes: Counter[str]
+    findings: list[Finding]  # those that are new since the last call
+    failing: list[str]  # the kinds of all that fail the run
+    calibration: Calibration
+    budget_spent: bool
+
+
+class Collector:
+    def __init__(self, path: Path, manifest: Manifest, budget: Budget) -> None:
+        self._folder = RunFolder(path)
+        self._manifest = manifest
+        self._budget = budget
+        self._inbox: list[pa.Table] = []
+        self._in_flight = SCHEMA.empty_table()
+        self._results: list[pa.Table] = []  # since the last part
+        self._part_began_at = time.monotonic()
+        self._segment = 0
+        self._tally = Tally()
+        self._shown: set[tuple[str, str]] = set()
+        self._closing = asyncio.Event()
+        self._committing = asyncio.Lock()
+
+    async def start(self) -> None:
+        self._committer = asyncio.create_task(self._keep_committing())
+
+    async def accept(self, rows: pa.Table) -> None:
+        self._inbox.append(rows)
+
+    async def spend(self, tokens: int) -> bool:
+        return self._budget.spend(tokens)
+
+    async def adopt(self, manifest: Manifest) -> None:
+        """Judges from here on by a new calibration."""
+        async with self._committing:
+            self._manifest = manifest
+
+    async def progress(self, *, up_to_date: bool = False) -> Progress:
+        if self._committer.done():
+            self._committer.result()
+        if up_to_date:
+            await self._commit()
+        new = self._tally.findings.keys() - self._shown
+        self._shown |= new
+        findings = row_findings(self._tally, self._manifest) if new else []
+        return Progress(
+            self._tally.outcomes,
+            [finding for finding in findings if (finding.kind, finding.severity) in new],
+            [kind for kind, severity in self._tally.findings if severity == "fail"],
+            self._manifest.calibration,
+            self._budget.exhausted,
+        )
+
+    async def close(self) -> Calibration:
+        """Whatever is still an intent is stored as lost. Returns the calibration as the run has left it."""
+        self._closing.set()
+        await self._committer
+        self._results.append(self._in_flight)
+        self._folder.write_part(self._segment + 1, pa.concat_tables(self._results))
+        self._folder.drop_segments()
+        return self._manifest.calibration
+
+    async def _keep_committing(self) -> None:
+        while not self._closing.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), COMMIT_EVERY_S)
+            await self._commit()
+        await self._commit()
+
+    async def _commit(self) -> None:
+        async with self._committing:
+            if self._inbox:
+                batches, self._inbox = self._inbox, []
+                # In a thread, so that drivers in this process keep their timing while the disk is slow.
+                self._tally.merge(await asyncio.to_thread(self._store, pa.concat_tables(batches).combine_chunks()))
+
+    def _store(self, arrived: pa.Table) -> Tally:
+        manifest = self._manifest
+        judged = judge(with_floor(arrived, manifest), manifest)
+        rows = self._without_unwanted_text(judged.rows)
+        results = rows.filter(pc.field("ending") != "lost")
+        unfinished = (pc.field("ending") == "lost") & ~pc.field("number").isin(results["number"].combine_chunks())
+        intents = rows.filter(unfinished)
+        self._in_flight = pa.concat_tables([self._in_flight.filter(unfinished), intents]).combine_chunks()
+        self._write_segment(pa.concat_tables([intents, results]))
+        self._results.append(results)
+        if sum(map(len, self._results)) >= PART_ROWS or time.monotonic() - self._part_began_at > PART_EVERY_S:
+            self._compact()
+        self._manifest = replace(manifest, calibration=floor.lowered(manifest.calibration, Columns(results, manifest)))
+        return Tally.of(judged._replace(rows=results), manifest)
+
+    def _without_unwanted_text(self, rows: pa.Table) -> pa.Table:
+        no_text = pa.nulls(len(rows), pa.string())
+        if self._manifest.keep_answers == "none":
+            return with_columns(rows, answer=no_text, error=no_text)
+        if self._manifest.keep_answers == "flagged":
+            flagged = pc.greater(pc.list_value_length(rows["findings"]), 0)
+            return with_columns(rows, answer=pc.if_else(flagged, rows["answer"], no_text))
+        return rows
+
+    def _write_segment(self, rows: pa.Table) -> None:
+        self._segment += 1
+        self._folder.write_segment(self._segment, rows)
+
+    def _compact(self) -> None:
+        # The intents move to a new segment first, since the old ones are about to go.
+        self._write_segment(self._in_flight)
+        self._folder.write_part(self._segment - 1, pa.concat_tables(self._results))
+        self._results, self._part_began_at = [], time.monotonic()

@@ -1,0 +1,168 @@
+"""A driver sends what its sources hand it, and passes the records to a sink. It is plain asyncio: Ray only hosts it."""
+
+import asyncio
+import contextlib
+import resource
+import time
+from typing import TypeVar
+
+import msgspec
+
+from firedamp.drive.flight import Equipment, Flight
+from firedamp.drive.seams import LEASE_S, Lease, Sink, Source, Stopped
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import Recipe, Record, request_id, to_table
+from firedamp.spec.keys import Keys
+from firedamp.traffic.arrivals import Share
+from firedamp.traffic.recipes import Recipes
+
+T = TypeVar("T")
+
+MAX_IN_FLIGHT = 50_000
+FLUSH_EVERY_S = 0.25
+
+
+class Driver:
+    def __init__(self, manifest: Manifest, keys: Keys, sink: Sink, share: Share) -> None:
+        self.manifest = manifest
+        self.share = share
+        self.recipes = Recipes(manifest)
+        self._keys = keys
+        self._sink = sink
+        self._flights: dict[int, Flight] = {}
+        self._outbox: dict[int, Record] = {}
+        self._lease = Lease(0.0)
+        self._lease_ends_at = 0.0
+        self._clock_offset_s = -float("inf")
+        self._workload_sent = 0
+        self._stopping = asyncio.Event()
+        self._closing = asyncio.Event()
+        self._flushing = asyncio.Lock()
+        self._failure: BaseException | None = None
+
+    # What the run calls
+
+    async def start(self) -> None:
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError):  # macOS refuses its own "unlimited"
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        self._equipment = Equipment(self.manifest, self._keys)
+        await self._equipment.client.__aenter__()
+        self._flusher = asyncio.create_task(self._keep_flushing())
+        self._flusher.add_done_callback(self._note_failure)
+
+    async def renew(self, lease: Lease) -> tuple[int, int]:
+        """Returns how many requests are in flight, and how many of the workload's have been taken up."""
+        if self._failure:
+            raise self._failure
+        now = time.monotonic()
+        self._lease, self._lease_ends_at = lease, now + LEASE_S
+        # The lease that travelled fastest tells the run's time best.
+        self._clock_offset_s = max(self._clock_offset_s, lease.clock_s - now)
+        if lease.faults:
+            for flight in self._flights.values():
+                flight.meet(lease)
+        return len(self._flights), self._workload_sent
+
+    async def play(self, source: Source[T]) -> T | None:
+        """Returns the source's result, or nothing if the driver was stopped first."""
+        playing = asyncio.ensure_future(source.play(self))
+        stopping = asyncio.ensure_future(self._stopping.wait())
+        try:
+            await asyncio.wait([playing, stopping], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stopping.cancel()
+            playing.cancel()
+        await asyncio.wait([playing])
+        return None if playing.cancelled() or isinstance(playing.exception(), Stopped) else playing.result()
+
+    async def stop(self, *, hang_up: bool) -> None:
+        self._stopping.set()
+        if hang_up:
+            for flight in self._flights.values():
+                flight.hang_up()
+
+    async def drain(self) -> None:
+        """Waits for every request in flight, and for the sink to have its record."""
+        while self._flights:
+            await asyncio.wait([flight.done for flight in self._flights.values()])
+        await self._flush()
+
+    async def close(self) -> None:
+        await self.stop(hang_up=True)
+        self._closing.set()
+        try:
+            await self._flusher
+            await self.drain()
+        finally:
+            await self._equipment.client.__aexit__(None, None, None)
+
+    # What sources call
+
+    @property
+    def leased(self) -> bool:
+        return time.monotonic() < self._lease_ends_at
+
+    async def until_leased(self) -> None:
+        while not self.leased:
+            await asyncio.sleep(FLUSH_EVERY_S)
+
+    def launch(self, recipe: Recipe, due_at: float | None = None) -> Flight:
+        """Starts a request and returns at once. `due_at` is on this process's monotonic clock."""
+        if self._stopping.is_set():
+            raise Stopped
+        record = Record(
+            **msgspec.structs.asdict(recipe),
+            request_id=request_id(recipe.number),
+            worker=self.share.worker,
+            sent_s=time.monotonic() + self._clock_offset_s,
+            deadline_s=self.manifest.scenario.deadline.seconds(recipe.prompt_tokens, recipe.output_tokens),
+        )
+        flight = self._flights[record.number] = Flight(record, self._equipment)
+        flight.meet(self._lease)
+        flight.done = asyncio.create_task(self._see_through(flight, due_at))
+        flight.done.add_done_callback(self._note_failure)
+        self._workload_sent += recipe.role == "workload"
+        return flight
+
+    async def send(self, recipe: Recipe) -> Record:
+        """Sends a request that has no due time, and waits for its record. It outlives a source that is cancelled."""
+        await self.until_leased()
+        return await asyncio.shield(self.launch(recipe).done)
+
+    async def _see_through(self, flight: Flight, due_at: float | None) -> Record:
+        record = self._outbox[flight.record.number] = flight.record
+        try:
+            if not self.leased:
+                record.ending, record.error = "unsent", "the driver's lease from the run had lapsed"
+            elif len(self._flights) > MAX_IN_FLIGHT:
+                record.ending, record.error = "unsent", f"the driver had {MAX_IN_FLIGHT:,} requests in flight"
+            elif self.manifest.max_total_tokens and not await self._sink.spend(self._most_tokens(record)):
+                record.ending, record.error = "unsent", "the token budget was spent"
+                self._stopping.set()
+            else:
+                await flight.fly(due_at)
+        finally:
+            self._outbox[record.number] = record
+            del self._flights[record.number]
+        return record
+
+    def _most_tokens(self, recipe: Recipe) -> int:
+        return round(recipe.prompt_tokens * (1 + self.manifest.costs.error_share)) + recipe.output_tokens
+
+    async def _keep_flushing(self) -> None:
+        while not self._closing.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), FLUSH_EVERY_S)
+            await self._flush()
+
+    async def _flush(self) -> None:
+        async with self._flushing:  # an intent must not overtake its result
+            if self._outbox:
+                rows, self._outbox = to_table(list(self._outbox.values())), {}
+                await self._sink.accept(rows)
+
+    def _note_failure(self, task: asyncio.Task[object]) -> None:
+        if not task.cancelled() and task.exception():
+            self._failure = task.exception()
+            self._stopping.set()

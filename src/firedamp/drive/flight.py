@@ -1,0 +1,125 @@
+"""One request, from its intent to its record."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+
+from firedamp.drive.seams import Lease
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import Ending, Record
+from firedamp.spec.keys import Keys
+from firedamp.traffic.canaries import Canaries
+from firedamp.traffic.prompts import Prompts
+from firedamp.wire.chat import chat_body
+from firedamp.wire.client import Client, OutOfResources
+from firedamp.wire.reply import Reply, ReplyParser
+
+MAX_ANSWER_CHARS = 1 << 16  # that are stored; all of a reply is searched
+MAX_ERROR_CHARS = 2000
+MAX_NAME_CHARS = 200
+
+
+class Equipment:
+    """What all of one driver's flights share."""
+
+    def __init__(self, manifest: Manifest, keys: Keys) -> None:
+        self.manifest = manifest
+        self.keys = keys
+        self.canaries = Canaries(manifest)
+        self.prompts = Prompts(self.canaries)
+        self.client = Client(manifest.target.url)
+
+
+class Flight:
+    done: asyncio.Task[Record]  # set by the driver
+
+    def __init__(self, record: Record, equipment: Equipment) -> None:
+        self.record = record
+        self.parser = ReplyParser()
+        self._equipment = equipment
+        self._planted = equipment.canaries.planted(record)
+        self._deadline_at = 0.0
+        self._exchange: asyncio.Task[None] | None = None
+        self._hung_up = False
+
+    def meet(self, lease: Lease) -> None:
+        """Notes the faults that are under way. The deadline starts afresh once their allowed recovery is over."""
+        self.record.faults = list(dict.fromkeys(self.record.faults + lease.faults))
+        self.record.node_fault |= lease.node_fault
+        self._deadline_at = max(self._deadline_at, time.monotonic() + lease.excused_s + self.record.deadline_s)
+
+    def hang_up(self) -> None:
+        self._hung_up = True
+        if self._exchange:
+            self._exchange.cancel()
+
+    async def fly(self, due_at: float | None) -> None:
+        record, equipment = self.record, self._equipment
+        if self._hung_up:
+            record.ending = "cancelled"
+            return
+        chunks = equipment.prompts.chunks(record, self._planted)
+        body = chat_body(
+            sum(map(len, chunks)),
+            chunks,
+            model=equipment.manifest.target.model or "",
+            max_tokens=record.output_tokens,
+            stream=record.stream,
+            temperature=record.temperature,
+            extra={name: record.output_tokens if name == "min_tokens" else True for name in record.padding},
+        )
+        record.sent_at, started_at = datetime.now(UTC), time.monotonic()
+        record.late_s = max(0.0, started_at - due_at) if due_at else 0.0
+        self._exchange = exchange = asyncio.create_task(
+            equipment.client.chat(
+                body,
+                self.parser,
+                key=equipment.keys.of(record.tenant),
+                request_id=f"{equipment.manifest.nonce}-{record.request_id}",
+                started_at=started_at,
+            )
+        )
+        while not exchange.done() and (left_s := self._deadline_at - time.monotonic()) > 0:
+            await asyncio.wait([exchange], timeout=left_s)
+        ending: Ending = "replied"
+        if exchange.cancel():
+            ending = "deadline"
+            await asyncio.wait([exchange])
+        elif exchange.cancelled():
+            ending = "cancelled"
+        elif isinstance(error := exchange.exception(), OutOfResources):
+            record.ending, record.error = "unsent", str(error)
+            return
+        elif error:
+            self.parser.fail(f"{type(error).__name__}: {error}")
+        total_s = time.monotonic() - started_at
+        self._note(self.parser.finish(total_s))
+        record.ending, record.total_s = ending, total_s
+
+    def _note(self, reply: Reply) -> None:
+        record, equipment = self.record, self._equipment
+
+        def safe(text: str | None, limit: int) -> str | None:
+            return equipment.keys.redact(text)[:limit] if text else None
+
+        generated = "\n".join(filter(None, (reply.reasoning, reply.content, reply.tool_text)))
+        record.marks = equipment.canaries.scan(f"{generated}\n{reply.error}", record, self._planted)
+        # An error body that quotes our prompt may hold our codes, but only generated text proves that it was read.
+        lowered = generated.lower()
+        record.own_code = self._planted["ticket"] in lowered
+        record.needle_found = "needle" in self._planted and self._planted["needle"] in lowered
+        record.answer_chars = len(reply.content.strip()) + len(reply.tool_text)
+        record.reasoning_chars = len(reply.reasoning.strip())
+        record.status = reply.status
+        record.refusal = reply.refusal
+        record.first_token_s = reply.first_token_s
+        record.last_token_s = reply.last_token_s
+        record.server_prompt_tokens = reply.prompt_tokens
+        record.server_cached_tokens = reply.cached_tokens
+        record.server_output_tokens = reply.completion_tokens
+        record.server_reasoning_tokens = reply.reasoning_tokens
+        record.finish_reason = safe(reply.finish_reason, MAX_NAME_CHARS)
+        record.server_request_id = safe(reply.server_request_id, MAX_NAME_CHARS)
+        record.server_model = safe(reply.model, MAX_NAME_CHARS)
+        record.answer = safe(generated, MAX_ANSWER_CHARS)
+        record.error = safe(reply.error, MAX_ERROR_CHARS)

@@ -1,0 +1,50 @@
+"""The run's clock, and how far its workload has come."""
+
+import time
+
+from firedamp.spec.scenario import Scenario, phase_shares
+
+
+class Timeline:
+    def __init__(self, scenario: Scenario) -> None:
+        self._phases = scenario.phases
+        self._shares = phase_shares(scenario.phases)
+        self._began_at = time.monotonic()
+        self.phase_began_s: list[float] = []
+        self._sent_before_phase = 0
+        self.sent = 0  # requests of the workload
+        self.over = False
+
+    @property
+    def clock_s(self) -> float:
+        return time.monotonic() - self._began_at
+
+    @property
+    def elapsed_s(self) -> float:
+        """Since the workload began."""
+        return self.clock_s - self.phase_began_s[0] if self.phase_began_s else 0.0
+
+    def begin_next_phase(self) -> None:
+        self.phase_began_s.append(self.clock_s)
+        self._sent_before_phase = self.sent
+
+    @property
+    def share_done(self) -> float:
+        if self.over or not self.phase_began_s:
+            return float(self.over)
+        at = len(self.phase_began_s) - 1
+        phase = self._phases[at]
+        by_time = (self.clock_s - self.phase_began_s[at]) / phase.duration_s if phase.duration_s else 0.0
+        by_count = (self.sent - self._sent_before_phase) / phase.requests if phase.requests else 0.0
+        return sum(self._shares[:at]) + self._shares[at] * min(1.0, max(by_time, by_count))
+
+
+class Serials:
+    """Hands out the serials that number requests outside the workload, each once."""
+
+    def __init__(self) -> None:
+        self._next = 0
+
+    def take(self, count: int) -> range:
+        self._next += count
+        return range(self._next - count, self._next)

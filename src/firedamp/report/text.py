@@ -1,0 +1,27 @@
+"""Numbers and untrusted text, as a terminal should show them."""
+
+from rich.console import Console
+
+
+def plain(text: str) -> str:
+    """A server's words may hold escape sequences; they are shown, never obeyed."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if value < 1:
+        return f"{value * 1000:.0f} ms"
+    if value < 120:
+        return f"{value:.1f} s"
+    return f"{value / 60:.0f} min" if value < 7200 else f"{value / 3600:.1f} h"
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def console(*, stderr: bool = False) -> Console:
+    """One that reads no markup in what it is given."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
