@@ -113,6 +113,6 @@ def test_a_folder_with_other_rows_than_were_written_does_not_pass(serve, run, ro
     if rows == "lost":
         part.unlink()
     else:
-        part.with_stem(f"{part.stem} copy").write_bytes(part.read_bytes())
+        part.with_stem(f"{part.stem}0").write_bytes(part.read_bytes())
     summary = firedamp.rejudge(result.folder)
     assert (summary.verdict, summary.complete) == ("inconclusive", False)

@@ -74,14 +74,14 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         target=target,
         plan=files.plan and scale_plan(files.plan, stated, scenario),
         engine=found.engine,
-        engine_version=found.version,
+        engine_version=found.version and keys.redact(found.version),
         floor=_floor_source(options, target),
         calibration=files.saved_floor.calibration if files.saved_floor else Calibration(),
         strict=options.strict,
         keep_answers=options.keep_answers or ("none" if target.live else "flagged"),
         max_total_tokens=options.max_total_tokens,
     )
-    return Prepared(manifest, keys, found.models)
+    return Prepared(manifest, keys, list(map(keys.redact, found.models)))
 
 
 def _floor_source(options: Options, target: Target) -> Literal["calibrated", "saved", "stated", "off"]:

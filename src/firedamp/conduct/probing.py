@@ -26,6 +26,9 @@ from firedamp.traffic.arrivals import Share
 from firedamp.traffic.recipes import TICKET_TOKENS, Recipes
 
 _AT_ONCE = 4
+_ATTEMPTS = 3
+_PASSING = ("overload", "rate_limit", "server", "transport", "gateway_timeout", "abort")
+_WORST_TOKENS_TO_ESTIMATE = 2.5  # a token for each byte; the budget assumes it until the target has counted a prompt
 _MOST_BLOCKS = 33
 _PAD_WORDS = 96
 _PADDED_TOKENS = 48  # well past the end of a brief answer
@@ -40,12 +43,13 @@ class Prober:
         self._driver = Driver(prepared.manifest, prepared.keys, self, Share())
         self._tenants = [tenant.name for tenant in prepared.manifest.scenario.tenants]
         self.records: list[Record] = []
+        self._tokens_to_estimate = _WORST_TOKENS_TO_ESTIMATE
 
     async def accept(self, rows: pa.Table) -> None:
         """The records are kept as objects instead, since their lengths are yet to be learnt."""
 
     async def spend(self, tokens: int) -> bool:
-        return self._budget.spend(tokens)
+        return self._budget.spend(round(tokens * self._tokens_to_estimate))
 
     async def run(self, interrupts: Interrupts) -> Manifest:
         await self._driver.start()
@@ -63,7 +67,7 @@ class Prober:
             self._prepared.manifest,
             costs=costs.learn(self.records, self._tenants),
             padding=padding,
-            served_models=sorted({record.server_model for record in self.records[:1] if record.server_model}),
+            served_models=sorted({r.server_model for r in self.records if r.server_model and r.blocks == 1}),
         )
         recipes = Recipes(manifest)
         for record in self.records:
@@ -78,11 +82,36 @@ class Prober:
         return recipes.priced(replace(shortest, **parts))
 
     async def _send(self, *recipes: Recipe) -> list[Record]:
-        batch = Batch(list(recipes), _AT_ONCE)
-        await self._driver.play(batch)
-        await self._driver.drain()
-        self.records += batch.records
-        return batch.records
+        """Returns each recipe's last record. One that met a passing failure is sent again, as a new request."""
+        settled: list[Record] = []
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            batch = Batch(list(recipes), _AT_ONCE)
+            await self._driver.play(batch)
+            await self._driver.drain()
+            self.records += batch.records
+            self._settle_budget()
+            failed = {record.number for record in batch.records if record.refusal in _PASSING and attempts_left}
+            settled += [record for record in batch.records if record.number not in failed]
+            recipes = tuple(self._renumbered(recipe) for recipe in recipes if recipe.number in failed)
+            if not recipes:
+                break
+            await asyncio.sleep(0.25)
+        return settled
+
+    def _renumbered(self, recipe: Recipe) -> Recipe:
+        number = self._recipe(recipe.tenant).number
+        return replace(recipe, number=number, document=number)
+
+    def _settle_budget(self) -> None:
+        """Replaces the cautious charges with the target's own counts."""
+        sent = [record for record in self.records if record.sent_at]
+        ratios = [r.server_prompt_tokens / r.prompt_tokens for r in sent if r.server_prompt_tokens]
+        self._tokens_to_estimate = max([1.0, *ratios])
+        margin = 1 + self._prepared.manifest.costs.error_share
+        self._budget.spent = sum(
+            (r.server_prompt_tokens or round(r.prompt_tokens * margin * self._tokens_to_estimate)) + r.output_tokens
+            for r in sent
+        )
 
     async def _probe(self) -> list[str]:
         greetings = await self._send(*map(self._recipe, self._tenants))

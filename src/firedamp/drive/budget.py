@@ -3,11 +3,11 @@
 
 class Budget:
     def __init__(self, max_tokens: int | None) -> None:
-        self._left = max_tokens
+        self._max_tokens = max_tokens
+        self.spent = 0
         self.exhausted = False
 
     def spend(self, tokens: int) -> bool:
-        if self._left is not None:
-            self.exhausted |= tokens > self._left
-            self._left -= tokens
+        self.exhausted |= self._max_tokens is not None and self.spent + tokens > self._max_tokens
+        self.spent += 0 if self.exhausted else tokens
         return not self.exhausted

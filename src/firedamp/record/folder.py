@@ -34,7 +34,10 @@ def write_json(path: Path, value: object) -> None:
 
 
 def _number(path: Path) -> int:
-    return int(path.stem.rpartition("-")[2])
+    number = path.stem.partition("-")[2]
+    if not number.isdecimal():
+        raise InputError(f"{path} is not a file that the run wrote; move it out of the run folder")
+    return int(number)
 
 
 class RunFolder:
@@ -130,7 +133,7 @@ class RunFolder:
             yield rows.filter(pc.is_in(rows["position"], latest.combine_chunks())).drop_columns("position")
 
     def _parts(self) -> list[Path]:
-        return sorted(self._requests.glob("part-*.parquet"))
+        return sorted(self._requests.glob("part-*.parquet"), key=_number)
 
     @staticmethod
     def _read(path: Path, reader: Callable[[Path], pa.Table]) -> pa.Table:

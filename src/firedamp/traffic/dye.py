@@ -12,9 +12,9 @@ WORDS_EACH = 8
 MIN_DIFFERENT_LETTERS = 6
 CONSONANTS = "bdfgklmnprstvz"
 VOWELS = "aeiou"
-# No English word of this shape ends in one of these; tests/test_canaries.py checks that against a dictionary.
-ENDINGS = "bfgkvz"
-_FEW_OWNERS = 16
+# No English word holds five such syllables followed by one of these; a test checks that against a dictionary.
+ENDINGS = "hjwx"
+_FEW_OWNERS = 8
 
 
 def syllables_for(owners: int) -> int:

@@ -11,6 +11,10 @@ from firedamp.traffic.numbering import Numbering
 
 TICKET_TOKENS = 32  # output that a ticket needs, with room to spare
 NEEDLE_TOKENS = 56  # and a ticket with a needle
+# Prompts that hold one block of marks, and a needle too, under common tokenizers. They are constants, since one seed
+# must give the same lengths although each run's dye costs a little more or less.
+MIN_PROMPT_TOKENS = 256
+MIN_NEEDLED_TOKENS = 300
 
 
 class Recipes:
@@ -30,7 +34,7 @@ class Recipes:
         number = self._numbering.dealt(phase, index)
         source = draws(self._manifest.seed, "request", number)
         streams, needled, depth = next(source), next(source), next(source)
-        prompt_tokens = self.prompt_lengths[phase].draw(source)
+        prompt_tokens = max(self.prompt_lengths[phase].draw(source), MIN_PROMPT_TOKENS)
         output_tokens = self.output_lengths[phase].draw(source)
         return self._sized(
             number,
@@ -82,7 +86,7 @@ class Recipes:
             needle_depth, output_tokens = 0.0, max(output_tokens, NEEDLE_TOKENS)
         tenant = self._numbering.tenant(number)
         cost = self._manifest.costs.of(tenant)
-        if prompt_tokens < cost.fixed + cost.needle + cost.block:
+        if prompt_tokens < max(MIN_NEEDLED_TOKENS, cost.fixed + cost.needle + cost.block):
             needle_depth = None
         room = prompt_tokens - cost.fixed - (0 if needle_depth is None else cost.needle)
         blocks = max(1, int(room / cost.block))
@@ -99,4 +103,6 @@ class Recipes:
             output_tokens=output_tokens,
             **fields,
         )
-        return self.priced(recipe)
+        if abs(self.priced(recipe).prompt_tokens - prompt_tokens) <= cost.pad_word:
+            recipe.prompt_tokens = recipe.new_tokens = prompt_tokens
+        return recipe

@@ -1,0 +1,89 @@
+import itertools
+import json
+import random
+import re
+import string
+from pathlib import Path
+
+import pytest
+from support import tiny
+from support.components import require
+
+from firedamp.traffic import dye
+from firedamp.traffic.canaries import Canaries
+from firedamp.traffic.codes import Codes
+from firedamp.traffic.numbering import NUMBERS
+from firedamp.traffic.prompts import Prompts
+from firedamp.traffic.recipes import Recipes
+
+
+def text_of(recipe, run):
+    canaries = Canaries(run)
+    return json.loads(b'"' + b"".join(Prompts(canaries).chunks(recipe, canaries.planted(recipe))) + b'"')
+
+
+def test_codes_trace_back_to_their_request():
+    codes = Codes("a1b2")
+    for kind, number in itertools.product(("code", "ticket", "needle"), (0, 1, 12345, NUMBERS - 1)):
+        code = codes.issue(kind, number)
+        assert re.fullmatch(r"(\d[a-z]){8}", code)
+        assert codes.trace(code) == (kind, number)
+        assert Codes("another").trace(code) is None
+
+
+def test_a_mangled_code_traces_to_nobody():
+    codes, chance = Codes("a1b2"), random.Random(0)
+    for number in range(20_000):
+        code, at = codes.issue("ticket", number), chance.randrange(16)
+        other = chance.choice((string.ascii_lowercase if at % 2 else string.digits).replace(code[at], ""))
+        assert codes.trace(code[:at] + other + code[at + 1 :]) is None
+
+
+@pytest.mark.parametrize("owners", [2, 16, 200])
+def test_dye_words_are_far_apart_and_new_each_run(owners):
+    names = list(map(str, range(owners)))
+    words = [word for words in dye.invent("one", names).values() for word in words]
+    assert len(words) == 8 * owners
+    assert all(sum(a != b for a, b in zip(*pair, strict=True)) >= 6 for pair in itertools.combinations(words[:400], 2))
+    assert not set(words) & set(itertools.chain(*dye.invent("two", names).values()))
+
+
+@pytest.mark.real
+def test_no_english_word_holds_the_shape_of_dye():
+    dictionary = Path("/usr/share/dict/american-english-insane")
+    require(dictionary.exists(), "Debian's wamerican-insane")
+    assert dye.shape(5).findall(dictionary.read_text().lower()) == []
+
+
+def test_a_prompt_holds_its_own_marks_and_no_others():
+    run = tiny.manifest()
+    recipe = Recipes(run).chosen(0, "bob", "probe", 50_000, 64, needle_depth=0.25)
+    text, canaries = text_of(recipe, run), Canaries(run)
+    planted = canaries.planted(recipe)
+    marks = canaries.scan(text, recipe, planted)
+    assert sorted(mark.kind for mark in marks) == ["code", *["dye"] * 8, "needle", "ticket"]
+    assert all(mark.in_prompt and mark.source_tenant == "bob" for mark in marks)
+    assert text.count(planted["code"]) == recipe.blocks + 1
+    assert text.count(planted["needle"]) == text.count(planted["ticket"]) == 1
+    assert text.index(planted["needle"]) / len(text) == pytest.approx(0.25, abs=0.01)
+    assert planted["ticket"] in text[-150:]
+    assert text.startswith(f"Note {planted['code']} of run {run.nonce}.")
+
+
+def test_foreign_marks_are_found_in_any_case_and_glued_to_other_text():
+    run = tiny.manifest()
+    canaries, recipes = Canaries(run), Recipes(run)
+    mine, theirs = (recipes.chosen(0, tenant, "probe", 500, 64) for tenant in ("ann", "bob"))
+    code, word = canaries.planted(theirs)["code"], canaries.dye["bob"][0]
+    marks = canaries.scan(f"x9z{code.upper()}4k and ba{word.title()}s", mine, canaries.planted(mine))
+    assert [(m.text, m.source_tenant, m.source_request, m.in_prompt) for m in marks] == [
+        (code, "bob", f"r{theirs.number}", False),
+        (word, "bob", None, False),
+    ]
+
+
+def test_bytes_are_a_function_of_recipe_and_manifest():
+    run = tiny.manifest()
+    recipe = Recipes(run).workload(0, 7)
+    assert text_of(recipe, run) == text_of(recipe, tiny.manifest())
+    assert text_of(recipe, run)[:12] != text_of(recipe, tiny.manifest(nonce="z9"))[:12]

@@ -1,0 +1,115 @@
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from firedamp.spec import units
+from firedamp.spec.errors import InputError
+from firedamp.spec.plan import load_plan
+from firedamp.spec.scenario import Scenario, load_scenario
+from firedamp.spec.target import base_url, load_target
+
+ROOT = Path(__file__).parents[2]
+PHASES = "phases: [{name: a, duration: 1s, rate: 1}]\n"
+GOOD = """\
+tenants:
+  - {name: no, weight: 3}
+  - {name: 007}
+prompt_tokens: 1,048,576
+phases:
+  - &first {name: café, duration: 1h30m, rate: 30/min}
+  - {<<: *first, name: second}
+"""
+
+
+def loaded(tmp_path, content):
+    path = tmp_path / "mine.yaml"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_scenario(str(path))
+
+
+def test_values_are_read_as_people_mean_them(tmp_path):
+    scenario = loaded(tmp_path, GOOD)
+    assert [(t.name, t.weight) for t in scenario.tenants] == [("no", 3), ("007", 1)]
+    assert [(p.name, p.duration_s, p.rate) for p in scenario.phases] == [("café", 5400, 0.5), ("second", 5400, 0.5)]
+    assert scenario.name == "mine"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        GOOD.encode("utf-8-sig"),
+        GOOD.encode("utf-16"),
+        GOOD.replace("\n", "\r\n"),
+        GOOD.replace("prompt_tokens", "Prompt-Tokens"),
+        f"---\n# mine\n\n{GOOD}sharing:\n",
+    ],
+)
+def test_a_file_as_people_save_it_reads_the_same(tmp_path, saved):
+    assert loaded(tmp_path, saved) == loaded(tmp_path, GOOD)
+
+
+BOMB = "{tokens: 1}"
+for level in range(12):
+    BOMB = f"{{tokens: {{mix: [&n{level} {BOMB}{f', *n{level}' * 9}]}}}}"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ("- a", "line 1: expected lines of the form"),
+        (PHASES + "prompt_token: 5", "line 2: unknown key 'prompt_token'; did you mean 'prompt_tokens'"),
+        (PHASES + "sharing: teem", "line 2: sharing: 'teem' is not known; did you mean 'team'"),
+        (PHASES + "format: 2", "format: '2' is not known"),
+        (PHASES + PHASES, "'phases' is given twice"),
+        (PHASES + "prompt_tokens: 50%", "must say of what"),
+        (PHASES + "prompt_tokens: 0", "above zero"),
+        (PHASES + "needle_share: 120%", "needle_share: Expected `float` <= 1"),
+        (PHASES + "tenants: [{name: a}, {name: a}]", "more than one tenant is named 'a'"),
+        (PHASES + "tenants: [{name: a, weight: nan}]", "tenants.0.weight: 'nan' is not a number"),
+        ("phases: [{name: a, duration: soon, rate: 1}]", "phases.0.duration: 'soon' is not a duration"),
+        ("phases: [{name: a, duration: 1}]", "exactly one of 'rate' and 'concurrency'"),
+        ("name: x", "'phases' is missing"),
+        ("a: b: c", "line 1: not valid YAML"),
+        (b"name: caf\xe9 au lait", "not valid YAML"),
+        pytest.param("a: " + "[" * 100_000, "not valid YAML", id="deep"),
+        pytest.param(f"{PHASES}prompt_tokens: {{mix: [{BOMB}]}}", "aliases expand", id="bomb"),
+        (PHASES + "prompt_tokens: &loop {mix: [{tokens: *loop}]}", "aliases expand"),
+    ],
+)
+def test_a_wrong_file_names_the_cause(tmp_path, text, message):
+    with pytest.raises(InputError) as raised:
+        loaded(tmp_path, text)
+    assert "mine.yaml" in str(raised.value)
+    assert message in str(raised.value)
+
+
+def test_shipped_files_load_by_name_and_survive_being_stored():
+    assert {"smoke", "soak", "incident"} <= {path.stem for path in ROOT.glob("scenarios/*.yaml")}
+    for path in ROOT.glob("scenarios/*.yaml"):
+        scenario = load_scenario(path.stem)
+        assert msgspec.json.decode(msgspec.json.encode(scenario), type=Scenario) == scenario
+    assert all(load_plan(path.stem).faults for path in ROOT.glob("chaos/*.yaml"))
+
+
+def test_a_targets_paths_count_from_its_folder(tmp_path):
+    (tmp_path / "t.yaml").write_text("url: http://127.0.0.1:1/v1/\napi_key_file: key\nlive: yes\npool_tokens: 128k")
+    target = load_target(tmp_path / "t.yaml")
+    assert (target.url, target.api_key_file) == ("http://127.0.0.1:1", [str(tmp_path / "key")])
+    assert (target.live, target.pool_tokens) == (True, 131_072)
+
+
+@pytest.mark.parametrize("url", ["http://me:hunter2@localhost", "http://localhost/?key=hunter2"])
+def test_a_url_with_a_secret_is_refused_without_being_quoted(url):
+    with pytest.raises(ValueError, match="would be stored") as raised:
+        base_url(url)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_units():
+    assert [units.duration_s(text) for text in ("90", "90s", "1h 30m", "2 Min", "250ms")] == [90, 90, 5400, 120, 0.25]
+    assert [units.tokens(text) for text in ("128K", "1M", "1.5k", "681,280")] == [131_072, 1 << 20, 1536, 681_280]
+    for ambiguous in "1,5", "1.000", "-1":
+        with pytest.raises(ValueError, match="not a number of tokens"):
+            units.tokens(ambiguous)

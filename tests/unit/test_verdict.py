@@ -1,0 +1,99 @@
+import pytest
+from support import tiny
+from support.tiny import SILENT, record, refused
+
+from firedamp.judge.tally import Tally
+from firedamp.judge.verdict import summarise
+from firedamp.record.journal import Entry
+from firedamp.record.manifest import Calibration
+from firedamp.record.rows import Mark
+
+LEAK = {"marks": [Mark("2b" * 8, "code", "bob", "r8", False)]}
+
+
+def many(count, make=record, *args, **fields):
+    return [make(*args, **fields) for _ in range(count)]
+
+
+def short():
+    return many(5, prompt_tokens=500)
+
+
+RUNS = {
+    "all useful": (many(10), None),
+    "half useful": (short() + many(5) + many(5, own_code=False), None),
+    "under half of ten": (short() + many(4) + many(6, own_code=False), "Only 4 of 10 calm requests of 4k to 16k"),
+    "one of nine": (short() + many(1) + many(8, own_code=False), None),
+    "none of three": (short() + many(3, refused, "server"), "Only 0 of 3"),
+    "none of two": (short() + many(2, own_code=False), None),
+    "refusals under a fault": (short() + many(20, refused, "server", faults=["kill"]), None),
+    "only refusals under a fault": (
+        [record(role="probe"), *many(20, refused, "server", faults=["kill"])],
+        "None of the workload's 20",
+    ),
+    "refusals beyond the stated limit": (short() + many(20, refused, "length", prompt_tokens=70_000), None),
+    "refusals beyond a hidden limit": (short() + many(20, refused, "length"), None),
+    "length refusals under a length that works": (
+        many(3, prompt_tokens=30_000) + many(20, refused, "length"),
+        "Only 0 of 20",
+    ),
+    "nothing useful": (many(2, own_code=False), "No request was useful"),
+    "no workload": ([record(role="probe")], "No request of the workload"),
+    "body cap": (many(10) + many(1, refused, "body_size", prompt_tokens=12_000), "body cap"),
+    "a stray rate limit": (many(10) + many(1, refused, "rate_limit", prompt_tokens=12_000), None),
+    "a rate limit on the longest": (many(10) + many(3, refused, "rate_limit", prompt_tokens=12_000), "rate limit"),
+    "a timeout on a whole band": (short() + many(1, refused, "gateway_timeout"), "timeout"),
+    "a fallback": (many(10) + many(1, prompt_tokens=12_000, server_model="other"), "fallback"),
+    "1% unsent": (many(99) + many(1, **SILENT, ending="unsent"), None),
+    "2% unsent or lost": (
+        [*many(98), record(**SILENT, ending="unsent"), record(**SILENT, ending="lost")],
+        "2 of 100 requests",
+    ),
+}
+
+
+@pytest.mark.parametrize(("records", "missing"), RUNS.values(), ids=RUNS)
+def test_missing_evidence_makes_a_run_inconclusive(records, missing):
+    summary = tiny.summary(records)
+    assert summary.verdict == ("inconclusive" if missing else "pass"), summary.missing_evidence
+    assert missing is None or missing in " ".join(summary.missing_evidence)
+
+
+@pytest.mark.parametrize("fields", [{"stopped": "why"}, {"ended_at": None}, {"calibration": Calibration({500: 1.0})}])
+def test_an_incomplete_run_cannot_pass_but_can_fail(fields):
+    assert tiny.summary(many(10), tiny.manifest(**fields)).verdict == "inconclusive"
+    assert tiny.summary([record(role="calibration", **LEAK)], tiny.manifest(**fields)).verdict == "fail"
+
+
+def test_a_thin_band_is_listed_as_not_covered():
+    assert "4k to 16k" in " ".join(tiny.summary(RUNS["none of two"][0]).not_covered)
+
+
+def test_a_fault_that_changed_nothing_is_inconclusive():
+    def journal(took_effect):
+        return [Entry(fault="kill", event="injected", at=tiny.NOW, at_s=1, took_effect=took_effect)]
+
+    assert tiny.summary(many(5), journal=journal(True)).verdict == "pass"
+    assert tiny.summary(many(5), journal=journal(False)).verdict == "inconclusive"
+
+
+def test_a_pass_gives_its_bound_from_substantial_answers_only():
+    (band,) = tiny.summary(many(300) + many(50, answer_chars=23)).bands
+    assert (band.substantial_answers, band.leak_rate_under) == (300, 0.01)
+    assert tiny.summary([*many(300), record(**LEAK)]).bands[0].leak_rate_under is None
+
+
+def test_throughput_and_latency_count_useful_workload_from_when_it_was_due():
+    records = [record(sent_s=at, first_token_s=1.0 + at / 100, late_s=0.5, total_s=1.0) for at in range(100)]
+    summary = tiny.summary([*records, *many(20, own_code=False), *many(9, role="calibration", sent_s=-50)])
+    assert summary.useful_throughput.requests_per_s == pytest.approx(1.0)
+    assert summary.useful_throughput.prompt_tokens_per_s == pytest.approx(10_000)
+    assert summary.bands[0].first_token_s == pytest.approx({"p50": 1.99, "p90": 2.39, "p99": 2.48}, rel=0.01)
+
+
+def test_tallies_of_parts_merge_into_that_of_the_whole():
+    records, run = [r for records, _ in RUNS.values() for r in records] + many(3, **LEAK), tiny.manifest()
+    merged = Tally()
+    for at in range(0, len(records), 37):
+        merged.merge(Tally.of(tiny.judged(records[at : at + 37]), run))
+    assert summarise(merged, run, []) == tiny.summary(records)
