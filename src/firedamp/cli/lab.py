@@ -16,12 +16,14 @@ def lab(
     pool_tokens: Annotated[
         list[int] | None, Option(help="The prefill pool; repeat for one per node.", show_default="65% of the context")
     ] = None,
-    decode_pool_tokens: Annotated[int | None, Option(help="The decode pool.", show_default="twice the context")] = None,
+    decode_pool_tokens: Annotated[
+        int | None, Option(help="The decode pool.", show_default="1.125 x the context")
+    ] = None,
     prefill_nodes: Annotated[int, Option(help="How many prefill nodes.")] = 2,
-    decode_nodes: Annotated[int, Option(help="How many decode nodes.")] = 1,
+    decode_nodes: Annotated[int, Option(help="How many decode nodes.")] = 2,
     prefill_tokens_per_s: Annotated[float, Option(help="A prefill node's speed on short prompts.")] = 250_000,
     token_s: Annotated[float, Option(help="Seconds for each output token.")] = 0.004,
-    max_queued: Annotated[int, Option(help="Requests that may wait at a node before it answers 503.")] = 256,
+    max_queued: Annotated[int, Option(help="Requests that may wait at a node before it answers 503.")] = 32,
     reasoning_tokens: Annotated[int, Option(help="Tokens of reasoning before each answer.")] = 0,
     start_delay: Annotated[float, Option(help="Seconds that a restarted node takes before it serves.")] = 0,
     keys: Annotated[int, Option(help="Require one of this many random API keys, kept in the state folder.")] = 0,

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
@@ -20,7 +20,11 @@ class _Claim:
 
 
 class Admission:
-    """A request claims all its pages at once, so no two can each hold what the other waits for."""
+    """A request claims all its pages at once, so no two can each hold what the other waits for.
+
+    Never claim more than the pool. As in SGLang the scheduler then stops at that claim for good: it neither looks
+    past it nor gets round to dropping it.
+    """
 
     def __init__(self, pages: int, *, max_running: int, max_queued: int) -> None:
         self._pages = pages
@@ -35,28 +39,30 @@ class Admission:
         return len(self._queue)
 
     @asynccontextmanager
-    async def hold(self, pages: int) -> AsyncIterator[None]:
-        assert pages <= self._pages, "a request that can never fit must be refused before it queues"
+    async def hold(self, pages: int, on_queued: Callable[[], Awaitable[None]] | None = None) -> AsyncIterator[None]:
         claim = _Claim(pages)
         self._queue.append(claim)
         try:
             self._grant()
-            if not claim.granted.is_set() and self.queued > self._max_queued:
-                raise Refusal(503, "The request queue is full.")
+            if not claim.granted.is_set():
+                if self.queued > self._max_queued:
+                    raise Refusal(503, "The request queue is full.")
+                if on_queued:
+                    await on_queued()
             await claim.granted.wait()
             yield
         finally:
             if claim.granted.is_set():
                 self.held_pages -= pages
                 self.running -= 1
-            else:
+            elif pages <= self._pages:
                 self._queue.remove(claim)
             self._grant()
 
     def _grant(self) -> None:
         now_s = time.monotonic()
         for claim in list(self._queue):
-            if self.running == self._max_running:
+            if self.running == self._max_running or claim.pages > self._pages:
                 return
             if self.held_pages + claim.pages <= self._pages:
                 self._queue.remove(claim)

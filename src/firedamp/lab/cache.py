@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, islice
 
-from firedamp.lab.pool import Pool
+from firedamp.lab.offload import HostTier
+from firedamp.lab.pool import NOBODY, Pool
 
 
 @dataclass(frozen=True)
@@ -15,11 +16,18 @@ class Lease:
     reused: list[int]
     fresh: list[int]
     keys: list[int]
+    # How many of the pages hold their text already: the reused, and any fresh ones reloaded from the host tier.
+    hits: int
+
+    @property
+    def pages(self) -> list[int]:
+        return self.reused + self.fresh
 
 
 class PrefixCache:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, host: HostTier) -> None:
         self._pool = pool
+        self._host = host
         self._page_by_key: dict[int, int] = {}
         self._key_by_page: dict[int, int] = {}
         self._readers = [0] * len(pool.texts)
@@ -35,9 +43,11 @@ class PrefixCache:
         # A page's key covers the salt and all before it. The last page is always computed, to yield a first token.
         keys = list(accumulate(texts[:-1], lambda key, text: hash((key, text)), initial=hash(salt)))[1:]
         reused = self._match(keys, texts)
+        reloaded = self._host.load(keys[len(reused) :])
         needed = len(texts) - len(reused)
         self._evict(needed - self._pool.free_pages)
-        lease = Lease(reused, self._pool.allocate(needed), keys)
+        lease = Lease(reused, self._pool.allocate(needed), keys, len(reused) + len(reloaded))
+        self._pool.write(lease.fresh, reloaded, NOBODY)
         try:
             yield lease
         finally:
@@ -52,6 +62,7 @@ class PrefixCache:
 
     def flush(self) -> None:
         self._evict(len(self._idle))
+        self._host.clear()
 
     def _match(self, keys: Sequence[int], texts: Sequence[bytes]) -> list[int]:
         pages = []
@@ -67,18 +78,20 @@ class PrefixCache:
     def _release(self, lease: Lease) -> None:
         uncached = []
         # Tail first, so that eviction shortens a prefix rather than beheading it.
-        for page in reversed(lease.reused + lease.fresh):
+        for page in reversed(lease.pages):
             if page not in self._key_by_page:
                 uncached.append(page)
                 continue
             self._readers[page] -= 1
             if not self._readers[page]:
                 self._idle[page] = None
-        self._pool.free(uncached)
+        self._pool.free(uncached[::-1])
 
     def _evict(self, count: int) -> None:
         pages = list(islice(self._idle, max(count, 0)))
         for page in pages:
             del self._idle[page]
-            del self._page_by_key[self._key_by_page.pop(page)]
+            key = self._key_by_page.pop(page)
+            del self._page_by_key[key]
+            self._host.store(key, self._pool.texts[page])
         self._pool.free(pages)

@@ -4,8 +4,7 @@ import asyncio
 import random
 import time
 import zlib
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 
@@ -13,17 +12,23 @@ import msgspec
 from aiohttp import web
 
 from firedamp.lab import handoff, model
+from firedamp.lab.batch import Batch
 from firedamp.lab.engine import Engine
 from firedamp.lab.protocol import ABORTED, Chat, Refusal
 from firedamp.lab.reply import Channel, Reply
 from firedamp.lab.scope import Scope
+from firedamp.lab.settings import Defect, Layout, Node
 from firedamp.lab.tokens import Tokens, pages_for
 
 _DEFAULT_OUTPUT_TOKENS = 4096
 
 
 class Decode(Engine):
-    max_running = 512
+    max_running = 48
+
+    def __init__(self, layout: Layout, node: Node) -> None:
+        super().__init__(layout, node)
+        self._batch = Batch(restores_order=not self.settings.has(Defect.BATCH_MIXUP))
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
         chat, prompt = await self.read_chat(request)
@@ -31,7 +36,7 @@ class Decode(Engine):
         scope = Scope()
         try:
             with self.track(scope, reply.id, chat.rid):
-                async with handoff.connect(self.session, chat, scope) as link:
+                async with handoff.connect(self.session, chat, scope, self.settings) as link:
                     self.refuse_if_draining()
                     self.check_fit(prompt)
                     reason = await self._decode(chat, prompt, link, reply)
@@ -43,21 +48,29 @@ class Decode(Engine):
 
     async def _decode(self, chat: Chat, prompt: Tokens, link: handoff.Link, reply: Reply) -> str:
         budget = self._output_budget(chat, prompt)
-        async with self._pages(pages_for(prompt.count + budget)) as pages:
-            boundary = pages_for(prompt.count)
-            prompt_pages, output_pages = pages[:boundary], pages[boundary:]
+        count, boundary = pages_for(prompt.count + budget), pages_for(prompt.count)
+        async with self.holdings() as held:
+            await held.enter_async_context(self.admission.hold(count, lambda: link.send(handoff.Queued())))
+            pages = self.pool.allocate(count)
+            held.callback(self.pool.free, pages)
+            # The pages freed last go at the end, which a transfer reaches last: a gap there holds recent text.
+            in_order = pages[::-1]
+            prompt_pages, output_pages = in_order[:boundary], in_order[boundary:]
             # Like SGLang, decode trusts that a transfer which succeeded has filled all the pages that it offered.
-            transfer = await link.fetch()
-            self.pool.write(prompt_pages, transfer.texts, transfer.owners)
-            reply.cached_tokens = transfer.cached_tokens
-            self.totals["prompt_tokens_total"] += prompt.count
-            self.totals["cached_tokens_total"] += transfer.cached_tokens
+            done = await link.fetch(self.pool, prompt_pages)
+            if done.cut_to_tokens is not None:
+                reply.prompt_tokens = done.cut_to_tokens
+                del prompt_pages[pages_for(done.cut_to_tokens) :]
+            reply.cached_tokens = done.cached_tokens
+            self.totals["prompt_tokens_total"] += reply.prompt_tokens
+            self.totals["cached_tokens_total"] += done.cached_tokens
 
-            rng = random.Random(f"{self.settings.seed}/{zlib.crc32(prompt.text)}")
-            draft = model.write(self.pool.read(prompt_pages), rng)
-            if budget:
-                self._account(reply.id, chat.bootstrap_room, prompt_pages)
-            await self._emit(islice(self._sample(chat, draft), budget), reply)
+            with self._batch.join(prompt_pages) as read_pages:
+                rng = random.Random(f"{self.settings.seed}/{zlib.crc32(prompt.text)}")
+                draft = model.write(self.pool.read(read_pages), rng)
+                if budget:
+                    self._account(reply.id, chat.bootstrap_room, read_pages)
+                await self._emit(islice(self._sample(chat, draft), budget), reply)
             self.pool.write(output_pages, Tokens(b"".join(reply.tokens)).pages(), chat.bootstrap_room)
         return "length" if len(reply.tokens) == budget else "stop"
 
@@ -67,15 +80,6 @@ class Decode(Engine):
             asked = max(_DEFAULT_OUTPUT_TOKENS, chat.min_tokens or 0)
         # Near a limit SGLang clips the budget without saying so.
         return min(asked, self.max_request_tokens - prompt.count - 2)
-
-    @asynccontextmanager
-    async def _pages(self, count: int) -> AsyncIterator[list[int]]:
-        async with self.admission.hold(count):
-            pages = self.pool.allocate(count)
-            try:
-                yield pages
-            finally:
-                self.pool.free(pages)
 
     def _sample(self, chat: Chat, draft: model.Draft) -> Iterator[tuple[Channel, bytes]]:
         reasoning_tokens = self.settings.reasoning_tokens
@@ -88,7 +92,7 @@ class Decode(Engine):
     async def _emit(self, tokens: Iterator[tuple[Channel, bytes]], reply: Reply) -> None:
         due_s = time.monotonic()
         for channel, token in tokens:
-            due_s += self.settings.token_s
+            due_s += self.settings.token_s * self._batch.slowdown
             await asyncio.sleep(max(due_s - time.monotonic(), 0))
             await reply.add(channel, token)
             self.totals["generation_tokens_total"] += 1

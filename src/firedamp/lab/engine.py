@@ -1,8 +1,8 @@
 """What prefill and decode nodes share: a pool, its limits, and SGLang's discovery and control endpoints."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 from aiohttp import web
 
@@ -46,6 +46,8 @@ class Engine(Server):
         self.input_limit_tokens = self.max_request_tokens - 6
         self.totals = dict.fromkeys(_COUNTERS, 0)
         self._live: dict[Scope, tuple[str | None, ...]] = {}
+        # Kept, or the garbage collector would release what they hold.
+        self._leaked: list[AsyncExitStack] = []
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -54,7 +56,8 @@ class Engine(Server):
             web.get("/get_server_info", self._server_info),
             web.get("/metrics", self._metrics),
             web.post("/abort_request", self._abort),
-            web.route("*", "/flush_cache", self._flush),
+            web.get("/flush_cache", self._flush),
+            web.post("/flush_cache", self._flush),
         ]
 
     async def read_chat(self, request: web.Request) -> tuple[Chat, Tokens]:
@@ -106,6 +109,17 @@ class Engine(Server):
         finally:
             del self._live[scope]
 
+    @asynccontextmanager
+    async def holdings(self) -> AsyncIterator[AsyncExitStack]:
+        """What a request holds of the pool, to be given back however it ends."""
+        async with AsyncExitStack() as held:
+            try:
+                yield held
+            except (asyncio.CancelledError, ConnectionError):
+                if self.settings.has(Defect.ABORT_LEAK):
+                    self._leaked.append(held.pop_all())
+                raise
+
     def evictable_pages(self) -> int:
         return 0
 
@@ -126,7 +140,7 @@ class Engine(Server):
             "page_size": PAGE_TOKENS,
             "max_total_num_tokens": self.pool_tokens,
             "max_req_input_len": self.input_limit_tokens,
-            "allow_auto_truncate": False,
+            "allow_auto_truncate": self.settings.has(Defect.SILENT_TRUNCATION),
             # SGLang really does hand this out, so a client must not store the reply whole.
             "api_key": self.keys[0] if self.keys else None,
         }
@@ -160,7 +174,8 @@ class Engine(Server):
         return web.Response()
 
     async def _flush(self, request: web.Request) -> web.Response:
-        if self._live:
+        # With a timeout SGLang waits for a quiet moment. Dropping what nobody is reading is safe at any moment.
+        if self._live and "timeout" not in request.query:
             return web.Response(status=400, text="Cache not flushed: there are running or waiting requests.\n")
         self.flush_cache()
         return web.Response(text="Cache flushed.\n")

@@ -25,21 +25,32 @@ class Worker:
         self.node = node
         self.up = False
         self.picked_s = 0.0
-        # The requests in flight, with the size of each in bytes.
-        self.calls: dict[Scope, int] = {}
+        self.calls: set[Scope] = set()
+        self.load_bytes = 0
+
+    def charge(self, size_bytes: int, task: asyncio.Task[None]) -> None:
+        """Count a task as load before it has started, or requests that arrive together would all pick this node."""
+
+        def credit(_: object) -> None:
+            self.load_bytes -= size_bytes
+
+        self.load_bytes += size_bytes
+        task.add_done_callback(credit)
 
     @asynccontextmanager
     async def call(self, size_bytes: int = 0) -> AsyncIterator[None]:
         """Guard an exchange with the node. If that dies or freezes meanwhile, the block raises a 502."""
         scope = Scope()
-        self.calls[scope] = size_bytes
+        self.calls.add(scope)
+        self.load_bytes += size_bytes
         try:
             async with scope.guard():
                 yield
         except aiohttp.ClientError:
             raise self._unreachable() from None
         finally:
-            del self.calls[scope]
+            self.calls.remove(scope)
+            self.load_bytes -= size_bytes
 
     async def watch(self, session: aiohttp.ClientSession) -> None:
         while True:
@@ -83,4 +94,4 @@ class Fleet:
 
 
 def _load(worker: Worker) -> tuple[int, float]:
-    return sum(worker.calls.values()), worker.picked_s
+    return worker.load_bytes, worker.picked_s

@@ -3,9 +3,9 @@
 The router gives both nodes the request and a room number. Decode at once opens a WebSocket to that room on the prefill
 node, so that each learns of the other's death from the socket. Then:
 
-1. Decode reserves its pages, and sends `Ready`.
-2. Prefill only now takes pages of its own, so it never holds any while decode queues. It fills and sends them.
-3. Decode hangs up, and prefill lets its pages go.
+1. Decode sends `Ready` once it has reserved its pages, and before that `Queued` if it must wait for them.
+2. Prefill starts on either. From `Ready` on it sends each `Chunk` of pages as it is computed, and then `Done`.
+3. Decode hangs up.
 
 Either side may send `Failed` instead, and both then give the router the same refusal.
 """
@@ -18,24 +18,34 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
+from firedamp.lab.pool import Pool
 from firedamp.lab.protocol import Chat, Refusal
 from firedamp.lab.scope import Scope
-from firedamp.lab.settings import HOST, Role
+from firedamp.lab.settings import HOST, Defect, Role, Settings
 
 BOOTSTRAP_PATH = "/bootstrap/"
 # Both halves of a request leave the router together, so one that is this late is not coming.
 _MEET_WITHIN_S = 15.0
 
 
+class Queued(msgspec.Struct, tag=True):
+    pass
+
+
 class Ready(msgspec.Struct, tag=True):
     pass
 
 
-class Transfer(msgspec.Struct, tag=True):
+class Chunk(msgspec.Struct, tag=True):
     texts: list[bytes]
     # The room that each page was written for, carried along for the ledger.
     owners: list[int]
-    cached_tokens: int
+
+
+class Done(msgspec.Struct, tag=True):
+    cached_tokens: int = 0
+    # The prompt's new length, if prefill cut it.
+    cut_to_tokens: int | None = None
 
 
 class Failed(msgspec.Struct, tag=True):
@@ -43,8 +53,9 @@ class Failed(msgspec.Struct, tag=True):
     message: str
 
 
+_Message = Queued | Ready | Chunk | Done | Failed
 _encode = msgspec.msgpack.encode
-_decoder: msgspec.msgpack.Decoder[Ready | Transfer | Failed] = msgspec.msgpack.Decoder(Ready | Transfer | Failed)
+_decoder: msgspec.msgpack.Decoder[_Message] = msgspec.msgpack.Decoder(_Message)
 
 
 def _lost(peer: Role) -> Refusal:
@@ -56,12 +67,24 @@ class Room:
 
     def __init__(self) -> None:
         self.scope = Scope()
+        self.decode_accepted = asyncio.Event()
         self.decode_ready = asyncio.Event()
         self._decode_left = asyncio.Event()
-        self._outbox: asyncio.Queue[Transfer | Failed] = asyncio.Queue()
+        self._finished = False
+        self._outbox: asyncio.Queue[Chunk | Done | Failed] = asyncio.Queue()
 
-    async def deliver(self, transfer: Transfer) -> None:
-        self._outbox.put_nowait(transfer)
+    async def ready_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.decode_ready.wait()
+        return self.decode_ready.is_set()
+
+    def send(self, chunk: Chunk) -> None:
+        self._outbox.put_nowait(chunk)
+
+    async def finish(self, done: Done) -> None:
+        self._finished = True
+        self._outbox.put_nowait(done)
         await self._decode_left.wait()
 
     def fail(self, refusal: Refusal) -> None:
@@ -77,17 +100,20 @@ class Room:
                 message = _decoder.decode(frame.data)
                 if isinstance(message, Failed):
                     self.scope.interrupt(Refusal(message.status, message.message, "decode"))
-                else:
+                    continue
+                self.decode_accepted.set()
+                if isinstance(message, Ready):
                     self.decode_ready.set()
         finally:
-            if not sending.done():
+            if not self._finished:
                 self.scope.interrupt(_lost("decode"))
             sending.cancel()
             self._decode_left.set()
 
     async def _send(self, socket: web.WebSocketResponse) -> None:
         with suppress(ConnectionError):
-            await socket.send_bytes(_encode(await self._outbox.get()))
+            while True:
+                await socket.send_bytes(_encode(await self._outbox.get()))
 
 
 class Rooms:
@@ -131,35 +157,49 @@ class Rooms:
 class Link:
     """One handoff, as the decode node sees it. Prefill's failure interrupts the request, even while it queues."""
 
-    def __init__(self, socket: aiohttp.ClientWebSocketResponse, scope: Scope) -> None:
+    def __init__(self, socket: aiohttp.ClientWebSocketResponse, scope: Scope, settings: Settings) -> None:
         self._socket = socket
         self._scope = scope
-        self._inbox: asyncio.Queue[Transfer] = asyncio.Queue()
+        self._settings = settings
+        self._fetching = False
+        self._inbox: asyncio.Queue[Chunk | Done] = asyncio.Queue()
 
-    async def fetch(self) -> Transfer:
+    async def fetch(self, pool: Pool, pages: list[int]) -> Done:
+        """Have prefill fill these pages, from the first on."""
+        self._fetching = True
         await self.send(Ready())
-        transfer = await self._inbox.get()
+        filled = 0
+        while isinstance(message := await self._inbox.get(), Chunk):
+            pool.write(pages[filled : filled + len(message.texts)], message.texts, message.owners)
+            filled += len(message.texts)
         await self._socket.close()
-        return transfer
+        return message
 
-    async def send(self, message: Ready | Failed) -> None:
+    async def send(self, message: Queued | Ready | Failed) -> None:
         # A dead peer is for `listen` to report.
         with suppress(ConnectionError):
             await self._socket.send_bytes(_encode(message))
 
     async def listen(self) -> None:
-        frame = await self._socket.receive()
-        message = _decoder.decode(frame.data) if frame.type is aiohttp.WSMsgType.BINARY else None
-        if isinstance(message, Transfer):
+        while isinstance(message := await self._receive(), Chunk):
+            self._inbox.put_nowait(message)
+        if isinstance(message, Done):
             self._inbox.put_nowait(message)
         elif isinstance(message, Failed):
             self._scope.interrupt(Refusal(message.status, message.message, "prefill"))
+        elif self._fetching and self._settings.has(Defect.HANDOFF_DEATH):
+            # The end of the socket is taken for the end of the transfer.
+            self._inbox.put_nowait(Done())
         else:
             self._scope.interrupt(_lost("prefill"))
 
+    async def _receive(self) -> _Message | None:
+        frame = await self._socket.receive()
+        return _decoder.decode(frame.data) if frame.type is aiohttp.WSMsgType.BINARY else None
+
 
 @asynccontextmanager
-async def connect(session: aiohttp.ClientSession, chat: Chat, scope: Scope) -> AsyncIterator[Link]:
+async def connect(session: aiohttp.ClientSession, chat: Chat, scope: Scope, settings: Settings) -> AsyncIterator[Link]:
     """Join the request's room, and run the block under the scope's guard. However it fails, prefill is told."""
     if chat.bootstrap_host not in (HOST, "localhost"):
         raise Refusal(400, f"bootstrap_host must be {HOST}: the lab connects to nothing else.")
@@ -169,7 +209,7 @@ async def connect(session: aiohttp.ClientSession, chat: Chat, scope: Scope) -> A
             socket = await session.ws_connect(url, max_msg_size=0, timeout=aiohttp.ClientWSTimeout(ws_close=0.1))
     except (aiohttp.ClientError, OSError):
         raise _lost("prefill") from None
-    link = Link(socket, scope)
+    link = Link(socket, scope, settings)
     listening = asyncio.create_task(link.listen())
     try:
         async with scope.guard():

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from itertools import chain, cycle, islice
 
 from firedamp.lab.settings import PAGE_TOKENS
-from firedamp.lab.tokens import ASSISTANT, END, SPECIAL, USER, Tokens
+from firedamp.lab.tokens import ASSISTANT, END, SPECIAL, USER, Tokens, pages_for
 
 MISS_RATE = 0.05
 MANGLE_RATE = 0.01
 
 _PASSAGE_TOKENS = 100
 _INSTRUCTION_BYTES = 512
+_RECENT_PAGES = 16
 _INSTRUCTION = re.compile(
     rb'begin your answer with "(?P<opening>[^"]+)"'
     rb'|answer with only "(?P<only>[^"]+)"'
@@ -41,7 +42,7 @@ class Draft:
 def write(pages: Sequence[bytes], rng: random.Random) -> Draft:
     text = b"".join(pages)
     instructions = _instructions(text) if pages[-1] else []
-    start = _users_first_page(pages) if instructions else _any_page(pages, rng)
+    start = _users_first_page(pages) if instructions else _recent_page(pages, rng)
     copying = _copy(pages, *start, rng)
     only = [instruction for instruction in instructions if instruction["only"]]
     lines = [_imperfect(_obey(instruction, text, copying), rng) for instruction in only[-1:] or instructions]
@@ -87,12 +88,13 @@ def _users_first_page(pages: Sequence[bytes]) -> tuple[int, int]:
     return next(((index, page.index(USER)) for index, page in enumerate(pages) if USER in page), (0, 0))
 
 
-def _any_page(pages: Sequence[bytes], rng: random.Random) -> tuple[int, int]:
-    """Somewhere with text to carry on: the start of a line, if one is near."""
+def _recent_page(pages: Sequence[bytes], rng: random.Random) -> tuple[int, int]:
+    """Somewhere in the last text that can be read, with room to carry on: the start of a line, if one is near."""
     legible = [index for index, page in enumerate(pages[:-1]) if len(page) >= PAGE_TOKENS]
     if not legible:
         return 0, 0
-    chosen = rng.randrange(len(legible))
+    legible = legible[-_RECENT_PAGES:]
+    chosen = rng.randrange(max(len(legible) - pages_for(_PASSAGE_TOKENS), 1))
     for index in reversed(legible[max(chosen - 3, 0) : chosen + 1]):
         if (offset := pages[index].find(b"\n")) >= 0:
             return index, offset

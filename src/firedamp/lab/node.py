@@ -29,6 +29,7 @@ def main(folder: Path, name: str) -> None:
         sys.exit(f"the lab in {folder} has no node {name!r}")
     threading.Thread(target=_follow, args=(supervisor, layout), daemon=True).start()
     with _sole_instance(folder, name):
+        # The supervisor clears the pid files before the first start. Whose id is there now says nothing.
         restarted = layout.pid_file(node).exists()
         write_private(layout.pid_file(node), f"{os.getpid()}\n")
         if restarted:

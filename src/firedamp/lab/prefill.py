@@ -1,48 +1,32 @@
 """A prefill node: it turns a prompt into pages, which takes time, and hands them to decode."""
 
-import asyncio
-import time
-
 from aiohttp import web
 
+from firedamp.lab.accelerator import Accelerator
 from firedamp.lab.cache import PrefixCache
 from firedamp.lab.engine import Engine
-from firedamp.lab.handoff import BOOTSTRAP_PATH, Room, Rooms, Transfer
+from firedamp.lab.handoff import BOOTSTRAP_PATH, Chunk, Done, Room, Rooms
+from firedamp.lab.offload import HostTier
+from firedamp.lab.pool import NOBODY
 from firedamp.lab.protocol import ABORTED, Chat, Refusal
 from firedamp.lab.reply import Reply
 from firedamp.lab.settings import PAGE_TOKENS, Defect, Layout, Node
-from firedamp.lab.tokens import PLACEHOLDER, Tokens, pages_for
+from firedamp.lab.tokens import PLACEHOLDER, Tokens
 
-_CHUNK_S = 0.025
-# Attention's share: a token this far into a prompt costs twice what the first one does.
-_DOUBLE_COST_TOKENS = 4 << 20
-
-
-class Accelerator:
-    """Time on the node's one GPU. Prompts take turns a chunk at a time, so a long one doesn't hold up the short."""
-
-    def __init__(self, tokens_per_s: float) -> None:
-        self._tokens_per_s = tokens_per_s
-        self._chunk_tokens = max(round(tokens_per_s * _CHUNK_S), 1)
-        self._booked_until_s = 0.0
-
-    async def compute(self, first_token: int, end_token: int) -> None:
-        for position in range(first_token, end_token, self._chunk_tokens):
-            tokens = min(self._chunk_tokens, end_token - position)
-            cost_s = tokens / self._tokens_per_s * (1 + position / _DOUBLE_COST_TOKENS)
-            now_s = time.monotonic()
-            self._booked_until_s = max(self._booked_until_s, now_s) + cost_s
-            await asyncio.sleep(self._booked_until_s - now_s)
+# How long finished pages wait for decode. Without a limit each node could hold what the other's requests wait for.
+_LEASE_S = 1.0
 
 
 class Prefill(Engine):
-    max_running = 16
+    # Most of these may be waiting for decode; the accelerator has a limit of its own.
+    max_running = 256
 
     def __init__(self, layout: Layout, node: Node) -> None:
         super().__init__(layout, node)
-        self._cache = PrefixCache(self.pool)
+        host = HostTier(node.pool_pages, checks_tags=not self.settings.has(Defect.WRONG_RELOAD))
+        self._cache = PrefixCache(self.pool, host)
         self._rooms = Rooms()
-        self._accelerator = Accelerator(self.settings.prefill_tokens_per_s)
+        self._accelerator = Accelerator(self.pool, self.settings)
 
     def routes(self) -> list[web.RouteDef]:
         return [*super().routes(), web.get(BOOTSTRAP_PATH + r"{room:\d+}", self._rooms.serve)]
@@ -60,10 +44,15 @@ class Prefill(Engine):
         try:
             with self._rooms.host(chat.bootstrap_room) as room, self.track(room.scope, chat.rid):
                 self.refuse_if_draining()
-                prompt = self._screen(prompt)
+                kept = self._screen(prompt)
                 async with room.scope.guard():
-                    await room.decode_ready.wait()
-                    await self._prefill(chat, prompt, room)
+                    await room.decode_accepted.wait()
+                    while (cached_tokens := await self._prefill(chat, kept, room)) is None:
+                        await room.decode_ready.wait()
+                    self.totals["prompt_tokens_total"] += kept.count
+                    self.totals["cached_tokens_total"] += cached_tokens
+                    was_cut = kept is not prompt and self.settings.has(Defect.SILENT_TRUNCATION)
+                    await room.finish(Done(cached_tokens, kept.count if was_cut else None))
         except Refusal as refusal:
             if refusal.status != ABORTED:
                 raise
@@ -74,6 +63,8 @@ class Prefill(Engine):
         try:
             self.check_fit(prompt)
         except Refusal:
+            if self.settings.has(Defect.SILENT_TRUNCATION):
+                return prompt.head(self.input_limit_tokens - 1)
             if not self.settings.has(Defect.STALE_PAGES):
                 raise
             # SGLang 0.5.19 shrinks a rejected prompt so that it passes cheaply through the scheduler. Then the
@@ -81,16 +72,38 @@ class Prefill(Engine):
             return Tokens(PLACEHOLDER)
         return prompt
 
-    async def _prefill(self, chat: Chat, prompt: Tokens, room: Room) -> None:
-        async with self.admission.hold(pages_for(prompt.count)):
-            texts = prompt.pages()
-            with self._cache.lease(texts, chat.cache_salt or "") as lease:
-                hits = len(lease.reused)
-                await self._accelerator.compute(hits * PAGE_TOKENS, prompt.count)
-                self.pool.write(lease.fresh, texts[hits:], chat.bootstrap_room)
+    async def _prefill(self, chat: Chat, prompt: Tokens, room: Room) -> int | None:
+        """Compute and send the pages. Returns how many tokens were cached, or None if it must all be done again."""
+        texts = prompt.pages()
+        sent = 0
+
+        def send(end: int) -> None:
+            nonlocal sent
+            if room.decode_ready.is_set() and sent < end:
+                found = self.pool.read(pages[sent:end])
+                # A page that holds exactly what this request would have written counts as its own, as a true hit does.
+                pairs = zip(found, texts[sent:end], strict=True)
+                room.send(Chunk(found, [chat.bootstrap_room if text == own else NOBODY for text, own in pairs]))
+                sent = end
+
+        async with self.holdings() as held:
+            await held.enter_async_context(self.admission.hold(self._claim(len(texts))))
+            lease = held.enter_context(self._cache.lease(texts, chat.cache_salt or ""))
+            pages, cached_tokens = lease.pages, lease.hits * PAGE_TOKENS
+            await self._accelerator.fill(pages, texts, range(cached_tokens, prompt.count), send)
+            if await room.ready_within(_LEASE_S):
+                send(len(pages))
                 self._cache.publish(lease)
-                self.totals["prompt_tokens_total"] += prompt.count
-                self.totals["cached_tokens_total"] += hits * PAGE_TOKENS
-                # A true hit holds exactly what this request would have written, so it counts as the request's own.
-                owners = [chat.bootstrap_room] * hits + self.pool.owners_of(lease.fresh)
-                await room.deliver(Transfer(self.pool.read(lease.reused + lease.fresh), owners, hits * PAGE_TOKENS))
+                return cached_tokens
+        if not self.settings.has(Defect.EXPIRED_LEASE):
+            return None
+        # The pages have been freed, but their numbers are still on offer.
+        await room.decode_ready.wait()
+        send(len(pages))
+        return cached_tokens
+
+    def _claim(self, prompt_pages: int) -> int:
+        """A page more for the first token, which validation doesn't count. At the pool's edge there is none to add."""
+        if self.settings.has(Defect.POOL_EDGE_WEDGE):
+            return prompt_pages + 1
+        return min(prompt_pages + 1, self.node.pool_pages)

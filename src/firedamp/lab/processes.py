@@ -21,7 +21,8 @@ def signal_nodes(layout: Layout, number: int) -> list[psutil.Process]:
     """Signal the lab's nodes, whoever started them, and return those that were there."""
     signalled = []
     for node in layout.nodes:
-        with suppress(OSError, psutil.Error):
+        # Whoever restarts a node may be half way through writing its pid file.
+        with suppress(OSError, ValueError, psutil.Error):
             process = psutil.Process(int(layout.pid_file(node).read_text()))
             if process.cmdline()[1:] == layout.start_command(node)[1:]:
                 process.send_signal(number)

@@ -10,6 +10,8 @@ from firedamp.lab.settings import Role
 CHAT_PATH = "/v1/chat/completions"
 # Tells the lab's router which half of a pair to replace when it retries.
 BLAME_HEADER = "x-lab-blame"
+# Names a stream's completion, so that the router need not parse what it relays.
+ID_HEADER = "x-lab-completion"
 # The status of an operator's abort between nodes. A client sees 200, with `finish_reason: "abort"`.
 ABORTED = 499
 STREAM_END = b"data: [DONE]\n\n"

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from aiohttp import web
 
-from firedamp.lab.protocol import STREAM_END, Chat, event
+from firedamp.lab.protocol import ID_HEADER, STREAM_END, Chat, event
 from firedamp.lab.settings import MODEL_NAME
 
 Channel = Literal["reasoning_content", "content"]
@@ -22,10 +22,10 @@ class Reply:
         self.cached_tokens = 0
         self._request = request
         self._chat = chat
-        self._prompt_tokens = prompt_tokens
+        self.prompt_tokens = prompt_tokens
         self._reasoning_tokens = 0
         self._head = {"id": self.id, "created": int(time.time()), "model": MODEL_NAME}
-        self._stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        self._stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", ID_HEADER: self.id})
 
     async def add(self, channel: Channel, token: bytes) -> None:
         self.tokens.append(token)
@@ -65,9 +65,9 @@ class Reply:
 
     def _usage(self) -> dict[str, object]:
         return {
-            "prompt_tokens": self._prompt_tokens,
+            "prompt_tokens": self.prompt_tokens,
             "completion_tokens": len(self.tokens),
-            "total_tokens": self._prompt_tokens + len(self.tokens),
+            "total_tokens": self.prompt_tokens + len(self.tokens),
             "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
             "reasoning_tokens": self._reasoning_tokens,
         }

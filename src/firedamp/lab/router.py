@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from contextlib import suppress
 
 import aiohttp
@@ -10,12 +11,14 @@ from aiohttp import web
 
 from firedamp.lab import metrics
 from firedamp.lab.fleet import Fleet, Worker
-from firedamp.lab.protocol import BLAME_HEADER, CHAT_PATH, STREAM_END, Refusal, parse
+from firedamp.lab.protocol import BLAME_HEADER, CHAT_PATH, ID_HEADER, STREAM_END, Refusal, event, parse
 from firedamp.lab.scope import Scope
 from firedamp.lab.server import Server
-from firedamp.lab.settings import HOST, Layout, Node
+from firedamp.lab.settings import HOST, MODEL_NAME, Defect, Layout, Node
 
 _OPENING_BYTES = 256
+_SHED_LOOKUPS_PAST_CHATS = 32
+_DECODE_REPORTS_WITHIN_S = 5.0
 
 
 class Router(Server):
@@ -24,6 +27,10 @@ class Router(Server):
         self._fleet = Fleet(layout.nodes)
         self._watches = [asyncio.create_task(worker.watch(self.session)) for worker in self._fleet.workers]
         self._retries = 0
+        # Callers' keys end here. To the nodes the router shows one of its own.
+        self._headers = {"Content-Type": "application/json"}
+        if self.keys:
+            self._headers["Authorization"] = f"Bearer {self.keys[0]}"
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -33,8 +40,17 @@ class Router(Server):
             web.get("/readiness", self._readiness),
             web.get("/metrics", self._metrics),
             web.post("/abort_request", self._tell_all),
-            web.route("*", "/flush_cache", self._tell_all),
+            web.get("/flush_cache", self._tell_all),
+            web.post("/flush_cache", self._tell_all),
         ]
+
+    def admits_stranger(self) -> bool:
+        """An unknown key takes a lookup in case it is new, and that is the first work to be shed under load."""
+        if self.open_chats <= _SHED_LOOKUPS_PAST_CHATS:
+            return False
+        if self.settings.has(Defect.AUTH_FAIL_OPEN):
+            return True
+        raise Refusal(503, "The key service is overloaded.")
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
         self.refuse_if_draining()
@@ -60,12 +76,13 @@ class Router(Server):
     async def _attempt(self, request: web.Request, body: bytes, prefill: Worker, decode: Worker) -> web.StreamResponse:
         """Raises a refusal only while the client has been sent nothing, so the caller is free to try again."""
         until_answered = Scope()
-        prefilling = asyncio.create_task(self._prefill(request, body, prefill, until_answered))
+        prefilling = asyncio.create_task(self._prefill(body, prefill, until_answered))
+        prefill.charge(len(body), prefilling)
         stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         try:
             async with decode.call(len(body)):
                 async with until_answered.guard():
-                    response = await self._post(request, body, decode)
+                    response = await self._post(body, decode)
                 async with response:
                     if response.content_type != "text/event-stream":
                         return await _copy(response)
@@ -75,21 +92,28 @@ class Router(Server):
             if not stream.prepared:
                 prefilling.cancel()
                 raise
-            await stream.write(refusal.event() + STREAM_END)
+            ending = _stop_event(response) if self.settings.has(Defect.INVENTED_STOP) else refusal.event()
+            await stream.write(ending + STREAM_END)
         except BaseException:
             prefilling.cancel()
             raise
         return stream
 
-    async def _prefill(self, request: web.Request, body: bytes, worker: Worker, until_answered: Scope) -> None:
+    async def _prefill(self, body: bytes, worker: Worker, until_answered: Scope) -> None:
         try:
-            async with worker.call(len(body)), await self._post(request, body, worker) as response:
-                await response.read()
+            async with worker.call():
+                try:
+                    async with await self._post(body, worker) as response:
+                        await response.read()
+                except aiohttp.ClientError:
+                    # Decode sees a death on its own socket, and it alone knows whether the pages had all arrived.
+                    await asyncio.sleep(_DECODE_REPORTS_WITHIN_S)
+                    raise
         except Refusal as refusal:
             until_answered.interrupt(refusal)
 
-    async def _post(self, request: web.Request, body: bytes, worker: Worker) -> aiohttp.ClientResponse:
-        response = await self.session.post(worker.node.url + CHAT_PATH, data=body, headers=_passed_on(request))
+    async def _post(self, body: bytes, worker: Worker) -> aiohttp.ClientResponse:
+        response = await self.session.post(worker.node.url + CHAT_PATH, data=body, headers=self._headers)
         if response.ok:
             return response
         async with response:
@@ -100,10 +124,10 @@ class Router(Server):
         raise Refusal(response.status, message, "prefill" if blame == "prefill" else "decode")
 
     async def _ask(self, request: web.Request, body: bytes, worker: Worker) -> web.Response:
-        url = worker.node.url + request.path
+        url = worker.node.url + request.path_qs
         async with (
             worker.call(),
-            self.session.request(request.method, url, data=body or None, headers=_passed_on(request)) as response,
+            self.session.request(request.method, url, data=body or None, headers=self._headers) as response,
         ):
             return await _copy(response)
 
@@ -137,8 +161,10 @@ def _no_node() -> Refusal:
     return Refusal(503, "No available prefill and decode nodes.")
 
 
-def _passed_on(request: web.Request) -> dict[str, str]:
-    return {"Content-Type": "application/json", "Authorization": request.headers.get("Authorization", "")}
+def _stop_event(response: aiohttp.ClientResponse) -> bytes:
+    head = {"id": response.headers[ID_HEADER], "created": int(time.time()), "model": MODEL_NAME}
+    choice = {"index": 0, "delta": {}, "finish_reason": "stop"}
+    return event({**head, "object": "chat.completion.chunk", "choices": [choice]})
 
 
 async def _copy(response: aiohttp.ClientResponse) -> web.Response:

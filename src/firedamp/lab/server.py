@@ -25,13 +25,17 @@ class Server(abc.ABC):
         self.keys = [path.read_text().strip() for path in layout.key_files]
         self.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
         self._draining = asyncio.Event()
-        self._chats = 0
+        self.open_chats = 0
 
     @abc.abstractmethod
     def routes(self) -> list[web.RouteDef]: ...
 
     @abc.abstractmethod
     async def chat(self, request: web.Request) -> web.StreamResponse: ...
+
+    def admits_stranger(self) -> bool:
+        """Decide on a caller who has none of the keys that this node knows."""
+        return False
 
     def refuse_if_draining(self) -> None:
         if self._draining.is_set():
@@ -48,16 +52,16 @@ class Server(abc.ABC):
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._draining.set)
         await web.TCPSite(runner, HOST, self.node.port, backlog=4096).start()
         await self._draining.wait()
-        while self._chats:
+        while self.open_chats:
             await asyncio.sleep(0.05)
         await runner.cleanup()
         await self.session.close()
 
     @web.middleware
     async def _front_door(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if not self._authorized(request):
-            return web.json_response({"error": "Unauthorized"}, status=401)
         try:
+            if not self._authorized(request):
+                return web.json_response({"error": "Unauthorized"}, status=401)
             return await handler(request)
         except Refusal as refusal:
             refusal.blame = refusal.blame or self.node.role
@@ -67,14 +71,14 @@ class Server(abc.ABC):
         if not self.keys or request.path.startswith(_KEYLESS_PATHS):
             return True
         scheme, _, key = request.headers.get("Authorization", "").partition(" ")
-        return scheme.lower() == "bearer" and key in self.keys
+        return (scheme.lower() == "bearer" and key in self.keys) or self.admits_stranger()
 
     async def _counted_chat(self, request: web.Request) -> web.StreamResponse:
-        self._chats += 1
+        self.open_chats += 1
         try:
             return await self.chat(request)
         finally:
-            self._chats -= 1
+            self.open_chats -= 1
 
     async def _health(self, request: web.Request) -> web.Response:
         self.refuse_if_draining()

@@ -3,6 +3,7 @@
 import difflib
 import enum
 import math
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ MODEL_NAME = "lab"
 PAGE_TOKENS = 64
 
 _INCIDENT_POOL_SHARE = 681_280 / 1_048_576
+_DECODE_POOL_SHARE = 1.125
 _FEWEST_TOKENS = 2 * PAGE_TOKENS
 _MOST_TOKENS = 1 << 28
 
@@ -27,6 +29,16 @@ class LabError(Exception):
 
 class Defect(enum.StrEnum):
     STALE_PAGES = "stale-pages"
+    HANDOFF_DEATH = "handoff-death"
+    EXPIRED_LEASE = "expired-lease"
+    LATE_WRITE = "late-write"
+    WRONG_RELOAD = "wrong-reload"
+    BATCH_MIXUP = "batch-mixup"
+    SILENT_TRUNCATION = "silent-truncation"
+    INVENTED_STOP = "invented-stop"
+    POOL_EDGE_WEDGE = "pool-edge-wedge"
+    ABORT_LEAK = "abort-leak"
+    AUTH_FAIL_OPEN = "auth-fail-open"
 
     @classmethod
     def named(cls, name: str) -> "Defect":
@@ -87,7 +99,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         if role == "router":
             return 0
         if role == "decode":
-            return (self.decode_pool_tokens or 2 * self.context_tokens) // PAGE_TOKENS
+            return (self.decode_pool_tokens or round(self.context_tokens * _DECODE_POOL_SHARE)) // PAGE_TOKENS
         if self.pool_tokens:
             return self.pool_tokens[index % len(self.pool_tokens)] // PAGE_TOKENS
         return round(self.context_tokens * _INCIDENT_POOL_SHARE / PAGE_TOKENS)
@@ -143,7 +155,7 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True):
 
 def write_private(path: Path, text: str) -> None:
     """Write a file that only its owner can read, and that no reader sees half written."""
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     draft.unlink(missing_ok=True)
     draft.touch(mode=0o600)
     draft.write_text(text)

@@ -49,6 +49,10 @@ class Tokens:
     def pages(self) -> list[bytes]:
         return self._cut(PAGE_TOKENS)
 
+    def head(self, count: int) -> "Tokens":
+        """The first tokens of a text that has more."""
+        return Tokens(self.text[: np.flatnonzero(self._starts)[count]])
+
     def _cut(self, every: int) -> list[bytes]:
         text = self.text
         offsets = np.flatnonzero(self._starts)[::every].tolist()
