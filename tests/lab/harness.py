@@ -82,13 +82,14 @@ class Lab:
         self.keys = [Path(path).read_text().strip() for path in self.target.get("api_key_file", [])]
         self.restarted = []
 
-    def send(self, path, body=None, *, node="router", key=None):
-        """Start a request. Closing the connection hangs up."""
+    def send(self, path, body=None, *, node="router", key=None, method=None):
+        """Start a request. Closing the connection hangs up. An empty key sends none."""
         connection = HTTPConnection(self.nodes[node]["url"].removeprefix("http://"), timeout=30)
         headers = {"Content-Type": "application/json"}
-        if self.keys:
+        if self.keys and key != "":
             headers["Authorization"] = f"Bearer {key or self.keys[0]}"
-        connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body), headers)
+        method = method or ("GET" if body is None else "POST")
+        connection.request(method, path, None if body is None else json.dumps(body), headers)
         return connection
 
     def call(self, path, body=None, **options):

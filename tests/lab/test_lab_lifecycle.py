@@ -21,7 +21,7 @@ PREFILLS = ("prefill-0", "prefill-1")
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     ledger = tmp_path_factory.mktemp("lab") / "ledger.jsonl"
-    with running_lab(f"--context-tokens 16384 --prefill-tokens-per-s 5000 --ledger {ledger}") as lab:
+    with running_lab(f"--context-tokens 16384 --decode-nodes 1 --prefill-tokens-per-s 5000 --ledger {ledger}") as lab:
         yield lab
     assert ledger.read_text() == ""
 

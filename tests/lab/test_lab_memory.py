@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 
 from firedamp.lab.admission import Admission
 from firedamp.lab.cache import PrefixCache
+from firedamp.lab.offload import HostTier
 from firedamp.lab.pool import Pool
 from firedamp.lab.protocol import Refusal
 
 
 def fill(pool, cache, lease, texts):
-    pool.write(lease.fresh, texts[len(lease.reused) :], 0)
+    pool.write(lease.pages[lease.hits :], texts[lease.hits :], 0)
     cache.publish(lease)
 
 
@@ -36,22 +37,33 @@ def test_freed_pages_are_reused_first_and_unwiped():
 
 def test_only_a_prefix_under_the_same_salt_hits():
     pool = Pool(40)
-    cache = PrefixCache(pool)
+    cache = PrefixCache(pool, HostTier(len(pool.texts)))
     assert [hits(pool, cache, prompt) for prompt in ("abcd", "abcd", "abxd", "xbcd")] == [0, 3, 2, 0]
     assert [hits(pool, cache, "abcd", "salt") for _ in range(2)] == [0, 3]
 
 
 def test_eviction_takes_the_tail_of_the_least_recently_used():
     pool = Pool(8)
-    cache = PrefixCache(pool)
+    cache = PrefixCache(pool, HostTier(len(pool.texts)))
     assert [hits(pool, cache, prompt) for prompt in ("abcd", "efgh", "abcd", "ijk")] == [0, 0, 3, 0]
     assert [hits(pool, cache, prompt) for prompt in ("abcd", "efgh")] == [3, 2]
+
+
+def test_the_host_tier_reloads_only_what_it_still_holds():
+    pool = Pool(3)
+    cache = PrefixCache(pool, HostTier(64))
+    for between, reloaded in ((["xyz"], 2), (["xyz", "uvw"], 0)):
+        cache.flush()
+        for prompt in ("abc", *between):
+            hits(pool, cache, prompt)
+        with cache.lease([b"a", b"b", b"c"], "") as lease:
+            assert pool.read(lease.pages[: lease.hits]) == [b"a", b"b"][:reloaded]
 
 
 @given(st.lists(st.lists(st.lists(st.sampled_from([b"a", b"b"]), min_size=1, max_size=4), max_size=3)))
 def test_overlapping_requests_keep_their_own_text_and_lose_no_page(batches):
     pool = Pool(12)
-    cache = PrefixCache(pool)
+    cache = PrefixCache(pool, HostTier(len(pool.texts)))
     for batch in batches:
         with ExitStack() as stack:
             leases = [(stack.enter_context(cache.lease(texts, "")), texts) for texts in batch]

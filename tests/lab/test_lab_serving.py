@@ -13,7 +13,7 @@ CONTEXT, POOL = 16_384, 8_192
 @pytest.fixture(scope="module")
 def lab():
     sizes = f"--context-tokens {CONTEXT} --pool-tokens {POOL} --decode-pool-tokens {CONTEXT}"
-    with running_lab(f"{sizes} --keys 2 --max-queued 1 --token-s 0.002") as lab:
+    with running_lab(f"{sizes} --decode-nodes 1 --keys 2 --max-queued 1 --token-s 0.002") as lab:
         yield lab
 
 
@@ -120,6 +120,19 @@ def test_a_full_pool_queues_then_refuses_and_a_hang_up_frees_it(lab):
     assert "queue is full" in json.loads(refused.raw)["message"]
     holder.close()
     assert receive(waiter).text() == "Hello."
+    wait_until_idle(lab)
+
+
+@pytest.mark.parametrize("node", ["router", "prefill-0", "decode-0"])
+def test_options_tells_a_hook_from_an_unknown_path(lab, node):
+    paths = ("/abort_request", "/flush_cache", "/nothing")
+    assert [lab.call(path, node=node, method="OPTIONS").status for path in paths] == [405, 405, 404]
+
+
+def test_a_busy_node_is_flushed_only_with_a_timeout(lab):
+    holder = hold_decode_pool(lab)
+    assert [lab.call(path, {}).status for path in ("/flush_cache", "/flush_cache?timeout=1")] == [400, 200]
+    holder.close()
     wait_until_idle(lab)
 
 
