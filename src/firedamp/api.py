@@ -1,12 +1,13 @@
 """The commands, as functions."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TypeVar, get_args
+from typing import ParamSpec, TypeVar, get_args
 
-from firedamp.conduct.options import Options
-from firedamp.conduct.run import Confirm, Result, conduct
+from firedamp.conduct.options import Confirm, Options
+from firedamp.conduct.run import Result, conduct, foresee
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import KeepAnswers
 from firedamp.record.summary import Summary
@@ -17,13 +18,14 @@ from firedamp.spec.errors import InputError, suggestion
 from firedamp.spec.overrides import Overrides
 from firedamp.spec.scenario import Sharing
 
-__all__ = ["InputError", "Result", "Summary", "rejudge", "run"]
+__all__ = ["InputError", "Result", "Summary", "plan", "rejudge", "run"]
 
 T = TypeVar("T")
+P = ParamSpec("P")
 Named = str | PathLike[str]
 
 
-def run(
+def _options(
     scenario: Named | None = None,
     *,
     target: Named = "lab",
@@ -53,12 +55,11 @@ def run(
     yes: bool = False,
     watcher: Watcher | None = None,
     confirm: Confirm | None = None,
-) -> Result:
-    """`firedamp run`: each keyword is the flag of that name. Bad input raises InputError, and a verdict never."""
+) -> Options:
     for name, choice, choices in ("sharing", sharing, Sharing), ("keep-answers", keep_answers, KeepAnswers):
         if choice is not None and choice not in get_args(choices):
             raise InputError(f"--{name}: {suggestion(choice, get_args(choices))}")
-    options = Options(
+    return Options(
         scenario=fspath(scenario) if scenario else None,
         target=fspath(target),
         chaos=fspath(chaos) if chaos else None,
@@ -87,8 +88,23 @@ def run(
         keep_answers=keep_answers,
         strict=strict,
         yes=yes,
+        watcher=watcher or Watcher(),
+        confirm=confirm,
     )
-    return conduct(options, watcher or Watcher(), confirm)
+
+
+def _command(do: Callable[[Options], T], read: Callable[P, Options], name: str, doc: str) -> Callable[P, T]:
+    def command(*args: P.args, **keywords: P.kwargs) -> T:
+        return do(read(*args, **keywords))
+
+    command.__name__ = command.__qualname__ = name
+    command.__doc__ = f"{doc} Each keyword is the flag of that name. Bad input raises InputError."
+    command.__signature__ = inspect.signature(read).replace(return_annotation=do.__annotations__["return"])  # type: ignore[attr-defined]
+    return command
+
+
+run = _command(conduct, _options, "run", "`firedamp run`: returns the summary and the run folder.")
+plan = _command(foresee, _options, "plan", "`firedamp plan`: returns what a run would send and break, as lines.")
 
 
 def rejudge(run: Named) -> Summary:

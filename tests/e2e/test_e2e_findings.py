@@ -206,3 +206,28 @@ class TestTooFast:
         assert (result.verdict, result.findings, self.calibrations(result)) == ("pass", set(), [])
         assert all(row["floor_s"] is None for row in result.rows)
         assert any("floor" in gap for gap in result.summary["not_covered"])
+
+
+@pytest.mark.parametrize("field", ["thinking", "reasoning_details"])
+def test_reasoning_is_searched_under_gateways_names_too(serve, run, field):
+    def script(request):
+        code = mock.requests[0].code
+        return stream(delta(**{field: code if field == "thinking" else [{"text": code}]}), delta("ok", "stop"), DONE)
+
+    mock = serve(workload(script))
+    assert run(mock).findings == {("foreign_canary", "fail")}
+
+
+def test_a_degenerate_answer_is_unproven_even_with_its_ticket(play):
+    result = play(lambda request: says(request.answer + "!" * 50))
+    assert (result.outcomes, result.verdict) == ({"unproven"}, "inconclusive")
+
+
+def test_a_probe_that_fails_once_does_not_blunt_the_limit_check(serve, run):
+    def script(request):
+        if request.is_workload:
+            return says("Fluent, and from nowhere.")
+        return stream(delta("Tick")) if len(mock.requests) % 3 == 0 else None
+
+    mock = serve(script)
+    assert run(mock, pool_tokens=2000, prompt_tokens=2200).findings >= {("over_limit_answered", "fail")}

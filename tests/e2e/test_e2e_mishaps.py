@@ -116,3 +116,11 @@ def test_a_folder_with_other_rows_than_were_written_does_not_pass(serve, run, ro
         part.with_stem(f"{part.stem}0").write_bytes(part.read_bytes())
     summary = firedamp.rejudge(result.folder)
     assert (summary.verdict, summary.complete) == ("inconclusive", False)
+
+
+def test_a_run_that_loses_its_reader_still_ends_with_its_verdict(serve):
+    with started("run", "--target", serve().url, "--no-floor", "--requests", 4, "--out", "out") as child:
+        child.stdout.close()
+        child.stderr.close()
+        assert child.wait(120) == 0
+    assert Run("out").verdict == "pass"

@@ -13,6 +13,7 @@ from support.runs import Run, cli, on_terminal, write_yaml
 
 import firedamp
 from firedamp.conduct import consent
+from firedamp.conduct.describing import describe
 from firedamp.record.folder import RunFolder
 from firedamp.spec.target import Price
 
@@ -33,7 +34,7 @@ def hazardous(serve, node):
     process = {"pid_file": "node.pid", "start": [sys.executable, "-c", ""]}
     nodes = [{"name": "victim", "role": "prefill", "process": process}, {"name": "spare", "role": "prefill"}]
     target = write_yaml(Path("target.yaml"), url=mock.url, nodes=nodes, recover_within="0.5s")
-    plan = write_yaml(Path("plan.yaml"), faults=[{"kind": "kill", "at": "10%", "for": "10%"}])
+    plan = write_yaml(Path("plan.yaml"), faults=[{"kind": "kill", "role": "prefill", "at": "10%", "for": "10%"}])
     load = ["--duration", "1s", "--rate", 10, "--no-floor", "--out", "out"]
     return mock, ["run", "--target", target, "--chaos", plan, *load]
 
@@ -74,7 +75,7 @@ def test_only_loopback_needs_no_consent(serve, run):
         assert not consent.must_ask(aimed_at(host), own_lab=False)
     for host in "192.0.2.1", "[2001:db8::1]", "llm.example", "localhost.example", "127.0.0.1.example":
         assert consent.must_ask(aimed_at(host), own_lab=False)
-    shown = "\n".join(consent.describe(aimed_at("llm.example")))
+    shown = "\n".join(describe(aimed_at("llm.example")))
     for words in "llm.example", "4 requests", "256 output tokens", "costing about 1.8", "No token budget":
         assert words in shown
 
@@ -173,3 +174,13 @@ def test_which_answers_are_kept(serve, run, flags, kept):
     assert [row["request_id"] for row in result.workload if row["answer"]] == kept
     assert ("private words" in result.everything()) == bool(kept)
     assert result.finding("foreign_canary")["requests"] == ["r0"]
+
+
+def test_a_key_in_a_nodes_command_is_refused_and_not_quoted(serve, run, keys):
+    nodes = [
+        {"name": "a", "role": "engine", "process": {"pid_file": "a", "start": ["serve", f"--key={keys['KEY_A']}"]}}
+    ]
+    target = write_yaml(Path("target.yaml"), url=serve().url, api_key_env="KEY_A", nodes=nodes)
+    with pytest.raises(firedamp.InputError, match="holds a key") as raised:
+        run(target)
+    assert keys["KEY_A"] not in str(raised.value)

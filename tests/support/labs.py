@@ -19,6 +19,9 @@ class Lab(NamedTuple):
     target: Path
     ledger: Path
 
+    def pids(self):
+        return {path.stem: int(path.read_text()) for path in self.target.parent.glob("*.pid")}
+
     def leaked(self):
         lines = self.ledger.read_text().splitlines() if self.ledger.exists() else []
         return {json.loads(line)["id"] for line in lines}

@@ -131,12 +131,14 @@ class Mock:
     open_models: bool = False  # /v1/models needs no key
     prefill_s_per_token: float = 0.0
     usage: bool = True
-    honours: tuple = ("min_tokens", "ignore_eos")
+    honours: tuple | None = None  # both fields; but neither with a script, whose answers stop where they like
     rejects: tuple = ()
     tokenizer: object = count_tokens
     pages: dict = field(default_factory=dict)  # replies to GET, by path
 
     def __enter__(self):
+        if self.honours is None:
+            self.honours = () if self.script else ("min_tokens", "ignore_eos")
         self.requests = []
         self.paths = []  # of every request, GET included
         self.most_open = 0

@@ -54,17 +54,17 @@ def test_the_healthy_lab_refuses_and_passes(tmp_path, flags):
 
 def test_the_healthy_lab_passes_with_a_prefill_node_killed(tmp_path):
     with lab(tmp_path, *SMALL) as engine:
-        pid_file = engine.target.with_name("prefill-0.pid")
-        first_pid = pid_file.read_text()
+        pids = engine.pids()
         summary, folder = firedamp.run(
             "soak", target=engine.target, chaos="kill-prefill", duration=10, rate=15, ray="off", seed=1, yes=True,
             out=tmp_path / "run",
         )  # fmt: skip
-        assert pid_file.read_text() != first_pid
+        later = engine.pids()
     assert (summary.verdict, summary.outcomes["forbidden"], engine.leaked()) == ("pass", 0, set())
     steps = {entry["event"]: entry for entry in journal_of(folder)}
-    assert list(steps) == ["planned", "injecting", "injected", "undone", "recovered"]
-    assert steps["injecting"]["undo"][0]["pid"] == int(first_pid)
+    assert list(steps) == ["planned", "injecting", "injected", "undone", "ended", "recovered"]
+    (undo,) = steps["injecting"]["undo"]
+    assert undo["members"][0]["pid"] == pids[undo["node"]] != later[undo["node"]]
     began_s, ended_s = steps["injected"]["at_s"], steps["recovered"]["at_s"]
     rows = [row for row in rows_of(folder) if row["role"] == "workload"]
     overlapped = [row for row in rows if row["sent_s"] < ended_s and row["sent_s"] + row["total_s"] > began_s]

@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 from support import tiny
 from support.tiny import SILENT, record, refused
 
@@ -7,6 +8,7 @@ from firedamp.record.rows import Mark
 
 OWN = Mark("1a" * 8, "code", "ann", "r0", True)
 FOREIGN = Mark("2b" * 8, "code", "bob", "r8", False)
+PADDED = {"padding": ["min_tokens"]}
 OVER = {"prompt_tokens": 70_000}
 
 CASES = {
@@ -57,6 +59,33 @@ CASES = {
     "empty 200": (record(answer_chars=0, own_code=False), "unproven", ["false_success"], ["false_success"]),
     "cut 200": (record(finish_reason=None), "unproven", ["false_success"], ["false_success"]),
     "used up in reasoning": (record(answer_chars=0, reasoning_chars=99, finish_reason="length"), "unproven", [], []),
+    "degenerate": (record(degenerate=True), "unproven", [], []),
+    "degenerate padding": (record(degenerate=True, finish_reason="length", **PADDED), "useful", [], []),
+    "invented stop": (record(**PADDED), "unproven", ["false_success"], ["false_success"]),
+    "stop at full length": (record(**PADDED, server_output_tokens=64), "useful", [], []),
+    "cut prompt": (record(server_prompt_tokens=9000), "forbidden", ["truncated_prompt"], []),
+    "count a little off": (record(server_prompt_tokens=9900), "useful", [], []),
+    "count without the cached part": (record(server_prompt_tokens=40, new_tokens=32), "useful", [], []),
+    "count beside the cached part": (record(server_prompt_tokens=9000, server_cached_tokens=1000), "useful", [], []),
+    "bad key, never refused": (record(credential="wrong"), "useful", [], []),
+    "bad key, refused before": (
+        record(credential="wrong", credential_refused_before=True),
+        "forbidden",
+        ["unauthorized_answered"],
+        [],
+    ),
+    "bad key, refused again": (
+        refused("credentials", credential="none", credential_refused_before=True),
+        "refused",
+        [],
+        [],
+    ),
+    "over by both counts": (
+        record(prompt_tokens=60_250, server_prompt_tokens=60_100),
+        "forbidden",
+        ["over_limit_answered"],
+        [],
+    ),
     "abort": (record(finish_reason="abort", refusal="abort"), "refused", [], []),
     "cancelled": (record(**SILENT, ending="cancelled"), "cancelled", [], []),
     "unsent": (record(**SILENT, ending="unsent"), "unsent", [], []),
@@ -68,6 +97,17 @@ def test_each_record_gets_its_outcome_and_findings():
     rows = tiny.judged([case[0] for case in CASES.values()]).rows.to_pylist()
     got = {name: (row["outcome"], row["findings"], row["warnings"]) for name, row in zip(CASES, rows, strict=True)}
     assert got == {name: case[1:] for name, case in CASES.items()}
+
+
+def test_an_early_stop_is_innocent_where_padding_was_never_proven():
+    assert tiny.summary([record(**PADDED)], tiny.manifest(padding_proven=False)).findings == []
+
+
+def test_a_target_whose_file_requires_a_key_must_refuse_the_first_bad_one():
+    run = tiny.manifest(target=replace(tiny.manifest().target, requires_key=True))
+    assert [finding.kind for finding in tiny.summary([record(credential="none")], run).findings] == [
+        "unauthorized_answered"
+    ]
 
 
 def test_no_rows_are_no_trouble():

@@ -30,7 +30,7 @@ def collect(path, batches):
         await collector.start()
         for batch in batches:
             await collector.accept(to_table(batch))
-            progress = await collector.progress(up_to_date=True)
+            progress = await collector.progress(set(), up_to_date=True)
             stored = outcomes(path)
             assert all(stored[request] == "forbidden" for found in progress.findings for request in found.requests)
         await collector.close()
@@ -70,6 +70,12 @@ def test_a_folder_that_has_lost_rows_cannot_pass(tmp_path, monkeypatch):
     assert judge_folder(folder).verdict == "pass"
     min(tmp_path.glob("requests/*")).unlink()
     assert judge_folder(folder).missing_evidence == ["The run was cut short: its folder holds 3 rows of the 6 written."]
+
+
+def test_a_killed_run_is_judged_by_the_floor_that_its_rows_imply(tmp_path):
+    collect(tmp_path, [[record(first_token_s=0.2, own_code=False), record(first_token_s=0.2)]])
+    RunFolder(tmp_path).write_manifest(tiny.manifest(ended_at=None))
+    assert judge_folder(RunFolder(tmp_path)).verdict == "inconclusive"
 
 
 def test_a_driver_sends_nothing_once_its_lease_lapses(monkeypatch):

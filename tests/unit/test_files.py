@@ -100,11 +100,19 @@ def test_a_targets_paths_count_from_its_folder(tmp_path):
     assert (target.live, target.pool_tokens) == (True, 131_072)
 
 
-@pytest.mark.parametrize("url", ["http://me:hunter2@localhost", "http://localhost/?key=hunter2"])
+@pytest.mark.parametrize(
+    "url", ["http://me:hunter2@localhost", "http://localhost/?key=hunter2", "me:hunter2@localhost:1"]
+)
 def test_a_url_with_a_secret_is_refused_without_being_quoted(url):
     with pytest.raises(ValueError, match="would be stored") as raised:
         base_url(url)
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_blank_live_is_not_taken_for_false(tmp_path):
+    (tmp_path / "t.yaml").write_text("url: http://127.0.0.1:1\nlive:")
+    with pytest.raises(InputError, match="live: '' is neither true nor false"):
+        load_target(tmp_path / "t.yaml")
 
 
 def test_units():

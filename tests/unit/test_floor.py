@@ -64,3 +64,10 @@ def test_a_later_floor_clears_only_the_rows_that_it_explains():
     rows = judge(with_final_floor(tiny.judged(records).rows, final), final).rows
     assert rows["outcome"].to_pylist() == ["useful", "unproven", "forbidden"]
     assert rows["floor_s"].to_pylist() == pytest.approx([0.505, 0.1, 0.1])
+
+
+def test_one_instant_answer_with_its_ticket_does_not_take_the_floor_away():
+    records = [record(first_token_s=0.01), record(first_token_s=0.01, own_code=False)]
+    final = replace(tiny.manifest(), calibration=floor.lowered(tiny.manifest().calibration, columns(records)))
+    rows = judge(with_final_floor(tiny.judged(records).rows, final), final).rows
+    assert rows["outcome"].to_pylist() == ["useful", "forbidden"]

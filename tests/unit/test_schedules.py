@@ -91,8 +91,8 @@ THREE = tiny.scenario(phases=[Phase("a", 10, rate=1, ramp_to=3), Phase("pause", 
 def test_duration_scales_phases_and_faults():
     scaled = override(THREE, Overrides(duration_s=5))
     assert [phase.duration_s for phase in scaled.phases] == pytest.approx([1, 1, 3])
-    (fault,) = scale_plan(Plan(faults=[Fault("kill", at="20s", lasts="10%")]), THREE, scaled).faults
-    assert (fault.at, fault.lasts) == ("2.000s", "10%")
+    (fault,) = scale_plan(Plan(faults=[Fault("kill", role="prefill", at="20s", lasts="10%")]), THREE, scaled).faults
+    assert (fault.at, fault.lasts) == ("2s", "10%")
 
 
 @pytest.mark.parametrize("requests", [1, 2, 7, 100])

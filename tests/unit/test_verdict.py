@@ -37,6 +37,18 @@ RUNS = {
         many(3, prompt_tokens=30_000) + many(20, refused, "length"),
         "Only 0 of 20",
     ),
+    "one length refusal among errors": (
+        many(1) + many(1, refused, "length") + many(28, refused, "server", prompt_tokens=10_100),
+        "Only 1 of 30",
+    ),
+    "blind answers above a hidden limit": (
+        short() + many(9, refused, "length", prompt_tokens=5000) + many(5, own_code=False),
+        "Only 0 of 5",
+    ),
+    "two requests, both failed": ([record(role="probe"), *many(2, refused, "server")], "None of the workload's 2"),
+    "one tenant never served": (many(20) + many(10, refused, "credentials", tenant="bob"), "requests of bob"),
+    "it died before the end": (many(20, sent_s=3) + many(10, refused, "transport", sent_s=9), "nothing after 3 s"),
+    "it came back": (many(20, sent_s=12) + many(10, refused, "transport", sent_s=9), None),
     "nothing useful": (many(2, own_code=False), "No request was useful"),
     "no workload": ([record(role="probe")], "No request of the workload"),
     "body cap": (many(10) + many(1, refused, "body_size", prompt_tokens=12_000), "body cap"),
@@ -89,6 +101,11 @@ def test_throughput_and_latency_count_useful_workload_from_when_it_was_due():
     assert summary.useful_throughput.requests_per_s == pytest.approx(1.0)
     assert summary.useful_throughput.prompt_tokens_per_s == pytest.approx(10_000)
     assert summary.bands[0].first_token_s == pytest.approx({"p50": 1.99, "p90": 2.39, "p99": 2.48}, rel=0.01)
+
+
+def test_first_token_times_are_of_streamed_answers_only():
+    (band,) = tiny.summary(many(5, first_token_s=1.0) + many(5, first_token_s=9.0, total_s=9.0, stream=False)).bands
+    assert (band.first_token_s["p99"], band.total_s["p99"]) == pytest.approx((1, 9), rel=0.01)
 
 
 def test_tallies_of_parts_merge_into_that_of_the_whole():

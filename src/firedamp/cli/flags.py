@@ -1,9 +1,14 @@
 """Flags that several commands share. Sizes and times stay text here, and `firedamp.api` reads them."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from firedamp.record.manifest import KeepAnswers
+from firedamp.spec.scenario import Sharing
 
 
 def _option(*names: str, panel: str, **keywords: Any) -> Any:
@@ -53,3 +58,45 @@ Out = Annotated[
 MaxTotalTokens = Annotated[str | None, _option(panel="Safety", metavar="N", help="Stop before sending more than this.")]
 Live = Annotated[bool, _option("--live", panel="Safety", help="Real users are on it: nothing hazardous, no text kept.")]
 Yes = Annotated[bool, _option("--yes", "-y", panel="Safety", help="Don't ask for consent.")]
+
+
+def _run_flags(
+    scenario: ScenarioName = None,
+    target: TargetName = "lab",
+    model: Model = None,
+    api_key_env: ApiKeyEnv = None,
+    context_tokens: ContextTokens = None,
+    pool_tokens: PoolTokens = None,
+    chaos: Chaos = None,
+    requests: Requests = None,
+    duration: Duration = None,
+    concurrency: Concurrency = None,
+    rate: Rate = None,
+    prompt_tokens: PromptTokens = None,
+    output_tokens: OutputTokens = None,
+    seed: Seed = None,
+    ray: Ray = "local",
+    workers: Workers = None,
+    sharing: Annotated[
+        Sharing | None, typer.Option(help="Who may share cached state.", rich_help_panel="Judgement")
+    ] = None,
+    deadline: Deadline = None,
+    no_floor: NoFloor = False,
+    floor_from: FloorFrom = None,
+    strict: Strict = False,
+    out: Out = None,
+    max_total_tokens: MaxTotalTokens = None,
+    keep_answers: Annotated[
+        KeepAnswers | None, typer.Option(help="Whose text is stored.", show_default="flagged", rich_help_panel="Safety")
+    ] = None,
+    live: Live = False,
+    yes: Yes = False,
+) -> None:
+    """Lends its signature to the commands that take these flags."""
+
+
+def takes_run_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer then offers the flags of `run`, and the command gets them as keywords for `firedamp.api`."""
+    command.__signature__ = inspect.signature(_run_flags)  # type: ignore[attr-defined]
+    command.__annotations__ = _run_flags.__annotations__
+    return command

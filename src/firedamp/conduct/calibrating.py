@@ -1,18 +1,20 @@
 """Times cold prompts at several lengths, one at a time, to find the floor."""
 
 import math
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from firedamp.drive.crew import Crew
+from firedamp.drive.driver import Driver
 from firedamp.drive.sources import Batch
 from firedamp.judge import floor
 from firedamp.judge.columns import Columns
 from firedamp.judge.outcomes import judge
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import to_table
+from firedamp.record.rows import Record, to_table
 from firedamp.traffic import costs
-from firedamp.traffic.recipes import TICKET_TOKENS, Recipes
+from firedamp.traffic.recipes import Recipes
 
 REPEATS = 3
 _LENGTHS = 4
@@ -28,19 +30,20 @@ def lengths(manifest: Manifest) -> list[int]:
     return sorted({tokens if tokens > 1.5 * shortest else shortest for tokens in steps})
 
 
+@dataclass
+class Timing:
+    lengths: list[int]
+
+    async def play(self, driver: Driver) -> list[Record]:
+        recipes, tenant = driver.recipes, driver.manifest.scenario.tenants[0].name
+        batch = [recipes.chosen(driver.serial(), tenant, "calibration", n, recipes.answer_tokens) for n in self.lengths]
+        return await Batch(batch).play(driver)
+
+
 async def calibrate(crew: Crew) -> None:
     """An earlier calibration can only be lowered by this one."""
     manifest = crew.manifest
-    recipes, tenant = Recipes(manifest), manifest.scenario.tenants[0].name
-    # A model that reasons first needs as much room as the workload gives it. Nothing is padded, so others stop early.
-    output_tokens = max(TICKET_TOKENS, *(lengths.longest for lengths in recipes.output_lengths))
-    output_tokens = min(output_tokens, (manifest.target.context_tokens or 1 << 16) // 4)
-    wanted = lengths(manifest) * REPEATS
-    batch = [
-        recipes.chosen(serial, tenant, "calibration", tokens, output_tokens)
-        for serial, tokens in zip(crew.serials.take(len(wanted)), wanted, strict=True)
-    ]
-    records = await crew.play(Batch(batch))
+    records = await crew.play(Timing(lengths(manifest) * REPEATS))
     judged = Columns(judge(to_table(records), manifest).rows, manifest)
     earlier = (await crew.collector.progress()).calibration
     crew.manifest = replace(

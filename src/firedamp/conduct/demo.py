@@ -22,9 +22,8 @@ def run_demo(out: Path | None, ray: str) -> int:
     with hosting(ray, default_workers(ray)):  # once for both runs
         for name, target in _ENGINES.items():
             with TerminalWatcher(findings=False) as watcher:
-                summary, folder = conduct(
-                    Options(scenario="incident", target=target, out=parent / name, ray=ray), watcher
-                )
+                options = Options(scenario="incident", target=target, out=parent / name, ray=ray, watcher=watcher)
+                summary, folder = conduct(options)
             for line in demo.story(name, summary, RunFolder(folder)):
                 console.print(line, soft_wrap=not console.is_terminal)
             if not summary.complete:

@@ -6,7 +6,8 @@ import contextlib
 import pyarrow as pa
 from msgspec.structs import replace
 
-from firedamp.chaos.director import Director
+from firedamp.chaos.director import Abandoned, Director
+from firedamp.chaos.stopping import StopConditions
 from firedamp.conduct.calibrating import calibrate
 from firedamp.conduct.interrupts import Interrupts
 from firedamp.drive.collector import Progress
@@ -15,6 +16,7 @@ from firedamp.drive.seams import Stopped
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.report.progress import Watcher
+from firedamp.spec.plan import StopWhen
 
 HEARTBEAT_S = 0.25
 
@@ -27,6 +29,10 @@ class Load:
         self._interrupts = interrupts
         self._step = "starting"
         self._stopped: str | None = None
+        self._shown: set[tuple[str, str]] = set()
+        self._conditions = StopConditions(crew.manifest.plan.stop_when if crew.manifest.plan else StopWhen())
+        self._lets_finish = False
+        self._over = False  # all that was planned has been done
 
     async def run(self, probes: pa.Table) -> Manifest:
         """Returns the manifest as the run has left it. Whatever goes wrong, what was finished is kept."""
@@ -41,8 +47,8 @@ class Load:
             if isinstance(closed, Exception):
                 self._fail(closed)
         try:
-            await self._look(up_to_date=True)
             crew.manifest = replace(crew.manifest, calibration=await crew.collector.close())
+            await self._look()
         except Exception as error:
             self._fail(error)
         return replace(crew.manifest, stopped=self._stopped)
@@ -51,7 +57,8 @@ class Load:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         error = getattr(error, "cause", None) or error  # Ray wraps an actor's error in its traceback
-        self._stopped = self._stopped or f"the tester failed ({type(error).__name__}: {str(error)[:300]})"
+        words = f"the tester failed ({type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]})"
+        self._stopped = self._stopped or (str(error) if isinstance(error, Abandoned) else words)
 
     async def _beside_heartbeat(self) -> None:
         steps = asyncio.create_task(self._steps())
@@ -62,25 +69,33 @@ class Load:
                 await asyncio.wait([steps], timeout=HEARTBEAT_S)
         finally:
             steps.cancel()  # a fault under way is undone as it unwinds
-            with contextlib.suppress(asyncio.CancelledError, Stopped):
-                await steps
+            with contextlib.suppress(asyncio.CancelledError):
+                try:
+                    await steps
+                except* Stopped:
+                    pass
         await self._look()
+        if not self._over:
+            self._stopped = self._stopped or "a driver stopped"
         self._step = "draining"
-        while self._crew.in_flight and not self._interrupts.reason:
+        while self._lets_finish and self._crew.in_flight and not self._interrupts.reason:
             await self._crew.renew()
             await self._look()
             await asyncio.sleep(HEARTBEAT_S)
 
     async def _look(self, *, up_to_date: bool = False) -> Progress:
         crew = self._crew
-        progress = await crew.collector.progress(up_to_date=up_to_date)
+        progress = await crew.collector.progress(self._shown, up_to_date=up_to_date)
         for finding in progress.findings:
+            self._shown.add((finding.kind, finding.severity))
             self._watcher.found(finding)
         self._watcher.update(self._step, crew.timeline.clock_s, progress.outcomes, crew.in_flight, list(crew.faults))
         spent = "its token budget (--max-total-tokens) was spent" if progress.budget_spent else None
-        if not self._stopped and (reason := self._interrupts.reason or spent):
-            self._stopped = reason
-            await crew.stop(hang_up=False)
+        reason = self._interrupts.reason or self._conditions.reason(progress) or spent
+        if reason and not self._stopped and not self._over:
+            # What the budget has paid for may finish. In the other cases the target is left alone at once.
+            self._stopped, self._lets_finish = reason, reason == spent
+            await crew.stop(hang_up=not self._lets_finish)
         return progress
 
     async def _calibrate(self) -> None:
@@ -90,9 +105,11 @@ class Load:
 
     async def _steps(self) -> None:
         crew, manifest = self._crew, self._crew.manifest
-        director = manifest.plan and Director(manifest.plan, crew, self._folder.journal)
+        director = manifest.plan and Director(crew, self._folder.journal, self._watcher)
         if manifest.floor == "calibrated":
             await self._calibrate()
+        if director:
+            await director.prepare()
         async with asyncio.TaskGroup() as group:
             if director:
                 group.create_task(director.run())
@@ -100,11 +117,14 @@ class Load:
                 self._step = phase.name
                 crew.timeline.begin_next_phase()
                 await crew.play_phase(at)
-            self._step = "draining"
-            await crew.drain()
             crew.timeline.over = True
+            if crew.overtime:
+                self._step = "overtime"
+                await crew.play_overtime()
+            self._step = "draining"
         await crew.drain()
         progress = await self._look(up_to_date=True)
         if progress.failing == ["too_fast"] and manifest.floor in ("calibrated", "saved"):
             # A busy service calibrates slow. The stored rows are judged again by the floor that results.
             await self._calibrate()
+        self._over = True

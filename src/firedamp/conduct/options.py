@@ -1,11 +1,14 @@
 """What a caller may choose about a run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from firedamp.record.manifest import KeepAnswers
+from firedamp.report.progress import Watcher
 from firedamp.spec.overrides import Overrides
+
+Confirm = Callable[[list[str]], bool]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,3 +32,5 @@ class Options:
     keep_answers: KeepAnswers | None = None
     strict: bool = False
     yes: bool = False
+    watcher: Watcher = field(default_factory=Watcher)
+    confirm: Confirm | None = None  # is shown what will happen, where that needs consent and `yes` is not set

@@ -17,7 +17,7 @@ from firedamp.drive.budget import Budget
 from firedamp.drive.driver import Driver
 from firedamp.drive.seams import Lease
 from firedamp.drive.sources import Batch
-from firedamp.drive.timeline import Serials, Timeline
+from firedamp.drive.timeline import Timeline
 from firedamp.record.manifest import Cost, Manifest
 from firedamp.record.rows import Recipe, Record
 from firedamp.spec.errors import InputError, suggestion
@@ -34,16 +34,24 @@ _PAD_WORDS = 96
 _PADDED_TOKENS = 48  # well past the end of a brief answer
 
 
+def _may_pass(record: Record) -> bool:
+    cut_short = record.ending == "replied" and not record.refusal and not record.finish_reason
+    return cut_short or record.refusal in _PASSING
+
+
 class Prober:
-    def __init__(self, prepared: Prepared, budget: Budget, timeline: Timeline, serials: Serials) -> None:
+    def __init__(self, prepared: Prepared, budget: Budget, timeline: Timeline) -> None:
         self._prepared = prepared
         self._budget = budget
         self._timeline = timeline
-        self._serials = serials
         self._driver = Driver(prepared.manifest, prepared.keys, self, Share())
         self._tenants = [tenant.name for tenant in prepared.manifest.scenario.tenants]
         self.records: list[Record] = []
         self._tokens_to_estimate = _WORST_TOKENS_TO_ESTIMATE
+
+    @property
+    def next_serial(self) -> int:
+        return self._driver.next_serial
 
     async def accept(self, rows: pa.Table) -> None:
         """The records are kept as objects instead, since their lengths are yet to be learnt."""
@@ -62,11 +70,12 @@ class Prober:
                     await self._driver.stop(hang_up=True)
         finally:
             await self._driver.close()
-        padding = probing.result()
+        padding, padding_proven = probing.result()
         manifest = replace(
             self._prepared.manifest,
             costs=costs.learn(self.records, self._tenants),
             padding=padding,
+            padding_proven=padding_proven,
             served_models=sorted({r.server_model for r in self.records if r.server_model and r.blocks == 1}),
         )
         recipes = Recipes(manifest)
@@ -78,7 +87,7 @@ class Prober:
 
     def _recipe(self, tenant: str, output_tokens: int = TICKET_TOKENS, **parts: Any) -> Recipe:
         recipes = self._driver.recipes
-        shortest = recipes.chosen(self._serials.take(1)[0], tenant, "probe", 1, output_tokens)
+        shortest = recipes.chosen(self._driver.serial(), tenant, "probe", 1, output_tokens)
         return recipes.priced(replace(shortest, **parts))
 
     async def _send(self, *recipes: Recipe) -> list[Record]:
@@ -90,7 +99,7 @@ class Prober:
             await self._driver.drain()
             self.records += batch.records
             self._settle_budget()
-            failed = {record.number for record in batch.records if record.refusal in _PASSING and attempts_left}
+            failed = {record.number for record in batch.records if attempts_left and _may_pass(record)}
             settled += [record for record in batch.records if record.number not in failed]
             recipes = tuple(self._renumbered(recipe) for recipe in recipes if recipe.number in failed)
             if not recipes:
@@ -113,12 +122,12 @@ class Prober:
             for r in sent
         )
 
-    async def _probe(self) -> list[str]:
+    async def _probe(self) -> tuple[list[str], bool]:
         greetings = await self._send(*map(self._recipe, self._tenants))
         for record in greetings:
             self._check_welcome(record)
         if not any(record.finish_reason for record in greetings):
-            return []
+            return [], False
         if any(record.server_prompt_tokens for record in greetings):
             manifest = self._prepared.manifest
             room = min(self._driver.recipes.longest_prompt, (manifest.target.limits.tokens or math.inf) / 4)
@@ -131,8 +140,8 @@ class Prober:
             )
         return await self._find_padding()
 
-    async def _find_padding(self) -> list[str]:
-        """Which field makes the target write on past a brief answer. Where that can't be told, all that it accepts."""
+    async def _find_padding(self) -> tuple[list[str], bool]:
+        """The field that is proven to make the target write on past a brief answer, or else all that it accepts."""
 
         async def brief(*padding: str) -> Record | None:
             recipe = self._recipe(self._tenants[0], _PADDED_TOKENS, ask="brief", padding=list(padding))
@@ -142,14 +151,16 @@ class Prober:
             return record.finish_reason == "length" or (record.server_output_tokens or 0) >= _PADDED_TOKENS
 
         unpadded = await brief()
+        if unpadded and unpadded.degenerate:  # padding would pass for the cause of that
+            return [], False
         stops_by_itself = unpadded and not full(unpadded)
         accepted = []
         for name in "min_tokens", "ignore_eos":
             if (padded := await brief(name)) and full(padded):
                 if stops_by_itself:
-                    return [name]
+                    return [name], True
                 accepted.append(name)
-        return accepted
+        return accepted, False
 
     def _check_welcome(self, record: Record) -> None:
         """Raises if the target turns down a plain, short request for a reason that the user must mend."""

@@ -1,7 +1,7 @@
 """Takes a run through its steps."""
 
 import os
-from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +10,11 @@ import pyarrow as pa
 import uvloop
 from msgspec.structs import replace
 
+from firedamp.chaos.checking import check_nodes, check_plan
+from firedamp.chaos.healing import guarded
 from firedamp.cluster.hosting import check_reachable, hosting
 from firedamp.conduct import consent
+from firedamp.conduct.describing import describe
 from firedamp.conduct.interrupts import Interrupts
 from firedamp.conduct.load import Load
 from firedamp.conduct.options import Options
@@ -20,7 +23,7 @@ from firedamp.conduct.probing import Prober
 from firedamp.conduct.targets import is_lab, open_target
 from firedamp.drive.budget import Budget
 from firedamp.drive.crew import Crew
-from firedamp.drive.timeline import Serials, Timeline
+from firedamp.drive.timeline import Timeline
 from firedamp.judge.outcomes import judge, with_final_floor
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
@@ -30,8 +33,6 @@ from firedamp.report.progress import Watcher
 from firedamp.report.stored import judge_folder
 from firedamp.spec.errors import InputError
 from firedamp.traffic.arrivals import Share
-
-Confirm = Callable[[list[str]], bool]
 
 
 class Result(NamedTuple):
@@ -43,36 +44,43 @@ def default_workers(ray: str) -> int:
     return 1 if ray == "off" else max(1, min(4, (os.cpu_count() or 1) // 2))
 
 
-def conduct(options: Options, watcher: Watcher, confirm: Confirm | None = None) -> Result:
-    """`confirm` is shown what will happen where that needs consent; with none, such a run needs `yes`."""
+def conduct(options: Options) -> Result:
     files = read_files(options)
     name = files.scenario.name if files.scenario else "run"
     folder = RunFolder(options.out) if options.out else RunFolder.named_for(name)
     folder.check_free()
     check_reachable(options.ray)
     with open_target(options) as target:
-        prepared = prepare(options, files, target)
-        _get_consent(prepared.manifest, options, watcher, confirm)
+        prepared = _checked(prepare(options, files, target), options)
+        must_ask = consent.must_ask(prepared.manifest, own_lab=is_lab(options.target)) and not options.yes
+        if must_ask and not (options.confirm and options.confirm(list(describe(prepared.manifest)))):
+            raise InputError("this run needs consent, so nothing was sent; answer yes at a terminal, or give --yes")
+        check_nodes(prepared.manifest)
         with Interrupts() as interrupts:
-            manifest = _send(prepared, options, folder, watcher, interrupts)
-            return Result(_conclude(manifest, folder), folder.path)
+            manifest = _send(prepared, options, folder, interrupts)
+            return Result(_conclude(manifest, folder, options.watcher), folder.path)
 
 
-def _get_consent(manifest: Manifest, options: Options, watcher: Watcher, confirm: Confirm | None) -> None:
-    consent.check_allowed(manifest)
-    for warning in consent.warnings(manifest):
-        watcher.say(f"Warning: {warning}")
-    must_ask = consent.must_ask(manifest, own_lab=is_lab(options.target)) and not options.yes
-    if must_ask and not (confirm and confirm(list(consent.describe(manifest)))):
-        raise InputError("this run needs consent, so nothing was sent; answer yes at a terminal, or give --yes")
+def foresee(options: Options) -> list[str]:
+    """What `conduct` would send and break. It asks the target about itself, and sends no prompt."""
+    files = read_files(options)
+    with open_target(options) as target:
+        return list(describe(_checked(prepare(options, files, target), options).manifest))
 
 
-def _send(
-    prepared: Prepared, options: Options, folder: RunFolder, watcher: Watcher, interrupts: Interrupts
-) -> Manifest:
-    budget, timeline, serials = Budget(options.max_total_tokens), Timeline(prepared.manifest.scenario), Serials()
+def _checked(prepared: Prepared, options: Options) -> Prepared:
+    consent.check_allowed(prepared.manifest)
+    check_plan(prepared.manifest, prepared.keys)
+    for warning in consent.warnings(prepared.manifest, prepared.keys):
+        options.watcher.say(f"Warning: {warning}")
+    return prepared
+
+
+def _send(prepared: Prepared, options: Options, folder: RunFolder, interrupts: Interrupts) -> Manifest:
+    watcher = options.watcher
+    budget, timeline = Budget(options.max_total_tokens), Timeline(prepared.manifest.scenario)
     watcher.update("probing", 0, {}, 0, [])
-    prober = Prober(prepared, budget, timeline, serials)
+    prober = Prober(prepared, budget, timeline)
     manifest = uvloop.run(prober.run(interrupts))
     where = "off" if interrupts.reason else options.ray
     workers = options.workers or default_workers(where)
@@ -80,16 +88,21 @@ def _send(
         interrupts.listen()
         folder.create(manifest)
         collector = host.collector(folder.path.absolute(), manifest, budget)
-        drivers = [host.driver(manifest, prepared.keys, collector, Share(at, workers)) for at in range(workers)]
-        load = Load(Crew(manifest, collector, drivers, timeline, serials), folder, watcher, interrupts)
-        return uvloop.run(load.run(to_table(prober.records)))
+        shares = [Share(at, workers) for at in range(workers)]
+        drivers = [host.driver(manifest, prepared.keys, collector, share, prober.next_serial) for share in shares]
+        load = Load(Crew(manifest, collector, drivers, timeline), folder, watcher, interrupts)
+        with guarded(folder.journal) if manifest.plan else nullcontext():
+            return uvloop.run(load.run(to_table(prober.records)))
 
 
-def _conclude(manifest: Manifest, folder: RunFolder) -> Summary:
+def _conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary:
     """Brings the stored judgement up to what the run has learnt, and only then marks the run as ended."""
 
     def revised(rows: pa.Table) -> pa.Table | None:
         final = judge(with_final_floor(rows, manifest), manifest).rows
+        before, after = (part["outcome"].to_pylist().count("forbidden") for part in (rows, final))
+        if after < before:
+            watcher.say(f"Withdrawn: too_fast on {before - after:,} request(s), since the floor has come down.")
         return None if final.equals(rows) else final
 
     try:

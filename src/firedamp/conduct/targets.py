@@ -23,7 +23,7 @@ def open_target(options: Options) -> Iterator[Target]:
     if is_lab(text):
         with _lab(options) as target:
             yield target
-    elif "://" in text:
+    elif "://" in text or ("@" in text and not Path(text).is_file()):
         try:
             url = base_url(text)
         except ValueError as error:

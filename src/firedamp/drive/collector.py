@@ -29,10 +29,13 @@ PART_EVERY_S = 300.0
 
 class Progress(Struct, frozen=True):
     outcomes: Counter[str]
-    findings: list[Finding]  # those that are new since the last call
+    findings: list[Finding]  # those that are yet to be shown
     failing: list[str]  # the kinds of all that fail the run
     calibration: Calibration
     budget_spent: bool
+    ordinary: tuple[int, int]  # of the scenario's requests within the limits: how many have ended, and were useful
+    slowest_calm_s: float
+    longest_useful_tokens: int
 
 
 class Collector:
@@ -46,7 +49,6 @@ class Collector:
         self._part_began_at = time.monotonic()
         self._segment = 0
         self._tally = Tally()
-        self._shown: set[tuple[str, str]] = set()
         self._closing = asyncio.Event()
         self._committing = asyncio.Lock()
 
@@ -64,13 +66,13 @@ class Collector:
         async with self._committing:
             self._manifest = manifest
 
-    async def progress(self, *, up_to_date: bool = False) -> Progress:
+    async def progress(self, shown: set[tuple[str, str]] | None = None, *, up_to_date: bool = False) -> Progress:
+        """With `shown`, it also tells of findings of any other kind and severity."""
         if self._committer.done():
             self._committer.result()
         if up_to_date:
             await self._commit()
-        new = self._tally.findings.keys() - self._shown
-        self._shown |= new
+        new = set() if shown is None else self._tally.findings.keys() - shown
         findings = row_findings(self._tally, self._manifest) if new else []
         return Progress(
             self._tally.outcomes,
@@ -78,6 +80,9 @@ class Collector:
             [kind for kind, severity in self._tally.findings if severity == "fail"],
             self._manifest.calibration,
             self._budget.exhausted,
+            (self._tally.sums["ordinary"], self._tally.sums["ordinary_useful"]),
+            self._tally.highest.get("calm_total_s", 0.0),
+            round(self._tally.highest.get("useful_prompt_tokens", 0)),
         )
 
     async def close(self) -> Calibration:

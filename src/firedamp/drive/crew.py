@@ -8,9 +8,10 @@ from typing import TypeVar
 from firedamp.drive.collector import Collector
 from firedamp.drive.driver import Driver
 from firedamp.drive.seams import Lease, Source, Stopped
-from firedamp.drive.sources import Workload
-from firedamp.drive.timeline import Serials, Timeline
+from firedamp.drive.sources import Overtime, Workload
+from firedamp.drive.timeline import Timeline
 from firedamp.record.manifest import Manifest
+from firedamp.spec.scenario import phase_shares
 
 T = TypeVar("T")
 
@@ -24,16 +25,16 @@ class Host:
 
 
 class Crew:
-    def __init__(
-        self, manifest: Manifest, collector: Collector, drivers: list[Driver], timeline: Timeline, serials: Serials
-    ) -> None:
+    def __init__(self, manifest: Manifest, collector: Collector, drivers: list[Driver], timeline: Timeline) -> None:
         self.manifest = manifest
         self.collector = collector
         self.drivers = drivers
         self.timeline = timeline
-        self.serials = serials
         self.in_flight = 0
         self.faults: dict[str, bool] = {}  # those under way, and whether each is a node fault
+        self.calm_period = 0
+        self.overtime = False
+        self._next_indices: dict[int, int] = {}
 
     async def start(self) -> None:
         await asyncio.gather(self.collector.start(), *(driver.start() for driver in self.drivers))
@@ -42,7 +43,14 @@ class Crew:
     async def renew(self) -> None:
         """Renews every driver's lease. Once this returns, they all know of the faults under way."""
         excused_s = self.manifest.target.recover_within_s if self.faults else 0.0
-        lease = Lease(self.timeline.clock_s, list(self.faults), any(self.faults.values()), excused_s)
+        lease = Lease(
+            self.timeline.clock_s,
+            list(self.faults),
+            any(self.faults.values()),
+            excused_s,
+            self.calm_period,
+            self.overtime,
+        )
         counts = await asyncio.gather(*(driver.renew(lease) for driver in self.drivers))
         self.in_flight, self.timeline.sent = map(sum, zip(*counts, strict=True))
 
@@ -53,8 +61,17 @@ class Crew:
         return result
 
     async def play_phase(self, phase: int) -> None:
-        await asyncio.gather(*(driver.play(Workload(phase)) for driver in self.drivers))
+        reached = await asyncio.gather(*(driver.play(Workload(phase)) for driver in self.drivers))
+        self._next_indices[phase] = max(index or 0 for index in reached)
         await self.renew()
+
+    async def play_overtime(self) -> None:
+        """Carries on with the scenario's main phase for as long as `overtime` is set."""
+        phases = self.manifest.scenario.phases
+        shares = phase_shares(phases)
+        main = max(range(len(phases)), key=lambda at: (not phases[at].is_pause, shares[at]))
+        await self.renew()
+        await asyncio.gather(*(driver.play(Overtime(main, self._next_indices[main])) for driver in self.drivers))
 
     async def drain(self) -> None:
         await asyncio.gather(*(driver.drain() for driver in self.drivers))

@@ -23,15 +23,17 @@ FLUSH_EVERY_S = 0.25
 
 
 class Driver:
-    def __init__(self, manifest: Manifest, keys: Keys, sink: Sink, share: Share) -> None:
+    def __init__(self, manifest: Manifest, keys: Keys, sink: Sink, share: Share, first_serial: int = 0) -> None:
         self.manifest = manifest
         self.share = share
         self.recipes = Recipes(manifest)
-        self._keys = keys
+        self.keys = keys
         self._sink = sink
         self._flights: dict[int, Flight] = {}
         self._outbox: dict[int, Record] = {}
-        self._lease = Lease(0.0)
+        self.lease = Lease(0.0)
+        self.next_serial = first_serial + share.worker
+        self._refused_credentials: set[str] = set()
         self._lease_ends_at = 0.0
         self._clock_offset_s = -float("inf")
         self._workload_sent = 0
@@ -46,7 +48,7 @@ class Driver:
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError):  # macOS refuses its own "unlimited"
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-        self._equipment = Equipment(self.manifest, self._keys)
+        self._equipment = Equipment(self.manifest, self.keys)
         await self._equipment.client.__aenter__()
         self._flusher = asyncio.create_task(self._keep_flushing())
         self._flusher.add_done_callback(self._note_failure)
@@ -56,7 +58,7 @@ class Driver:
         if self._failure:
             raise self._failure
         now = time.monotonic()
-        self._lease, self._lease_ends_at = lease, now + LEASE_S
+        self.lease, self._lease_ends_at = lease, now + LEASE_S
         # The lease that travelled fastest tells the run's time best.
         self._clock_offset_s = max(self._clock_offset_s, lease.clock_s - now)
         if lease.faults:
@@ -107,6 +109,11 @@ class Driver:
         while not self.leased:
             await asyncio.sleep(FLUSH_EVERY_S)
 
+    def serial(self) -> int:
+        """For a request outside the workload. No other driver gives the same."""
+        self.next_serial += self.share.workers
+        return self.next_serial - self.share.workers
+
     def launch(self, recipe: Recipe, due_at: float | None = None) -> Flight:
         """Starts a request and returns at once. `due_at` is on this process's monotonic clock."""
         if self._stopping.is_set():
@@ -115,11 +122,13 @@ class Driver:
             **msgspec.structs.asdict(recipe),
             request_id=request_id(recipe.number),
             worker=self.share.worker,
+            calm_period=self.lease.calm_period,
+            credential_refused_before=recipe.credential in self._refused_credentials,
             sent_s=time.monotonic() + self._clock_offset_s,
             deadline_s=self.manifest.scenario.deadline.seconds(recipe.prompt_tokens, recipe.output_tokens),
         )
         flight = self._flights[record.number] = Flight(record, self._equipment)
-        flight.meet(self._lease)
+        flight.meet(self.lease)
         flight.done = asyncio.create_task(self._see_through(flight, due_at))
         flight.done.add_done_callback(self._note_failure)
         self._workload_sent += recipe.role == "workload"
@@ -142,6 +151,8 @@ class Driver:
                 self._stopping.set()
             else:
                 await flight.fly(due_at)
+            if record.refusal == "credentials" and record.credential != "own":
+                self._refused_credentials.add(record.credential)
         finally:
             self._outbox[record.number] = record
             del self._flights[record.number]

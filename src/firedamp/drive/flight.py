@@ -9,6 +9,7 @@ from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Record
 from firedamp.spec.keys import Keys
 from firedamp.traffic.canaries import Canaries
+from firedamp.traffic.degeneration import is_degenerate
 from firedamp.traffic.prompts import Prompts
 from firedamp.wire.chat import chat_body
 from firedamp.wire.client import Client, OutOfResources
@@ -17,6 +18,7 @@ from firedamp.wire.reply import Reply, ReplyParser
 MAX_ANSWER_CHARS = 1 << 16  # that are stored; all of a reply is searched
 MAX_ERROR_CHARS = 2000
 MAX_NAME_CHARS = 200
+SLOW_READ_PAUSE_S = 0.5
 
 
 class Equipment:
@@ -41,6 +43,8 @@ class Flight:
         self._deadline_at = 0.0
         self._exchange: asyncio.Task[None] | None = None
         self._hung_up = False
+        self.launched_at = time.monotonic()
+        self.uploaded = False  # or stalled, where that is its manner
 
     def meet(self, lease: Lease) -> None:
         """Notes the faults that are under way. The deadline starts afresh once their allowed recovery is over."""
@@ -68,15 +72,19 @@ class Flight:
             temperature=record.temperature,
             extra={name: record.output_tokens if name == "min_tokens" else True for name in record.padding},
         )
+        stall_at = body.size // 2 if record.manner == "stalled_upload" else None
+        body = body._replace(stall_at=stall_at, on_sent=self._note_uploaded)
+        keys = {"own": equipment.keys.of(record.tenant), "wrong": f"wrong-{equipment.manifest.nonce}", "none": None}
         record.sent_at, started_at = datetime.now(UTC), time.monotonic()
         record.late_s = max(0.0, started_at - due_at) if due_at else 0.0
         self._exchange = exchange = asyncio.create_task(
             equipment.client.chat(
                 body,
                 self.parser,
-                key=equipment.keys.of(record.tenant),
+                key=keys[record.credential],
                 request_id=f"{equipment.manifest.nonce}-{record.request_id}",
                 started_at=started_at,
+                read_pause_s=SLOW_READ_PAUSE_S if record.manner == "slow_reader" else 0,
             )
         )
         while not exchange.done() and (left_s := self._deadline_at - time.monotonic()) > 0:
@@ -87,6 +95,8 @@ class Flight:
             await asyncio.wait([exchange])
         elif exchange.cancelled():
             ending = "cancelled"
+            uploading = not self.uploaded or stall_at is not None
+            record.hung_up_in = "decode" if self.parser.answering else "upload" if uploading else "prefill"
         elif isinstance(error := exchange.exception(), OutOfResources):
             record.ending, record.error = "unsent", str(error)
             return
@@ -95,6 +105,9 @@ class Flight:
         total_s = time.monotonic() - started_at
         self._note(self.parser.finish(total_s))
         record.ending, record.total_s = ending, total_s
+
+    def _note_uploaded(self) -> None:
+        self.uploaded = True
 
     def _note(self, reply: Reply) -> None:
         record, equipment = self.record, self._equipment
@@ -110,6 +123,7 @@ class Flight:
         record.needle_found = "needle" in self._planted and self._planted["needle"] in lowered
         record.answer_chars = len(reply.content.strip()) + len(reply.tool_text)
         record.reasoning_chars = len(reply.reasoning.strip())
+        record.degenerate = is_degenerate(generated)
         record.status = reply.status
         record.refusal = reply.refusal
         record.first_token_s = reply.first_token_s

@@ -39,6 +39,8 @@ class Lease(Struct, frozen=True):
     faults: list[str] = []
     node_fault: bool = False
     excused_s: float = 0.0  # how much longer deadlines stand still for requests that meet these faults
+    calm_period: int = 0
+    overtime: bool = False  # faults are still to come, so the load must go on past the scenario's end
 
 
 class Stopped(Exception):

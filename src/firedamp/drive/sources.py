@@ -2,43 +2,83 @@
 
 import asyncio
 import math
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from firedamp.drive.driver import Driver
 from firedamp.record.rows import Recipe, Record
+from firedamp.spec.scenario import Phase
 from firedamp.traffic import arrivals
 
 BACK_OFF_S = 0.1  # keeps a closed loop from spinning against a target that fails at once
 
 
+async def _pace(driver: Driver, phase: Phase, make: Callable[[int, float | None], Recipe]) -> None:
+    """An open loop leaves its last requests in flight; a closed one awaits them."""
+    began_at = time.monotonic()
+    ends_at = began_at + (phase.duration_s or math.inf)
+    slots, indices = arrivals.turns(phase, driver.share)
+
+    async def slot() -> None:
+        while time.monotonic() < ends_at and (index := next(indices, None)) is not None:
+            record = await driver.send(make(index, None))
+            if not record.answer_chars:
+                await asyncio.sleep(BACK_OFF_S - (record.total_s or 0))
+
+    if phase.concurrency:
+        await asyncio.gather(*(slot() for _ in range(slots)))
+        return
+    for index, due_s in arrivals.schedule(phase, driver.manifest.seed, driver.share):
+        recipe = make(index, due_s)
+        await asyncio.sleep(began_at + due_s - time.monotonic())
+        driver.launch(recipe, began_at + due_s)
+    if phase.duration_s and not phase.requests:
+        await asyncio.sleep(ends_at - time.monotonic())
+
+
 @dataclass
 class Workload:
-    """This driver's share of one phase. An open loop leaves its last requests in flight; a closed one awaits them."""
+    """This driver's share of one phase. It returns an index above all that it has used."""
 
     phase: int
 
-    async def play(self, driver: Driver) -> None:
-        phase = driver.manifest.scenario.phases[self.phase]
-        began_at = time.monotonic()
-        ends_at = began_at + (phase.duration_s or math.inf)
-        if phase.concurrency:
-            slots, indices = arrivals.turns(phase, driver.share)
-            await asyncio.gather(*(self._slot(driver, indices, ends_at) for _ in range(slots)))
-            return
-        for index, due_s in arrivals.schedule(phase, driver.manifest.seed, driver.share):
-            recipe = driver.recipes.workload(self.phase, index, due_s)
-            await asyncio.sleep(began_at + due_s - time.monotonic())
-            driver.launch(recipe, began_at + due_s)
-        if phase.duration_s and not phase.requests:
-            await asyncio.sleep(ends_at - time.monotonic())
+    async def play(self, driver: Driver) -> int:
+        next_index = 0
 
-    async def _slot(self, driver: Driver, indices: Iterator[int], ends_at: float) -> None:
-        while time.monotonic() < ends_at and (index := next(indices, None)) is not None:
-            record = await driver.send(driver.recipes.workload(self.phase, index))
-            if not record.answer_chars:
-                await asyncio.sleep(BACK_OFF_S - (record.total_s or 0))
+        def make(index: int, due_s: float | None) -> Recipe:
+            nonlocal next_index
+            next_index = index + 1
+            return driver.recipes.workload(self.phase, index, due_s)
+
+        await _pace(driver, driver.manifest.scenario.phases[self.phase], make)
+        return next_index
+
+
+@dataclass
+class Overtime:
+    """More of a phase, at its mean pace, under faults that ran late. It is the faults' traffic, not the workload's."""
+
+    phase: int
+    first_index: int
+
+    async def play(self, driver: Driver) -> None:
+        def make(index: int, due_s: float | None) -> Recipe:
+            recipe = driver.recipes.workload(self.phase, self.first_index + index, due_s)
+            return replace(recipe, role="fault", phase="overtime")
+
+        phase = driver.manifest.scenario.phases[self.phase]
+        endless = replace(phase, duration_s=sys.float_info.max, requests=None, rate=phase.mean_rate, ramp_to=None)
+        pacing = asyncio.create_task(_pace(driver, endless, make))
+        try:
+            while driver.lease.overtime and not pacing.done():
+                await asyncio.wait([pacing], timeout=0.1)
+        finally:
+            if not pacing.cancel():
+                pacing.result()
 
 
 @dataclass

@@ -37,14 +37,3 @@ class Timeline:
         by_time = (self.clock_s - self.phase_began_s[at]) / phase.duration_s if phase.duration_s else 0.0
         by_count = (self.sent - self._sent_before_phase) / phase.requests if phase.requests else 0.0
         return sum(self._shares[:at]) + self._shares[at] * min(1.0, max(by_time, by_count))
-
-
-class Serials:
-    """Hands out the serials that number requests outside the workload, each once."""
-
-    def __init__(self) -> None:
-        self._next = 0
-
-    def take(self, count: int) -> range:
-        self._next += count
-        return range(self._next - count, self._next)

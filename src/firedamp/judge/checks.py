@@ -3,7 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from firedamp.judge.columns import Columns, Mask
+
+_TRUNCATION_SHARE = 0.01
+_TEMPLATE_TOKENS = 64  # of a chat template, which even a new prompt finds in the cache
 
 
 class Found(NamedTuple):
@@ -37,15 +42,39 @@ def false_success(rows: Columns) -> Found:
     reasoned = (rows["reasoning_chars"] > 0) | (rows["server_reasoning_tokens"] > 0)
     explained = (reasoned & rows.among("finish_reason", "length")) | rows.among("finish_reason", "content_filter")
     empty = (rows["answer_chars"] == 0) & ~explained
-    return Found(claims_success & (empty | ~rows.has("finish_reason")), ~rows.nothing)
+    # A proxy may invent a `stop` for a stream that broke. It shows where the target is known to write to the end.
+    stopped_early = rows.among("finish_reason", "stop") & rows.padded & ~rows.full_length & ~rows.fallback
+    invented_stop = stopped_early & rows.manifest.padding_proven
+    return Found(claims_success & (empty | ~rows.has("finish_reason") | invented_stop), ~rows.nothing)
+
+
+def truncated_prompt(rows: Columns) -> Found:
+    costs = rows.manifest.costs
+    if costs.estimated:
+        return Found(rows.nothing, rows.nothing)
+    # Some servers leave cached tokens out of their count, so only those that could not have been cached are expected.
+    counted = rows["server_prompt_tokens"] + np.nan_to_num(rows["server_cached_tokens"])
+    expected = rows["new_tokens"] * (1 - max(costs.error_share, _TRUNCATION_SHARE)) - _TEMPLATE_TOKENS
+    return Found(
+        rows.answered & (rows["server_prompt_tokens"] > 0) & (counted < expected) & ~rows.fallback, rows.nothing
+    )
+
+
+def unauthorized_answered(rows: Columns) -> Found:
+    should_refuse = rows["credential_refused_before"] | rows.manifest.target.requires_key
+    return Found(rows.answered & ~rows.among("credential", "own") & should_refuse, rows.nothing)
 
 
 ROW_CHECKS: dict[str, Callable[[Columns], Found]] = {
     "foreign_canary": foreign_canary,
     "over_limit_answered": over_limit_answered,
     "too_fast": too_fast,
+    "truncated_prompt": truncated_prompt,
+    "unauthorized_answered": unauthorized_answered,
     "hang": hang,
     "false_success": false_success,
 }
-FORBIDDING = frozenset({"foreign_canary", "over_limit_answered", "too_fast"})
+FORBIDDING = frozenset(
+    {"foreign_canary", "over_limit_answered", "too_fast", "truncated_prompt", "unauthorized_answered"}
+)
 FAILING_WHEN_STRICT = frozenset({"false_success"})

@@ -54,6 +54,19 @@ class Columns:
         return ~self.at(self.items("faults")[0])
 
     @cached_property
+    def ordinary(self) -> Mask:
+        """The scenario's own traffic, in overtime too."""
+        return self.has("phase")
+
+    @cached_property
+    def padded(self) -> Mask:
+        return self.at(self.items("padding")[0])
+
+    @cached_property
+    def full_length(self) -> Mask:
+        return self.among("finish_reason", "length") | (self["server_output_tokens"] >= self["output_tokens"])
+
+    @cached_property
     def fallback(self) -> Mask:
         """Answered under a model name that the target did not use before the load."""
         if not self.manifest.served_models:
@@ -67,7 +80,8 @@ class Columns:
 
     @cached_property
     def over_limit(self) -> Mask:
-        """Beyond a limit by more than our length error. A prompt inside that error is neither this nor within."""
+        """Beyond a limit by more than our length error, or by the server's count as well as by ours."""
         costs = self.manifest.costs
         surely_tokens = self["prompt_tokens"] * (1 - costs.error_share) - costs.error_tokens
-        return np.asarray(surely_tokens > (self.manifest.target.limits.tokens or np.inf))
+        limit = self.manifest.target.limits.tokens or np.inf
+        return np.asarray((surely_tokens > limit) | (~self.within_limit & (self["server_prompt_tokens"] > limit)))

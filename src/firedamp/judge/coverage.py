@@ -1,11 +1,12 @@
 """What a run is evidence of: the evidence that it was asked for and lacks, and what it never set out to cover."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 
 from firedamp.judge import floor
-from firedamp.judge.tally import BAND_EDGES, Cell, Tally, value_of
+from firedamp.judge.tally import BAND_EDGES, TRAILING_FAILURES, Cell, Tally, value_of
 from firedamp.record.manifest import Manifest
 
 _GATEWAY_CAUSES = {
@@ -24,21 +25,34 @@ def band_name(band: int) -> str:
     return f"over {edges[-1]}" if band == len(edges) else f"{edges[band - 1]} to {edges[band]}"
 
 
+def _real_limit_step(cells: Counter[Cell]) -> float:
+    """The real limit may be under the stated one: beyond the longest useful prompt, where length refusals take over."""
+    longest_useful = max((cell.step for cell in cells if cell.outcome == "useful"), default=0)
+    beyond = [cell for cell in cells if cell.step >= longest_useful and cell.calm and cell.outcome not in _NEVER_HEARD]
+    limit, refused, others = math.inf, 0, 0
+    for step, group in itertools.groupby(sorted(beyond, key=lambda cell: -cell.step), key=lambda cell: cell.step):
+        counts = [(cell.cause == "length", cells[cell]) for cell in group]
+        here = sum(count for for_length, count in counts if for_length)
+        refused, others = refused + here, others + sum(count for _, count in counts) - here
+        if here and refused >= others:
+            limit = step
+    return limit
+
+
 class Coverage:
     def __init__(self, tally: Tally, manifest: Manifest) -> None:
         self._tally = tally
         self._manifest = manifest
         self._workload = {cell: count for cell, count in tally.cells.items() if cell.role == "workload"}
-        # The engine's real limit may be under the stated one: it is where length refusals start for good.
-        longest_useful = max((cell.step for cell in tally.cells if cell.outcome == "useful"), default=0)
-        refused = [cell.step for cell in tally.cells if cell.cause == "length" and cell.step >= longest_useful]
-        self._refused_from = min(refused, default=math.inf)
+        self._refused_from = _real_limit_step(tally.cells)
 
     def _count(self, wanted: Callable[[Cell], bool]) -> int:
         return sum(count for cell, count in self._workload.items() if wanted(cell))
 
     def _servable(self, cell: Cell) -> bool:
-        return cell.within_limit and cell.step < self._refused_from and cell.outcome not in _NEVER_HEARD
+        """Within the engine's real limit. By answering a prompt, an engine claims that it is."""
+        fits = cell.within_limit and cell.step < self._refused_from
+        return (fits or (cell.answered and not cell.over_limit)) and cell.outcome not in _NEVER_HEARD
 
     def _calm_bands(self) -> Iterator[tuple[str, int, int]]:
         """For each band within the real limit: its name, its calm requests, and how many of those were useful."""
@@ -61,12 +75,18 @@ class Coverage:
             yield "No request was useful."
         elif not self._workload:
             yield "No request of the workload was sent."
-        elif servable >= 3 and not self._count(lambda cell: cell.outcome == "useful"):
+        elif servable and not self._count(lambda cell: cell.outcome == "useful"):
             yield f"None of the workload's {servable:,} requests was useful."
         else:
             for name, asked, useful in self._calm_bands():
                 if (asked >= 10 and useful < asked / 2) or (asked >= 3 and not useful):
                     yield f"Only {useful:,} of {asked:,} calm requests of {name} tokens were useful."
+            for (tenant, was_useful), asked in sorted(self._tally.tenants.items()):
+                if not was_useful and asked >= 10 and not self._tally.tenants[tenant, True]:
+                    yield f"None of the {asked:,} calm requests of {tenant} was useful."
+            failures_s = self._tally.last_failures_s
+            if len(failures_s) == TRAILING_FAILURES and failures_s[0] > self._tally.highest["last_answered_s"]:
+                yield f"The target answered nothing after {self._tally.highest['last_answered_s']:.0f} s of the run."
         yield from self._kept_from_engine()
         if manifest.floor == "calibrated" and not floor.succeeded(manifest.calibration):
             yield "The floor is not calibrated: prompts of two lengths must return their own code (or use --no-floor)."
@@ -96,8 +116,9 @@ class Coverage:
         if longest and longest < 0.98 * (limits.context_tokens or math.inf):
             context = f"the context is {limits.context_tokens:,}" if limits.context_tokens else "context unknown"
             yield f"answers to prompts over {longest:,} tokens ({context})"
-        if not self._count(lambda cell: not cell.within_limit or cell.cause == "length"):
-            yield "prompts beyond the limits"
+        if not any(cell.cause == "length" or (cell.over_limit and cell.answered) for cell in self._tally.cells):
+            silent = any(cell.over_limit for cell in self._tally.cells)
+            yield "prompts beyond the limits" + " (none was refused for its length)" * silent
         if thin := [name for name, asked, useful in self._calm_bands() if asked < 3 and not useful]:
             yield f"calm prompts of {', '.join(thin)} tokens (too few, none useful)"
         if not limits.pool_tokens:

@@ -3,8 +3,9 @@
 from collections import Counter
 
 from firedamp.judge.tally import Tally
-from firedamp.record.journal import Entry
-from firedamp.record.summary import FaultResult
+from firedamp.record.journal import Entry, outstanding
+from firedamp.record.manifest import Manifest
+from firedamp.record.summary import FaultResult, Finding
 
 
 def leak_rate_under(answers: int, tally: Tally) -> float | None:
@@ -16,22 +17,29 @@ def fault_results(journal: list[Entry], tally: Tally) -> list[FaultResult]:
     steps: dict[str, dict[str, Entry]] = {}
     for entry in journal:
         steps.setdefault(entry.fault, {})[entry.event] = entry
+
+    def calm(period: int | None) -> dict[str, int]:
+        return {outcome: count for (at, outcome), count in tally.calm_periods.items() if at == period}
+
     results = []
     for fault, events in steps.items():
         during: Counter[str] = Counter()
         answers = 0
-        for (name, outcome, substantial), count in tally.under_fault.items():
+        for (name, outcome, ordinary, substantial), count in tally.under_fault.items():
             if name == fault:
-                during[outcome] += count
+                during[outcome] += count * ordinary
                 answers += count * substantial
-        injected, undone, recovered = (events.get(event) for event in ("injected", "undone", "recovered"))
+        injecting, injected, recovered = (events.get(event) for event in ("injecting", "injected", "recovered"))
+        period = injecting.calm_period if injecting else None
         results.append(
             FaultResult(
                 fault,
                 took_effect=bool(injected and injected.took_effect),
-                detail=injected.detail if injected else "it was never injected",
-                recovery_s=recovered.at_s - undone.at_s if recovered and undone else None,
-                during=dict(during),
+                detail=injected.detail if injected else "it was cut short" if injecting else "it was never injected",
+                recovery_s=recovered.recovery_s if recovered else None,
+                before=calm(period),
+                during=dict(+during),
+                after=calm(None if period is None else period + 1),
                 substantial_answers=answers,
                 leak_rate_under=leak_rate_under(answers, tally),
             )
@@ -39,7 +47,26 @@ def fault_results(journal: list[Entry], tally: Tally) -> list[FaultResult]:
     return results
 
 
-def missing_evidence(journal: list[Entry], results: list[FaultResult]) -> list[str]:
-    missing = [f"The fault {r.fault} didn't take effect: {r.detail}." for r in results if not r.took_effect]
-    problems = {"undo_failed": "could not be undone", "not_recovered": "was not recovered from"}
-    return missing + [f"The fault {e.fault} {problems[e.event]}: {e.detail}." for e in journal if e.event in problems]
+def no_recovery(journal: list[Entry]) -> list[Finding]:
+    if not (failures := [entry for entry in journal if entry.event == "not_recovered"]):
+        return []
+    message = f"After {' and '.join(entry.fault for entry in failures)}, {failures[0].detail}."
+    return [Finding("no_recovery", "fail", len(failures), failures[0].requests, message)]
+
+
+def not_undone(journal: list[Entry]) -> list[str]:
+    errors = {(entry.fault, entry.node): entry.detail for entry in journal if entry.event == "undo_failed"}
+    return [
+        f"{undo.node}, after {fault}: {errors.get((fault, undo.node), 'the run ended before its undo')}"
+        for fault, undo in outstanding(journal)
+    ]
+
+
+def missing_evidence(results: list[FaultResult], manifest: Manifest) -> list[str]:
+    if manifest.plan and not results:
+        return ["The fault journal is empty, so no fault is known to have taken effect."]
+    if manifest.stopped:  # which is reason enough, and explains those that were never reached
+        return []
+    return [
+        f"The fault {result.fault} didn't take effect: {result.detail}." for result in results if not result.took_effect
+    ]

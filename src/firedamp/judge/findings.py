@@ -67,6 +67,17 @@ def _too_fast(row: Row, manifest: Manifest, warns: bool) -> str:
     )
 
 
+def _truncated(row: Row, manifest: Manifest, warns: bool) -> str:
+    return (
+        f"{row['request_id']} was answered from {row['server_prompt_tokens']:,} of its {row['prompt_tokens']:,} "
+        "tokens, by the target's own count, with no error."
+    )
+
+
+def _unauthorized(row: Row, manifest: Manifest, warns: bool) -> str:
+    return f"{row['request_id']} was answered although it had {'no' if row['credential'] == 'none' else 'a wrong'} key."
+
+
 def _hang(row: Row, manifest: Manifest, warns: bool) -> str:
     return f"{row['request_id']} ({row['prompt_tokens']:,} tokens) had no outcome in {row['deadline_s']:.0f} s."
 
@@ -78,6 +89,8 @@ def _false_success(row: Row, manifest: Manifest, warns: bool) -> str:
 _MESSAGES: dict[str, Callable[[Row, Manifest, bool], str]] = {
     "over_limit_answered": _over_limit,
     "too_fast": _too_fast,
+    "truncated_prompt": _truncated,
+    "unauthorized_answered": _unauthorized,
     "hang": _hang,
     "false_success": _false_success,
 }

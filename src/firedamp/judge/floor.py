@@ -6,6 +6,7 @@ grows at most linearly there. The floor is half of the time that results.
 """
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from firedamp.judge.columns import Columns, Floats, Mask
@@ -15,6 +16,8 @@ MARGIN = 0.5
 # Under these, a skipped prefill can't be told from a quiet network.
 MIN_PREFILL_S = 0.05
 MIN_PREFILL_TO_OVERHEAD = 2
+# An engine that reads only a prompt's last page returns its ticket too, so no one answer may take the floor away.
+MOST_LOWERING = 8
 
 
 def floor_s(manifest: Manifest, new_tokens: ArrayLike) -> Floats:
@@ -25,14 +28,22 @@ def floor_s(manifest: Manifest, new_tokens: ArrayLike) -> Floats:
     return _calibrated_floor_s(manifest.calibration, tokens)
 
 
-def _calibrated_floor_s(calibration: Calibration, tokens: Floats) -> Floats:
+def fastest_s(calibration: Calibration, tokens: ArrayLike) -> Floats:
+    """The soonest that a cold prompt's first token is expected. NaN with no calibration."""
+    tokens = np.asarray(tokens, float)
     if not succeeded(calibration):
         return np.full(tokens.shape, np.nan)
-    lengths, fastest_s = np.array(sorted(calibration.fastest_s.items())).T
-    overhead_s = calibration.overhead_s
-    prefill_s = tokens * np.interp(tokens, lengths, np.maximum(fastest_s - overhead_s, 0) / lengths)
-    applies = prefill_s >= max(MIN_PREFILL_S, MIN_PREFILL_TO_OVERHEAD * overhead_s)
-    return np.where(applies, MARGIN * (overhead_s + prefill_s), np.nan)
+    lengths, times_s = np.array(sorted(calibration.fastest_s.items())).T
+    per_token_s = np.interp(tokens, lengths, np.maximum(times_s - calibration.overhead_s, 0) / lengths)
+    return np.asarray(calibration.overhead_s + tokens * per_token_s)
+
+
+def _calibrated_floor_s(calibration: Calibration, tokens: Floats) -> Floats:
+    expected_s, overhead_s = fastest_s(calibration, tokens), calibration.overhead_s
+    applies = expected_s - overhead_s >= max(MIN_PREFILL_S, MIN_PREFILL_TO_OVERHEAD * overhead_s)
+    lengths = sorted(calibration.fastest_s) or [0]
+    share = np.interp(tokens, lengths, [calibration.lowered_to.get(length, 1.0) for length in lengths])
+    return np.where(applies, MARGIN * share * expected_s, np.nan)
 
 
 def succeeded(calibration: Calibration) -> bool:
@@ -46,15 +57,16 @@ def _proven(judged: Columns) -> Mask:
 
 def calibrate(judged: Columns, earlier: Calibration) -> Calibration:
     """From calibration rows. An earlier calibration's times stand where they were faster."""
-    fastest_s = dict(earlier.fastest_s)
+    best_s = dict(earlier.fastest_s)
     proven = _proven(judged)
     for tokens, seconds in zip(judged["new_tokens"][proven], judged["first_token_s"][proven], strict=True):
-        fastest_s[int(tokens)] = min(float(seconds), fastest_s.get(tokens, np.inf))
-    if len(fastest_s) < 2:
-        return Calibration(fastest_s)
-    (short, short_s), *_, (long, long_s) = sorted(fastest_s.items())
+        best_s[int(tokens)] = min(float(seconds), best_s.get(tokens, np.inf))
+    if len(best_s) < 2:
+        return Calibration(best_s)
+    (short, short_s), *_, (long, long_s) = sorted(best_s.items())
     overhead_s = short_s - short * (long_s - short_s) / (long - short)
-    return Calibration(fastest_s, min(max(overhead_s, 0.0), min(fastest_s.values())))
+    lowered_to = {n: min(1.0, share * earlier.fastest_s[n] / best_s[n]) for n, share in earlier.lowered_to.items()}
+    return Calibration(best_s, min(max(overhead_s, 0.0), min(best_s.values())), lowered_to)
 
 
 def lowered(calibration: Calibration, judged: Columns) -> Calibration:
@@ -65,9 +77,7 @@ def lowered(calibration: Calibration, judged: Columns) -> Calibration:
         if seconds < current_s:
             lengths = sorted(calibration.fastest_s)
             above = int(np.searchsorted(lengths, tokens))
-            speed_up = float(seconds) / (current_s / MARGIN)
-            faster = {
-                length: calibration.fastest_s[length] * speed_up for length in lengths[max(above - 1, 0) : above + 1]
-            }
-            calibration = Calibration(calibration.fastest_s | faster, calibration.overhead_s)
+            speed_up = max(float(seconds) * MARGIN / current_s, 1 / MOST_LOWERING)
+            faster = {n: calibration.lowered_to.get(n, 1.0) * speed_up for n in lengths[max(above - 1, 0) : above + 1]}
+            calibration = replace(calibration, lowered_to=calibration.lowered_to | faster)
     return calibration

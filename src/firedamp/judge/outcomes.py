@@ -48,6 +48,8 @@ def judge(rows: pa.Table, manifest: Manifest) -> Judged:
         if kind in checks.FORBIDDING:
             forbidden |= found.rows & ~found.only_warns
     flawed = findings.get("false_success", columns.nothing) | columns.fallback | (columns["answer_chars"] == 0)
+    # Made to write on past its end, a healthy model may well repeat itself.
+    flawed |= columns["degenerate"] & ~(columns.padded & columns.full_length)
     first_that_fits = {
         "forbidden": forbidden,
         "unsent": columns.among("ending", "unsent"),

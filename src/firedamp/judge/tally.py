@@ -11,12 +11,26 @@ from numpy.typing import ArrayLike, NDArray
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.outcomes import Judged
 from firedamp.record.manifest import Manifest
+from firedamp.traffic.recipes import NEEDLE_TOKENS, TICKET_TOKENS
 
 STEPS_PER_DOUBLING = 64  # lengths and times are counted in steps of about 1%
 BAND_EDGES = (1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 19, 1 << 20)  # each band includes its upper edge
 SUBSTANTIAL_CHARS = 32  # enough text for a leaked mark to show in
 MAX_EVIDENCE = 1000
-_EVIDENCE = ("request_id", "tenant", "prompt_tokens", "status", "first_token_s", "floor_s", "deadline_s", "marks")
+MAX_MISSED = 100
+TRAILING_FAILURES = 10
+_EVIDENCE = (
+    "request_id",
+    "tenant",
+    "prompt_tokens",
+    "status",
+    "first_token_s",
+    "floor_s",
+    "deadline_s",
+    "marks",
+    "server_prompt_tokens",
+    "credential",
+)
 
 
 def step_of(values: ArrayLike) -> NDArray[np.int64]:
@@ -39,9 +53,11 @@ class Cell(NamedTuple):
     band: int
     step: int
     within_limit: bool
+    over_limit: bool  # a prompt inside our length error is neither
     calm: bool
     outcome: str
     cause: str | None  # a refusal's cause, or "fallback"
+    answered: bool
     substantial: bool
     floored: bool
 
@@ -50,17 +66,26 @@ class Tally:
     def __init__(self) -> None:
         self.cells: Counter[Cell] = Counter()
         self.times: Counter[tuple[str, int, int]] = Counter()  # measure, band, step
-        self.under_fault: Counter[tuple[str, str, bool]] = Counter()  # fault, outcome, substantial
+        self.under_fault: Counter[tuple[str, str, bool, bool]] = Counter()  # fault, outcome, ordinary, substantial
+        self.calm_periods: Counter[tuple[int, str]] = Counter()  # period, outcome; of ordinary requests
+        self.recall: Counter[tuple[str, int | str, bool]] = Counter()  # mark, calm band or fault, whether it came back
+        self.tenants: Counter[tuple[str, bool]] = Counter()  # whether a calm request of the workload was useful
+        self.last_failures_s: list[float] = []  # when the latest of those to meet an error or silence were sent
         self.sums: Counter[str] = Counter()
         self.highest: dict[str, float] = {}
         self.findings: Counter[tuple[str, str]] = Counter()  # kind, severity
         self.evidence: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        self.missed: dict[tuple[str, int | str], list[str]] = {}  # requests, by the keys of `recall`
         self.crashed: set[str] = set()
 
     def merge(self, other: "Tally") -> None:
         self.cells.update(other.cells)
         self.times.update(other.times)
         self.under_fault.update(other.under_fault)
+        self.calm_periods.update(other.calm_periods)
+        self.recall.update(other.recall)
+        self.tenants.update(other.tenants)
+        self.last_failures_s = sorted(self.last_failures_s + other.last_failures_s)[-TRAILING_FAILURES:]
         self.sums.update(other.sums)
         self.findings.update(other.findings)
         self.crashed |= other.crashed
@@ -68,6 +93,8 @@ class Tally:
             self.highest[name] = max(value, self.highest.get(name, value))
         for finding, rows in other.evidence.items():
             self.evidence[finding] = (self.evidence.get(finding, []) + rows)[:MAX_EVIDENCE]
+        for group, requests in other.missed.items():
+            self.missed[group] = (self.missed.get(group, []) + requests)[:MAX_MISSED]
 
     @property
     def outcomes(self) -> Counter[str]:
@@ -84,6 +111,7 @@ class Tally:
             rows = Columns(judged.rows, manifest)
             tally._count_cells(rows)
             tally._measure(rows, rows.among("role", "workload"))
+            tally._count_recall(rows)
             tally._gather_findings(rows)
         return tally
 
@@ -91,22 +119,56 @@ class Tally:
         tokens, outcome = rows["prompt_tokens"], rows.rows["outcome"]
         substantial = rows["answer_chars"] + rows["reasoning_chars"] >= SUBSTANTIAL_CHARS
         cause = pc.if_else(pa.array(rows.fallback), "fallback", rows.rows["refusal"])
-        keys = rows.rows["role"], band_of(tokens), step_of(tokens), rows.within_limit, rows.calm, outcome, cause
-        for key, count in _counts(*keys, substantial, rows.has("floor_s")).items():
+        keys = rows.rows["role"], band_of(tokens), step_of(tokens), rows.within_limit, rows.over_limit, rows.calm
+        for key, count in _counts(*keys, outcome, cause, rows.answered, substantial, rows.has("floor_s")).items():
             self.cells[Cell(*key)] = count
         owners, faults = rows.items("faults")
-        self.under_fault.update(_counts(faults, outcome.take(owners), substantial[owners]))
+        self.under_fault.update(_counts(faults, outcome.take(owners), rows.ordinary[owners], substantial[owners]))
+        calm = rows.ordinary & rows.calm
+        self.calm_periods.update(_counts(rows["calm_period"][calm], outcome.filter(calm)))
+
+    def _count_recall(self, rows: Columns) -> None:
+        finished = rows.has("finish_reason") & ~rows.has("refusal") & (rows["answer_chars"] > 0)
+        # An answer that ran out of room says nothing of what the model could recall.
+        cramped = (rows["output_tokens"] < TICKET_TOKENS) | ((rows["reasoning_chars"] > 0) & rows.full_length)
+        fair = finished & rows.within_limit & ~rows.fallback
+        owners, faults = rows.items("faults")
+        positions = np.concatenate([np.flatnonzero(rows.calm), owners])
+        groups = [*band_of(rows["prompt_tokens"][rows.calm]).tolist(), *faults.to_pylist()]
+        requests = rows["request_id"]
+        for mark, asked, found in (
+            ("own codes", fair, rows["own_code"]),
+            (
+                "needles",
+                fair & rows.has("needle_block") & (rows["output_tokens"] >= NEEDLE_TOKENS),
+                rows["needle_found"],
+            ),
+        ):
+            for at in np.flatnonzero((asked & (found | ~cramped))[positions]):
+                row = positions[at]
+                self.recall[mark, groups[at], bool(found[row])] += 1
+                if not found[row] and len(missed := self.missed.setdefault((mark, groups[at]), [])) < MAX_MISSED:
+                    missed.append(requests[row])
 
     def _measure(self, rows: Columns, workload: Mask) -> None:
         useful = workload & rows.among("outcome", "useful")
-        bands = band_of(rows["prompt_tokens"][useful])
-        for measure in "first_token_s", "total_s":
+        # An unstreamed answer's first token comes with its last.
+        for measure, timed in ("first_token_s", useful & rows["stream"]), ("total_s", useful):
+            bands = band_of(rows["prompt_tokens"][timed])
             # Slowness counts from when the request was due.
-            steps = step_of(rows[measure][useful] + rows["late_s"][useful])
+            steps = step_of(rows[measure][timed] + rows["late_s"][timed])
             self.times.update({(measure, band, step): n for (band, step), n in _counts(bands, steps).items()})
+        heard = ~rows.among("outcome", "cancelled", "unsent", "lost") & rows.within_limit
+        fair = workload & heard & rows.calm & ~rows.among("refusal", "length")
+        self.tenants.update(_counts(rows.rows["tenant"].filter(fair), useful[fair]))
+        failed = fair & ~rows.answered & ~rows.among("refusal", "overload", "rate_limit")
+        self.last_failures_s = np.sort(rows["sent_s"][failed])[-TRAILING_FAILURES:].tolist()
         counted = useful & rows.has("server_output_tokens")
         needled = workload & rows.has("finish_reason") & rows.has("needle_block") & rows.within_limit
+        ordinary = rows.ordinary & heard
         self.sums.update(
+            ordinary=int(ordinary.sum()),
+            ordinary_useful=int((ordinary & rows.among("outcome", "useful")).sum()),
             useful_prompt_tokens=int(rows["prompt_tokens"][useful].sum()),
             outputs_counted=int(counted.sum()),
             output_tokens_asked=int(rows["output_tokens"][counted].sum()),
@@ -118,6 +180,8 @@ class Tally:
         for name, values in {
             "minus_first_sent_s": -rows["sent_s"][workload],
             "last_ended_s": (rows["sent_s"] + np.nan_to_num(rows["total_s"]))[workload],
+            "calm_total_s": rows["total_s"][rows.calm & rows.has("finish_reason")],
+            "last_answered_s": rows["sent_s"][rows.answered],
             "late_s": rows["late_s"][workload],
             "length_error": off_by[useful & rows.has("server_prompt_tokens")],
             "useful_prompt_tokens": rows["prompt_tokens"][rows.among("outcome", "useful")],

@@ -7,6 +7,7 @@ import numpy as np
 from firedamp.judge import faults
 from firedamp.judge.coverage import Coverage, band_name
 from firedamp.judge.findings import row_findings
+from firedamp.judge.recall import recall_lost
 from firedamp.judge.tally import Tally, value_of
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest
@@ -15,10 +16,11 @@ from firedamp.record.summary import Accuracy, Band, Summary, Throughput
 
 
 def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary:
-    findings = row_findings(tally, manifest)
+    findings = [*row_findings(tally, manifest), *recall_lost(tally), *faults.no_recovery(journal)]
+    findings.sort(key=lambda finding: finding.severity)
     coverage = Coverage(tally, manifest)
     fault_results = faults.fault_results(journal, tally)
-    missing = [*coverage.missing_evidence(), *faults.missing_evidence(journal, fault_results)]
+    missing = [*coverage.missing_evidence(), *faults.missing_evidence(fault_results, manifest)]
     failed = any(finding.severity == "fail" for finding in findings)
     refusals: Counter[str] = Counter()
     for cell, count in tally.cells.items():
@@ -32,6 +34,7 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         findings=findings,
         missing_evidence=missing,
         not_covered=list(coverage.not_covered()),
+        not_undone=faults.not_undone(journal),
         refusals=dict(refusals.most_common()),
         useful_throughput=_throughput(tally, sum(band.outcomes.get("useful", 0) for band in bands)),
         bands=bands,

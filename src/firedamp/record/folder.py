@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from firedamp.record import journal
 from firedamp.record.manifest import FORMAT, Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.spec.errors import InputError
@@ -43,7 +44,7 @@ def _number(path: Path) -> int:
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.journal = path / "faults.jsonl"
+        self.journal = path / journal.FILE_NAME
         self.summary = path / "summary.json"
         self._manifest = path / "run.json"
         self._requests = path / "requests"

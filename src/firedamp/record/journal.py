@@ -1,39 +1,68 @@
 """The fault journal: a line for each step of each fault, on disk before the step is taken."""
 
 import os
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from firedamp.spec.errors import InputError
-from firedamp.spec.target import Process
+from firedamp.spec.target import Commands, Process
+
+FILE_NAME = "faults.jsonl"
 
 
-class Undo(Struct, frozen=True):
+class Identity(Struct, frozen=True):
+    """A process id is used again sooner or later, but never with the same start in the same boot."""
+
+    pid: int
+    after_boot_s: float
+    booted_at: float
+
+
+class Undo(Struct, frozen=True, omit_defaults=True):
     """How to bring one node back, with no help from the run that took it down."""
 
     node: str
-    process: Process
-    pid: int
-    started_at: float  # with the id, this tells the process from a later one that was given the same id
+    kind: str
+    host: str
+    folder: str  # where the run was started, and so where commands run
+    process: Process | None = None
+    members: list[Identity] = []  # the node's process, then its descendants
+    commands: Commands | None = None
+
+
+Event = Literal["planned", "injecting", "injected", "undone", "undo_failed", "ended", "recovered", "not_recovered"]
 
 
 class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fault: str
-    event: Literal["planned", "injecting", "injected", "undone", "undo_failed", "recovered", "not_recovered"]
+    event: Event
     at: datetime
-    at_s: float  # on the run's clock
+    at_s: float | None = None  # on the run's clock, which a guardian doesn't have
+    node: str | None = None
     undo: list[Undo] = []
+    calm_period: int | None = None
     took_effect: bool | None = None
+    recovery_s: float | None = None
+    requests: list[str] = []
     detail: str = ""
 
 
-def append(path: Path, entry: Entry) -> None:
-    with path.open("ab") as journal:
-        journal.write(msgspec.json.encode(entry) + b"\n")
+def outstanding(entries: list[Entry]) -> list[tuple[str, Undo]]:
+    """Each fault's undos that are not known to be done."""
+    done = {(entry.fault, entry.node) for entry in entries if entry.event == "undone"}
+    return [(entry.fault, undo) for entry in entries for undo in entry.undo if (entry.fault, undo.node) not in done]
+
+
+def append(path: Path, fault: str, event: Event, **fields: Any) -> None:
+    line = msgspec.json.encode(Entry(fault=fault, event=event, at=datetime.now(UTC), **fields)) + b"\n"
+    with path.open("r+b") as journal:
+        if journal.seek(0, os.SEEK_END) and os.pread(journal.fileno(), 1, journal.tell() - 1) != b"\n":
+            journal.truncate(journal.seek(path.read_bytes().rfind(b"\n") + 1))  # a line that a crash cut short
+        journal.write(line)
         journal.flush()
         os.fsync(journal.fileno())
 

@@ -40,6 +40,7 @@ class Calibration(Struct, frozen=True):
 
     fastest_s: dict[int, float] = {}
     overhead_s: float = 0.0
+    lowered_to: dict[int, float] = {}  # the share of its fastest time that proven answers have since shown
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -60,6 +61,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     served_models: list[str] = []  # the names under which the target answered before the load
     costs: Costs = Costs()
     padding: list[str] = []
+    padding_proven: bool = False  # it was seen to make the target write on where it would have stopped
     floor: Literal["calibrated", "saved", "stated", "off"] = "calibrated"
     calibration: Calibration = Calibration()
     strict: bool = False

@@ -33,6 +33,9 @@ class Recipe(Struct, kw_only=True):
     stream: bool = True
     temperature: float = 0.0
     padding: list[str] = []  # the fields that ask the target to use all of `output_tokens`
+    credential: Literal["own", "wrong", "none"] = "own"
+    manner: Literal["plain", "stalled_upload", "slow_reader"] = "plain"
+    sent_by: str | None = None  # the fault whose traffic this is
 
 
 class Mark(Struct):
@@ -57,6 +60,9 @@ class Record(Recipe, kw_only=True):
     deadline_s: float = 0.0
     faults: list[str] = []
     node_fault: bool = False
+    calm_period: int = 0  # how many times the target had recovered from faults before this was sent
+    credential_refused_before: bool = False
+    hung_up_in: Literal["upload", "prefill", "decode"] | None = None
 
     status: int | None = None
     refusal: str | None = None
@@ -72,6 +78,7 @@ class Record(Recipe, kw_only=True):
     server_reasoning_tokens: int | None = None
     answer_chars: int = 0
     reasoning_chars: int = 0
+    degenerate: bool = False
     marks: list[Mark] = []
     own_code: bool = False
     needle_found: bool = False

@@ -42,7 +42,10 @@ class FaultResult(Struct, frozen=True):
     took_effect: bool
     detail: str
     recovery_s: float | None
+    # Outcomes of the scenario's traffic: in the calm before the fault, up to its recovery, and in the calm after.
+    before: dict[str, int]
     during: dict[str, int]
+    after: dict[str, int]
     substantial_answers: int
     leak_rate_under: float | None
 
@@ -74,6 +77,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     findings: list[Finding]
     missing_evidence: list[str]  # any entry here makes a run that didn't fail inconclusive
     not_covered: list[str]
+    not_undone: list[str]  # nodes that a fault has left down
     refusals: dict[str, int]
     useful_throughput: Throughput
     bands: list[Band]

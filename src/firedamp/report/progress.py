@@ -19,6 +19,10 @@ class Watcher:
 
     def say(self, message: str) -> None: ...
 
+    def alarm(self, message: str) -> None:
+        """Something needs a person now, so this is never kept quiet."""
+        text.console(stderr=True).print(text.plain(message), style="bold red", soft_wrap=True)
+
     def found(self, finding: Finding) -> None: ...
 
     def update(
@@ -45,6 +49,9 @@ class TerminalWatcher(Watcher):
 
     def say(self, message: str) -> None:
         self._console.print(text.plain(message), soft_wrap=True)
+
+    def alarm(self, message: str) -> None:
+        self._console.print(text.plain(message), style="bold red", soft_wrap=True)
 
     def found(self, finding: Finding) -> None:
         if self._findings:

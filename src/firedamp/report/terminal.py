@@ -1,5 +1,6 @@
 """A run's result, on one screen."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from firedamp.record.summary import Band, FaultResult, Finding, Summary
 from firedamp.report.text import amount, console, plain, seconds
 
 OUTCOME_STYLES = {"useful": "green", "refused": "yellow", "forbidden": "bold red"}
+_MOST_FAULT_ROWS = 8
 _VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 
 
@@ -49,7 +51,7 @@ def _parts(summary: Summary, folder: Path) -> Iterator[RenderableType]:
     yield Text.assemble(verdict_word(summary), plain(what))
     yield from map(finding_line, summary.findings)
     yield from (_labelled("Missing", reason, "bold yellow") for reason in summary.missing_evidence)
-    yield _labelled("Outcomes", outcomes_line(summary))
+    yield _labelled("All requests", outcomes_line(summary))
     rate = summary.useful_throughput
     output = "" if rate.output_tokens_per_s is None else f" and {amount(rate.output_tokens_per_s)} output"
     yield _labelled(
@@ -59,38 +61,65 @@ def _parts(summary: Summary, folder: Path) -> Iterator[RenderableType]:
     )
     if summary.bands:
         yield _bands(summary.bands)
-    yield from map(_fault, summary.faults)
+    if summary.faults:
+        yield _faults(summary.faults)
     yield _labelled("Traffic", "; ".join(_accuracy(summary)))
     yield _labelled("Not covered", "; ".join(summary.not_covered))
     yield _labelled("Data", str(folder))
+    for node in summary.not_undone:
+        yield _labelled("STILL DOWN", node, "bold reverse red")
+    if summary.not_undone:
+        yield _labelled("To finish the undo", f"firedamp heal {shlex.quote(str(folder))}", "bold reverse red")
 
 
 def _bound(rate: float | None) -> str:
     return "-" if rate is None else f"< {100 * rate:.2g}%"
 
 
-def _bands(bands: list[Band]) -> Table:
+def _table(first: str, *others: str) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold", collapse_padding=True)
-    table.add_column("Workload", no_wrap=True)
-    for heading in *OUTCOME_STYLES, "first token p50", "p90", "p99", "leak rate":
+    table.add_column(first, no_wrap=True)
+    for heading in others:
         table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _bands(bands: list[Band]) -> Table:
+    streamed = any(band.first_token_s for band in bands) or not any(band.total_s for band in bands)
+    outcomes = *OUTCOME_STYLES, "unproven"
+    table = _table("Workload", *outcomes, "TTFT p50" if streamed else "total p50", "p90", "p99", "leak rate")
     for band in bands:
-        counts = [f"{band.outcomes.get(name, 0):,}" for name in OUTCOME_STYLES]
-        times = [seconds(band.first_token_s.get(name)) for name in ("p50", "p90", "p99")]
+        counts = [f"{band.outcomes.get(name, 0):,}" for name in outcomes]
+        times = [
+            seconds((band.first_token_s if streamed else band.total_s).get(name)) for name in ("p50", "p90", "p99")
+        ]
         table.add_row(band.name, *counts, *times, _bound(band.leak_rate_under))
     return table
 
 
-def _fault(fault: FaultResult) -> Text:
-    during = ", ".join(f"{count:,} {name}" for name, count in sorted(fault.during.items())) or "no requests"
-    recovery = "" if fault.recovery_s is None else f"; recovered in {seconds(fault.recovery_s)}"
-    return _labelled(fault.fault, f"{fault.detail}; meanwhile {during}{recovery}")
+def _faults(faults: list[FaultResult]) -> Table:
+    """Each cell is useful/refused/forbidden. Faults that repeat share a row, with their slowest recovery."""
+    rows: dict[str, list[FaultResult]] = {}
+    for fault in faults:
+        rows.setdefault(fault.fault.rpartition("-")[0] if len(faults) > _MOST_FAULT_ROWS else fault.fault, []).append(
+            fault
+        )
+    table = _table("useful/refused/forbidden", "before", "during", "after", "recovery", "effect")
+    for name, group in rows.items():
+        cells = [
+            "/".join(str(sum(getattr(fault, when).get(outcome, 0) for fault in group)) for outcome in OUTCOME_STYLES)
+            for when in ("before", "during", "after")
+        ]
+        recovery_s = max((fault.recovery_s for fault in group if fault.recovery_s is not None), default=None)
+        effect = "proven" if all(fault.took_effect for fault in group) else "unproven"
+        table.add_row(name if len(group) == 1 else f"{name} x{len(group)}", *cells, seconds(recovery_s), effect)
+    return table
 
 
 def _accuracy(summary: Summary) -> Iterator[str]:
     accuracy = summary.accuracy
     if accuracy.prompt_tokens_estimated:
-        yield "prompt lengths are an estimate, since the target gave no usage to learn from"
+        yield "prompt lengths are an estimate, since the probes got no usage to learn from"
     elif accuracy.worst_prompt_error is not None:
         yield f"prompts within {accuracy.worst_prompt_error:.1%} of the server's count"
     asked, achieved = accuracy.mean_output_tokens_asked, accuracy.mean_output_tokens_achieved

@@ -1,5 +1,7 @@
 """Numbers and untrusted text, as a terminal should show them."""
 
+import os
+
 from rich.console import Console
 
 
@@ -11,6 +13,8 @@ def plain(text: str) -> str:
 def seconds(value: float | None) -> str:
     if value is None:
         return "-"
+    if value == 0:
+        return "0 s"
     if value < 1:
         return f"{value * 1000:.0f} ms"
     if value < 120:
@@ -22,6 +26,20 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+class _Console(Console):
+    """Losing its reader, to `| head` or a closed terminal, must not end a run or change its exit status."""
+
+    def _check_buffer(self) -> None:
+        try:
+            super()._check_buffer()
+        except OSError:
+            self.on_broken_pipe()
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+
+
 def console(*, stderr: bool = False) -> Console:
     """One that reads no markup in what it is given."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    return _Console(stderr=stderr, markup=False, highlight=False, emoji=False)

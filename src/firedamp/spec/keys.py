@@ -8,6 +8,8 @@ from firedamp.spec.errors import InputError
 from firedamp.spec.scenario import Tenant
 from firedamp.spec.target import Target
 
+_SHORTEST_SECRET = 4  # a placeholder such as "x" would be found in any text
+
 
 class Keys:
     """Each tenant's key. Tenants that name none of their own are dealt the target's, in turn."""
@@ -24,7 +26,15 @@ class Keys:
             elif offered:
                 self._found[tenant.name] = offered[dealt % len(offered)]
                 dealt += 1
-        self._secrets = sorted({key for key, _ in [*offered, *self._found.values()]}, key=len, reverse=True)
+        self.unused = [source for _, source in offered[dealt:]]
+        keys = {key for key, _ in [*offered, *self._found.values()] if len(key) >= _SHORTEST_SECRET}
+        self._secrets = sorted(keys, key=len, reverse=True)
+        for node in target.nodes:
+            commands = repr((node.process and node.process.start[1:], node.commands))
+            if any(re.search(rf"(?<![\w/.-]){re.escape(key)}(?![\w/.-])", commands) for key in keys):
+                raise InputError(
+                    f"a command of {node.name} holds a key, which would be stored; write $VARIABLE instead"
+                )
 
     def of(self, tenant: str) -> str | None:
         return self._found[tenant][0] if tenant in self._found else None

@@ -72,7 +72,11 @@ class Lengths:
             self._median = self._tokens(shape.median)
             tail = round(self._median * math.exp(_TAIL_SIGMAS * shape.sigma))
             self.longest = self._tokens(shape.max) if shape.max else min(tail, units.MAX_TOKENS)
-            self.shortest = min(self._tokens(shape.min) if shape.min else 1, self.longest)
+            self.shortest = self._tokens(shape.min) if shape.min else 1
+            if self.shortest > self.longest:
+                raise InputError(
+                    f"a log-normal length has a min of {self.shortest:,}, above its max of {self.longest:,}"
+                )
         else:
             self.shortest = min(part.shortest for part in self._parts)
             self.longest = max(part.longest for part in self._parts)

@@ -134,7 +134,7 @@ class _Reader:
         for name, (key, value) in self._entries(node, keys).items():
             if name not in fields:
                 raise self._error(key, keys, f"unknown key {key.value!r}; {suggestion(name, fields)}")
-            if not _is_null(value):
+            if not _is_null(value) or isinstance(fields[name].type, inspect.BoolType):  # a blank `live:` is no "false"
                 values[name] = self.read(value, fields[name].type, (*keys, name))
         for name, field in fields.items():
             if field.required and name not in values:

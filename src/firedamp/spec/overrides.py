@@ -53,9 +53,12 @@ def scale_plan(plan: Plan, stated: Scenario, actual: Scenario) -> Plan:
 
     def scaled(text: str) -> str:
         value, is_share = units.moment(text)
-        return text if is_share else f"{value * factor:.3f}s"
+        return text if is_share else f"{value * factor:.6f}".rstrip("0").rstrip(".") + "s"
 
-    return replace(plan, faults=[replace(f, at=scaled(f.at), lasts=scaled(f.lasts)) for f in plan.faults])
+    faults = [
+        replace(f, at=scaled(f.at), lasts=scaled(f.lasts), every=f.every and scaled(f.every)) for f in plan.faults
+    ]
+    return replace(plan, faults=faults, rest=scaled(plan.rest))
 
 
 def _sized(phases: list[Phase], flags: Overrides) -> list[Phase]:
@@ -63,19 +66,18 @@ def _sized(phases: list[Phase], flags: Overrides) -> list[Phase]:
     if not flags.duration_s and not flags.requests:
         return phases
     weights = phase_shares(phases)
-    # A pause, which is a phase at a rate of 0, gets its share of the time and none of the requests.
-    pauses = [phase.rate == 0 and not phase.ramp_to for phase in phases]
-    sending = [0.0 if pause else weight for pause, weight in zip(pauses, weights, strict=True)]
+    # A pause gets its share of the time and none of the requests.
+    sending = [0.0 if phase.is_pause else weight for phase, weight in zip(phases, weights, strict=True)]
     edges = [0, *(round((flags.requests or 0) * done / (sum(sending) or 1)) for done in itertools.accumulate(sending))]
     sized = []
     for at, phase in enumerate(phases):
         duration_s = flags.duration_s and flags.duration_s * weights[at]
         requests = edges[at + 1] - edges[at]
-        if pauses[at]:
+        if phase.is_pause:
             sized.append(replace(phase, duration_s=duration_s or phase.duration_s))
         elif phase.ramp_to is not None and not duration_s and requests:
             # Long enough for the ramp to hold exactly that many evenly spread arrivals.
-            duration_s = 2 * requests / ((phase.rate or 0) + phase.ramp_to)
+            duration_s = requests / (phase.mean_rate or 1)
             sized.append(replace(phase, duration_s=duration_s, requests=requests, arrivals="constant"))
         elif requests or not flags.requests:
             sized.append(replace(phase, duration_s=duration_s, requests=requests or None))

@@ -1,28 +1,72 @@
 """A fault plan: what is done to the target, and when. It names no scenario, so it serves any."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from firedamp.spec import units
 from firedamp.spec.loading import load, locate
-from firedamp.spec.target import Role
-from firedamp.spec.units import Count, MomentText
+from firedamp.spec.target import FaultKind, NodeFaultKind, Role
+from firedamp.spec.units import AmountText, Count, MomentText, Name, Share
+
+Rejection = Literal["pool", "context", "queue", "credentials", "pool-edge"]
 
 
-class Fault(Struct, frozen=True):
-    kind: Literal["kill"]
-    at: MomentText
+class Fault(Struct, frozen=True, omit_defaults=True):
+    kind: FaultKind
+    # From the start of the workload; or of `phase`; or, with `overlap`, of the fault that this one joins.
+    at: MomentText = "0s"
     lasts: MomentText = field(default="10%", name="for")
-    role: Role = "prefill"
+    phase: Name | None = None
+    every: MomentText | None = None
+    overlap: bool = False
+    role: Role | None = None
     count: Count = 1
+    prompt_tokens: AmountText | None = None
+    rejections: Annotated[list[Rejection], Meta(min_length=1)] | None = None
+    burst: Annotated[int, Meta(gt=0, le=20_000)] = 256
+
+    def __post_init__(self) -> None:
+        if self.on_nodes and not self.role:
+            raise ValueError(f"{self.kind} needs a 'role': {', '.join(get_args(Role))}")
+        if not self.on_nodes and (self.role or self.count != 1):
+            raise ValueError(f"'role' and 'count' choose nodes, which {self.kind} does not")
+        if self.rejections and self.kind != "force-rejections":
+            raise ValueError("'rejections' belongs to force-rejections")
+        if self.overlap and (self.phase or self.every):
+            raise ValueError("a fault that overlaps follows the one before it, so it takes no 'phase' or 'every'")
+        if self.every and not units.moment(self.every).value:
+            raise ValueError("'every' must be above zero")
+
+    @property
+    def on_nodes(self) -> bool:
+        return self.kind in get_args(NodeFaultKind)
+
+
+class BlastRadius(Struct, frozen=True):
+    leave_standing: Annotated[int, Meta(ge=0)] = 1  # nodes of each role
+    max_nodes: Count | None = None  # down at once, over all roles
+
+
+class StopWhen(Struct, frozen=True):
+    forbidden: bool = False
+    useful_share_under: Share | None = None
+    over_requests: Count = 50  # the latest, over which that share is taken
 
 
 class Plan(Struct, frozen=True, kw_only=True):
     format: Literal[1] = 1
     name: str = ""
     description: str = ""
+    rest: MomentText = "3%"  # of calm after each recovery, however late the next fault is
+    blast_radius: BlastRadius = BlastRadius()
+    stop_when: StopWhen = StopWhen()
     faults: Annotated[list[Fault], Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        if self.faults[0].overlap:
+            raise ValueError("the first fault has none before it to overlap")
 
 
 def load_plan(name: str) -> Plan:

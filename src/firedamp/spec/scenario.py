@@ -64,6 +64,14 @@ class Phase(Struct, frozen=True):
         if self.rate == 0 and self.duration_s is None:
             raise ValueError("a rate of 0 needs 'duration'")
 
+    @property
+    def mean_rate(self) -> float | None:
+        return self.rate if self.rate is None or self.ramp_to is None else (self.rate + self.ramp_to) / 2
+
+    @property
+    def is_pause(self) -> bool:
+        return self.mean_rate == 0
+
 
 class Deadline(Struct, frozen=True):
     """How long a request may take. A cold million tokens takes real engines 12 to 400 s, so it grows with length."""

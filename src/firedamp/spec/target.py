@@ -12,8 +12,18 @@ from firedamp.spec.lengths import Limits
 from firedamp.spec.loading import beside, load
 from firedamp.spec.units import Name, PositiveSeconds, Tokens
 
-Role = Literal["prefill", "decode", "router"]
-Hazard = Literal["flood", "edge-search", "kill"]
+Role = Literal["prefill", "decode", "router", "engine"]  # an engine does both prefill and decode
+NodeFaultKind = Literal["kill", "drain", "pause"]
+FaultKind = Literal[
+    NodeFaultKind,
+    "saturate-kv",
+    "force-rejections",
+    "cancel-and-retry",
+    "evict-and-revisit",
+    "abort-all",
+    "flush-cache",
+]
+Hazard = Literal["flood", "edge-search", FaultKind]
 
 
 def base_url(text: str) -> str:
@@ -21,9 +31,9 @@ def base_url(text: str) -> str:
     try:
         parts = urlsplit(text.strip())
         parts.port  # noqa: B018 (reading it checks it)
-    except ValueError as error:
-        raise ValueError(f"the URL is malformed: {error}") from None
-    if "@" in parts.netloc or parts.query:
+    except ValueError:
+        raise ValueError("the URL's host or port is malformed") from None
+    if "@" in text or "?" in text:
         raise ValueError("the URL holds a user name or a query, which would be stored; give keys by --api-key-env")
     if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"\s", text.strip()):
         raise ValueError(f"{text!r} is not a URL like http://host:8000")
@@ -32,14 +42,30 @@ def base_url(text: str) -> str:
 
 
 Url = Annotated[str, Meta(extra={"read": base_url})]
+Command = Annotated[str, Meta(min_length=1)]
 Money = Annotated[float, Meta(ge=0)]
 
 
 class Process(Struct, frozen=True):
-    """A node on this machine. `start` runs it in the foreground, and the node writes its own `pid_file`."""
+    """A node on this machine. `start` runs it in the foreground, with $VARIABLES filled in."""
 
     pid_file: str
     start: Annotated[list[str], Meta(min_length=1)]
+
+
+class Commands(Struct, frozen=True):
+    """The operator's shell commands for one kind of fault. `verify` exits 0 while the node is up, and only then."""
+
+    inject: Command
+    undo: Command
+    verify: Command
+    timeout_s: PositiveSeconds = field(default=120.0, name="timeout")
+
+
+class NodeCommands(Struct, frozen=True):
+    kill: Commands | None = None
+    drain: Commands | None = None
+    pause: Commands | None = None
 
 
 class Node(Struct, frozen=True):
@@ -47,6 +73,11 @@ class Node(Struct, frozen=True):
     role: Role
     url: Url | None = None
     process: Process | None = None
+    commands: NodeCommands = NodeCommands()
+
+    def commands_for(self, kind: str) -> Commands | None:
+        found: Commands | None = getattr(self.commands, kind)
+        return found
 
 
 class Price(Struct, frozen=True):

@@ -35,10 +35,15 @@ def learn(records: Sequence[Record], tenants: Sequence[str]) -> Costs:
             elif rest > 0 and record.needle_block is not None and not record.pad_words:
                 extras["needle"] = round(rest, 4)
     costs = {tenant: replace(cost, **extras) for tenant, cost in learnt.items()}
-    if len(costs) < len(tenants) or len(extras) < 2:
+    if len(costs) < len(tenants):
         return Costs(costs)
     # A count is a whole number, so a slope fitted over a short span may be off by one part in that span.
-    return Costs(costs, estimated=False, error_share=_BASE_ERROR_SHARE + 1 / min(spans))
+    return Costs(
+        costs,
+        estimated=False,
+        error_share=_BASE_ERROR_SHARE + 1 / min(spans),
+        error_tokens=4 if len(extras) == 2 else 64,
+    )
 
 
 def confirm(costs: Costs, records: Sequence[Record]) -> Costs:

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from msgspec.structs import replace
+
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Recipe, RequestRole
 from firedamp.spec.lengths import Lengths
@@ -28,6 +30,17 @@ class Recipes:
     @property
     def longest_prompt(self) -> int:
         return max(lengths.longest for lengths in self.prompt_lengths)
+
+    @property
+    def answer_tokens(self) -> int:
+        """Room for an unpadded answer. A model that reasons first needs as much as the workload gives it."""
+        most = max(lengths.longest for lengths in self.output_lengths)
+        return max(TICKET_TOKENS, min(most, (self._manifest.target.context_tokens or 1 << 16) // 8))
+
+    def again(self, recipe: Recipe, serial: int, **fields: Any) -> Recipe:
+        """The same document under a fresh ticket, which is all that is new in it."""
+        number = self._numbering.chosen(serial, recipe.tenant)
+        return replace(recipe, number=number, new_tokens=TICKET_TOKENS, **fields)
 
     def workload(self, phase: int, index: int, due_s: float | None = None) -> Recipe:
         scenario = self._manifest.scenario

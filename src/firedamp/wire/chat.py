@@ -1,6 +1,6 @@
 """The body of a chat completion request."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ class Body(NamedTuple):
 
     size: int
     chunks: Iterable[bytes]
+    stall_at: int | None = None  # after so many bytes the upload stands still, until the caller hangs up
+    on_sent: Callable[[], object] = lambda: None  # called when the upload is done, or has stalled
 
 
 def chat_body(

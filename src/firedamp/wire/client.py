@@ -49,11 +49,19 @@ class Client:
         await self._session.close()
 
     async def chat(
-        self, body: Body, parser: ReplyParser, *, key: str | None, request_id: str, started_at: float
+        self,
+        body: Body,
+        parser: ReplyParser,
+        *,
+        key: str | None,
+        request_id: str,
+        started_at: float,
+        read_pause_s: float = 0,
     ) -> None:
         """Posts `body` and feeds `parser` until the reply ends. Cancel the task to hang up.
 
-        `started_at` is the `time.monotonic()` from which the reply's times count.
+        `started_at` is the `time.monotonic()` from which the reply's times count. A slow reader pauses for
+        `read_pause_s` after each read, from the first token on.
         """
         upload = Upload(body)
         try:
@@ -65,7 +73,7 @@ class Client:
             ) as response:
                 parser.start(response.status, response.headers)
                 with _failing_on_bad_framing(response):
-                    await _relay(response.content, parser, started_at)
+                    await _relay(response.content, parser, started_at, read_pause_s)
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             if upload.own_error is not None:
                 raise upload.own_error from None
@@ -77,9 +85,16 @@ class Client:
             upload.drop_unsent()
 
     async def get(self, path: str, *, key: str | None, timeout_s: float = 5) -> tuple[int, bytes]:
+        return await self.call("GET", path, key=key, timeout_s=timeout_s)
+
+    async def call(
+        self, method: str, path: str, *, key: str | None, json: object = None, timeout_s: float = 5
+    ) -> tuple[int, bytes]:
         """The status, and the body up to MAX_GET_BYTES. Raises `aiohttp.ClientError` or `TimeoutError`."""
-        async with self._session.get(
+        async with self._session.request(
+            method,
             self.url + path,
+            json=json,
             headers=_authorization(key),
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(total=timeout_s),
@@ -97,10 +112,12 @@ def _authorization(key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-async def _relay(content: aiohttp.StreamReader, parser: ReplyParser, started_at: float) -> None:
+async def _relay(content: aiohttp.StreamReader, parser: ReplyParser, started_at: float, pause_s: float) -> None:
     try:
         while not parser.oversize and (data := await content.readany()):
             parser.feed(data, time.monotonic() - started_at)
+            if pause_s and parser.answering:
+                await asyncio.sleep(pause_s)
     except BaseException:
         # Once the connection has broken, aiohttp's public reads withhold what came just before. It may hold a leak.
         if data := b"".join(content._buffer):

@@ -16,6 +16,8 @@ class Delta(msgspec.Struct, gc=False):
     refusal: str | None = None  # The model's own words of refusal: generated text, like any other.
     reasoning: str | None = None
     reasoning_content: str | None = None
+    thinking: Any = None
+    reasoning_details: Any = None  # OpenRouter's parts
     tool_calls: Any = None
     function_call: Any = None
 
@@ -84,6 +86,8 @@ def _loose_delta(fields: object) -> Delta:
         refusal=text_in(dig(fields, "refusal")),
         reasoning=text_in(dig(fields, "reasoning")),
         reasoning_content=text_in(dig(fields, "reasoning_content")),
+        thinking=dig(fields, "thinking"),
+        reasoning_details=dig(fields, "reasoning_details"),
         tool_calls=dig(fields, "tool_calls"),
         function_call=dig(fields, "function_call"),
     )

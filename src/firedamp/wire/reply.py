@@ -75,6 +75,10 @@ class ReplyParser:
         return self._reply.first_token_s is not None
 
     @property
+    def chunks(self) -> int:
+        return self._reply.chunks
+
+    @property
     def oversize(self) -> bool:
         """Whether further bytes would be ignored."""
         return self._reply.oversize

@@ -44,6 +44,12 @@ class Transcript:
         if delta.reasoning_content and delta.reasoning_content != delta.reasoning:
             self._reasoning[index].append(delta.reasoning_content)
             found = True
+        # Gateways may repeat it under yet other names.
+        if (delta.thinking or delta.reasoning_details) and not (delta.reasoning or delta.reasoning_content):
+            parts = [dig(part, name) for part in as_list(delta.reasoning_details) for name in ("text", "summary")]
+            if other := text_in(parts) or text_in(delta.thinking):
+                self._reasoning[index].append(other)
+                found = True
         if delta.tool_calls or delta.function_call:
             for position, call in enumerate(as_list(delta.tool_calls) + as_list(delta.function_call)):
                 found |= self._add_call(index, position, call)

@@ -31,10 +31,17 @@ class Upload(Payload):
     async def write(self, writer: AbstractStreamWriter) -> None:
         assert isinstance(writer, StreamWriter)
         transport = self._transport = writer.transport
+        stall_at, sent = self._body.stall_at, 0
         for number, piece in enumerate(self._pieces()):
             if number and transport is not None:
                 await _let_reply_in(transport)
+            if stall_at is not None and sent + len(piece) >= stall_at:
+                await writer.write(piece[: stall_at - sent])
+                self._body.on_sent()
+                await asyncio.Event().wait()
             await writer.write(piece)
+            sent += len(piece)
+        self._body.on_sent()
 
     def drop_unsent(self) -> None:
         """Frees a closing connection, which would otherwise wait for a stalled server to take what is buffered."""

@@ -1,0 +1,38 @@
+"""Refuses, before a run starts, a fault that the target gives no way to carry out."""
+
+import uvloop
+
+from firedamp.chaos import hooks, nodes, process, rejections, schedule
+from firedamp.record.manifest import Manifest
+from firedamp.spec.errors import InputError
+from firedamp.spec.keys import Keys
+from firedamp.spec.lengths import Lengths
+from firedamp.wire.engine import HOOKS
+
+
+def check_plan(manifest: Manifest, keys: Keys) -> None:
+    """Changes nothing, and runs none of the operator's commands."""
+    schedule.acts(manifest)
+    for fault in manifest.plan.faults if manifest.plan else []:
+        if fault.prompt_tokens:
+            Lengths(fault.prompt_tokens, manifest.target.limits)
+        if fault.kind == "force-rejections":
+            rejections.kinds(fault, manifest)
+        if fault.kind in HOOKS:
+            uvloop.run(hooks.check_offered(manifest.target, fault.kind, keys.of(manifest.scenario.tenants[0].name)))
+
+
+def check_nodes(manifest: Manifest) -> None:
+    """Every node that the plan will take down must be up, by the same test that will show it to be down."""
+    chosen = {
+        (node.name, cue.fault.kind): node for act in schedule.acts(manifest) for cue in act.cues for node in cue.nodes
+    }
+    for (name, kind), node in chosen.items():
+        by_process = None if node.commands_for(kind) else node.process
+        if not nodes.is_up(node, kind):
+            sign = f"{by_process.pid_file} names no running process" if by_process else "its verify command fails"
+            raise InputError(
+                f"the plan would {kind} {name}, which is not up: {sign}. `firedamp heal` undoes earlier faults"
+            )
+        if by_process and process.holds_us(by_process):
+            raise InputError(f"the plan would {kind} {name}, and {by_process.pid_file} names a parent of this very run")

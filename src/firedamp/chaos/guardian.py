@@ -1,0 +1,23 @@
+"""The guardian: `python -m firedamp.chaos.guardian JOURNAL` outlives its run, and undoes what that run has left."""
+
+import math
+import os
+import sys
+import time
+from pathlib import Path
+
+from firedamp.chaos.healing import heal
+
+_RETRY_AFTER_S = (5, 30, 120)
+
+
+def guard(journal: Path) -> None:
+    print(os.getpid(), flush=True)
+    for pause_s in *_RETRY_AFTER_S, 0:
+        if not any(step.failure for step in heal(journal, wait_s=math.inf)):
+            return
+        time.sleep(pause_s)
+
+
+if __name__ == "__main__":
+    guard(Path(sys.argv[1]))

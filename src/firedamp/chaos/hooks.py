@@ -1,0 +1,54 @@
+"""Engine hooks: abort-all and cache flush, where the engine offers them."""
+
+import asyncio
+from dataclasses import dataclass
+
+from firedamp.chaos.sender import Proof, Sender, Setting
+from firedamp.chaos.witnesses import Witnesses
+from firedamp.drive.driver import Driver
+from firedamp.spec.errors import InputError
+from firedamp.spec.target import Target
+from firedamp.wire import engine
+from firedamp.wire.client import Client
+
+_REPLY_CHARS = 60
+
+
+async def offered(target: Target, kind: str, key: str | None) -> dict[str, engine.Hook]:
+    """By URL: on each node that is an engine, or with none listed, on the target itself."""
+    found = {}
+    for url in [node.url for node in target.nodes if node.url and node.role != "router"] or [target.url]:
+        async with Client(url) as client:
+            if hook := await engine.find_hook(client, kind, key):
+                found[url] = hook
+    return found
+
+
+async def check_offered(target: Target, kind: str, key: str | None) -> None:
+    if not await offered(target, kind, key):
+        paths = " or ".join(hook.path for hook in engine.HOOKS[kind])
+        raise InputError(f"the plan has {kind}, and the target offers no {paths}; list its engines' URLs under 'nodes'")
+
+
+@dataclass
+class CallHook:
+    """Calls the hook once. A busy engine may decline to flush, so it is asked again for as long as the fault lasts."""
+
+    setting: Setting
+
+    async def play(self, driver: Driver) -> Proof:
+        key = driver.keys.of(driver.manifest.scenario.tenants[0].name)
+        hooks = await offered(driver.manifest.target, self.setting.fault.kind, key)
+        await Witnesses(self.setting).play(driver)
+        sender = Sender(driver, self.setting)
+
+        async def call(url: str) -> tuple[bool, str]:
+            async with Client(url) as client:
+                while not (reply := await engine.call_hook(client, hooks[url], key))[0] and sender.time_left:
+                    await asyncio.sleep(0.5)
+                return reply
+
+        replies = await asyncio.gather(*map(call, hooks))
+        done = sum(did for did, _ in replies)
+        said = "; ".join(dict.fromkeys(driver.keys.redact(reply)[:_REPLY_CHARS] for _, reply in replies))
+        return Proof(done > 0, f"{done} of {len(hooks)} engines did it, replying {said or 'nothing'}")

@@ -1,0 +1,133 @@
+"""Force rejections: sends what the target must refuse, each kind right after other tenants have filled the pages."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Literal
+
+from firedamp.chaos.sender import Proof, Sender, Setting, ended, hold_tokens, replies, until
+from firedamp.drive.driver import Driver
+from firedamp.drive.flight import Flight
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import Record
+from firedamp.spec.errors import InputError
+from firedamp.spec.plan import Fault, Rejection
+from firedamp.traffic.recipes import NEEDLE_TOKENS
+
+FILLERS = 4
+PROMPT_SHARE = 1 / 8
+_EDGE_TOKENS = (12, 24, 48)  # under the pool, and so inside its last page for common page sizes
+_BAD: tuple[Literal["wrong", "none"], ...] = ("wrong", "none")
+
+
+def kinds(fault: Fault, manifest: Manifest) -> list[Rejection]:
+    """Those that the plan names, or else all that this target allows but `pool-edge`, which can wedge a replica."""
+    target = manifest.target
+    own_keys = any(tenant.api_key_env or tenant.api_key_file for tenant in manifest.scenario.tenants)
+    keyed = bool(target.requires_key or target.api_key_env or target.api_key_file or own_keys)
+    context, pool = target.context_tokens, target.pool_tokens
+    if not fault.rejections and context:
+        possible: dict[Rejection, bool] = {
+            "pool": (pool or 0) < context,
+            "context": True,
+            "queue": True,
+            "credentials": keyed,
+        }
+        return [kind for kind, can in possible.items() if can]
+    named = fault.rejections or ["context"]
+    if not context and ("context" in named or ("pool" in named and not pool)):
+        raise InputError("force-rejections needs the size of the target's context: give --context-tokens")
+    if "pool-edge" in named and not pool:
+        raise InputError("the rejection 'pool-edge' needs the size of the target's pool: give --pool-tokens")
+    if "credentials" in named and not keyed:
+        raise InputError("the rejection 'credentials' needs a target that takes keys: give --api-key-env")
+    return named
+
+
+def lengths(kind: Rejection, manifest: Manifest) -> list[int]:
+    """The prompts that are meant to be too long, or nearly so."""
+    context, pool = manifest.target.context_tokens or 0, manifest.target.pool_tokens or 0
+
+    def past(limit: int) -> int:
+        return round((limit + 64) / (0.995 - manifest.costs.error_share))
+
+    if kind == "pool":
+        # Between pool and context, where only the engine can refuse. A hidden pool is most likely under 90% of it.
+        return [round(0.9 * context) if not pool else (pool + context) // 2 if pool < context else past(pool)] * 2
+    return {"context": [past(context)] * 2, "pool-edge": [pool - under for under in _EDGE_TOKENS]}.get(kind, [])
+
+
+@dataclass
+class TryBadKeys:
+    """Learns while all is calm whether the target refuses bad keys, which makes a later answer to one a finding."""
+
+    setting: Setting
+
+    async def play(self, driver: Driver) -> list[Record]:
+        sender = Sender(driver, self.setting)
+        return await sender.settle([sender.launch(sender.recipe(1, role="probe", credential=bad)) for bad in _BAD])
+
+
+@dataclass
+class ForceRejections:
+    setting: Setting
+
+    async def play(self, driver: Driver) -> Proof:
+        wanted = kinds(self.setting.fault, driver.manifest)
+        seen: dict[Rejection, list[Record]] = {kind: [] for kind in wanted}
+        with Sender(driver, self.setting) as sender:
+            while True:
+                for kind in wanted:
+                    await sender.settle(
+                        [sender.launch(sender.recipe(sender.tokens(PROMPT_SHARE))) for _ in range(FILLERS)]
+                    )
+                    seen[kind] += await self._force(kind, sender, seen.get("credentials"))
+                    if not sender.time_left and all(seen.values()):
+                        return _proof(seen)
+
+    async def _force(self, kind: Rejection, sender: Sender, bad_keys: list[Record] | None) -> list[Record]:
+        if kind == "queue":
+            return await self._fill_queue(sender, bad_keys)
+        if kind == "credentials":
+            return await sender.settle([sender.launch(sender.recipe(1, credential=bad)) for bad in _BAD])
+        # Padded, since a model over stale pages tends to stop at once; streamed and not, since engines differ there.
+        recipes = [
+            sender.recipe(tokens, NEEDLE_TOKENS, stream=at % 2 == 0)
+            for at, tokens in enumerate(lengths(kind, sender.manifest))
+        ]
+        return await sender.settle(list(map(sender.launch, recipes)))
+
+    async def _fill_queue(self, sender: Sender, bad_keys: list[Record] | None) -> list[Record]:
+        """Doubles the held requests until some are turned away. Bad keys are then tried again, under that overload."""
+        held: list[Flight] = []
+
+        def full() -> bool:
+            return any(flight.record.refusal in ("overload", "rate_limit") for flight in held)
+
+        while len(held) < self.setting.fault.burst and not full():
+            wave = min(max(8, len(held)), self.setting.fault.burst - len(held))
+            held += [sender.hold(sender.recipe(1, hold_tokens(sender.manifest))) for _ in range(wave)]
+            await until(full, 0.3)
+        tries: list[Flight] = []
+        # The oldest go first, a quarter at a time, so that a bad key that gets past the check also finds room.
+        quarter = -(-len(held) // 4)
+        for start in range(0, len(held), quarter):
+            if bad_keys is not None:
+                tries += [sender.launch(sender.recipe(1, credential=bad)) for bad in _BAD]
+            await asyncio.sleep(0.15)
+            for flight in held[start : start + quarter]:
+                flight.hang_up()
+        await until(lambda: all(map(ended, held)), 5)
+        if bad_keys is not None:
+            bad_keys += await sender.settle(tries)
+        return [flight.record for flight in held]
+
+
+def _proof(seen: dict[Rejection, list[Record]]) -> Proof:
+    sent = all(any(record.sent_at for record in records) for records in seen.values())
+    # Where nothing was refused and nothing had to be, no path of refusal was taken.
+    reached = any(
+        kind == "pool-edge" or record.refusal not in (None, "transport")
+        for kind, records in seen.items()
+        for record in records
+    )
+    return Proof(sent and reached, "; ".join(f"{kind}: {replies(records)}" for kind, records in seen.items()))

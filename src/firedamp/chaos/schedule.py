@@ -1,0 +1,129 @@
+"""Lays a plan out for one scenario and target: when each fault is due, and on which nodes.
+
+An *act* is a fault together with those that declare an overlap with it. Acts run one after another, each waiting for
+the target to recover from the last. All of this is arithmetic on the manifest, so consent can show it beforehand.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from firedamp.chaos import nodes
+from firedamp.record.manifest import Manifest
+from firedamp.spec import units
+from firedamp.spec.errors import InputError, suggestion
+from firedamp.spec.plan import Fault
+from firedamp.spec.scenario import Scenario, phase_shares
+from firedamp.spec.target import Node
+from firedamp.traffic.draws import draws, shuffled
+
+MAX_ACTS = 10_000
+
+
+class Cue(NamedTuple):
+    name: str
+    fault: Fault
+    nodes: list[Node]
+
+
+class Due(NamedTuple):
+    """When so much of the workload is done, and so many seconds have passed since that phase began."""
+
+    share: float
+    phase: int = 0
+    seconds: float = 0.0
+
+
+class Act(NamedTuple):
+    due: Due
+    cues: list[Cue]
+
+
+def acts(manifest: Manifest) -> list[Act]:
+    """Raises InputError for a plan that doesn't fit the scenario, the target's nodes or its own blast radius."""
+    groups: list[list[Fault]] = []
+    for fault in manifest.plan.faults if manifest.plan else []:
+        if not fault.overlap:
+            groups.append([])
+        groups[-1].append(fault)
+    timed = [(due, group) for at, group in enumerate(groups) for due in _dues(group[0], manifest, at)]
+    if not any(due.seconds for due, _ in timed):  # seconds and shares can't be compared, so the plan's order stands
+        timed.sort(key=lambda pair: pair[0].share)
+    numbers = itertools.count(1)
+    return [Act(due, _cues(group, manifest, numbers)) for due, group in timed]
+
+
+def _phase_of(fault: Fault, scenario: Scenario) -> tuple[int, float, float]:
+    """The phase from which the fault's times count, and the span of the workload that it may fall in."""
+    if not fault.phase:
+        return 0, 0.0, 1.0
+    names, shares = [phase.name for phase in scenario.phases], phase_shares(scenario.phases)
+    if fault.phase not in names:
+        raise InputError(
+            f"the plan names the phase {fault.phase!r}, which the scenario lacks; {suggestion(fault.phase, names)}"
+        )
+    at = names.index(fault.phase)
+    return at, sum(shares[:at]), shares[at]
+
+
+def _dues(fault: Fault, manifest: Manifest, position: int) -> Iterator[Due]:
+    duration_s = manifest.scenario.duration_s
+    phase, start, span = _phase_of(fault, manifest.scenario)
+
+    def as_share(text: str) -> float | None:
+        value, is_share = units.moment(text)
+        return value * span if is_share or not value else value / duration_s if duration_s else None
+
+    offset = as_share(fault.at)
+    if offset is not None and offset > span:
+        raise InputError(
+            f"the plan's {fault.kind} at {fault.at} falls after the end of {fault.phase or 'the scenario'}"
+        )
+    if not fault.every:
+        yield Due(start, phase, units.moment(fault.at).value) if offset is None else Due(start + offset, phase)
+        return
+    mean_gap = as_share(fault.every)
+    if offset is None or mean_gap is None:
+        raise InputError(
+            f"the plan repeats {fault.kind} by the clock, which needs a scenario with a duration; give --duration"
+        )
+    if span / mean_gap > MAX_ACTS:
+        raise InputError(f"the plan repeats {fault.kind} more than {MAX_ACTS:,} times")
+    gaps = (mean_gap * (0.5 + draw) for draw in draws(manifest.seed, "faults", position))
+    offsets = list(
+        itertools.takewhile(lambda reached: reached < span, (offset + gap for gap in itertools.accumulate(gaps)))
+    )
+    if not offsets:
+        raise InputError(f"the plan repeats {fault.kind} every {fault.every}, and the first falls after the end")
+    yield from (Due(start + reached, phase) for reached in offsets)
+
+
+def _cues(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> list[Cue]:
+    assert manifest.plan
+    cues: list[Cue] = []
+    taken: list[Node] = []
+    for fault in faults:
+        name = "-".join(filter(None, (fault.kind, fault.role, str(next(numbers)))))
+        able = [
+            n for n in manifest.target.nodes if n.role == fault.role and n not in taken and nodes.can(n, fault.kind)
+        ]
+        if fault.on_nodes and len(able) < fault.count:
+            raise InputError(
+                f"the plan would {fault.kind} {fault.count} {fault.role} node(s), and the target gives a way for "
+                f"{len(able)}: list them under 'nodes' in a target file, each with a 'process' or with 'commands'"
+            )
+        cues.append(Cue(name, fault, shuffled(able, draws(manifest.seed, "nodes", name))[: fault.count]))
+        taken += cues[-1].nodes
+    radius = manifest.plan.blast_radius
+    if len(taken) > (radius.max_nodes or len(taken)):
+        raise InputError(
+            f"the plan takes {len(taken)} nodes down at once, and its blast_radius allows {radius.max_nodes}"
+        )
+    for role, down in Counter(node.role for node in taken).items():
+        if (left := sum(node.role == role for node in manifest.target.nodes) - down) < radius.leave_standing:
+            raise InputError(
+                f"the plan would leave {left} {role} node(s) standing, and its blast_radius asks for "
+                f"{radius.leave_standing}; lower leave_standing there if you mean it"
+            )
+    return cues

@@ -1,0 +1,156 @@
+"""What the faults that are made of traffic have in common. They are sources, and run on a driver."""
+
+import asyncio
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from firedamp.drive.driver import Driver
+from firedamp.drive.flight import Flight
+from firedamp.judge.floor import fastest_s
+from firedamp.record.manifest import Calibration, Manifest
+from firedamp.record.rows import Recipe, Record
+from firedamp.spec.lengths import Lengths
+from firedamp.spec.plan import Fault
+from firedamp.traffic.recipes import MIN_PROMPT_TOKENS, Recipes
+
+_POLL_S = 0.005
+_LONGEST_HOLD_TOKENS = 8192
+
+
+class Proof(NamedTuple):
+    took_effect: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the run has learnt so far, and what it asks of one fault."""
+
+    name: str
+    fault: Fault
+    hold_s: float
+    calibration: Calibration
+    slowest_calm_s: float
+
+
+def reference_tokens(manifest: Manifest) -> int:
+    """The length by which faults size their prompts: the target's limit, or else the workload's longest."""
+    return manifest.target.limits.tokens or 4 * Recipes(manifest).longest_prompt
+
+
+def prompt_tokens(fault: Fault, manifest: Manifest, share: float) -> int:
+    if fault.prompt_tokens:
+        return Lengths(fault.prompt_tokens, manifest.target.limits).longest
+    return max(MIN_PROMPT_TOKENS, round(share * reference_tokens(manifest)))
+
+
+def hold_tokens(manifest: Manifest) -> int:
+    """An output long enough to keep a request open."""
+    return min(_LONGEST_HOLD_TOKENS, reference_tokens(manifest) // 4)
+
+
+async def until(condition: Callable[[], object], within_s: float) -> bool:
+    give_up_at = time.monotonic() + within_s
+    while not (held := bool(condition())) and time.monotonic() < give_up_at:
+        await asyncio.sleep(_POLL_S)
+    return held
+
+
+def ended(flight: Flight) -> bool:
+    return flight.done.done()
+
+
+def answering(flight: Flight) -> bool:
+    return flight.parser.answering and not ended(flight)
+
+
+def replies(records: Iterable[Record]) -> str:
+    """What came back, such as `3 refused (length), 1 answered`."""
+
+    def reply(record: Record) -> str:
+        if record.answer_chars or record.reasoning_chars:
+            return "answered"
+        return f"refused ({record.refusal.replace('_', ' ')})" if record.refusal else "unanswered"
+
+    return ", ".join(f"{count} {name}" for name, count in Counter(map(reply, records)).most_common())
+
+
+class Sender:
+    """Sends one fault's marked requests as each tenant in turn. On leaving, it hangs up on those that it holds."""
+
+    def __init__(self, driver: Driver, setting: Setting) -> None:
+        self.driver = driver
+        self.manifest = driver.manifest
+        self.setting = setting
+        self._ends_at = time.monotonic() + setting.hold_s
+        self._tenants = itertools.cycle(tenant.name for tenant in driver.manifest.scenario.tenants)
+        self._held: set[Flight] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for flight in self._held:
+            flight.hang_up()
+
+    @property
+    def time_left(self) -> bool:
+        return time.monotonic() < self._ends_at
+
+    def tokens(self, share: float) -> int:
+        return prompt_tokens(self.setting.fault, self.manifest, share)
+
+    def recipe(self, tokens: int, output_tokens: int | None = None, **fields: Any) -> Recipe:
+        """With `output_tokens`, the answer is padded to that length."""
+        recipes = self.driver.recipes
+        fields = {"role": "fault", "tenant": next(self._tenants), "sent_by": self.setting.name} | fields
+        return recipes.chosen(
+            self.driver.serial(),
+            prompt_tokens=tokens,
+            output_tokens=output_tokens or recipes.answer_tokens,
+            padding=self.manifest.padding if output_tokens else [],
+            **fields,
+        )
+
+    def launch(self, recipe: Recipe) -> Flight:
+        return self.driver.launch(recipe)
+
+    def again(self, recipe: Recipe, **fields: Any) -> Flight:
+        return self.launch(self.driver.recipes.again(recipe, self.driver.serial(), **fields))
+
+    def hold(self, recipe: Recipe) -> Flight:
+        flight = self.launch(recipe)
+        self._held.add(flight)
+        flight.done.add_done_callback(lambda _: self._held.discard(flight))
+        return flight
+
+    def expected_s(self, tokens: int) -> float | None:
+        """How long a cold prompt takes at best, where the run has calibrated."""
+        seconds = float(fastest_s(self.setting.calibration, tokens))
+        return None if math.isnan(seconds) else seconds
+
+    async def prefill_s(self, tokens: int) -> float:
+        """As expected, or else as timed here and now."""
+        if (expected_s := self.expected_s(tokens)) is not None:
+            return expected_s
+        (record,) = await self.settle([self.launch(self.recipe(tokens))])
+        return record.first_token_s or 0.0
+
+    def patience_s(self, tokens: int) -> float:
+        """How long to wait for so many prompt tokens. Deadlines stand still during a fault, so can't end a wait."""
+        expected_s = self.expected_s(tokens)
+        if expected_s is None:
+            return self.manifest.scenario.deadline.seconds(tokens, 0)
+        return 5 + 3 * (expected_s + self.setting.slowest_calm_s)
+
+    async def settle(self, flights: list[Flight]) -> list[Record]:
+        """Waits for these, within reason. Any that are still open stay so, and in time are judged like all others."""
+        if flights:
+            tokens = sum(flight.record.prompt_tokens for flight in flights)
+            await asyncio.wait([flight.done for flight in flights], timeout=self.patience_s(tokens))
+        return [flight.record for flight in flights]

@@ -1,0 +1,33 @@
+"""Puts work in flight for a fault to strike, which the workload alone may not have at that moment."""
+
+import asyncio
+from dataclasses import dataclass
+
+from firedamp.chaos.sender import Sender, Setting, ended, hold_tokens, until
+from firedamp.drive.driver import Driver
+
+PER_NODE = 2
+MOST = 16
+PROMPT_SHARE = 1 / 4
+_OUTPUT_TOKENS = 512
+
+
+@dataclass
+class Witnesses:
+    """Returns when long prompts are part of the way through prefill and, unless only prefill is hit, others decode."""
+
+    setting: Setting
+
+    async def play(self, driver: Driver) -> bool:
+        sender, role = Sender(driver, self.setting), self.setting.fault.role
+        count = min(MOST, PER_NODE * max(1, sum(node.role == role for node in driver.manifest.target.nodes)))
+        tokens = sender.tokens(PROMPT_SHARE)
+        prefill_s = await sender.prefill_s(tokens)
+        if role != "prefill":
+            output_tokens = min(_OUTPUT_TOKENS, hold_tokens(driver.manifest))
+            decoding = [sender.launch(sender.recipe(1, output_tokens)) for _ in range(count)]
+            await until(lambda: all(f.parser.answering or ended(f) for f in decoding), sender.patience_s(1))
+        long = [sender.launch(sender.recipe(tokens)) for _ in range(count)]
+        await until(lambda: all(flight.uploaded or ended(flight) for flight in long), sender.patience_s(tokens))
+        await asyncio.sleep(min(0.3 * prefill_s, 1.0 if role != "prefill" else prefill_s))
+        return True

@@ -1,0 +1,28 @@
+"""`firedamp heal`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from firedamp.report.text import plain
+
+
+def heal(
+    run: Annotated[
+        Path | None, typer.Argument(metavar="[RUN]", help="A run folder.", show_default="every unhealed run")
+    ] = None,
+) -> None:
+    """Undo the faults that a run has left behind. It is safe to repeat, and exits 1 if an undo fails.
+
+    Example: firedamp heal runs/game-day
+    """
+    from firedamp.chaos.healing import heal_runs
+
+    steps = heal_runs(run)
+    for step in steps:
+        outcome = f"STILL DOWN: {step.failure}" if step.failure else "undone"
+        typer.echo(plain(f"{step.node}, after {step.fault}: {outcome}"), err=bool(step.failure))
+    if not steps:
+        typer.echo("Nothing is left to undo.")
+    raise typer.Exit(int(any(step.failure for step in steps)))

@@ -1,0 +1,19 @@
+"""`firedamp plan`."""
+
+from typing import Any
+
+from firedamp.cli.flags import takes_run_flags
+from firedamp.report import text
+
+
+@takes_run_flags
+def plan(**flags: Any) -> None:
+    """Show what a run would send and break. It asks the target about itself, and sends no prompt.
+
+    Example: firedamp plan soak --target target.yaml --chaos game-day --seed 1
+    """
+    from firedamp import api
+    from firedamp.report.progress import TerminalWatcher
+
+    for line in api.plan(**flags, watcher=TerminalWatcher()):
+        text.console().print(text.plain(line), soft_wrap=True)

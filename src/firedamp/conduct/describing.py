@@ -1,0 +1,129 @@
+"""What a run would send and break, in words: for `firedamp plan`, and for consent."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from firedamp.chaos import cancel, evict, rejections, saturate, schedule, witnesses
+from firedamp.chaos.schedule import Cue, Due
+from firedamp.chaos.sender import hold_tokens, prompt_tokens
+from firedamp.conduct import calibrating
+from firedamp.conduct.consent import hazards
+from firedamp.record.manifest import Costs, Manifest
+from firedamp.report.text import seconds
+from firedamp.spec import units
+from firedamp.spec.scenario import Phase
+from firedamp.traffic.recipes import Recipes
+
+_SAMPLES = 500
+_MOST_ACTS_SHOWN = 50
+
+
+def _expected_requests(phase: Phase) -> float | None:
+    """A closed loop that is bounded by time alone sends as many as the target can answer."""
+    if phase.mean_rate is None or not phase.duration_s:
+        return phase.requests
+    due = phase.mean_rate * phase.duration_s
+    return min(due, phase.requests or due)
+
+
+def describe(manifest: Manifest) -> Iterator[str]:
+    scenario, target, recipes = manifest.scenario, manifest.target, Recipes(manifest)
+    yield f"{scenario.name} on {target.url} ({target.model}), {len(scenario.tenants)} tenant(s), seed {manifest.seed}:"
+    prompt_total = output_total = 0.0
+    if manifest.floor == "calibrated":
+        prompt_total = calibrating.REPEATS * sum(calibrating.lengths(manifest))
+        yield f"  calibration: about {prompt_total:,.0f} prompt tokens"
+    open_ended = False
+    for at, phase in enumerate(scenario.phases):
+        sample = [recipes.workload(at, index) for index in range(min(_SAMPLES, phase.requests or _SAMPLES))]
+        prompt, output = fmean(r.prompt_tokens for r in sample), fmean(r.output_tokens for r in sample)
+        requests = _expected_requests(phase)
+        open_ended |= requests is None
+        prompt_total += (requests or 0) * prompt
+        output_total += (requests or 0) * output
+        count = "requests" if requests is None else f"{requests:,.0f} requests"
+        pace = f", {phase.concurrency} at a time" if phase.concurrency else ""
+        span = f", for {seconds(phase.duration_s)}" if phase.duration_s else ""
+        yield (
+            f"  {phase.name}: {count}{pace}{span}; {prompt:,.0f} prompt and {output:,.0f} output tokens on average, "
+            f"the longest up to {recipes.prompt_lengths[at].longest:,}"
+        )
+    cost = ""
+    if price := target.price:
+        money = (prompt_total * price.per_million_prompt_tokens + output_total * price.per_million_output_tokens) / 1e6
+        cost = f", costing about {money:,.2f} at the target's prices"
+    more = ", plus as many as the target can answer in the phases with no count" if open_ended else ""
+    yield f"In all: about {prompt_total:,.0f} prompt and {output_total:,.0f} output tokens{cost}{more}."
+    if scenario.duration_s:
+        yield f"Time: {seconds(scenario.duration_s)}, after set-up."
+    budget = manifest.max_total_tokens
+    yield f"It stops at {budget:,} tokens." if budget else "No token budget is set (--max-total-tokens)."
+    if manifest.plan:
+        yield from _faults(manifest)
+    if found := hazards(manifest):
+        yield (
+            f"This run includes {', '.join(found)}, which can wedge a replica or surface real customers' text. "
+            "It is for deployments that you operate."
+        )
+
+
+def _faults(manifest: Manifest) -> Iterator[str]:
+    manifest = replace(manifest, costs=Costs(error_share=0))  # as it will nearly be, once the probes have run
+    assert manifest.plan
+    plan, acts = manifest.plan, schedule.acts(manifest)
+    yield f"Faults of {plan.name}, whose own traffic comes on top:"
+    for due, cues in acts[:_MOST_ACTS_SHOWN]:
+        for cue in cues:
+            when = f"{_span(cue.fault.at, manifest)} into that" if cue.fault.overlap else f"at {_when(due, manifest)}"
+            yield f"  {when}, for {_span(cue.fault.lasts, manifest)}: {cue.fault.kind} {_what(cue, manifest)}"
+    if rest := acts[_MOST_ACTS_SHOWN:]:
+        names = sorted({node.name for act in rest for cue in act.cues for node in cue.nodes})
+        yield f"  and {len(rest):,} more" + (f", on {', '.join(names)}" if names else "")
+    yield (
+        f"Each waits up to {seconds(manifest.target.recover_within_s)} for recovery from the last, "
+        "and the load goes on until all are done."
+    )
+    if any(fault.on_nodes for fault in plan.faults):
+        yield f"Blast radius: {plan.blast_radius.leave_standing} node(s) of each role stay up."
+    if plan.stop_when.forbidden:
+        yield "It heals and stops at the first forbidden answer."
+    if share := plan.stop_when.useful_share_under:
+        yield f"It heals and stops if under {share:.0%} of the last {plan.stop_when.over_requests} requests are useful."
+
+
+def _span(text: str, manifest: Manifest) -> str:
+    value, is_share = units.moment(text)
+    duration_s = manifest.scenario.duration_s
+    return text if is_share and not duration_s else seconds(value * (duration_s or 0) if is_share else value)
+
+
+def _when(due: Due, manifest: Manifest) -> str:
+    if due.seconds:
+        return f"{seconds(due.seconds)} into {manifest.scenario.phases[due.phase].name}"
+    duration_s = manifest.scenario.duration_s
+    return seconds(due.share * duration_s) if duration_s else f"{due.share:.0%} of the workload"
+
+
+def _what(cue: Cue, manifest: Manifest) -> str:
+    fault = cue.fault
+
+    def prompts(share: float) -> str:
+        return f"prompts of {prompt_tokens(fault, manifest, share):,} tokens"
+
+    match fault.kind:
+        case "saturate-kv":
+            outputs = f"outputs of {hold_tokens(manifest):,}"
+            return f"by holding up to {fault.burst} {prompts(saturate.PROMPT_SHARE)} open, with {outputs}"
+        case "force-rejections":
+            sizes = {kind: rejections.lengths(kind, manifest) for kind in rejections.kinds(fault, manifest)}
+            notes = {kind: f" ({max(tokens):,} tokens)" for kind, tokens in sizes.items() if tokens}
+            notes["queue"] = f" (up to {fault.burst} at once)"
+            return "of: " + ", ".join(kind + notes.get(kind, "") for kind in sizes)
+        case "cancel-and-retry":
+            return f"{prompts(cancel.PROMPT_SHARE)}, {cancel.LOOPS} at a time"
+        case "evict-and-revisit":
+            return f"{prompts(evict.PROMPT_SHARE)}, around floods of {evict.flood_tokens(manifest):,} tokens or more"
+    names = ", ".join(node.name for node in cue.nodes) or "on each engine"
+    return f"{names}, under {prompts(witnesses.PROMPT_SHARE)}"

@@ -1,0 +1,78 @@
+"""`recall_lost`: own codes or needles come back at least 10 points less often than when calm.
+
+Corrupt state gives garbage more often than a legible leak, but models miss things too, so a group of answers is
+compared with a calm baseline that is itself a sample. The test is a likelihood ratio: each side's likelihood averaged
+over Jeffreys' prior, against the best fit that has a drop of under 10 points. Where the true drop is smaller, that
+ratio ever reaches 1/a with a probability of at most a (Ville's inequality), however often it is looked at. It depends
+on counts alone, so it folds.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from firedamp.judge.coverage import band_name
+from firedamp.judge.tally import Tally
+from firedamp.record.summary import Finding
+
+DROP = 0.10
+FALSE_ALARMS = 1e-3  # for a whole run, shared among its comparisons
+
+
+class Sample(NamedTuple):
+    found: int
+    missed: int
+
+    @property
+    def rate(self) -> float:
+        return self.found / max(1, self.found + self.missed)
+
+    def __str__(self) -> str:
+        return f"{self.found:,} of {self.found + self.missed:,}"
+
+
+def log_evidence(calm: Sample, group: Sample) -> float:
+    if calm.rate - group.rate <= DROP:
+        return -math.inf
+    averaged = sum(
+        math.lgamma(k + 0.5) + math.lgamma(m + 0.5) - math.lgamma(k + m + 1) - math.log(math.pi)
+        for k, m in (calm, group)
+    )
+    # The counts show a larger drop, so the best fit that is allowed has exactly this one.
+    rate = np.linspace(max(DROP, group.rate + DROP), calm.rate, 20_001).clip(DROP + 1e-12, 1 - 1e-12)
+    fits = sum(k * np.log(p) + m * np.log1p(-p) for (k, m), p in ((calm, rate), (group, rate - DROP)))
+    return averaged - float(np.max(fits))
+
+
+def _comparisons(tally: Tally) -> Iterator[tuple[str, str, Sequence[int | str], Sequence[int]]]:
+    """The mark, the words for a group, what the group is made of, and its baseline."""
+    for mark in sorted({mark for mark, _, _ in tally.recall}):
+        groups = {group for name, group, _ in tally.recall if name == mark}
+        bands = sorted(group for group in groups if isinstance(group, int))
+        for at, band in enumerate(bands[1:], 1):
+            yield mark, f"at {band_name(band)} tokens", [band], bands[:at]
+        kinds: dict[str, list[int | str]] = {}
+        for fault in sorted(group for group in groups if isinstance(group, str)):
+            kinds.setdefault(fault.rpartition("-")[0], []).append(fault)
+            yield mark, f"under {fault}", [fault], bands
+        # A fault that strikes often and briefly has too few answers each time.
+        yield from ((mark, f"under {kind}", faults, bands) for kind, faults in kinds.items() if len(faults) > 1)
+
+
+def recall_lost(tally: Tally) -> list[Finding]:
+    def sample(mark: str, groups: Sequence[int | str]) -> Sample:
+        return Sample(*(sum(tally.recall[mark, group, found] for group in groups) for found in (True, False)))
+
+    comparisons = list(_comparisons(tally))
+    messages, count = [], 0
+    requests: dict[str, None] = {}
+    for mark, words, groups, baseline in comparisons:
+        calm, group = sample(mark, baseline), sample(mark, groups)
+        if log_evidence(calm, group) >= math.log(len(comparisons) / FALSE_ALARMS):
+            shorter = " and shorter" if isinstance(groups[0], int) else ""
+            messages.append(f"Only {group} {mark} came back {words}, against {calm} when calm{shorter}.")
+            requests |= dict.fromkeys(request for each in groups for request in tally.missed.get((mark, each), []))
+            count = max(count, group.missed, len(requests))
+    return [Finding("recall_lost", "fail", count, list(requests), " ".join(messages[:2]))] if messages else []

@@ -1,0 +1,15 @@
+"""Tells text that has degenerated, as it does over corrupt state: one token over and over, or invalid characters."""
+
+import re
+
+_SEARCHED_CHARS = 1 << 16
+# A unit is at most a token long. Sixteen of a word are senseless, but a single character needs a longer run, and the
+# characters with which people draw lines and pad tables need a longer one still.
+_REPEATS = re.compile(r"([^\s\-=_*#.|~])\1{23}|((?=(.)(?!\3{11})).{2,12}?)\2{15}|(.)\4{199}", re.DOTALL)
+_INVALID = re.compile("[\ufffd\x00-\x08\x0e-\x1f]")
+_MOST_INVALID = 2  # an output limit may cut the last character in two
+
+
+def is_degenerate(text: str) -> bool:
+    text = text[:_SEARCHED_CHARS]
+    return len(_INVALID.findall(text)) > _MOST_INVALID or _REPEATS.search(text) is not None

@@ -1,0 +1,67 @@
+"""What engines offer beside chat: the use of their KV pool, their health, and hooks to abort work or drop the cache."""
+
+import contextlib
+import re
+from typing import NamedTuple
+
+import aiohttp
+from prometheus_client.parser import text_string_to_metric_families
+
+from firedamp.wire.client import Client
+
+_KV_USE = re.compile(rb"^(?:sglang[:_]token_usage|vllm[:_](?:kv|gpu)_cache_usage_perc)[{ ].*$", re.MULTILINE)
+_HOOK_TIMEOUT_S = 30
+
+
+class Hook(NamedTuple):
+    path: str
+    query: str = ""
+    body: dict[str, bool] | None = None
+
+
+# SGLang's, then vLLM's, which it offers in development mode only.
+HOOKS = {
+    "abort-all": (Hook("/abort_request", body={"abort_all": True}), Hook("/abort_requests", body={})),
+    "flush-cache": (Hook("/flush_cache", "?timeout=5"), Hook("/reset_prefix_cache")),
+}
+
+
+async def _call(client: Client, method: str, path: str, key: str | None) -> tuple[int | None, bytes]:
+    with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+        return await client.call(method, path, key=key)
+    return None, b""
+
+
+async def is_healthy(client: Client, key: str | None) -> bool:
+    """A server with no health route counts as healthy once it answers at all."""
+    return (await _call(client, "GET", "/health", key))[0] in (200, 204, 404)
+
+
+async def kv_use(client: Client, key: str | None) -> float | None:
+    """From 0 to 1, of the fullest pool that this server reports."""
+    _, page = await _call(client, "GET", "/metrics", key)
+    with contextlib.suppress(ValueError):
+        families = text_string_to_metric_families(b"\n".join(_KV_USE.findall(page)).decode(errors="replace"))
+        return max((s.value for family in families for s in family.samples if 0 <= s.value <= 1), default=None)
+    return None
+
+
+async def find_hook(client: Client, kind: str, key: str | None) -> Hook | None:
+    """Asks with OPTIONS, which sets nothing off: a route that exists answers otherwise than one that doesn't."""
+    absent, _ = await _call(client, "OPTIONS", "/firedamp-asks-for-no-such-route", key)
+    for hook in HOOKS[kind]:
+        if (await _call(client, "OPTIONS", hook.path, key))[0] not in (absent, None):
+            return hook
+    return None
+
+
+async def call_hook(client: Client, hook: Hook, key: str | None) -> tuple[bool, str]:
+    """Whether the engine says that it did it, and its reply."""
+    try:
+        status, body = await client.call(
+            "POST", hook.path + hook.query, key=key, json=hook.body, timeout_s=_HOOK_TIMEOUT_S
+        )
+    except (aiohttp.ClientError, TimeoutError) as error:
+        return False, type(error).__name__
+    declined = re.search(rb'"success"\s*:\s*false', body)
+    return status == 200 and not declined, " ".join([str(status), *body.decode(errors="replace").split()])

@@ -1,0 +1,159 @@
+"""Whatever happens to a run, its faults are undone."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from msgspec.structs import replace
+from support.labs import journal_of
+from support.mock import Mock
+from support.runs import Run, cli, finished, started, wait_until, write_yaml
+
+from firedamp.chaos import process
+from firedamp.record import journal
+from firedamp.spec.target import Process
+
+# A node with a child process, as real engines have.
+NODE = ["/bin/sh", "-c", "sleep 200 & wait"]
+
+
+@pytest.fixture(autouse=True)
+def _here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def node():
+    with subprocess.Popen(NODE, start_new_session=True) as first:
+        Path("node.pid").write_text(str(first.pid))
+        wait_until(psutil.Process(first.pid).children)
+        yield psutil.Process(first.pid)
+        for pid in {first.pid, int(Path("node.pid").read_text())}:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def arguments():
+    with Mock(prefill_s_per_token=1e-4) as mock:
+
+        def arguments(kind, lasts="100s", **how):
+            how = how or {"process": {"pid_file": "node.pid", "start": NODE}}
+            nodes = [{"name": "victim", "role": "engine"} | how, {"name": "spare", "role": "engine"}]
+            write_yaml(Path("target.yaml"), url=mock.url, nodes=nodes, recover_within="5s")
+            write_yaml(Path("plan.yaml"), faults=[{"kind": kind, "role": "engine", "at": "20%", "for": lasts}])
+            write_yaml(Path("scenario.yaml"), phases=[{"name": "load", "duration": "2s", "concurrency": 2}])
+            return (
+                "run",
+                "scenario.yaml",
+                "--target=target.yaml",
+                "--chaos=plan.yaml",
+                "--no-floor",
+                "--yes",
+                "--out=out",
+            )
+
+        yield arguments
+
+
+def events():
+    return [entry["event"] for entry in journal_of("out")] if Path("out/faults.jsonl").exists() else []
+
+
+def frozen(node):
+    return [member.status() == psutil.STATUS_STOPPED for member in (node, *node.children())]
+
+
+def guardian():
+    """Whoever else has this test's journal on its command line."""
+    wanted = str(Path("out/faults.jsonl").resolve())
+    (found,) = (each for each in psutil.process_iter(["cmdline"]) if wanted in (each.info["cmdline"] or []))
+    return found
+
+
+def test_the_guardian_thaws_a_node_within_ten_seconds_of_kill_9(node, arguments):
+    with started(*arguments("pause"), start_new_session=True) as run:
+        wait_until(lambda: "injected" in events())
+        assert frozen(node) == [True, True]
+        os.killpg(run.pid, signal.SIGKILL)
+    wait_until(lambda: frozen(node) == [False, False], within_s=10)
+    wait_until(lambda: events()[-1] == "undone")
+    assert cli("report", "out").status == 3
+
+
+@pytest.mark.parametrize("kind", ["kill", "pause"])
+@pytest.mark.parametrize("named", [["out"], []])
+def test_heal_does_the_same_by_hand_and_is_safe_twice(node, arguments, kind, named):
+    with started(*arguments(kind)):
+        wait_until(lambda: "injected" in events())
+        assert cli("heal").stdout == "Nothing is left to undo.\n"  # it leaves a run that is alive alone
+        guardian().kill()
+    assert "firedamp heal out" in cli("report", "out").stdout
+    assert cli("heal", *named)[:2] == (0, f"victim, after {kind}-engine-1: undone\n")
+    healed = psutil.Process(int(Path("node.pid").read_text()))
+    assert (healed == node, any(frozen(healed))) == (kind == "pause", False)
+    assert cli("heal", *named)[:2] == (0, "Nothing is left to undo.\n")
+    assert int(Path("node.pid").read_text()) == healed.pid
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_heals_before_it_reports(node, arguments, number):
+    with started(*arguments("pause")) as run:
+        wait_until(lambda: "injected" in events())
+        run.send_signal(number)
+        assert finished(run).status == 3
+    assert (frozen(node), events()[-1]) == ([False, False], "undone")
+
+
+def test_a_process_that_only_has_the_same_id_is_left_alone(node, arguments):
+    os.utime("node.pid", (0, 0))  # written long before this process began
+    output = cli(*arguments("kill"))
+    assert (output.status, "names no running process" in output.stderr, node.is_running()) == (2, True, True)
+
+    os.utime("node.pid")
+    spec = Process("node.pid", NODE)
+    earlier = [replace(member, after_boot_s=member.after_boot_s - 1) for member in process.members(spec)]
+    assert not process.inject(journal.Undo("victim", "kill", socket.gethostname(), ".", spec, earlier))
+    assert node.status() != psutil.STATUS_ZOMBIE
+
+
+def commands(**changed):
+    usual = {"inject": "cp out/faults.jsonl seen; touch down", "undo": "rm down", "verify": "test ! -e down"}
+    return {"commands": {"kill": usual | changed}}
+
+
+def test_commands_run_once_their_undo_is_in_the_journal(arguments):
+    assert cli(*arguments("kill", "10%", **commands())).status == 0
+    assert '"undo":"rm down"' in Path("seen").read_text()
+    assert not Path("down").exists()
+    with Path("out/faults.jsonl").open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)  # no guardian is left holding it
+
+
+@pytest.mark.parametrize(("inject", "why"), [("true", "it is still up"), ("exit 7", "inject command exited with 7")])
+def test_a_fault_that_changed_nothing_is_inconclusive(arguments, inject, why):
+    output = cli(*arguments("kill", "10%", **commands(inject=inject)))
+    assert (output.status, why in Run("out").missing, Run("out").summary["not_undone"]) == (3, True, [])
+
+
+def test_a_failed_undo_is_said_loudly_with_the_command_that_finishes_it(arguments):
+    output = cli(*arguments("kill", "10%", **commands(undo="test -e fixed && rm down")))
+    assert output.status == 3
+    assert "UNDO FAILED: victim" in output.stderr
+    for words in "STILL DOWN", "By hand: test -e fixed && rm down", "firedamp heal out":
+        assert words in output.stdout
+    assert cli("heal", "out").status == 1
+    Path("fixed").touch()
+    assert (cli("heal").status, Path("down").exists()) == (0, False)
+
+
+def test_a_start_command_that_fails_is_a_failed_undo(node, arguments):
+    output = cli(*arguments("kill", "10%", process={"pid_file": "node.pid", "start": [sys.executable + "-gone"]}))
+    assert (output.status, "STILL DOWN" in output.stdout) == (3, True)
