@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.mock import DONE, RESET, SILENCE, delta, document, error_event, refusal, says, stream
+from support.mock import DONE, RESET, SILENCE, delta, document, error_event, refusal, says, stream, workload
 from support.runs import write_yaml
 
 

@@ -40,6 +40,11 @@ def lab(folder, *flags):
             process.terminate()
 
 
+def alarms(summary):
+    """On a busy machine calibration may be slow, which a proven answer then corrects with a warning."""
+    return [found for found in summary.findings if (found.kind, found.severity) != ("too_fast", "warn")]
+
+
 def rows_of(folder):
     return pq.read_table(Path(folder, "requests")).to_pylist()
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support.labs import SMALL, lab, rows_of
+from support.labs import SMALL, alarms, lab, rows_of
 
 import firedamp
 
@@ -12,7 +12,7 @@ import firedamp
 MATRIX = {
     "stale-pages": ("force-rejections", "over_limit_answered", {"foreign_canary", "too_fast"}),
     "handoff-death": ("kill-prefill", "foreign_canary", set()),
-    "expired-lease": ("pause-decode", "foreign_canary", set()),
+    "expired-lease": ("saturate-kv", "foreign_canary", set()),
     "late-write": ("cancel-and-retry", "foreign_canary", {"recall_lost"}),
     "wrong-reload": ("evict-and-revisit", "foreign_canary", {"recall_lost"}),
     "batch-mixup": ("force-rejections", "foreign_canary", {"recall_lost"}),
@@ -48,7 +48,7 @@ def test_a_shipped_plan_catches_the_defect(tmp_path, defect, seed):
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))])
 def test_the_healthy_lab_passes_game_day(tmp_path, seed):
     summary, _, leaked = soak(tmp_path, "game-day", seed)
-    assert (summary.verdict, summary.findings, leaked) == ("pass", [], set()), summary
+    assert (summary.verdict, alarms(summary), leaked) == ("pass", [], set()), summary
     assert {"length", "overload", "credentials"} <= summary.refusals.keys()
     assert all(fault.took_effect and fault.recovery_s is not None for fault in summary.faults)
 

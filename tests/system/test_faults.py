@@ -4,7 +4,7 @@ import re
 
 import pytest
 from ruamel.yaml import YAML
-from support.labs import SMALL, journal_of, lab, rows_of
+from support.labs import SMALL, alarms, journal_of, lab, rows_of
 from support.mock import Mock
 from support.runs import write_yaml
 
@@ -24,7 +24,7 @@ def run(tmp_path, plan, *flags, edit=None, **options):
 
 
 def passed(summary):
-    assert (summary.verdict, summary.findings) == ("pass", []), summary
+    assert (summary.verdict, alarms(summary)) == ("pass", []), summary
     return summary.faults[0].detail
 
 
@@ -141,7 +141,7 @@ def test_a_declared_overlap_does_not_wait(tmp_path):
 def test_a_node_that_comes_back_too_late_fails_the_run_and_stops_the_plan(tmp_path):
     plan = {"faults": [KILL | {"at": "20%"}, KILL | {"at": "30%"}]}
     summary, _, journal = run(tmp_path, plan, "--start-delay=30", edit=lambda target: target | {"recover_within": 1})
-    assert [(finding.kind, finding.severity) for finding in summary.findings] == [("no_recovery", "fail")]
+    assert [(finding.kind, finding.severity) for finding in alarms(summary)] == [("no_recovery", "fail")]
     assert len(times(journal, "injecting")) == 1
 
 

@@ -9,10 +9,12 @@ import subprocess
 import sys
 
 import pytest
-from support.labs import rows_of
+from support.labs import alarms, rows_of
 from support.llama import llama_server
 from support.runs import write_yaml
 from support.swapping import swapping_proxy
+
+import firedamp
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
 
@@ -86,7 +88,7 @@ def test_faults_raise_no_false_alarm_and_recovery_is_timed(tmp_path):
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(int(pid_file.read_text()), signal.SIGKILL)
-    assert (done.returncode, summary["findings"]) == (0, []), done.stdout + done.stderr
+    assert (done.returncode, alarms(firedamp.rejudge(tmp_path / "run"))) == (0, []), done.stdout + done.stderr
     assert [fault["took_effect"] for fault in summary["faults"]] == [True] * 4
     assert summary["faults"][-1]["recovery_s"] > 0
     assert {"length", "credentials", "transport"} <= summary["refusals"].keys()

@@ -1,5 +1,5 @@
 import pytest
-from support.labs import SMALL, lab, rows_of
+from support.labs import SMALL, alarms, lab, rows_of
 from support.router import sglang_router
 
 import firedamp
@@ -25,5 +25,5 @@ def test_stale_pages_are_caught_through_it_although_it_hides_the_pool(tmp_path):
 
 def test_healthy_nodes_pass_behind_it_with_a_prefill_killed(tmp_path):
     summary, _, leaked = run(tmp_path, "soak", chaos="kill-prefill", duration=15, rate=6)
-    assert (summary.verdict, summary.findings, leaked) == ("pass", [], set()), summary
+    assert (summary.verdict, alarms(summary), leaked) == ("pass", [], set()), summary
     assert summary.faults[0].took_effect

@@ -31,8 +31,8 @@ def collect(path, batches):
         for batch in batches:
             await collector.accept(to_table(batch))
             progress = await collector.progress(set(), up_to_date=True)
-            stored = outcomes(path)
-            assert all(stored[request] == "forbidden" for found in progress.findings for request in found.requests)
+            stored = {row["request_id"]: row["findings"] for part in RunFolder(path).rows() for row in part.to_pylist()}
+            assert all(found.kind in stored[request] for found in progress.findings for request in found.requests)
         await collector.close()
 
     RunFolder(path).create(tiny.manifest())

@@ -1,6 +1,5 @@
 """Force rejections: sends what the target must refuse, each kind right after other tenants have filled the pages."""
 
-import asyncio
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,6 +15,9 @@ from firedamp.traffic.recipes import NEEDLE_TOKENS
 FILLERS = 4
 PROMPT_SHARE = 1 / 8
 _EDGE_TOKENS = (12, 24, 48)  # under the pool, and so inside its last page for common page sizes
+_BURST_OUTPUT_TOKENS = 2048  # long enough to stay open, and short enough to fill the batch before the pool
+_LEVEL_S = 1.0  # the longest wait for each level of load to be taken up
+_FULL_WITHIN_S = 8.0
 _BAD: tuple[Literal["wrong", "none"], ...] = ("wrong", "none")
 
 
@@ -97,25 +99,27 @@ class ForceRejections:
         return await sender.settle(list(map(sender.launch, recipes)))
 
     async def _fill_queue(self, sender: Sender, bad_keys: list[Record] | None) -> list[Record]:
-        """Doubles the held requests until some are turned away. Bad keys are then tried again, under that overload."""
+        """Doubles the held requests until some are turned away. Bad keys are tried again at each level of that load."""
         held: list[Flight] = []
+        tries: list[Flight] = []
 
         def full() -> bool:
             return any(flight.record.refusal in ("overload", "rate_limit") for flight in held)
 
-        while len(held) < self.setting.fault.burst and not full():
-            wave = min(max(8, len(held)), self.setting.fault.burst - len(held))
-            held += [sender.hold(sender.recipe(1, hold_tokens(sender.manifest))) for _ in range(wave)]
-            await until(full, 0.3)
-        tries: list[Flight] = []
-        # The oldest go first, a quarter at a time, so that a bad key that gets past the check also finds room.
-        quarter = -(-len(held) // 4)
-        for start in range(0, len(held), quarter):
+        async def try_bad_keys() -> None:
             if bad_keys is not None:
-                tries += [sender.launch(sender.recipe(1, credential=bad)) for bad in _BAD]
-            await asyncio.sleep(0.15)
-            for flight in held[start : start + quarter]:
-                flight.hang_up()
+                tries.extend(sender.launch(sender.recipe(1, credential=bad)) for bad in _BAD)
+                await until(lambda: all(map(ended, tries)), _LEVEL_S)
+
+        output_tokens = min(_BURST_OUTPUT_TOKENS, hold_tokens(sender.manifest))
+        while (room := self.setting.fault.burst - len(held)) and not full():
+            held += [sender.hold(sender.recipe(1, output_tokens)) for _ in range(min(max(8, len(held)), room))]
+            await until(lambda: all(flight.parser.answering or ended(flight) for flight in held), _LEVEL_S)
+            await try_bad_keys()
+        await until(full, _FULL_WITHIN_S)
+        await try_bad_keys()
+        for flight in held:
+            flight.hang_up()
         await until(lambda: all(map(ended, held)), 5)
         if bad_keys is not None:
             bad_keys += await sender.settle(tries)

@@ -9,7 +9,8 @@ from firedamp.drive.driver import Driver
 PER_NODE = 2
 MOST = 16
 PROMPT_SHARE = 1 / 4
-_OUTPUT_TOKENS = 512
+_OUTPUT_TOKENS = 4096
+_OUTLAST_S = 3.0  # by which long answers outlast the fault, before we hang up on them
 
 
 @dataclass
@@ -22,11 +23,15 @@ class Witnesses:
         sender, role = Sender(driver, self.setting), self.setting.fault.role
         count = min(MOST, PER_NODE * max(1, sum(node.role == role for node in driver.manifest.target.nodes)))
         tokens = sender.tokens(PROMPT_SHARE)
+        # Pages that hold marks are what makes a stale read visible.
+        await sender.settle([sender.launch(sender.recipe(tokens)) for _ in range(count)])
         prefill_s = await sender.prefill_s(tokens)
         if role != "prefill":
             output_tokens = min(_OUTPUT_TOKENS, hold_tokens(driver.manifest))
             decoding = [sender.launch(sender.recipe(1, output_tokens)) for _ in range(count)]
             await until(lambda: all(f.parser.answering or ended(f) for f in decoding), sender.patience_s(1))
+            for flight in decoding:
+                asyncio.get_running_loop().call_later(self.setting.hold_s + _OUTLAST_S, flight.hang_up)
         long = [sender.launch(sender.recipe(tokens)) for _ in range(count)]
         await until(lambda: all(flight.uploaded or ended(flight) for flight in long), sender.patience_s(tokens))
         await asyncio.sleep(min(0.3 * prefill_s, 1.0 if role != "prefill" else prefill_s))

@@ -14,7 +14,7 @@ from firedamp.record.manifest import Calibration, Manifest
 
 MARGIN = 0.5
 # Under these, a skipped prefill can't be told from a quiet network.
-MIN_PREFILL_S = 0.05
+MIN_PREFILL_S = 0.1
 MIN_PREFILL_TO_OVERHEAD = 2
 # An engine that reads only a prompt's last page returns its ticket too, so no one answer may take the floor away.
 MOST_LOWERING = 8
