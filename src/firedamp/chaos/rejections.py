@@ -113,7 +113,7 @@ class ForceRejections:
 
         output_tokens = min(_BURST_OUTPUT_TOKENS, hold_tokens(sender.manifest))
         while (room := self.setting.fault.burst - len(held)) and not full():
-            held += [sender.hold(sender.recipe(1, output_tokens)) for _ in range(min(max(8, len(held)), room))]
+            held.extend([sender.hold(sender.recipe(1, output_tokens)) for _ in range(min(max(8, len(held)), room))])
             await until(lambda: all(flight.parser.answering or ended(flight) for flight in held), _LEVEL_S)
             await try_bad_keys()
         await until(full, _FULL_WITHIN_S)
