@@ -126,6 +126,7 @@ class Flight:
         record.degenerate = is_degenerate(generated)
         record.status = reply.status
         record.refusal = reply.refusal
+        record.refused_by = reply.refused_by
         record.first_token_s = reply.first_token_s
         record.last_token_s = reply.last_token_s
         record.server_prompt_tokens = reply.prompt_tokens

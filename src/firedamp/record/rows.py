@@ -66,6 +66,7 @@ class Record(Recipe, kw_only=True):
 
     status: int | None = None
     refusal: str | None = None
+    refused_by: Literal["engine", "gateway"] | None = None  # none where the error does not tell
     finish_reason: str | None = None
     first_token_s: float | None = None
     last_token_s: float | None = None

@@ -1,4 +1,4 @@
-"""Names the cause of a refusal.
+"""Names the cause of a refusal, and who refused.
 
 A status alone misleads: routers wrap an engine's 400 in a 500, streams carry errors under a 200, and hosted gateways
 refuse an oversized prompt as a rate limit. So plain statuses are believed first, then the wording, then the rest.
@@ -20,6 +20,7 @@ Cause = Literal[
     "transport",
     "request",
 ]
+Refuser = Literal["engine", "gateway"]
 
 # An error states its reason early. What follows may be an echo of the prompt.
 _READ_CHARS = 4096
@@ -36,7 +37,7 @@ _BY_WORDING: tuple[tuple[Cause, re.Pattern[str]], ...] = (
         re.compile(
             r"maximum (allowed|context|model|sequence) length|context[ _]length[ _]exceeded|exceed_context_size"
             r"|(exceed|longer than|larger than)[^.]{0,60}(context[ _](length|size|window)|max_model_len|max_seq_len)"
-            r"|(prompt|input) is too long"
+            r"|(prompt|input) is too long|context ?window ?exceeded"
         ),
     ),
     ("body_size", re.compile(r"(entity|payload|body|content) (is )?too large|length limit exceeded")),
@@ -46,6 +47,29 @@ _BY_WORDING: tuple[tuple[Cause, re.Pattern[str]], ...] = (
     ("gateway_timeout", re.compile(r"gateway time-?out")),
     # These come as 503, but less load would not cure them.
     ("server", re.compile(r"no available (servers|\w+ workers)|no healthy upstream|loading model")),
+)
+
+# In order: a gateway that passes an engine's words on adds its own around them. OpenAI and Dynamo's front end open
+# their length error as vLLM does, and neither says what stands behind it.
+_BY_VOICE: tuple[tuple[Refuser | None, re.Pattern[str]], ...] = (
+    (None, re.compile(r"your messages resulted in|context_length_exceeded")),
+    (
+        "engine",
+        re.compile(
+            r"longer than the model's context length|exceeds the maximum allowed length|the request queue is full"
+            r"|model's maximum context length|maximum model length|aborted by abortreq"
+            r"|exceed_context_size|exceeds the available context size|loading model"
+        ),
+    ),
+    (
+        "gateway",
+        re.compile(
+            r"<html|<!doctype html|endpoint's maximum context length"  # nginx, Cloudflare and their like; OpenRouter
+            r"|_pre_call_checks|no deployments available|budget has been exceeded|rate limit exceeded for"  # LiteLLM
+            r"|no healthy upstream|upstream connect error|upstream request timeout|local_rate_limited"  # Envoy
+            r"|no available (servers|\w+ workers)"  # sglang-router
+        ),
+    ),
 )
 
 _BY_STATUS: dict[int, Cause] = {
@@ -78,3 +102,12 @@ def classify(status: int, error: str) -> Cause:
         if pattern.search(wording):
             return cause
     return _BY_STATUS.get(status, "request" if 400 <= status < 500 else "server")
+
+
+def refused_by(status: int, error: str) -> Refuser | None:
+    """Whose refusal this is, where its shape or wording tells. Engines set no cap on a body, and time nothing out."""
+    wording = error[:_READ_CHARS].lower()
+    for refuser, pattern in _BY_VOICE:
+        if pattern.search(wording):
+            return refuser
+    return "gateway" if status == 413 or classify(status, error) in ("body_size", "gateway_timeout") else None

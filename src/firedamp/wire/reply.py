@@ -12,7 +12,7 @@ from collections.abc import Mapping
 import msgspec
 
 from firedamp.wire.events import Event, decode_event
-from firedamp.wire.refusals import Cause, classify
+from firedamp.wire.refusals import Cause, Refuser, classify, refused_by
 from firedamp.wire.sse import Framer, Kind
 from firedamp.wire.transcript import Transcript
 from firedamp.wire.values import as_count, as_name, dig, well_formed
@@ -44,6 +44,7 @@ class Reply(msgspec.Struct):
     error: str = ""  # Error bodies, transport errors and whatever was not understood, with JSON escapes undone.
     finish_reason: str | None = None
     refusal: Cause | None = None
+    refused_by: Refuser | None = None
     server_request_id: str | None = None
     model: str | None = None
     prompt_tokens: int | None = None
@@ -124,13 +125,15 @@ class ReplyParser:
             errors.append(self._broken_by)
         error = well_formed("\n".join(errors))
         content, reasoning, tool_text = self._transcript.texts()
+        refusal = self._refusal(error)
         return msgspec.structs.replace(
             self._reply,
             content=content,
             reasoning=reasoning,
             tool_text=tool_text,
             error=error,
-            refusal=self._refusal(error),
+            refusal=refusal,
+            refused_by=self._refuser(refusal, error),
             server_request_id=self._reply.server_request_id or self._header_id,
         )
 
@@ -189,6 +192,11 @@ class ReplyParser:
         if finish_reason is None and self._broken_by is not None:
             return "transport"
         return _FAILED_FINISH.get(finish_reason)
+
+    def _refuser(self, refusal: Cause | None, error: str) -> Refuser | None:
+        if refusal in (None, "transport"):
+            return None
+        return "engine" if self._reply.finish_reason == "abort" else refused_by(self._reply.status or 200, error)
 
 
 def _readable(data: bytes) -> str:
