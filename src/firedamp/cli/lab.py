@@ -28,6 +28,10 @@ def lab(
     start_delay: Annotated[float, Option(help="Seconds that a restarted node takes before it serves.")] = 0,
     keys: Annotated[int, Option(help="Require one of this many random API keys, kept in the state folder.")] = 0,
     hide_pool: Annotated[bool, Option("--hide-pool", help="Give the size of no pool away.")] = False,
+    wipe_pages: Annotated[bool, Option("--wipe-pages", help="Zero each page when it is freed.")] = False,
+    refuse_in_stream: Annotated[
+        bool, Option("--refuse-in-stream", help="Refuse a streamed prompt that is too long inside a 200.")
+    ] = False,
     seed: Annotated[int, Option(help="Decides which prompts the model gets wrong.")] = 0,
     ledger: Annotated[
         Path | None, Option(metavar="FILE", help="List here the requests that read pages not written for them.")
@@ -57,6 +61,8 @@ def lab(
             start_delay_s=start_delay,
             keys=keys,
             hide_pool=hide_pool,
+            wipe_pages=wipe_pages,
+            refuse_in_stream=refuse_in_stream,
             seed=seed,
             ledger=str(ledger.absolute()) if ledger else None,
         )

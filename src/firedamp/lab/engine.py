@@ -9,7 +9,7 @@ from aiohttp import web
 from firedamp.lab import metrics
 from firedamp.lab.admission import Admission
 from firedamp.lab.pool import Pool
-from firedamp.lab.protocol import ABORTED, Abort, Chat, Refusal, parse
+from firedamp.lab.protocol import ABORTED, Abort, Chat, Refusal, TooLong, parse
 from firedamp.lab.scope import Scope
 from firedamp.lab.server import Server
 from firedamp.lab.settings import MODEL_NAME, PAGE_TOKENS, Defect, Layout, Node
@@ -38,7 +38,7 @@ class Engine(Server):
 
     def __init__(self, layout: Layout, node: Node) -> None:
         super().__init__(layout, node)
-        self.pool = Pool(node.pool_pages)
+        self.pool = Pool(node.pool_pages, wipes=self.settings.wipe_pages)
         self.admission = Admission(node.pool_pages, max_running=self.max_running, max_queued=self.settings.max_queued)
         self.pool_tokens = node.pool_pages * PAGE_TOKENS
         self.max_request_tokens = min(self.settings.context_tokens, self.pool_tokens)
@@ -63,17 +63,15 @@ class Engine(Server):
     async def read_chat(self, request: web.Request) -> tuple[Chat, Tokens]:
         """SGLang's HTTP process: it tokenizes, and knows of the context but not of the pool."""
         chat = parse(await request.read(), Chat)
-        prompt = Tokens(render((message.role, message.text) for message in chat.messages))
+        prompt = Tokens(render(chat.turns(request.path)))
         context_tokens, budget = self.settings.context_tokens, chat.output_budget
         if prompt.count >= context_tokens:
-            raise Refusal(
-                400,
+            raise TooLong(
                 f"The input ({prompt.count} tokens) is longer than the model's context length "
                 f"({context_tokens} tokens).",
             )
         if budget is not None and prompt.count + budget > context_tokens:
-            raise Refusal(
-                400,
+            raise TooLong(
                 f"Requested token count exceeds the model's maximum context length of {context_tokens} tokens. "
                 f"You requested a total of {prompt.count + budget} tokens: {prompt.count} tokens from the input "
                 f"messages and {budget} tokens for the completion.",
@@ -86,8 +84,7 @@ class Engine(Server):
         """SGLang's scheduler: it holds the prompt against this node's own pool."""
         if prompt.count >= self.input_limit_tokens:
             limit = "" if self.settings.hide_pool else f" ({self.input_limit_tokens} tokens)"
-            raise Refusal(
-                400,
+            raise TooLong(
                 f"Input length ({prompt.count} tokens) exceeds the maximum allowed length{limit}. "
                 "Use a shorter input or enable --allow-auto-truncate.",
             )

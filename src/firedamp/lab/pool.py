@@ -7,9 +7,10 @@ NOBODY = -1
 
 
 class Pool:
-    """Pages are never wiped, and the last freed are the first reused: the two habits that make stale reads legible."""
+    """The last pages freed are the first reused. Unless they are wiped, that makes stale reads legible."""
 
-    def __init__(self, pages: int) -> None:
+    def __init__(self, pages: int, *, wipes: bool = False) -> None:
+        self._wipes = wipes
         self.texts = [b""] * pages
         # The request that each page was written for. The engine never consults this; only the ledger does.
         self.owners = [NOBODY] * pages
@@ -27,6 +28,8 @@ class Pool:
         return pages
 
     def free(self, pages: Sequence[int]) -> None:
+        if self._wipes:
+            self.write(pages, repeat(b""), NOBODY)
         self._free += reversed(pages)
 
     def write(self, pages: Iterable[int], texts: Iterable[bytes], owners: int | Iterable[int]) -> None:

@@ -44,7 +44,7 @@ class Prefill(Engine):
         try:
             with self._rooms.host(chat.bootstrap_room) as room, self.track(room.scope, chat.rid):
                 self.refuse_if_draining()
-                kept = self._screen(prompt)
+                kept = self._screen(chat, prompt)
                 async with room.scope.guard():
                     await room.decode_accepted.wait()
                     while (cached_tokens := await self._prefill(chat, kept, room)) is None:
@@ -59,13 +59,14 @@ class Prefill(Engine):
             return await reply.finish("abort")
         return await reply.finish("length")
 
-    def _screen(self, prompt: Tokens) -> Tokens:
+    def _screen(self, chat: Chat, prompt: Tokens) -> Tokens:
         try:
             self.check_fit(prompt)
         except Refusal:
             if self.settings.has(Defect.SILENT_TRUNCATION):
                 return prompt.head(self.input_limit_tokens - 1)
-            if not self.settings.has(Defect.STALE_PAGES):
+            half_fixed = self.settings.has(Defect.STALE_PAGES_UNSTREAMED) and not chat.stream
+            if not (half_fixed or self.settings.has(Defect.STALE_PAGES)):
                 raise
             # SGLang 0.5.19 shrinks a rejected prompt so that it passes cheaply through the scheduler. Then the
             # handoff of that one token succeeds, and success overwrites the rejection.

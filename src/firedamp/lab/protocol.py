@@ -8,10 +8,13 @@ from aiohttp import web
 from firedamp.lab.settings import Role
 
 CHAT_PATH = "/v1/chat/completions"
+TEXT_PATH = "/v1/completions"
 # Tells the lab's router which half of a pair to replace when it retries.
 BLAME_HEADER = "x-lab-blame"
 # Names a stream's completion, so that the router need not parse what it relays.
 ID_HEADER = "x-lab-completion"
+# Marks a refusal for length, so that the router need not recognise its wording.
+TOO_LONG_HEADER = "x-lab-too-long"
 # The status of an operator's abort between nodes. A client sees 200, with `finish_reason: "abort"`.
 ABORTED = 499
 STREAM_END = b"data: [DONE]\n\n"
@@ -40,6 +43,16 @@ class Refusal(Exception):
     def _body(self) -> dict[str, object]:
         kind = _ERROR_TYPES.get(self.status, "InternalServerError")
         return {"object": "error", "message": self.message, "type": kind, "param": None, "code": self.status}
+
+
+class TooLong(Refusal):
+    def __init__(self, message: str) -> None:
+        super().__init__(400, message)
+
+    def response(self) -> web.Response:
+        response = super().response()
+        response.headers[TOO_LONG_HEADER] = "1"
+        return response
 
 
 def event(data: object) -> bytes:
@@ -75,10 +88,11 @@ class StreamOptions(msgspec.Struct):
 class Chat(msgspec.Struct):
     """The fields that the lab honours. Like SGLang it ignores the others, and takes any model name."""
 
-    messages: Annotated[list[Message], msgspec.Meta(min_length=1)]
     bootstrap_host: str
     bootstrap_port: Annotated[int, msgspec.Meta(ge=1, le=65_535)]
     bootstrap_room: _Count
+    messages: list[Message] = []
+    prompt: str | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     max_tokens: _Count | None = None
@@ -87,6 +101,16 @@ class Chat(msgspec.Struct):
     ignore_eos: bool | None = None
     cache_salt: str | None = None
     rid: str | None = None
+
+    def turns(self, path: str) -> list[tuple[str, str]]:
+        """The model knows only conversations, so a bare prompt becomes one turn of the user's."""
+        if path == TEXT_PATH:
+            if not self.prompt:
+                raise Refusal(400, "Invalid request: `prompt` is missing or empty")
+            return [("user", self.prompt)]
+        if not self.messages:
+            raise Refusal(400, "Invalid request: `messages` is missing or empty")
+        return [(message.role, message.text) for message in self.messages]
 
     @property
     def output_budget(self) -> int | None:

@@ -1,4 +1,4 @@
-"""One chat completion on its way out, streamed or whole."""
+"""One completion on its way out, streamed or whole."""
 
 import time
 import uuid
@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from aiohttp import web
 
-from firedamp.lab.protocol import ID_HEADER, STREAM_END, Chat, event
+from firedamp.lab.protocol import ID_HEADER, STREAM_END, TEXT_PATH, Chat, event
 from firedamp.lab.settings import MODEL_NAME
 
 Channel = Literal["reasoning_content", "content"]
@@ -22,6 +22,7 @@ class Reply:
         self.cached_tokens = 0
         self._request = request
         self._chat = chat
+        self._bare = request.path == TEXT_PATH
         self.prompt_tokens = prompt_tokens
         self._reasoning_tokens = 0
         self._head = {"id": self.id, "created": int(time.time()), "model": MODEL_NAME}
@@ -49,10 +50,14 @@ class Reply:
         await self._stream.write(events)
 
     def _delta(self, delta: dict[str, str], reason: str | None = None) -> bytes:
-        return self._chunk([{"index": 0, "delta": delta, "finish_reason": reason}], None)
+        # A bare completion has one channel, so reasoning is part of its text.
+        text = delta.get("reasoning_content") or delta.get("content", "")
+        said = {"text": text} if self._bare else {"delta": delta}
+        return self._chunk([{"index": 0, **said, "finish_reason": reason}], None)
 
     def _chunk(self, choices: list[object], usage: object) -> bytes:
-        return event({**self._head, "object": "chat.completion.chunk", "choices": choices, "usage": usage})
+        kind = "text_completion" if self._bare else "chat.completion.chunk"
+        return event({**self._head, "object": kind, "choices": choices, "usage": usage})
 
     def _whole(self, reason: str) -> dict[str, object]:
         message = {
@@ -60,8 +65,10 @@ class Reply:
             "content": b"".join(self.tokens[self._reasoning_tokens :]).decode(errors="replace"),
             "reasoning_content": b"".join(self.tokens[: self._reasoning_tokens]).decode(errors="replace") or None,
         }
-        choice = {"index": 0, "message": message, "finish_reason": reason}
-        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": self._usage()}
+        said = {"text": b"".join(self.tokens).decode(errors="replace")} if self._bare else {"message": message}
+        choice = {"index": 0, **said, "finish_reason": reason}
+        kind = "text_completion" if self._bare else "chat.completion"
+        return {**self._head, "object": kind, "choices": [choice], "usage": self._usage()}
 
     def _usage(self) -> dict[str, object]:
         return {

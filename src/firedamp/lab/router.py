@@ -11,7 +11,7 @@ from aiohttp import web
 
 from firedamp.lab import metrics
 from firedamp.lab.fleet import Fleet, Worker
-from firedamp.lab.protocol import BLAME_HEADER, CHAT_PATH, ID_HEADER, STREAM_END, Refusal, event, parse
+from firedamp.lab.protocol import BLAME_HEADER, ID_HEADER, STREAM_END, TOO_LONG_HEADER, Refusal, TooLong, event, parse
 from firedamp.lab.scope import Scope
 from firedamp.lab.server import Server
 from firedamp.lab.settings import HOST, MODEL_NAME, Defect, Layout, Node
@@ -55,7 +55,7 @@ class Router(Server):
     async def chat(self, request: web.Request) -> web.StreamResponse:
         self.refuse_if_draining()
         fields = parse(await request.read(), dict[str, msgspec.Raw])
-        opening = hash(bytes(memoryview(fields.get("messages", b""))[:_OPENING_BYTES]))
+        opening = hash(bytes(memoryview(fields.get("messages", fields.get("prompt", b"")))[:_OPENING_BYTES]))
         failed: list[Worker] = []
         refusal = _no_node()
         while pair := self._fleet.pair(opening, failed):
@@ -65,6 +65,10 @@ class Router(Server):
             bootstrap = {"bootstrap_host": HOST, "bootstrap_port": prefill.node.port, "bootstrap_room": room}
             try:
                 return await self._attempt(request, msgspec.json.encode({**fields, **bootstrap}), prefill, decode)
+            except TooLong as error:
+                if not (self.settings.refuse_in_stream and bytes(fields.get("stream", b"")) == b"true"):
+                    raise
+                return web.Response(body=error.event() + STREAM_END, content_type="text/event-stream")
             except Refusal as error:
                 if error.status < 500:
                     raise
@@ -76,13 +80,13 @@ class Router(Server):
     async def _attempt(self, request: web.Request, body: bytes, prefill: Worker, decode: Worker) -> web.StreamResponse:
         """Raises a refusal only while the client has been sent nothing, so the caller is free to try again."""
         until_answered = Scope()
-        prefilling = asyncio.create_task(self._prefill(body, prefill, until_answered))
+        prefilling = asyncio.create_task(self._prefill(request.path, body, prefill, until_answered))
         prefill.charge(len(body), prefilling)
         stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         try:
             async with decode.call(len(body)):
                 async with until_answered.guard():
-                    response = await self._post(body, decode)
+                    response = await self._post(request.path, body, decode)
                 async with response:
                     if response.content_type != "text/event-stream":
                         return await _copy(response)
@@ -99,11 +103,11 @@ class Router(Server):
             raise
         return stream
 
-    async def _prefill(self, body: bytes, worker: Worker, until_answered: Scope) -> None:
+    async def _prefill(self, path: str, body: bytes, worker: Worker, until_answered: Scope) -> None:
         try:
             async with worker.call():
                 try:
-                    async with await self._post(body, worker) as response:
+                    async with await self._post(path, body, worker) as response:
                         await response.read()
                 except aiohttp.ClientError:
                     # Decode sees a death on its own socket, and it alone knows whether the pages had all arrived.
@@ -112,14 +116,16 @@ class Router(Server):
         except Refusal as refusal:
             until_answered.interrupt(refusal)
 
-    async def _post(self, body: bytes, worker: Worker) -> aiohttp.ClientResponse:
-        response = await self.session.post(worker.node.url + CHAT_PATH, data=body, headers=self._headers)
+    async def _post(self, path: str, body: bytes, worker: Worker) -> aiohttp.ClientResponse:
+        response = await self.session.post(worker.node.url + path, data=body, headers=self._headers)
         if response.ok:
             return response
         async with response:
             message = response.reason or ""
             with suppress(aiohttp.ContentTypeError, KeyError):
                 message = (await response.json())["message"]
+        if TOO_LONG_HEADER in response.headers:
+            raise TooLong(message)
         blame = response.headers.get(BLAME_HEADER, worker.node.role)
         raise Refusal(response.status, message, "prefill" if blame == "prefill" else "decode")
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http_exceptions import BadHttpMessage
 from aiohttp.typedefs import Handler
 
-from firedamp.lab.protocol import CHAT_PATH, Refusal
+from firedamp.lab.protocol import CHAT_PATH, TEXT_PATH, Refusal
 from firedamp.lab.settings import HOST, Layout, Node
 
 _KEYLESS_PATHS = ("/health", "/readiness", "/metrics", "/bootstrap/")
@@ -44,7 +44,8 @@ class Server(abc.ABC):
     async def serve(self) -> None:
         body_cap_bytes = max(_SMALLEST_BODY_CAP_BYTES, _BODY_BYTES_PER_TOKEN * self.settings.context_tokens)
         app = web.Application(middlewares=[self._front_door], client_max_size=body_cap_bytes)
-        app.add_routes([web.post(CHAT_PATH, self._counted_chat), web.get("/health", self._health), *self.routes()])
+        app.add_routes(web.post(path, self._counted_chat) for path in (CHAT_PATH, TEXT_PATH))
+        app.add_routes([web.get("/health", self._health), *self.routes()])
         logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
         # Cancelling the handler is how a hang-up frees pages.
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=1)

@@ -29,6 +29,7 @@ class LabError(Exception):
 
 class Defect(enum.StrEnum):
     STALE_PAGES = "stale-pages"
+    STALE_PAGES_UNSTREAMED = "stale-pages-unstreamed"
     HANDOFF_DEATH = "handoff-death"
     EXPIRED_LEASE = "expired-lease"
     LATE_WRITE = "late-write"
@@ -66,6 +67,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     start_delay_s: float
     keys: int
     hide_pool: bool
+    wipe_pages: bool
+    refuse_in_stream: bool
     seed: int
     ledger: str | None
 
