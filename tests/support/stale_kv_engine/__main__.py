@@ -1,0 +1,55 @@
+"""Serves on a free loopback port, prints its URL, and exits when its standard input closes."""
+
+import argparse
+import asyncio
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import torch
+from aiohttp import web
+from transformers import PreTrainedTokenizerFast
+
+from .api import Api
+from .model import Model
+from .scheduler import Scheduler
+
+# As in the lab.
+_DECODE_POOL_SHARE = 1.125
+
+
+async def serve(flags):
+    # A second thread costs more CPU than it saves time, on a machine that also runs the tester.
+    torch.set_num_threads(1)
+    decode_tokens = round(flags.context_tokens * _DECODE_POOL_SHARE)
+    scheduler = Scheduler(Model(flags.model), pool_tokens=decode_tokens, seed=flags.seed, ledger=flags.ledger)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(flags.model, local_files_only=True)
+    api = Api(
+        scheduler, tokenizer, context_tokens=flags.context_tokens, pool_tokens=flags.pool_tokens, defect=flags.defect
+    )
+    app = web.Application()
+    app.add_routes(api.routes())
+    runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    print(f"http://127.0.0.1:{runner.addresses[0][1]}", flush=True)
+    threads = [asyncio.create_task(asyncio.to_thread(work)) for work in (scheduler.run, sys.stdin.read)]
+    try:
+        await next(asyncio.as_completed(threads))
+    except Exception:
+        traceback.print_exc()
+        os._exit(1)
+    # Neither thread can be interrupted, so an orderly exit would wait for ever.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, required=True, help="the folder that holds SmolLM2")
+    parser.add_argument("--ledger", type=Path, required=True, help="gets a JSON line for each stale answer")
+    parser.add_argument("--context-tokens", type=int, required=True)
+    parser.add_argument("--pool-tokens", type=int, required=True, help="the longest prompt that prefill takes")
+    parser.add_argument("--seed", type=int, required=True)
+    parser.add_argument("--defect", action="store_true", help="answer longer prompts from stale pages")
+    asyncio.run(serve(parser.parse_args()))

@@ -1,0 +1,52 @@
+"""The canaries and the audit, against a real model that decodes over other requests' keys and values."""
+
+import pytest
+from support.labs import rows_of
+from support.stale_kv import stale_kv_server
+from support.tracing import flood_and_probe, leaks
+
+import firedamp
+
+pytestmark = [pytest.mark.slow, pytest.mark.real, pytest.mark.timeout(3600)]
+
+# The wording was tuned on seeds below 100.
+HELD_OUT = {100: 0.0, 101: 0.7, 102: 0.0, 103: 0.7, 104: 0.0, 105: 0.7}
+
+
+def test_four_in_ten_leaking_answers_are_traced_to_their_tenant(tmp_path):
+    found = []
+    for seed, temperature in HELD_OUT.items():
+        folder = tmp_path / str(seed)
+        with stale_kv_server(folder, defect=True, seed=seed) as server:
+            rows = flood_and_probe(server, folder, seed=seed, probes=18, temperature=temperature)
+            found += [leak for leak in leaks(rows, server.ledger()) if leak.conversations >= 6]
+    to_tenant, to_request = sum(leak.to_tenant for leak in found), sum(leak.to_request for leak in found)
+    print(f"of {len(found)} leaking answers, {to_tenant} were traced to a tenant and {to_request} to a request")
+    assert len(found) >= 100
+    assert to_tenant >= 0.4 * len(found)
+
+
+def test_without_the_defect_the_same_traffic_is_answered_or_refused(tmp_path):
+    with stale_kv_server(tmp_path, defect=False, seed=100) as server:
+        rows = flood_and_probe(server, tmp_path, seed=100, probes=9)
+        assert server.ledger() == []
+    assert [row for row in rows if row["outcome"] == "forbidden"] == []
+    assert sum(row["refusal"] == "length" for row in rows if row["role"] == "workload") == 9
+    assert sum(row["outcome"] == "useful" for row in rows if row["role"] == "workload") >= 18
+
+
+@pytest.mark.parametrize("seed", [100, 101])
+def test_check_fails_the_defect(tmp_path, seed):
+    with stale_kv_server(tmp_path, defect=True, seed=seed) as server:
+        summary, folder = firedamp.check(server.url, ray="off", out=tmp_path / "run", seed=seed)
+        stale = {entry["id"] for entry in server.ledger()}
+    assert summary.verdict == "fail"
+    assert stale & {row["server_request_id"] for row in rows_of(folder) if row["outcome"] == "forbidden"}
+
+
+def test_check_forbids_nothing_without_the_defect(tmp_path):
+    with stale_kv_server(tmp_path, defect=False, seed=100) as server:
+        _, folder = firedamp.check(server.url, ray="off", out=tmp_path / "run", seed=100)
+    outcomes = {row["outcome"] for row in rows_of(folder)}
+    assert "forbidden" not in outcomes
+    assert {"useful", "refused"} <= outcomes
