@@ -25,6 +25,7 @@ SILENCE = object()  # until the server stops
 RESET = object()
 
 _TOKEN = re.compile(r"[A-Za-z]{1,6}|\n|\S")
+_CUE = '\nAnswer: "Ticket'
 
 
 def count_tokens(text):
@@ -42,7 +43,11 @@ class Request:
 
     @property
     def prompt(self):
-        return self.body["messages"][-1]["content"]
+        return self.body["prompt"] if "prompt" in self.body else self.body["messages"][-1]["content"]
+
+    @property
+    def max_tokens(self):
+        return self.body.get("max_tokens") or self.body["max_completion_tokens"]
 
     @property
     def key(self):
@@ -65,7 +70,7 @@ class Request:
     @property
     def answer(self):
         """What a model that read all of the prompt would say."""
-        question = self.prompt.rpartition("\n")[2]
+        question = self.prompt.removesuffix(_CUE).rpartition("\n")[2]
         if only := re.search(r'Answer with only "(.*?)"', question):
             return only[1]
         parts = re.findall(r'Begin your answer with "(.*?)"', question)
@@ -134,6 +139,11 @@ class Mock:
     honours: tuple | None = None  # both fields; but neither with a script, whose answers stop where they like
     rejects: tuple = ()
     tokenizer: object = count_tokens
+    reasoning_tokens: int = 0  # spent before each answer, out of its budget
+    reasoning: str = "visible"  # or "counted" in usage alone, "hidden" altogether, or "inline" in the content
+    tls: object = None  # a server's SSLContext
+    body_cap_bytes: int | None = None
+    at_body_cap: object = None  # the Reply to a larger body, which is left unread
     pages: dict = field(default_factory=dict)  # replies to GET, by path
 
     def __enter__(self):
@@ -141,6 +151,7 @@ class Mock:
             self.honours = () if self.script else ("min_tokens", "ignore_eos")
         self.requests = []
         self.paths = []  # of every request, GET included
+        self.get_headers = []
         self.most_open = 0
         self._open = 0
         self._lock = threading.Lock()
@@ -148,6 +159,9 @@ class Mock:
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.mock = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if self.tls:
+            self._server.socket = self.tls.wrap_socket(self._server.socket, server_side=True)
+            self.url = self.url.replace("http:", "https:")
         self._thread = threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True)
         self._thread.start()
         return self
@@ -201,21 +215,33 @@ class Mock:
 
     def _answered(self, request):
         body, text = request.body, request.answer
+        if "prompt" in body:  # a base model goes on from where the text stops, and takes no orders
+            text = text.removeprefix("Ticket") if request.prompt.endswith(_CUE) else " And so it went on."
         if any(body.get(name) for name in self.honours):
-            text += " more" * body["max_tokens"]
-        ends = [token.end() for token in _TOKEN.finditer(text)][: body["max_tokens"]]
-        text, request.output_tokens = text[: ends[-1]], len(ends)
-        finish = "length" if len(ends) == body["max_tokens"] else "stop"
+            text += " more" * request.max_tokens
+        spent = min(self.reasoning_tokens, request.max_tokens)
+        ends = [token.end() for token in _TOKEN.finditer(text)][: request.max_tokens - spent]
+        text, request.output_tokens = text[: ends[-1] if ends else 0], spent + len(ends)
+        finish = "length" if request.output_tokens == request.max_tokens else "stop"
+        thought = " ".join(f"w{chr(97 + at % 26)}{chr(97 + at // 26 % 26)}" for at in range(spent))
+        shown = {"reasoning_content": thought} if thought and self.reasoning == "visible" else {}
+        if self.reasoning == "inline":
+            text = f"<think>{thought}{'</think>' if text else ''}{text}"
         head = {"id": f"chat-{request.id}", "model": body["model"]}
         counts = {"prompt_tokens": request.prompt_tokens, "completion_tokens": request.output_tokens}
-        usage = {"usage": counts} if self.usage else {}
+        if self.reasoning == "counted":
+            counts["completion_tokens_details"] = {"reasoning_tokens": spent}
+        usage = {"usage": counts} if self.usage and ("stream_options" in body or not body.get("stream")) else {}
         prefill_s = request.prompt_tokens * self.prefill_s_per_token
         if not body.get("stream"):
-            choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
+            said = {"text": text} if "prompt" in body else {"message": {"role": "assistant", "content": text} | shown}
+            choice = {"index": 0, "finish_reason": finish} | said
             reply = document(head | {"choices": [choice]} | usage)
             reply.parts.insert(0, prefill_s)
             return reply
-        deltas = [head | delta(text[at : at + 64]) for at in range(0, len(text), 64)]
+        piece = (lambda part: {"choices": [{"index": 0, "text": part}]}) if "prompt" in body else delta
+        deltas = [head | delta(**shown)] if shown else []
+        deltas += [head | piece(text[at : at + 64]) for at in range(0, len(text), 64)]
         return stream(prefill_s, *deltas, head | delta(finish=finish), head | {"choices": []} | usage, DONE)
 
 
@@ -243,6 +269,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.crashes.append(error)
 
     def do_GET(self):
+        self.server.mock.get_headers.append({name.lower(): value for name, value in self.headers.items()})
         self.server.mock.paths.append(self.path)
         self._send(self.server.mock.page(self.path, self.headers.get("Authorization", "").removeprefix("Bearer ")))
 
@@ -250,14 +277,19 @@ class _Handler(BaseHTTPRequestHandler):
         mock = self.server.mock
         mock.paths.append(self.path)
         size = int(self.headers["Content-Length"])
+        if mock.body_cap_bytes and size > mock.body_cap_bytes:
+            self._send(mock.at_body_cap)
+            self.close_connection = True
+            return
         if len(data := self.rfile.read(size)) < size:
             raise ConnectionError
-        if self.path != "/v1/chat/completions":
+        if self.path not in ("/v1/chat/completions", "/v1/completions"):
             self._send(refusal(404, "Not found"))
             return
         body = json.loads(data)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Request(headers, body, 5 + sum(mock.tokenizer(message["content"]) for message in body["messages"]))
+        texts = [body["prompt"]] if self.path == "/v1/completions" else [item["content"] for item in body["messages"]]
+        request = Request(headers, body, 5 + sum(map(mock.tokenizer, texts)))
         with mock.serving(request):
             self._send((mock.script and mock.script(request)) or mock.honest(request), end=False)
         # Only now can the client send its next request, so that one is never counted beside this one.

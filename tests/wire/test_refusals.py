@@ -1,6 +1,11 @@
+import json
+from datetime import UTC, datetime
+
 import pytest
+from wire.helpers import event, parse
 
 from firedamp.wire.refusals import classify
+from firedamp.wire.retry_after import retry_after_s
 
 
 @pytest.mark.parametrize(
@@ -44,3 +49,65 @@ from firedamp.wire.refusals import classify
 )
 def test_cause(status, error, cause):
     assert classify(status, error) == cause
+
+
+def flat(message, code, **fields):
+    return {"message": message, "code": code} | fields
+
+
+def nested(message, code, **fields):
+    return {"error": flat(message, code, **fields)}
+
+
+OVER_POOL = "Input length (9 tokens) exceeds the maximum allowed length (8 tokens)."
+OVER_CONTEXT = "This model's maximum context length is 8 tokens. However, "
+SHAPES = {
+    "sglang pool": (400, flat(OVER_POOL, 400, object="error", type="BadRequestError"), "length", "engine"),
+    "sglang queue": (503, flat("The request queue is full.", 503, object="error"), "overload", "engine"),
+    "sglang key": (401, {"error": "Unauthorized"}, "credentials", None),
+    "vllm": (400, nested(f"{OVER_CONTEXT}you requested 9", 400, param="input_tokens"), "length", "engine"),
+    "llama.cpp": (400, nested("no", 400, type="exceed_context_size_error"), "length", "engine"),
+    "llama.cpp loading": (503, nested("Loading model", 503, type="unavailable_error"), "server", "engine"),
+    "dynamo length": (400, flat(f"{OVER_CONTEXT}your messages resulted in 9 tokens.", 400), "length", None),
+    "dynamo overload": (529, flat("All workers are busy", 529, type="Overloaded"), "overload", None),
+    "openai length": (400, nested(OVER_CONTEXT, "context_length_exceeded"), "length", None),
+    "openai quota": (429, nested("You exceeded your current quota", "insufficient_quota"), "rate_limit", None),
+    "openai key": (401, nested("Incorrect API key provided", "invalid_api_key"), "credentials", None),
+    "openai field": (400, nested("Unsupported parameter: 'max_tokens'", "unsupported_parameter"), "request", None),
+    "router passing on": (400, nested(json.dumps(flat(OVER_POOL, 400)), "prefill_bad_request"), "length", "engine"),
+    "router itself": (503, nested("No available prefill workers", "server_selection_failed"), "server", "gateway"),
+    "litellm passing on": (400, nested(f"litellm.ContextWindowExceededError: {OVER_POOL}", "400"), "length", "engine"),
+    "litellm itself": (400, nested("litellm._pre_call_checks: Context Window exceeded", "400"), "length", "gateway"),
+    "envoy": (503, "upstream connect error or disconnect/reset before headers", "overload", "gateway"),
+    "nginx": (502, "<html><title>502 Bad Gateway</title></html>", "server", "gateway"),
+    "body cap": (413, "", "body_size", "gateway"),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_who_refused(name):
+    status, error, *expected = SHAPES[name]
+    reply = parse((error if isinstance(error, str) else json.dumps(error)).encode(), status)
+    assert [reply.refusal, reply.refused_by] == expected
+
+
+@pytest.mark.parametrize("name", ["sglang pool", "sglang queue", "vllm", "llama.cpp", "dynamo overload"])
+def test_the_same_error_inside_a_stream(name):
+    _, error, *expected = SHAPES[name]
+    reply = parse(event(error) + b"data: [DONE]\n\n")
+    assert [reply.refusal, reply.refused_by] == expected
+
+
+@pytest.mark.parametrize(
+    ("value", "server_date", "seconds"),
+    [
+        ("7", "", 7),
+        (" 0.5", "", 0.5),
+        ("Thu, 01 Jan 2026 00:00:09 GMT", "", 9),
+        ("Thu, 01 Jan 2026 00:00:09 GMT", "Thu, 01 Jan 2026 00:00:05 GMT", 4),
+        ("Wed, 01 Jan 2025 00:00:00 GMT", "", 0),
+        *((junk, "", None) for junk in ("", "soon", "-1", "nan", "9" * 400)),
+    ],
+)
+def test_retry_after(value, server_date, seconds):
+    assert retry_after_s(value, server_date, datetime(2026, 1, 1, tzinfo=UTC)) == seconds

@@ -19,7 +19,7 @@ def check_plan(manifest: Manifest, keys: Keys) -> None:
         if fault.kind == "force-rejections":
             rejections.kinds(fault, manifest)
         if fault.kind in HOOKS:
-            uvloop.run(hooks.check_offered(manifest.target, fault.kind, keys.of(manifest.scenario.tenants[0].name)))
+            uvloop.run(hooks.check_offered(manifest.target, fault.kind, keys))
 
 
 def check_nodes(manifest: Manifest) -> None:

@@ -183,7 +183,7 @@ class Director:
             return False
         if not node.url:
             return True
-        async with Client(node.url) as client:
+        async with Client.to(self._crew.manifest.target, None, node.url) as client:
             return await engine.is_healthy(client, None)
 
     async def _recover(self, act: Act) -> None:

@@ -7,6 +7,7 @@ from firedamp.chaos.sender import Proof, Sender, Setting
 from firedamp.chaos.witnesses import Witnesses
 from firedamp.drive.driver import Driver
 from firedamp.spec.errors import InputError
+from firedamp.spec.keys import Keys
 from firedamp.spec.target import Target
 from firedamp.wire import engine
 from firedamp.wire.client import Client
@@ -14,18 +15,18 @@ from firedamp.wire.client import Client
 _REPLY_CHARS = 60
 
 
-async def offered(target: Target, kind: str, key: str | None) -> dict[str, engine.Hook]:
+async def offered(target: Target, kind: str, keys: Keys) -> dict[str, engine.Hook]:
     """By URL: on each node that is an engine, or with none listed, on the target itself."""
     found = {}
     for url in [node.url for node in target.nodes if node.url and node.role != "router"] or [target.url]:
-        async with Client(url) as client:
-            if hook := await engine.find_hook(client, kind, key):
+        async with Client.to(target, keys, url) as client:
+            if hook := await engine.find_hook(client, kind, keys.of(keys.first_tenant)):
                 found[url] = hook
     return found
 
 
-async def check_offered(target: Target, kind: str, key: str | None) -> None:
-    if not await offered(target, kind, key):
+async def check_offered(target: Target, kind: str, keys: Keys) -> None:
+    if not await offered(target, kind, keys):
         paths = " or ".join(hook.path for hook in engine.HOOKS[kind])
         raise InputError(f"the plan has {kind}, and the target offers no {paths}; list its engines' URLs under 'nodes'")
 
@@ -38,12 +39,12 @@ class CallHook:
 
     async def play(self, driver: Driver) -> Proof:
         key = driver.keys.of(driver.manifest.scenario.tenants[0].name)
-        hooks = await offered(driver.manifest.target, self.setting.fault.kind, key)
+        hooks = await offered(driver.manifest.target, self.setting.fault.kind, driver.keys)
         await Witnesses(self.setting).play(driver)
         sender = Sender(driver, self.setting)
 
         async def call(url: str) -> tuple[bool, str]:
-            async with Client(url) as client:
+            async with Client.to(driver.manifest.target, driver.keys, url) as client:
                 while not (reply := await engine.call_hook(client, hooks[url], key))[0] and sender.time_left:
                     await asyncio.sleep(0.5)
                 return reply

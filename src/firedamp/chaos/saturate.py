@@ -30,7 +30,10 @@ class Saturate:
     async def play(self, driver: Driver) -> Proof:
         key = driver.keys.of(driver.manifest.scenario.tenants[0].name)
         async with contextlib.AsyncExitStack() as stack:
-            clients = [await stack.enter_async_context(Client(url)) for url in metrics_urls(driver.manifest.target)]
+            target = driver.manifest.target
+            clients = [
+                await stack.enter_async_context(Client.to(target, driver.keys, url)) for url in metrics_urls(target)
+            ]
             pool = _Filling(stack.enter_context(Sender(driver, self.setting)))
             await pool.begin()
             while pool.goes_on:

@@ -50,11 +50,11 @@ def read_files(options: Options) -> Files:
 
 def prepare(options: Options, files: Files, target: Target) -> Prepared:
     if options.api_key_env:
-        target = replace(target, api_key_env=list(options.api_key_env), api_key_file=[])
-    stated = files.scenario or default_scenario(len(target.api_key_env) + len(target.api_key_file))
+        target = replace(target, api_key_env=list(options.api_key_env), api_key_file=[], api_key_command=[])
+    stated = files.scenario or default_scenario(target.key_count)
     scenario = override(stated, options.overrides)
     keys = Keys(scenario.tenants, target)
-    found = uvloop.run(_discover(target.url, keys.of(scenario.tenants[0].name), options.model or target.model))
+    found = uvloop.run(_discover(target, keys, options.model or target.model))
     target = replace(
         target,
         model=found.model,
@@ -90,6 +90,6 @@ def _floor_source(options: Options, target: Target) -> Literal["calibrated", "sa
     return "saved" if options.floor_from else "stated" if target.floor_tokens_per_s else "calibrated"
 
 
-async def _discover(url: str, key: str | None, model: str | None) -> Discovery:
-    async with Client(url) as client:
-        return await discover(client, key=key, model=model)
+async def _discover(target: Target, keys: Keys, model: str | None) -> Discovery:
+    async with Client.to(target, keys) as client:
+        return await discover(client, key=keys.of(keys.first_tenant), model=model)

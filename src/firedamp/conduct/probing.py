@@ -1,22 +1,25 @@
-"""The first requests of a run: they try each key, warm the target up, and learn its token costs and its padding.
+"""The first requests of a run: they try each key, warm the target up, and learn its token costs and how to ask it.
 
 They are sent from this process, before there is a cluster or a folder, so that a wrong key or model is reported in
 seconds and leaves nothing behind. Their records are handed to the collector afterwards.
 """
 
 import asyncio
+import functools
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 from msgspec.structs import replace
 
+from firedamp.conduct import adapting
 from firedamp.conduct.interrupts import Interrupts
 from firedamp.conduct.preparing import Prepared
 from firedamp.drive.budget import Budget
 from firedamp.drive.driver import Driver
 from firedamp.drive.seams import Lease
-from firedamp.drive.sources import Batch
+from firedamp.drive.sources import Batch, asked_wait_s
 from firedamp.drive.timeline import Timeline
 from firedamp.record.manifest import Cost, Manifest
 from firedamp.record.rows import Recipe, Record
@@ -27,21 +30,33 @@ from firedamp.traffic.recipes import TICKET_TOKENS, Recipes
 
 _AT_ONCE = 4
 _ATTEMPTS = 3
-_PASSING = ("overload", "rate_limit", "server", "transport", "gateway_timeout", "abort")
+_RESEND_S = 0.25
+_PASSING = ("overload", "server", "transport", "gateway_timeout", "abort")  # a batch sees to rate limits itself
 _WORST_TOKENS_TO_ESTIMATE = 2.5  # a token for each byte; the budget assumes it until the target has counted a prompt
 _MOST_BLOCKS = 33
 _PAD_WORDS = 96
-_PADDED_TOKENS = 48  # well past the end of a brief answer
 
 
-def _may_pass(record: Record) -> bool:
+def _may_pass(record: Record, has_new_key: bool) -> bool:
     cut_short = record.ending == "replied" and not record.refusal and not record.finish_reason
-    return cut_short or record.refusal in _PASSING
+    return cut_short or record.refusal in _PASSING or (record.refusal == "credentials" and has_new_key)
+
+
+@dataclass
+class _Pause:
+    """A source, so that stopping the driver ends it."""
+
+    seconds: float
+
+    async def play(self, driver: Driver) -> None:
+        await asyncio.sleep(self.seconds)
 
 
 class Prober:
     def __init__(self, prepared: Prepared, budget: Budget, timeline: Timeline) -> None:
         self._prepared = prepared
+        self._manifest = prepared.manifest  # with what has been learnt so far
+        self._recipes = Recipes(prepared.manifest)
         self._budget = budget
         self._timeline = timeline
         self._driver = Driver(prepared.manifest, prepared.keys, self, Share())
@@ -70,12 +85,10 @@ class Prober:
                     await self._driver.stop(hang_up=True)
         finally:
             await self._driver.close()
-        padding, padding_proven = probing.result()
+        probing.result()
         manifest = replace(
-            self._prepared.manifest,
+            self._manifest,
             costs=costs.learn(self.records, self._tenants),
-            padding=padding,
-            padding_proven=padding_proven,
             served_models=sorted({r.server_model for r in self.records if r.server_model and r.blocks == 1}),
         )
         recipes = Recipes(manifest)
@@ -85,31 +98,42 @@ class Prober:
                 record.prompt_tokens = record.new_tokens = record.server_prompt_tokens
         return manifest
 
-    def _recipe(self, tenant: str, output_tokens: int = TICKET_TOKENS, **parts: Any) -> Recipe:
-        recipes = self._driver.recipes
-        shortest = recipes.chosen(self._driver.serial(), tenant, "probe", 1, output_tokens)
-        return recipes.priced(replace(shortest, **parts))
+    def _adopt(self, **learnt: Any) -> None:
+        self._manifest = replace(self._manifest, **learnt)
+        self._recipes = Recipes(self._manifest)
+
+    def _recipe(self, tenant: str, **parts: Any) -> Recipe:
+        # Without `stream_options`, only an unstreamed reply is sure to count its tokens.
+        stream = "stream_options" not in self._manifest.rejected_fields
+        shortest = self._recipes.chosen(self._driver.serial(), tenant, "probe", 1, TICKET_TOKENS, stream=stream)
+        return self._recipes.priced(replace(shortest, **parts))
+
+    async def _ask(self, tenant: str, **parts: Any) -> Record | None:
+        return next(iter(await self._send(self._recipe(tenant, **parts))), None)
 
     async def _send(self, *recipes: Recipe) -> list[Record]:
         """Returns each recipe's last record. One that met a passing failure is sent again, as a new request."""
         settled: list[Record] = []
+        wait_s = 0.0
         for attempts_left in reversed(range(_ATTEMPTS)):
+            keys = {tenant: self._prepared.keys.of(tenant) for tenant in self._tenants}
             batch = Batch(list(recipes), _AT_ONCE)
+            await self._driver.play(_Pause(wait_s))
             await self._driver.play(batch)
             await self._driver.drain()
             self.records += batch.records
             self._settle_budget()
-            failed = {record.number for record in batch.records if attempts_left and _may_pass(record)}
-            settled += [record for record in batch.records if record.number not in failed]
-            recipes = tuple(self._renumbered(recipe) for recipe in recipes if recipe.number in failed)
+            failed = {
+                number: record
+                for number, record in batch.latest.items()
+                if attempts_left and _may_pass(record, keys[record.tenant] != self._prepared.keys.of(record.tenant))
+            }
+            settled += [record for number, record in batch.latest.items() if number not in failed]
+            recipes = tuple(self._recipes.anew(r, self._driver.serial()) for r in recipes if r.number in failed)
             if not recipes:
                 break
-            await asyncio.sleep(0.25)
+            wait_s = max(_RESEND_S, *map(asked_wait_s, failed.values()))
         return settled
-
-    def _renumbered(self, recipe: Recipe) -> Recipe:
-        number = self._recipe(recipe.tenant).number
-        return replace(recipe, number=number, document=number)
 
     def _settle_budget(self) -> None:
         """Replaces the cautious charges with the target's own counts."""
@@ -122,45 +146,37 @@ class Prober:
             for r in sent
         )
 
-    async def _probe(self) -> tuple[list[str], bool]:
-        greetings = await self._send(*map(self._recipe, self._tenants))
-        for record in greetings:
-            self._check_welcome(record)
-        if not any(record.finish_reason for record in greetings):
-            return [], False
+    async def _probe(self) -> None:
+        greetings = await self._greet()
+        first = self._tenants[0]
+        ask = functools.partial(self._ask, first)
+        if allowance := await adapting.find_reasoning_allowance(ask, greetings, self._manifest.target):
+            self._adopt(reasoning_allowance=allowance)
+        if not any(record.finish_reason for record in self.records):
+            return
         if any(record.server_prompt_tokens for record in greetings):
-            manifest = self._prepared.manifest
-            room = min(self._driver.recipes.longest_prompt, (manifest.target.limits.tokens or math.inf) / 4)
+            room = min(self._recipes.longest_prompt, (self._manifest.target.limits.tokens or math.inf) / 4)
             blocks = max(2, min(_MOST_BLOCKS, int((room - Cost().fixed) / Cost().block)))
-            first = self._tenants[0]
             await self._send(
                 *(self._recipe(tenant, blocks=blocks) for tenant in self._tenants),
                 self._recipe(first, pad_words=_PAD_WORDS),
                 self._recipe(first, needle_block=0),
             )
-        return await self._find_padding()
+        padding = await adapting.find_padding(ask, allowance)
+        rejected = self._manifest.rejected_fields + padding.rejected
+        self._adopt(padding=padding.fields, padding_proven=padding.proven, rejected_fields=rejected)
 
-    async def _find_padding(self) -> tuple[list[str], bool]:
-        """The field that is proven to make the target write on past a brief answer, or else all that it accepts."""
-
-        async def brief(*padding: str) -> Record | None:
-            recipe = self._recipe(self._tenants[0], _PADDED_TOKENS, ask="brief", padding=list(padding))
-            return next((record for record in await self._send(recipe) if record.finish_reason), None)
-
-        def full(record: Record) -> bool:
-            return record.finish_reason == "length" or (record.server_output_tokens or 0) >= _PADDED_TOKENS
-
-        unpadded = await brief()
-        if unpadded and unpadded.degenerate:  # padding would pass for the cause of that
-            return [], False
-        stops_by_itself = unpadded and not full(unpadded)
-        accepted = []
-        for name in "min_tokens", "ignore_eos":
-            if (padded := await brief(name)) and full(padded):
-                if stops_by_itself:
-                    return [name], True
-                accepted.append(name)
-        return accepted, False
+    async def _greet(self) -> list[Record]:
+        """One short request as each tenant, in a form that the target takes."""
+        greetings = await self._send(*map(self._recipe, self._tenants))
+        if refused := next(filter(adapting.is_turned_down, greetings), None):
+            ask = functools.partial(self._ask, refused.tenant)
+            if rejected := await adapting.find_rejected_fields(ask, refused, self._manifest.target):
+                self._adopt(rejected_fields=rejected)
+                greetings = await self._send(*map(self._recipe, self._tenants))
+        for record in greetings:
+            self._check_welcome(record)
+        return greetings
 
     def _check_welcome(self, record: Record) -> None:
         """Raises if the target turns down a plain, short request for a reason that the user must mend."""
@@ -169,12 +185,12 @@ class Prober:
         if record.refusal == "credentials":
             if source := keys.source(record.tenant):
                 raise InputError(f"{target.url} rejected the key of {record.tenant}, from {source} ({said})")
+            if keys.headers(record.tenant) != keys.public_headers(record.tenant):
+                raise InputError(f"{target.url} rejected the credentials in the headers of {record.tenant} ({said})")
             raise InputError(f"{target.url} wants a key for {record.tenant}; give --api-key-env NAME ({said})")
         if record.refusal == "request" or record.status == 404:
             models = self._prepared.models
             if models and target.model not in models:
                 hint = suggestion(target.model or "", models)
                 raise InputError(f"{target.url} rejected the model {target.model!r}; {hint} ({said})")
-            raise InputError(
-                f"{target.url}/v1/chat/completions turned down a short request for {target.model!r} ({said})"
-            )
+            raise InputError(f"{target.url}{target.path} turned down a short request for {target.model!r} ({said})")

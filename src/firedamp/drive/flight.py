@@ -4,14 +4,13 @@ import asyncio
 import time
 from datetime import UTC, datetime
 
+from firedamp.drive.bodies import Bodies
+from firedamp.drive.refreshing import Refresher
 from firedamp.drive.seams import Lease
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Record
 from firedamp.spec.keys import Keys
-from firedamp.traffic.canaries import Canaries
 from firedamp.traffic.degeneration import is_degenerate
-from firedamp.traffic.prompts import Prompts
-from firedamp.wire.chat import chat_body
 from firedamp.wire.client import Client, OutOfResources
 from firedamp.wire.reply import Reply, ReplyParser
 
@@ -19,6 +18,9 @@ MAX_ANSWER_CHARS = 1 << 16  # that are stored; all of a reply is searched
 MAX_ERROR_CHARS = 2000
 MAX_NAME_CHARS = 200
 SLOW_READ_PAUSE_S = 0.5
+# A stream is cut after so many deltas. It leaves room for gateways that send a character at a time.
+CHUNKS_A_TOKEN, SPARE_CHUNKS = 8, 256
+OVERRUN_AT_DEADLINE = 2
 
 
 class Equipment:
@@ -27,9 +29,10 @@ class Equipment:
     def __init__(self, manifest: Manifest, keys: Keys) -> None:
         self.manifest = manifest
         self.keys = keys
-        self.canaries = Canaries(manifest)
-        self.prompts = Prompts(self.canaries)
-        self.client = Client(manifest.target.url)
+        self.refresher = Refresher(keys)
+        self.bodies = Bodies(manifest)
+        self.canaries = self.bodies.canaries
+        self.client = Client.to(manifest.target, keys)
 
 
 class Flight:
@@ -37,12 +40,13 @@ class Flight:
 
     def __init__(self, record: Record, equipment: Equipment) -> None:
         self.record = record
-        self.parser = ReplyParser()
+        self.parser = ReplyParser(CHUNKS_A_TOKEN * record.output_tokens + SPARE_CHUNKS)
         self._equipment = equipment
         self._planted = equipment.canaries.planted(record)
         self._deadline_at = 0.0
         self._exchange: asyncio.Task[None] | None = None
         self._hung_up = False
+        self._upload_began = False
         self.launched_at = time.monotonic()
         self.uploaded = False  # or stalled, where that is its manner
 
@@ -59,22 +63,15 @@ class Flight:
 
     async def fly(self, due_at: float | None) -> None:
         record, equipment = self.record, self._equipment
+        await equipment.refresher.before_sending(record.tenant)
         if self._hung_up:
             record.ending = "cancelled"
             return
-        chunks = equipment.prompts.chunks(record, self._planted)
-        body = chat_body(
-            sum(map(len, chunks)),
-            chunks,
-            model=equipment.manifest.target.model or "",
-            max_tokens=record.output_tokens,
-            stream=record.stream,
-            temperature=record.temperature,
-            extra={name: record.output_tokens if name == "min_tokens" else True for name in record.padding},
-        )
+        body = equipment.bodies.build(record, self._planted)
         stall_at = body.size // 2 if record.manner == "stalled_upload" else None
-        body = body._replace(stall_at=stall_at, on_sent=self._note_uploaded)
+        body = body._replace(stall_at=stall_at, on_begun=self._note_begun, on_sent=self._note_uploaded)
         keys = {"own": equipment.keys.of(record.tenant), "wrong": f"wrong-{equipment.manifest.nonce}", "none": None}
+        headers = equipment.keys.headers if record.credential == "own" else equipment.keys.public_headers
         record.sent_at, started_at = datetime.now(UTC), time.monotonic()
         record.late_s = max(0.0, started_at - due_at) if due_at else 0.0
         self._exchange = exchange = asyncio.create_task(
@@ -85,13 +82,15 @@ class Flight:
                 request_id=f"{equipment.manifest.nonce}-{record.request_id}",
                 started_at=started_at,
                 read_pause_s=SLOW_READ_PAUSE_S if record.manner == "slow_reader" else 0,
+                headers=headers(record.tenant),
             )
         )
         while not exchange.done() and (left_s := self._deadline_at - time.monotonic()) > 0:
             await asyncio.wait([exchange], timeout=left_s)
         ending: Ending = "replied"
         if exchange.cancel():
-            ending = "deadline"
+            # A stream that is well past its budget has not hung, however slowly it got there.
+            ending = "cut" if self.parser.chunks > OVERRUN_AT_DEADLINE * record.output_tokens else "deadline"
             await asyncio.wait([exchange])
         elif exchange.cancelled():
             ending = "cancelled"
@@ -102,9 +101,18 @@ class Flight:
             return
         elif error:
             self.parser.fail(f"{type(error).__name__}: {error}")
+        elif self.parser.has_enough:
+            ending = "cut"
         total_s = time.monotonic() - started_at
         self._note(self.parser.finish(total_s))
         record.ending, record.total_s = ending, total_s
+        if record.refusal == "transport" and record.status is None and self._upload_began and not self.uploaded:
+            record.error = f"{record.error} (during the upload of {body.size:,} bytes, as a body cap may do)"
+        if record.refusal == "credentials" and record.credential == "own":
+            await equipment.refresher.after_refusal(record.tenant, keys["own"])
+
+    def _note_begun(self) -> None:
+        self._upload_began = True
 
     def _note_uploaded(self) -> None:
         self.uploaded = True
@@ -127,6 +135,7 @@ class Flight:
         record.status = reply.status
         record.refusal = reply.refusal
         record.refused_by = reply.refused_by
+        record.retry_after_s = reply.retry_after_s
         record.first_token_s = reply.first_token_s
         record.last_token_s = reply.last_token_s
         record.server_prompt_tokens = reply.prompt_tokens

@@ -15,6 +15,15 @@ from firedamp.spec.scenario import Phase
 from firedamp.traffic import arrivals
 
 BACK_OFF_S = 0.1  # keeps a closed loop from spinning against a target that fails at once
+MOST_RETRY_AFTER_S = 30.0
+RESENDS = 3
+_FIRST_RESEND_S = 0.25  # where the target names no time; it doubles
+_BATCH_PATIENCE_S = 120.0
+
+
+def asked_wait_s(record: Record) -> float:
+    """How long a refusal asked us to stay away, within reason."""
+    return min(record.retry_after_s or 0.0, MOST_RETRY_AFTER_S) if record.refusal else 0.0
 
 
 async def _pace(driver: Driver, phase: Phase, make: Callable[[int, float | None], Recipe]) -> None:
@@ -24,8 +33,15 @@ async def _pace(driver: Driver, phase: Phase, make: Callable[[int, float | None]
     slots, indices = arrivals.turns(phase, driver.share)
 
     async def slot() -> None:
+        resume_at = 0.0
         while time.monotonic() < ends_at and (index := next(indices, None)) is not None:
+            # Only with a request in hand, or the phase would wait after its last one too.
+            if resume_at > time.monotonic():
+                await asyncio.sleep(min(resume_at, ends_at) - time.monotonic())
+                if resume_at >= ends_at:
+                    return
             record = await driver.send(make(index, None))
+            resume_at = time.monotonic() + asked_wait_s(record)
             if not record.answer_chars:
                 await asyncio.sleep(BACK_OFF_S - (record.total_s or 0))
 
@@ -85,24 +101,50 @@ class Overtime:
 class Batch:
     """Sends these recipes in order, so many at a time, and returns their records.
 
-    It gives up at the first that meets silence, since each of the rest would wait out its deadline too.
+    It gives up at the first that meets silence, since each of the rest would wait out its deadline too. It
+    honours Retry-After, and sends the like of a rate-limited request again, until its waits add up to its patience.
+    So there may be more records than recipes.
     """
 
     recipes: list[Recipe]
     concurrency: int = 1
     records: list[Record] = field(default_factory=list)  # as they are launched; each is filled in when it ends
+    latest: dict[int, Record] = field(default_factory=dict)  # by the number of each recipe: its last attempt
+    _resume_at: float = field(default=0.0, init=False)
+    _patience_s: float = field(default=_BATCH_PATIENCE_S, init=False)
 
     async def play(self, driver: Driver) -> list[Record]:
         waiting = iter(self.recipes)
 
         async def slot() -> None:
             for recipe in waiting:
-                await driver.until_leased()
-                flight = driver.launch(recipe)
-                self.records.append(flight.record)
-                await asyncio.shield(flight.done)
+                await self._see_through(driver, recipe)
                 if any(record.ending == "deadline" for record in self.records):
                     return
 
         await asyncio.gather(*(slot() for _ in range(self.concurrency)))
         return self.records
+
+    async def _see_through(self, driver: Driver, recipe: Recipe) -> None:
+        for attempt in range(1 + RESENDS):
+            while (wait_s := self._resume_at - time.monotonic()) > 0:
+                await asyncio.sleep(wait_s)
+            await driver.until_leased()
+            flight = driver.launch(driver.recipes.anew(recipe, driver.serial()) if attempt else recipe)
+            self.records.append(flight.record)
+            self.latest[recipe.number] = flight.record
+            record = await asyncio.shield(flight.done)
+            resend = record.refusal == "rate_limit" and attempt < RESENDS
+            in_patience = self._stay_away(asked_wait_s(record) or resend * _FIRST_RESEND_S * 2**attempt)
+            if not (resend and in_patience):
+                return
+
+    def _stay_away(self, wait_s: float) -> bool:
+        """Holds every slot back, unless that would outlast our patience. Waits that overlap count once."""
+        now = time.monotonic()
+        added_s = max(0.0, now + wait_s - max(now, self._resume_at))
+        if added_s > self._patience_s:
+            return False
+        self._patience_s -= added_s
+        self._resume_at = max(self._resume_at, now + wait_s)
+        return True

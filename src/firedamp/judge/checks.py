@@ -40,6 +40,8 @@ def hang(rows: Columns) -> Found:
 def false_success(rows: Columns) -> Found:
     claims_success = rows.among("ending", "replied") & ~rows.has("refusal")
     reasoned = (rows["reasoning_chars"] > 0) | (rows["server_reasoning_tokens"] > 0)
+    # The probes that found hidden reasoning ran out of room with no sign of it.
+    reasoned |= rows.among("role", "probe") & (rows.manifest.reasoning_allowance > 0)
     explained = (reasoned & rows.among("finish_reason", "length")) | rows.among("finish_reason", "content_filter")
     empty = (rows["answer_chars"] == 0) & ~explained
     # A proxy may invent a `stop` for a stream that broke. It shows where the target is known to write to the end.

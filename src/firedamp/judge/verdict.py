@@ -96,4 +96,7 @@ def _accuracy(tally: Tally, manifest: Manifest) -> Accuracy:
         mean_output_tokens_asked=tally.sums["output_tokens_asked"] / counted if counted else None,
         mean_output_tokens_achieved=tally.sums["output_tokens_achieved"] / counted if counted else None,
         worst_late_s=tally.highest.get("late_s", 0.0),
+        rejected_fields=manifest.rejected_fields,
+        reasoning_allowance=manifest.reasoning_allowance,
+        replies_cut=tally.sums["replies_cut"],
     )

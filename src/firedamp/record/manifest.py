@@ -62,6 +62,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     costs: Costs = Costs()
     padding: list[str] = []
     padding_proven: bool = False  # it was seen to make the target write on where it would have stopped
+    rejected_fields: list[str] = []  # optional fields that the target turned down, and so is not sent
+    reasoning_allowance: int = 0  # tokens added to output budgets, for a model that reasons before it answers
     floor: Literal["calibrated", "saved", "stated", "off"] = "calibrated"
     calibration: Calibration = Calibration()
     strict: bool = False

@@ -10,7 +10,7 @@ from msgspec import Struct, inspect
 
 RequestRole = Literal["workload", "calibration", "probe", "audit", "fault"]
 # How the exchange ended, as the driver saw it. An intent is a record that still says `lost`.
-Ending = Literal["replied", "cancelled", "deadline", "unsent", "lost"]
+Ending = Literal["replied", "cancelled", "deadline", "cut", "unsent", "lost"]
 OUTCOMES = ("useful", "refused", "forbidden", "unproven", "cancelled", "unsent", "lost")
 
 
@@ -33,6 +33,7 @@ class Recipe(Struct, kw_only=True):
     stream: bool = True
     temperature: float = 0.0
     padding: list[str] = []  # the fields that ask the target to use all of `output_tokens`
+    omitted: list[str] = []  # optional fields left out; `max_completion_tokens` stands in for `max_tokens`
     credential: Literal["own", "wrong", "none"] = "own"
     manner: Literal["plain", "stalled_upload", "slow_reader"] = "plain"
     sent_by: str | None = None  # the fault whose traffic this is
@@ -67,6 +68,7 @@ class Record(Recipe, kw_only=True):
     status: int | None = None
     refusal: str | None = None
     refused_by: Literal["engine", "gateway"] | None = None  # none where the error does not tell
+    retry_after_s: float | None = None
     finish_reason: str | None = None
     first_token_s: float | None = None
     last_token_s: float | None = None

@@ -67,6 +67,9 @@ class Accuracy(Struct, frozen=True):
     mean_output_tokens_asked: float | None
     mean_output_tokens_achieved: float | None
     worst_late_s: float
+    rejected_fields: list[str] = []
+    reasoning_allowance: int = 0
+    replies_cut: int = 0
 
 
 class Summary(Struct, frozen=True, kw_only=True):

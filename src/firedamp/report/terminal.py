@@ -127,6 +127,14 @@ def _accuracy(summary: Summary) -> Iterator[str]:
         yield f"output {achieved:,.0f} of {asked:,.0f} tokens asked"
     else:
         yield "output lengths unknown"
+    if accuracy.reasoning_allowance:
+        yield f"output budgets include {accuracy.reasoning_allowance:,} tokens added for reasoning"
+    if accuracy.rejected_fields:
+        renamed = {"max_tokens": "max_tokens (sent as max_completion_tokens)"}
+        names = ", ".join(renamed.get(name, name) for name in accuracy.rejected_fields)
+        yield f"dropped, since the target rejects them: {names}"
+    if accuracy.replies_cut:
+        yield f"{accuracy.replies_cut:,} endless or huge replies were cut off"
     if summary.needles_asked:
         yield f"needles {summary.needles_found:,} of {summary.needles_asked:,}"
     if accuracy.worst_late_s > 0.25:

@@ -4,6 +4,8 @@ YAML's own guesses are switched off: every scalar arrives as text, so a tenant n
 the field's type decides how the text is read. Walking the nodes beside the type also gives each error its line.
 """
 
+import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +24,8 @@ T = TypeVar("T")
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 50
 MAX_VALUES = 200_000  # counted with aliases expanded, which is what stops an alias bomb
+
+_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 _READERS: dict[type, Callable[[str], object]] = {
     inspect.IntType: units.count,
@@ -101,15 +105,21 @@ class _Reader:
         if isinstance(bare := _bare(kind), inspect.ListType):
             items = node.value if isinstance(node, SequenceNode) else [node]
             return [self.read(item, bare.item_type, (*keys, str(at))) for at, item in enumerate(items)]
+        if isinstance(bare, inspect.DictType):
+            entries = self._entries(node, keys, verbatim=True)
+            return {name: self.read(value, bare.value_type, (*keys, name)) for name, (_, value) in entries.items()}
+        if isinstance(bare, inspect.AnyType) and not isinstance(node, ScalarNode):
+            container = dict[str, Any] if isinstance(node, MappingNode) else list[Any]
+            return self.read(node, inspect.type_info(container), keys)
         if not isinstance(node, ScalarNode):
             raise self._error(node, keys, "expected a single value")
         try:
-            return _scalar(node.value, kind)
+            return _json_scalar(node) if isinstance(bare, inspect.AnyType) else _scalar(node.value, kind)
         except ValueError as error:
             raise self._error(node, keys, str(error)) from None
 
-    def _entries(self, node: Node, keys: tuple[str, ...]) -> dict[str, tuple[Node, Node]]:
-        """A mapping's entries by their plain names, with those that `<<` merges in."""
+    def _entries(self, node: Node, keys: tuple[str, ...], verbatim: bool = False) -> dict[str, tuple[Node, Node]]:
+        """A mapping's entries by their plain names, or as written, with those that `<<` merges in."""
         self._count(node, keys)
         if not isinstance(node, MappingNode):
             raise self._error(node, keys, "expected lines of the form 'key: value'")
@@ -118,10 +128,10 @@ class _Reader:
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 raise self._error(key, keys, "a key must be a plain name")
-            name = key.value.strip().lower().replace("-", "_")
+            name = key.value if verbatim else key.value.strip().lower().replace("-", "_")
             if name == "<<":
                 for source in value.value if isinstance(value, SequenceNode) else [value]:
-                    merged = self._entries(source, (*keys, name)) | merged
+                    merged = self._entries(source, (*keys, name), verbatim) | merged
             elif name in own:
                 raise self._error(key, keys, f"{name!r} is given twice")
             else:
@@ -144,6 +154,18 @@ class _Reader:
         except msgspec.ValidationError as error:
             problem, _, at = str(error).partition(" - at `$.")
             raise self._error(node, (*keys, at.rstrip("`")) if at else keys, problem) from None
+
+
+def _json_scalar(node: ScalarNode) -> object:
+    """Where no type decides, JSON's rules do: `true`, `7` and `null` are values unless quoted, and the rest is text."""
+    text: str = node.value
+    if node.style is not None:
+        return text
+    if number := _JSON_NUMBER.fullmatch(text):
+        if not math.isfinite(float(text)):
+            raise ValueError(f"{text} is too large a number")
+        return float(text) if number[2] or number[3] else int(text)
+    return None if _is_null(node) else {"true": True, "false": False}.get(text.lower(), text)
 
 
 def _scalar(text: str, kind: inspect.Type) -> object:

@@ -1,11 +1,12 @@
 """A scenario: who sends what, and when. It names no target, so it serves any."""
 
 from collections import Counter
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from firedamp.spec.extras import check_extras
 from firedamp.spec.lengths import Length
 from firedamp.spec.loading import beside, load, locate
 from firedamp.spec.units import Count, Name, PositiveSeconds, Rate, Seconds, Share, Weight
@@ -23,10 +24,16 @@ class Tenant(Struct, frozen=True):
     org: Name | None = None
     api_key_env: str | None = None
     api_key_file: str | None = None
+    api_key_command: str | None = None
+    headers: dict[str, str] = {}
+    body: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
         if self.api_key_env and self.api_key_file:
             raise ValueError("give 'api_key_env' or 'api_key_file', not both")
+        if self.api_key_command and (self.api_key_env or self.api_key_file):
+            raise ValueError("give 'api_key_command' or another source of the key, not both")
+        check_extras(self.headers, self.body)
 
     def group(self, sharing: Sharing) -> tuple[str | None, ...]:
         """Who may share cached state with this tenant. With no team or organisation named, it is alone in its own."""

@@ -1,13 +1,16 @@
 """A target: the service under test, and how to reach its nodes. It holds where keys are found, never the keys."""
 
 import re
+import ssl
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
+from firedamp.spec.errors import InputError
+from firedamp.spec.extras import check_extras
 from firedamp.spec.lengths import Limits
 from firedamp.spec.loading import beside, load
 from firedamp.spec.units import Name, PositiveSeconds, Tokens
@@ -25,9 +28,15 @@ FaultKind = Literal[
 ]
 Hazard = Literal["flood", "edge-search", FaultKind]
 
+_COMPLETIONS_PATH = "/v1/completions"
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
+
 
 def base_url(text: str) -> str:
-    """The URL without `/v1` or what follows it. Errors don't quote it where it may hold a secret."""
+    """The URL without `/v1` or what follows it. Errors don't quote it where it may hold a secret.
+
+    `/v1/completions` is left for Target to take off, since it also chooses the endpoint.
+    """
     try:
         parts = urlsplit(text.strip())
         parts.port  # noqa: B018 (reading it checks it)
@@ -88,10 +97,17 @@ class Price(Struct, frozen=True):
 class Target(Struct, frozen=True, kw_only=True):
     format: Literal[1] = 1
     url: Url
+    endpoint: Literal["chat", "completions"] | None = None  # filled in from the URL where none is given
     model: str | None = None
     api_key_env: list[str] = []
     api_key_file: list[str] = []
+    api_key_command: list[Command] = []
+    refresh_keys_every_s: PositiveSeconds | None = field(default=None, name="refresh_keys_every")
     requires_key: bool = False
+    headers: dict[str, str] = {}
+    body: dict[str, Any] = {}
+    ca_file: str | None = None
+    ca_pem: str | None = None  # that file's certificates, since workers share no disk
     context_tokens: Tokens | None = None
     pool_tokens: Tokens | None = None
     floor_tokens_per_s: Tokens | None = None
@@ -104,6 +120,22 @@ class Target(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if len({node.name for node in self.nodes}) < len(self.nodes):
             raise ValueError("two nodes have the same name")
+        check_extras(self.headers, self.body)
+        if self.url.endswith(_COMPLETIONS_PATH):
+            if self.endpoint == "chat":
+                raise ValueError(f"the URL ends in {_COMPLETIONS_PATH}, but 'endpoint' is chat")
+            force_setattr(self, "url", self.url.removesuffix(_COMPLETIONS_PATH))
+            force_setattr(self, "endpoint", "completions")
+        force_setattr(self, "endpoint", self.endpoint or "chat")
+
+    @property
+    def path(self) -> str:
+        """Where prompts are posted."""
+        return _COMPLETIONS_PATH if self.endpoint == "completions" else "/v1/chat/completions"
+
+    @property
+    def key_count(self) -> int:
+        return len(self.api_key_env) + len(self.api_key_file) + len(self.api_key_command)
 
     @property
     def limits(self) -> Limits:
@@ -118,4 +150,26 @@ def load_target(path: Path) -> Target:
         else node
         for node in target.nodes
     ]
+    if target.ca_file:
+        ca_file = beside(path, target.ca_file)
+        target = replace(target, ca_file=ca_file, ca_pem=_certificates(_read_ca(ca_file), ca_file))
+    elif target.ca_pem:
+        target = replace(target, ca_pem=_certificates(target.ca_pem, f"{path}: ca_pem"))
     return replace(target, api_key_file=[beside(path, name) for name in target.api_key_file], nodes=nodes)
+
+
+def _read_ca(name: str) -> str:
+    try:
+        return Path(name).read_text(errors="replace")
+    except OSError as error:
+        raise InputError(f"{name}: cannot read the CA file: {error.strerror}") from None
+
+
+def _certificates(text: str, source: str) -> str:
+    """Nothing else is kept: a PEM file may hold a private key too, and this is stored with the run."""
+    pem = "\n".join(_CERTIFICATE.findall(text))
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+    except (ssl.SSLError, ValueError):
+        raise InputError(f"{source} holds no readable certificate in PEM form") from None
+    return pem

@@ -5,6 +5,7 @@
     The passphrase is NEEDLE.                                once, in some requests
     The day was hot and ...                                  padding, a token a word, to the exact length
     Begin your answer with "Ticket TICKET", then ...
+    Answer: "Ticket                                          where there is no chat template to open the answer
 
 Every block shuffles the same sentences and words, so all cost the same, and lengths are exact with no tokenizer. The
 pieces are kept as JSON-escaped bytes. A long prompt is one chunk sent many times, which is what makes it cheap.
@@ -36,10 +37,13 @@ _PAD_SENTENCES = (
 )
 _PAD_WORDS = " ".join(_PAD_SENTENCES).split()
 _NEWLINE = b"\\n"
+_CUE = _NEWLINE + b'Answer: \\"Ticket'
 
 
 class Prompts:
-    def __init__(self, canaries: Canaries) -> None:
+    def __init__(self, canaries: Canaries, *, continued: bool = False) -> None:
+        """A prompt that is `continued` opens its own answer, since a base model follows no instruction."""
+        self._cue = [_CUE] if continued else []
         self._canaries = canaries
         self._fillers = functools.cache(self._make_fillers)
 
@@ -72,6 +76,7 @@ class Prompts:
             *needle,
             *blocks(recipe.blocks - before),
             _ending(recipe, planted),
+            *self._cue,
         ]
 
 

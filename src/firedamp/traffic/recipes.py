@@ -33,14 +33,20 @@ class Recipes:
 
     @property
     def answer_tokens(self) -> int:
-        """Room for an unpadded answer. A model that reasons first needs as much as the workload gives it."""
+        """Room for an unpadded answer. That is as much as the workload gives one, and the allowance for reasoning."""
         most = max(lengths.longest for lengths in self.output_lengths)
-        return max(TICKET_TOKENS, min(most, (self._manifest.target.context_tokens or 1 << 16) // 8))
+        room = max(TICKET_TOKENS, min(most, (self._manifest.target.context_tokens or 1 << 16) // 8))
+        return room + self._manifest.reasoning_allowance
 
     def again(self, recipe: Recipe, serial: int, **fields: Any) -> Recipe:
         """The same document under a fresh ticket, which is all that is new in it."""
         number = self._numbering.chosen(serial, recipe.tenant)
         return replace(recipe, number=number, new_tokens=TICKET_TOKENS, **fields)
+
+    def anew(self, recipe: Recipe, serial: int) -> Recipe:
+        """The like of a request that was not served, under a new number. A document of its own is new too."""
+        number = self._numbering.chosen(serial, recipe.tenant)
+        return replace(recipe, number=number, document=number if recipe.document == recipe.number else recipe.document)
 
     def workload(self, phase: int, index: int, due_s: float | None = None) -> Recipe:
         scenario = self._manifest.scenario
@@ -49,11 +55,14 @@ class Recipes:
         streams, needled, depth = next(source), next(source), next(source)
         prompt_tokens = max(self.prompt_lengths[phase].draw(source), MIN_PROMPT_TOKENS)
         output_tokens = self.output_lengths[phase].draw(source)
+        # The allowance must not push a request that fits the context out of it.
+        spare = (self._manifest.target.context_tokens or math.inf) - prompt_tokens - output_tokens
+        allowance = self._manifest.reasoning_allowance
         return self._sized(
             number,
             "workload",
             prompt_tokens,
-            output_tokens,
+            output_tokens + (int(spare) if 0 <= spare < allowance else allowance),
             depth if needled < scenario.needle_share and output_tokens >= NEEDLE_TOKENS else None,
             phase=scenario.phases[phase].name,
             due_s=due_s,
@@ -72,7 +81,12 @@ class Recipes:
         needle_depth: float | None = None,
         **fields: Any,
     ) -> Recipe:
-        """A request outside the workload. No two of a run may share both serial and tenant."""
+        """A request outside the workload. No two of a run may share both serial and tenant.
+
+        A budget that is meant for a ticket, but smaller than `answer_tokens`, gets the allowance for reasoning added.
+        """
+        if self._manifest.reasoning_allowance and TICKET_TOKENS <= output_tokens < self.answer_tokens:
+            output_tokens += self._manifest.reasoning_allowance
         number = self._numbering.chosen(serial, tenant)
         return self._sized(number, role, prompt_tokens, output_tokens, needle_depth, **fields)
 
@@ -96,7 +110,7 @@ class Recipes:
         """A prompt too short to hold one marked block is lengthened."""
         if prompt_tokens > (self._manifest.target.limits.tokens or math.inf):
             # If this is answered, only a needle from its head can show that the stated limit was wrong.
-            needle_depth, output_tokens = 0.0, max(output_tokens, NEEDLE_TOKENS)
+            needle_depth, output_tokens = 0.0, max(output_tokens, NEEDLE_TOKENS + self._manifest.reasoning_allowance)
         tenant = self._numbering.tenant(number)
         cost = self._manifest.costs.of(tenant)
         if prompt_tokens < max(MIN_NEEDLED_TOKENS, cost.fixed + cost.needle + cost.block):
@@ -114,6 +128,7 @@ class Recipes:
             prompt_tokens=0,
             new_tokens=0,
             output_tokens=output_tokens,
+            omitted=self._manifest.rejected_fields,
             **fields,
         )
         if abs(self.priced(recipe).prompt_tokens - prompt_tokens) <= cost.pad_word:

@@ -1,10 +1,13 @@
-"""The body of a chat completion request."""
+"""The body of a request to either completions endpoint."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import chain
 from typing import NamedTuple
 
 import msgspec
+
+# Those that a gateway may reject, and that a request can do without.
+OPTIONAL_FIELDS = ("stream_options", "temperature", "max_tokens")
 
 
 class Body(NamedTuple):
@@ -14,6 +17,7 @@ class Body(NamedTuple):
     chunks: Iterable[bytes]
     stall_at: int | None = None  # after so many bytes the upload stands still, until the caller hangs up
     on_sent: Callable[[], object] = lambda: None  # called when the upload is done, or has stalled
+    on_begun: Callable[[], object] = lambda: None  # called once there is a connection
 
 
 def chat_body(
@@ -25,16 +29,21 @@ def chat_body(
     stream: bool,
     temperature: float,
     extra: Mapping[str, object],
+    omitted: Collection[str] = (),
+    as_prompt: bool = False,
 ) -> Body:
     """One user message around `prompt`, which is `prompt_size` bytes and already JSON-escaped.
 
-    `extra` adds fields or overrides any but `messages`.
+    `extra` adds fields or overrides any but `messages`. `omitted` names optional fields to leave out, and `as_prompt`
+    sends bare text, for /v1/completions.
     """
     fields: dict[str, object] = {"model": model, "max_tokens": max_tokens, "temperature": temperature, "stream": stream}
     if stream:
         fields["stream_options"] = {"include_usage": True}
-    fields.update(extra)
+    if "max_tokens" in omitted:
+        fields["max_completion_tokens"] = max_tokens
+    fields = {name: value for name, value in fields.items() if name not in omitted} | dict(extra)
     fields.pop("messages", None)
-    head = msgspec.json.encode(fields).removesuffix(b"}") + b',"messages":[{"role":"user","content":"'
-    tail = b'"}]}'
+    opening, tail = (b',"prompt":"', b'"}') if as_prompt else (b',"messages":[{"role":"user","content":"', b'"}]}')
+    head = msgspec.json.encode(fields).removesuffix(b"}") + opening
     return Body(len(head) + prompt_size + len(tail), chain([head], prompt, [tail]))

@@ -3,13 +3,18 @@
 import asyncio
 import contextlib
 import errno
+import functools
+import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from typing import Self
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
+from firedamp.spec.keys import Keys
+from firedamp.spec.target import Target
 from firedamp.wire.chat import Body
 from firedamp.wire.reply import ReplyParser
 from firedamp.wire.upload import Upload
@@ -27,16 +32,37 @@ class OutOfResources(Exception):
 
 
 class Client:
-    """An async context manager. `url` is the target's base, without /v1."""
+    """An async context manager. `url` is the target's base, without /v1.
+
+    `headers` go with every call but `chat`, which is given its tenant's.
+    """
 
     _session: aiohttp.ClientSession
 
-    def __init__(self, url: str) -> None:
+    def __init__(
+        self,
+        url: str,
+        *,
+        chat_path: str = "/v1/chat/completions",
+        ca_pem: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         self.url = url.rstrip("/")
+        self._chat_path = chat_path
+        self._ca_pem = ca_pem
+        self._headers = headers or {}
+
+    @classmethod
+    def to(cls, target: Target, keys: Keys | None, node_url: str | None = None) -> Self:
+        """For the target or one of its nodes, with its CA and, given keys, its first tenant's headers."""
+        headers = keys.headers(keys.first_tenant) if keys else None
+        return cls(node_url or target.url, chat_path=target.path, ca_pem=target.ca_pem, headers=headers)
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_IDLE_S),
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_KEEP_IDLE_S, ssl=_trusting(self._ca_pem) if self._ca_pem else True
+            ),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
             cookie_jar=aiohttp.DummyCookieJar(),  # Tenants share this session.
             # A compressing proxy holds tokens back, which would spoil their times.
@@ -57,6 +83,7 @@ class Client:
         request_id: str,
         started_at: float,
         read_pause_s: float = 0,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         """Posts `body` and feeds `parser` until the reply ends. Cancel the task to hang up.
 
@@ -66,12 +93,12 @@ class Client:
         upload = Upload(body)
         try:
             async with self._session.post(
-                f"{self.url}/v1/chat/completions",
+                self.url + self._chat_path,
                 data=upload,
-                headers={"X-Request-Id": request_id, **_authorization(key)},
+                headers={"X-Request-Id": request_id, **(headers or {}), **_authorization(key)},
                 allow_redirects=False,
             ) as response:
-                parser.start(response.status, response.headers)
+                parser.start(response.status, response.headers, datetime.now(UTC))
                 with _failing_on_bad_framing(response):
                     await _relay(response.content, parser, started_at, read_pause_s)
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
@@ -95,7 +122,7 @@ class Client:
             method,
             self.url + path,
             json=json,
-            headers=_authorization(key),
+            headers={**self._headers, **_authorization(key)},
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(total=timeout_s),
         ) as response:
@@ -108,13 +135,19 @@ class Client:
             return response.status, bytes(body[:MAX_GET_BYTES])
 
 
+@functools.cache
+def _trusting(ca_pem: str) -> ssl.SSLContext:
+    """Only these certificates, as with curl's --cacert."""
+    return ssl.create_default_context(cadata=ca_pem)
+
+
 def _authorization(key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
 async def _relay(content: aiohttp.StreamReader, parser: ReplyParser, started_at: float, pause_s: float) -> None:
     try:
-        while not parser.oversize and (data := await content.readany()):
+        while not parser.has_enough and (data := await content.readany()):
             parser.feed(data, time.monotonic() - started_at)
             if pause_s and parser.answering:
                 await asyncio.sleep(pause_s)

@@ -30,6 +30,7 @@ class Discovery(msgspec.Struct):
     pool_tokens: int | None = None
     engine: str | None = None
     version: str | None = None
+    auto_truncate: bool = False
 
 
 class _Page(NamedTuple):
@@ -77,6 +78,7 @@ async def discover(client: Client, *, key: str | None, model: str | None) -> Dis
         pool_tokens=server.pool_tokens,
         engine=server.engine or _ENGINE_BY_OWNER.get(as_name(dig(entry, "owned_by"))),
         version=server.version or as_name(dig(version, "version")),
+        auto_truncate=any(dig(page, "allow_auto_truncate") is True for page in (info, old_info)),
     )
 
 
@@ -96,7 +98,7 @@ def _explain(error: Exception) -> str:
         case aiohttp.ClientConnectorDNSError():
             return "its host name does not resolve"
         case aiohttp.ClientConnectorCertificateError():
-            return "its TLS certificate is not trusted"
+            return "its TLS certificate is not trusted; name a private CA with ca_file in a target file"
         case aiohttp.ClientSSLError():
             return "the TLS handshake failed; does it speak plain http?"
         case aiohttp.ClientConnectorError():

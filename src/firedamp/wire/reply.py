@@ -6,13 +6,16 @@ that the request was refused: only `refusal` does.
 """
 
 import json
+import math
 import re
 from collections.abc import Mapping
+from datetime import datetime
 
 import msgspec
 
 from firedamp.wire.events import Event, decode_event
 from firedamp.wire.refusals import Cause, Refuser, classify, refused_by
+from firedamp.wire.retry_after import retry_after_s
 from firedamp.wire.sse import Framer, Kind
 from firedamp.wire.transcript import Transcript
 from firedamp.wire.values import as_count, as_name, dig, well_formed
@@ -45,6 +48,7 @@ class Reply(msgspec.Struct):
     finish_reason: str | None = None
     refusal: Cause | None = None
     refused_by: Refuser | None = None
+    retry_after_s: float | None = None
     server_request_id: str | None = None
     model: str | None = None
     prompt_tokens: int | None = None
@@ -58,7 +62,8 @@ class Reply(msgspec.Struct):
 
 
 class ReplyParser:
-    def __init__(self) -> None:
+    def __init__(self, most_chunks: float = math.inf) -> None:
+        self._most_chunks = most_chunks
         self._reply = Reply()
         self._transcript = Transcript()
         self._framer: Framer | None = None
@@ -84,10 +89,17 @@ class ReplyParser:
         """Whether further bytes would be ignored."""
         return self._reply.oversize
 
-    def start(self, status: int, headers: Mapping[str, str]) -> None:
+    @property
+    def has_enough(self) -> bool:
+        """Whether the reply has gone on for too long, and should be cut."""
+        return self._reply.oversize or self._reply.chunks > self._most_chunks
+
+    def start(self, status: int, headers: Mapping[str, str], now: datetime | None = None) -> None:
         self._reply.status = status
         named = {name.lower(): value for name, value in headers.items()}
         self._header_id = next((as_name(named[name]) for name in _ID_HEADERS if named.get(name)), None)
+        if "retry-after" in named:
+            self._reply.retry_after_s = retry_after_s(named["retry-after"], named.get("date", ""), now)
 
     def feed(self, data: bytes, at_s: float) -> None:
         if len(data) > self._room_bytes:

@@ -31,6 +31,7 @@ class Upload(Payload):
     async def write(self, writer: AbstractStreamWriter) -> None:
         assert isinstance(writer, StreamWriter)
         transport = self._transport = writer.transport
+        self._body.on_begun()
         stall_at, sent = self._body.stall_at, 0
         for number, piece in enumerate(self._pieces()):
             if number and transport is not None:

@@ -1,0 +1,52 @@
+"""Keeps a driver's keys fresh. Each source is asked by one thread at a time, and a failure keeps the old key."""
+
+import asyncio
+import contextlib
+import math
+import time
+
+from firedamp.spec.errors import InputError
+from firedamp.spec.key_sources import KeySource
+from firedamp.spec.keys import Keys
+
+AFTER_REFUSAL_EVERY_S = 5.0  # a revoked key must not set its command off once a request
+_LONGEST_WAIT_S = 5.0
+
+
+class Refresher:
+    def __init__(self, keys: Keys) -> None:
+        self._keys = keys
+        self._asking: dict[KeySource, asyncio.Task[None]] = {}
+        self._refused_at: dict[KeySource, float] = {}
+
+    async def before_sending(self, tenant: str) -> None:
+        """Refreshes a key that is due. Only after a lull, in which the key may have expired, is that waited for."""
+        source = self._keys.sources.get(tenant)
+        if source and (age_s := time.time() - source.asked_at) >= source.refresh_every_s:
+            asking = self._ask(source)
+            if age_s >= 2 * source.refresh_every_s:
+                await asyncio.wait([asking], timeout=_LONGEST_WAIT_S)
+
+    async def after_refusal(self, tenant: str, key: str | None) -> None:
+        """Waits for a new key, so that whatever the caller sends next has it."""
+        source = self._keys.sources.get(tenant)
+        if not source or source.refresh_every_s == math.inf or source.key != key:
+            return
+        if time.monotonic() - self._refused_at.get(source, -math.inf) >= AFTER_REFUSAL_EVERY_S:
+            self._refused_at[source] = time.monotonic()
+            self._ask(source)
+        if source in self._asking:
+            await asyncio.wait([self._asking[source]], timeout=_LONGEST_WAIT_S)
+
+    def _ask(self, source: KeySource) -> asyncio.Task[None]:
+        if source not in self._asking:
+            self._asking[source] = asyncio.create_task(self._refresh(source))
+        return self._asking[source]
+
+    async def _refresh(self, source: KeySource) -> None:
+        try:
+            with contextlib.suppress(InputError, OSError):
+                self._keys.renew(source, await asyncio.to_thread(source.fetch))
+        finally:
+            source.asked_at = time.time()
+            del self._asking[source]

@@ -1,0 +1,41 @@
+"""Headers and body fields that a target or a tenant adds to its requests. They are stored as written."""
+
+import re
+from collections.abc import Mapping
+from string import Template
+
+_HEADER_NAME = re.compile(r"[\w!#%&'*+.^`|~-]+", re.ASCII)
+_CREDENTIAL = re.compile(
+    r"authorization|cookie|api[-_]?key|(subscription|access|functions)[-_]key|(^|[-_])(auth|token|secret|password)$"
+)
+_OWN_HEADERS = ("content-length", "content-type", "transfer-encoding", "x-request-id")
+_OWN_FIELDS = ("model", "messages", "prompt", "stream", "max_tokens", "max_completion_tokens")
+
+
+def variables_in(value: str) -> list[str]:
+    return Template(value).get_identifiers()
+
+
+def merged_headers(*layers: Mapping[str, str]) -> dict[str, str]:
+    """A later layer wins, whatever its letter case."""
+    return dict({name.lower(): (name, value) for layer in layers for name, value in layer.items()}.values())
+
+
+def check_extras(headers: Mapping[str, str], body: Mapping[str, object]) -> None:
+    """Errors quote no value, since it may be a secret."""
+    for name, value in headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            raise ValueError("a header's name must be one word, such as X-Team")
+        if name.lower() in _OWN_HEADERS:
+            raise ValueError(f"the header {name} is Firedamp's to set")
+        if not re.fullmatch(r"[ -~]*", value):
+            raise ValueError(f"the header {name} must be one line of ASCII text")
+        if not Template(value).is_valid():
+            raise ValueError(f"the header {name} has a $ that opens no variable; write $$ for the sign itself")
+        if _CREDENTIAL.search(name.lower()) and not variables_in(value):
+            raise ValueError(f"the header {name} holds a credential, which would be stored; write $VARIABLE instead")
+    if len(merged_headers(headers)) < len(headers):
+        raise ValueError("a header is given twice")
+    for name in _OWN_FIELDS:
+        if name in body:
+            raise ValueError(f"the body field {name!r} is Firedamp's to set")
