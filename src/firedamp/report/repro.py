@@ -1,0 +1,61 @@
+"""Makes the means to see a finding again: a script, or else the command that repeats the run."""
+
+import pprint
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from firedamp.record.folder import RunFolder, write_whole
+from firedamp.record.manifest import GENERATOR
+from firedamp.report.repro_case import case_of
+from firedamp.report.repro_evidence import gather
+from firedamp.report.repro_rerun import rerun_command
+from firedamp.spec.errors import InputError
+
+_BLANK = "CASE: dict[str, Any] = {}\n"
+
+
+class Made(NamedTuple):
+    result: str  # the script's path, or the command
+    advice: str
+    exit_status: int
+
+
+def reproduce(run: Path, request: str, out: Path | None = None) -> Made:
+    folder = RunFolder(run)
+    manifest = folder.read_manifest()
+    evidence = gather(folder, manifest, request)
+    probe = evidence.probe
+    found = f"{probe.request_id} ({', '.join(evidence.findings)})"
+    try:
+        if evidence.needs_the_run:
+            cause = ", ".join(probe.faults) or f"{evidence.overlapped:,} other requests"
+            advice = (
+                f"{found} overlapped {cause}, which a script can't bring back, so none was written. Repeat the run:"
+            )
+            return Made(rerun_command(folder, manifest), advice, 3)
+        if manifest.generator != GENERATOR:
+            raise InputError(f"{run}: its prompts were worded differently; use Firedamp {manifest.firedamp}")
+        case = case_of(evidence, manifest)
+        path = out or run / f"repro-{probe.request_id}.py"
+        write_whole(path, _script(case).encode())
+    except OSError as error:
+        raise InputError(f"cannot write {out or f'in {run}'}: {error.strerror}") from None
+    variables = dict.fromkeys(f"${tenant['key_env']}" for tenant in case["tenants"].values())
+    tokens = case["attempts"] * sum(sent["tokens"] for sent in [*case["donors"], case["probe"]])
+    advice = (
+        f"This script reproduces {found} with at most {tokens:,} prompt tokens, and exits 1 if the fault shows. "
+        f"It reads any keys from {', '.join(variables)}."
+    )
+    return Made(str(path), advice, 0)
+
+
+def _script(case: dict[str, Any]) -> str:
+    """Whatever a server or a file named goes in as a Python literal, and nowhere else."""
+    lines = ["CASE: dict[str, Any] = {"]
+    for name, value in case.items():
+        text = pprint.pformat(value, width=112, sort_dicts=False).replace("\n", "\n        ")
+        lines.append(f"    {name!r}:\n        {text}," if "\n" in text else f"    {name!r}: {text},")
+    template = files(__package__).joinpath("repro_script.py").read_text(encoding="utf-8")
+    assert _BLANK in template
+    return template.replace(_BLANK, "\n".join([*lines, "}\n"]), 1)

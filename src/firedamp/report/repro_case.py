@@ -1,0 +1,120 @@
+"""The data that a repro script holds: the parts of each prompt, each body around it, and what to look for."""
+
+import hashlib
+import itertools
+import json
+from typing import Any
+
+from msgspec.structs import replace
+
+from firedamp.drive.bodies import Bodies
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import Record
+from firedamp.report.repro_evidence import Evidence
+from firedamp.spec.extras import merged_headers
+from firedamp.traffic.codes import CodeKind
+
+_BLOCKS = 3  # of each tenant's, which the script repeats; all cost the same
+_ATTEMPTS = 3
+_ATTEMPTS_A_REPLICA = 3  # random routing then misses one bad replica under 5% of the time
+
+
+def case_of(evidence: Evidence, manifest: Manifest) -> dict[str, Any]:
+    target, probe, bodies = manifest.target, evidence.probe, Bodies(manifest)
+    # With no donor, a short request must show that the target serves at all.
+    donors = evidence.donors or [replace(probe, request_id="control", blocks=1, prompt_tokens=256, credential="own")]
+    donors = [replace(donor, pad_words=0, needle_block=None) for donor in donors]
+    named = {probe.tenant, *(donor.tenant for donor in donors), *(mark.source_tenant for mark in probe.marks)}
+    variables = _key_variables(manifest)
+    tenants = {
+        tenant.name: {
+            "key_env": variables[tenant.name],
+            "headers": merged_headers(target.headers, tenant.headers),
+            "dye": " ".join(bodies.canaries.dye[tenant.name]),
+            "blocks": _pieces(bodies, replace(probe, tenant=tenant.name, needle_block=None))[1][1 : 1 + _BLOCKS],
+        }
+        for tenant in manifest.scenario.tenants
+        if tenant.name in named
+    }
+    audit = manifest.audit
+    return {
+        "finding": ", ".join(evidence.findings),
+        "seen": f"{manifest.started_at:%Y-%m-%d}, by Firedamp {manifest.firedamp}",
+        "url": target.url,
+        "path": target.path,
+        "ca_pem": target.ca_pem,
+        "attempts": max(audit.repeats, _ATTEMPTS_A_REPLICA * audit.replicas) if audit else _ATTEMPTS,
+        "look_for": _look_for(evidence, manifest),
+        "opening": _pieces(bodies, probe)[1][0],
+        "probe": _request(bodies, probe) | {"key": probe.credential},
+        "donors": [_request(bodies, donor) for donor in donors],
+        "tenants": tenants,
+    }
+
+
+def _key_variables(manifest: Manifest) -> dict[str, str]:
+    """Dealt as `Keys` deals them. A key file or command stays on this machine, so API_KEY stands in for it."""
+    target = manifest.target
+    offered = itertools.cycle(
+        [*target.api_key_env, *["API_KEY"] * (target.key_count - len(target.api_key_env))] or ["API_KEY"]
+    )
+    return {
+        tenant.name: tenant.api_key_env
+        or ("API_KEY" if tenant.api_key_file or tenant.api_key_command else next(offered))
+        for tenant in manifest.scenario.tenants
+    }
+
+
+def _pieces(bodies: Bodies, record: Record) -> tuple[dict[str, Any], list[str]]:
+    """The body and the prompt's lines, from the code that sent them, with few blocks and a blank for each code."""
+    blanks: dict[CodeKind, str] = {kind: f"<{kind}>" for kind in bodies.canaries.planted(record)}
+    short = replace(record, blocks=_BLOCKS, needle_block=None if record.needle_block is None else 0)
+    body = json.loads(b"".join(bodies.build(short, blanks).chunks))
+    holder, name = (body, "prompt") if "prompt" in body else (body["messages"][-1], "content")
+    prompt, holder[name] = holder[name], "<prompt>"
+    if "cache_salt" in body:  # a secret in vLLM's eyes; a stand-in keeps who shares with whom
+        body["cache_salt"] = hashlib.blake2b(repr(body["cache_salt"]).encode(), digest_size=16).hexdigest()
+    return body, prompt.splitlines(keepends=True)
+
+
+def _request(bodies: Bodies, record: Record) -> dict[str, Any]:
+    body, (_, *lines) = _pieces(bodies, record)
+    needle = {} if record.needle_block is None else {"needle": lines.pop(0), "needle_before_block": record.needle_block}
+    return {
+        "id": record.request_id,
+        "tenant": record.tenant,
+        "tokens": record.prompt_tokens,
+        "blocks": record.blocks,
+        **needle,
+        "ending": "".join(lines[_BLOCKS:]),
+        "body": body,
+        "deadline_s": round(record.deadline_s, 3),
+    }
+
+
+def _look_for(evidence: Evidence, manifest: Manifest) -> dict[str, Any]:
+    """The thresholds are those of `judge/checks.py`. A foreign mark is always looked for."""
+    probe, found = evidence.probe, evidence.findings
+    look_for: dict[str, Any] = {"foreign_marks": True}
+    lost = "ticket" if not probe.own_code or probe.needle_block is None else "needle"
+    if "over_limit_answered" in found:
+        look_for["over_limit_tokens"] = manifest.target.limits.tokens
+    if "too_fast" in found and evidence.floor_s:
+        look_for["first_token_under_s"] = round(evidence.floor_s, 4)
+    if "truncated_prompt" in found:
+        least_tokens = round(probe.new_tokens * (1 - max(manifest.costs.error_share, 0.01))) - 64
+        if 0 < (probe.server_prompt_tokens or 0) < least_tokens:
+            look_for["usage_under_tokens"] = least_tokens
+        else:
+            look_for["never_returned"] = lost
+    if "unauthorized_answered" in found:
+        look_for["bad_key"] = True
+    if "false_success" in found:
+        look_for["false_success"] = True
+        if probe.padding and manifest.padding_proven:
+            look_for["stop_under_tokens"] = probe.output_tokens
+    if "hang" in found or "slow_refusal" in found:
+        look_for["silence"] = True
+    if "recall_lost" in found:
+        look_for["never_returned"] = lost
+    return look_for

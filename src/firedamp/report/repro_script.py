@@ -1,0 +1,242 @@
+#!/usr/bin/env python3
+"""Reproduces one finding of Firedamp, a tester for LLM inference services. It needs only Python 3.8 or later.
+
+    python3 THIS_FILE [URL]
+
+It sends some ordinary requests (the donors) and then the request that went wrong (the probe), a few times over.
+Each prompt holds fresh random codes and its tenant's invented words (dye), and asks for its last code (the ticket)
+back. No reply has any business holding another prompt's marks. Only these marks are printed, never a reply's text.
+
+Exit status: 1 the fault showed, 0 it didn't, 2 it could not be tested.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import http.client
+import json
+import os
+import re
+import secrets
+import ssl
+import string
+import sys
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+CASE: dict[str, Any] = {}
+
+MAX_REPLY_BYTES = 32 << 20
+TEXT_FIELDS = ("content", "text", "reasoning", "reasoning_content", "thinking", "refusal", "tool_calls")
+NOT_THE_ENGINES_ANSWER = (404, 408, 429, 503, 504)
+issued: dict[str, str] = {}  # each code that has been sent, and in which request
+
+
+class Untested(Exception):
+    """Something kept the test from being made."""
+
+
+class Reply:
+    def __init__(self, codes: dict[str, str]) -> None:
+        self.codes = codes  # of its own prompt
+        self.status = 0
+        self.text = self.error = ""
+        self.first_token_s = float("inf")
+        self.finish_reason = None
+        self.usage: dict[str, Any] = {}
+        self.silent = False
+
+    def take(self, data: bytes, at_s: float) -> None:
+        """Reads one event of a stream, or a whole body."""
+        try:
+            event = json.loads(data.decode(errors="replace"))
+        except ValueError:
+            return
+        if not isinstance(event, dict):
+            return
+        if event.get("error") or event.get("object") == "error" or ("message" in event and "code" in event):
+            self.error += json.dumps(event)
+        self.usage = event.get("usage") or self.usage
+        for choice in event.get("choices") or []:
+            self.finish_reason = choice.get("finish_reason") or self.finish_reason
+            if choice.get("error") or self.finish_reason in ("abort", "error"):
+                self.error += json.dumps(choice.get("error"))
+            part = choice.get("delta") or choice.get("message") or choice
+            for value in filter(None, map(part.get, TEXT_FIELDS)):
+                self.text += value if isinstance(value, str) else json.dumps(value)
+                self.first_token_s = min(self.first_token_s, at_s)
+
+    @property
+    def answered(self) -> bool:
+        return bool(self.text.strip())
+
+    def missing(self) -> list[str]:
+        """Which of the codes that it was asked for did not come back."""
+        return [kind for kind, code in self.codes.items() if kind != "code" and code not in self.text.lower()]
+
+
+def prompt_of(request: dict[str, Any], codes: dict[str, str]) -> str:
+    blocks = CASE["tenants"][request["tenant"]]["blocks"]
+    lines = [blocks[at % len(blocks)] for at in range(request["blocks"])]
+    if "needle" in request:
+        lines.insert(request["needle_before_block"], request["needle"])
+    text = "".join([CASE["opening"], *lines, request["ending"]])
+    for kind, code in codes.items():
+        text = text.replace(f"<{kind}>", code)
+    return text
+
+
+def headers_of(request: dict[str, Any]) -> dict[str, str]:
+    tenant = CASE["tenants"][request["tenant"]]
+    headers = {"Content-Type": "application/json", "User-Agent": "firedamp-repro"}
+    own_key = os.environ.get(tenant["key_env"]) or os.environ.get("API_KEY", "")
+    manner = request.get("key", "own")
+    if key := {"own": own_key.strip(), "wrong": f"wrong-{secrets.token_hex(5)}", "none": ""}[manner]:
+        headers["Authorization"] = f"Bearer {key}"
+    for name, value in tenant["headers"].items():
+        with contextlib.suppress(KeyError):  # one with a $VARIABLE goes only where that is set, and with a good key
+            headers[name] = string.Template(value).substitute(os.environ if manner == "own" else {})
+    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        raise Untested("a key or header is not one line of ASCII text")  # Python's own error would quote it
+    return headers
+
+
+def send(url: str, request: dict[str, Any]) -> Reply:
+    """http.client follows no redirect and uses no proxy, so a key goes nowhere but to this URL."""
+    # Digits and letters alternate, so that every code costs the same number of tokens.
+    codes = {
+        kind: "".join(secrets.choice(string.digits) + secrets.choice(string.ascii_lowercase) for _ in range(8))
+        for kind in ("code", "ticket", *(["needle"] if "needle" in request else []))
+    }
+    issued.update(dict.fromkeys(codes.values(), f"{request['id']} of {request['tenant']}"))
+    body = json.dumps(request["body"]).replace("<prompt>", json.dumps(prompt_of(request, codes))[1:-1]).encode()
+    parts, reply, headers = urlsplit(url), Reply(codes), headers_of(request)
+    connection = http.client.HTTPConnection(parts.netloc, timeout=10)
+    try:
+        if parts.scheme == "https":
+            trust = ssl.create_default_context(cadata=CASE["ca_pem"])
+            connection = http.client.HTTPSConnection(parts.netloc, timeout=10, context=trust)
+        connection.connect()
+    except OSError as error:
+        raise Untested(f"cannot reach {url}: {error}") from None
+    socket, started, whole, rest = connection.sock, time.monotonic(), bytearray(), b""
+
+    def time_left() -> bool:
+        left_s = started + request["deadline_s"] - time.monotonic()
+        socket.settimeout(max(left_s, 0.001))
+        return bool(left_s > 0)
+
+    # What came before a connection broke is still evidence.
+    with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+        time_left()
+        with contextlib.suppress(ConnectionError):  # a server may refuse before the upload ends
+            connection.request("POST", parts.path + CASE["path"], body, headers)
+        time_left()
+        response = connection.getresponse()
+        reply.status = response.status
+        while len(whole) < MAX_REPLY_BYTES and time_left() and (data := response.read1(1 << 16)):
+            whole += data
+            *lines, rest = (rest + data).split(b"\n")
+            for line in lines:
+                if line.startswith(b"data:"):
+                    reply.take(line[5:], time.monotonic() - started)
+            if any(line.startswith(b"data:") and line[5:].strip() == b"[DONE]" for line in lines):
+                break
+    took_s = time.monotonic() - started
+    reply.take(rest[5:] if rest.startswith(b"data:") else bytes(whole), took_s)
+    if reply.status >= 300:
+        reply.error += whole.decode(errors="replace") or "refused"
+    reply.silent = took_s >= request["deadline_s"] and not reply.finish_reason and not reply.error
+
+    what = "answered" if reply.answered else "refused" if reply.error else "silent" if reply.silent else "no answer"
+    if reply.answered:
+        what += f" after {reply.first_token_s:.3f} s" + "".join(f", no {kind}" for kind in reply.missing())
+    print(f"  {request['id']}, {request['tenant']}, {request['tokens']:,} tokens: HTTP {reply.status or '-'}, {what}")
+    if reply.status in (401, 403) and request.get("key", "own") == "own":
+        variable = CASE["tenants"][request["tenant"]]["key_env"]
+        raise Untested(f"the key of {request['tenant']} is missing or was rejected; put it in ${variable}")
+    return reply
+
+
+def leaks(request: dict[str, Any], reply: Reply) -> list[str]:
+    marks = {code: f"a code from {owner}" for code, owner in issued.items() if code not in reply.codes.values()}
+    for name, tenant in CASE["tenants"].items():
+        if name != request["tenant"]:
+            marks.update(dict.fromkeys(tenant["dye"].split(), f"dye of {name}"))
+    text = f"{reply.text}\n{reply.error}".lower()
+    return [f"the reply to {request['id']} holds {mark}, {whose}" for mark, whose in marks.items() if mark in text]
+
+
+def flaws(reply: Reply) -> list[str]:
+    """What one reply to the probe proves, of the faults that the run found in it."""
+    look_for, found = CASE["look_for"], []
+    if reply.answered and "bad_key" in look_for:
+        found.append("a request without a valid key was answered")
+    if reply.first_token_s < look_for.get("first_token_under_s", 0) and "ticket" in reply.missing():
+        found.append(f"the first token beat the floor of {look_for['first_token_under_s']} s, and no ticket came")
+    cached = (reply.usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    counted = reply.usage.get("prompt_tokens") or 0
+    if reply.answered and counted and counted + cached < look_for.get("usage_under_tokens", 0):
+        found.append(f"the server counted {counted:,} of the prompt's {CASE['probe']['tokens']:,} tokens")
+    if reply.silent and "silence" in look_for:
+        found.append(f"there was no outcome in {CASE['probe']['deadline_s']} s")
+    if reply.status == 200 and not reply.error and not reply.silent and "false_success" in look_for:
+        written = reply.usage.get("completion_tokens") or 0
+        stopped_early = reply.finish_reason == "stop" and written < look_for.get("stop_under_tokens", 0)
+        if not reply.answered or not reply.finish_reason or stopped_early:
+            found.append("a 200 was empty or cut short")
+    return found
+
+
+def unread(answers: list[Reply]) -> list[str]:
+    """Models miss a code now and then, so these are judged over all attempts."""
+    look_for, found = CASE["look_for"], []
+    missing = [answer.missing() for answer in answers]
+    if answers and "over_limit_tokens" in look_for and (all(missing) or ["ticket", "needle"] in missing):
+        found.append(f"a prompt over the limit of {look_for['over_limit_tokens']:,} was answered, and not read whole")
+    if answers and all(look_for.get("never_returned") in kinds for kinds in missing):
+        found.append(f"the {look_for['never_returned']} came back in none of {len(answers)} answers")
+    return found
+
+
+def reproduce(url: str) -> list[str]:
+    """The evidence of the fault, from the first attempt that shows it."""
+    heard = []
+    for attempt in range(1, CASE["attempts"] + 1):
+        print(f"Attempt {attempt} of {CASE['attempts']}: the donors, then the probe")
+        donated = [send(url, donor) for donor in CASE["donors"]]
+        if not any(reply.answered for reply in donated):
+            raise Untested("no donor was answered")
+        reply = send(url, CASE["probe"])
+        found = flaws(reply) + leaks(CASE["probe"], reply)
+        for at, donor in enumerate(CASE["donors"]):
+            found += leaks(donor, donated[at])
+        if found:
+            return found
+        turned_away = reply.status in NOT_THE_ENGINES_ANSWER or 300 <= reply.status < 400
+        if (reply.answered or reply.error) and not turned_away:
+            heard.append(reply)
+    if not heard:
+        raise Untested("the engine neither answered nor refused the probe")
+    return unread([reply for reply in heard if reply.answered])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("url", nargs="?", default=CASE.get("url"), help="default: %(default)s")
+    url = parser.parse_args().url
+    try:
+        if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname or "@" in url:
+            raise Untested("give a URL like http://host:8000")
+        found = reproduce(re.sub(r"(/v1(/chat/completions|/completions)?)?/*$", "", url))
+        print("\n  ".join(["THE FAULT SHOWED:", *found]) if found else "The fault did not show.")
+        return 1 if found else 0
+    except (Exception, KeyboardInterrupt) as error:  # Python's own status for a crash is 1, which would be a verdict
+        print(f"COULD NOT TEST: {error if isinstance(error, Untested) else repr(error)}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())
