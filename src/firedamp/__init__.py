@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from firedamp.api import InputError, Result, Summary, plan, rejudge, run
+    from firedamp.api import InputError, Result, Summary, check, plan, rejudge, run
 
-__all__ = ["InputError", "Result", "Summary", "plan", "rejudge", "run"]
+__all__ = ["InputError", "Result", "Summary", "check", "plan", "rejudge", "run"]
 
 
 def __getattr__(name: str) -> Any:

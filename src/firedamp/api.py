@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
-from typing import ParamSpec, TypeVar, get_args
+from typing import Any, ParamSpec, TypeVar, get_args
 
 from firedamp.conduct.options import Confirm, Options
 from firedamp.conduct.run import Result, conduct, foresee
@@ -18,7 +19,7 @@ from firedamp.spec.errors import InputError, suggestion
 from firedamp.spec.overrides import Overrides
 from firedamp.spec.scenario import Sharing
 
-__all__ = ["InputError", "Result", "Summary", "plan", "rejudge", "run"]
+__all__ = ["InputError", "Result", "Summary", "check", "plan", "rejudge", "run"]
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -105,6 +106,20 @@ def _command(do: Callable[[Options], T], read: Callable[P, Options], name: str, 
 
 run = _command(conduct, _options, "run", "`firedamp run`: returns the summary and the run folder.")
 plan = _command(foresee, _options, "plan", "`firedamp plan`: returns what a run would send and break, as lines.")
+
+
+def check(target: Named = "lab", *, replicas: int | None = None, into_edge: bool = False, **flags: Any) -> Result:
+    """`firedamp check`: returns the summary and the run folder. Other keywords are as for `run`."""
+    options = _options(target=target, **flags)
+    if (
+        options.scenario
+        or options.chaos
+        or options.overrides != Overrides(deadline_s=options.overrides.deadline_s, sharing=options.overrides.sharing)
+    ):
+        raise InputError("check makes its own traffic, so it takes no scenario, plan, pace or length")
+    return conduct(
+        replace(options, audit=True, replicas=_positive("replicas", units.count, replicas), into_edge=into_edge)
+    )
 
 
 def rejudge(run: Named) -> Summary:

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -154,6 +155,38 @@ def test_a_failed_undo_is_said_loudly_with_the_command_that_finishes_it(argument
     assert (cli("heal").status, Path("down").exists()) == (0, False)
 
 
-def test_a_start_command_that_fails_is_a_failed_undo(node, arguments):
-    output = cli(*arguments("kill", "10%", process={"pid_file": "node.pid", "start": [sys.executable + "-gone"]}))
-    assert (output.status, "STILL DOWN" in output.stdout) == (3, True)
+@pytest.mark.parametrize(("start", "why"), [([sys.executable + "-gone"], "not found"), (["sleep", "$UNSET"], "$UNSET")])
+def test_a_node_that_could_not_be_started_again_is_not_killed(node, arguments, start, why):
+    output = cli(*arguments("kill", process={"pid_file": "node.pid", "start": start}))
+    assert (output.status, why in output.stderr, node.is_running()) == (2, True, True)
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 1", 3), ("sleep 1; exit 1", 1)])
+def test_a_node_that_dies_as_it_starts_is_left_for_heal(node, arguments, script, status):
+    output = cli(*arguments("kill", "10%", process={"pid_file": "node.pid", "start": ["sh", "-c", script]}))
+    assert (output.status, "firedamp heal out" in output.stdout) == (status, True)
+
+
+def test_an_undo_that_succeeds_and_brings_nothing_back_is_left_for_heal(arguments):
+    output = cli(*arguments("kill", "10%", **commands(undo="true")))
+    assert (output.status, Run("out").findings, "firedamp heal out" in output.stdout) == (
+        1,
+        {("no_recovery", "fail")},
+        True,
+    )
+
+
+def test_the_guardian_waits_for_an_inject_command_that_outlives_the_run(arguments):
+    with started(
+        *arguments("kill", **commands(inject="touch begun; sleep 2; touch down", undo="rm -f down; touch undone"))
+    ):
+        wait_until(Path("begun").exists)
+    wait_until(Path("undone").exists)
+    time.sleep(2.5)
+    assert not Path("down").exists()
+
+
+def test_a_pid_file_that_names_something_else_is_no_kill(node, arguments):
+    with Mock() as bystander:
+        output = cli(*arguments("kill", "10%", url=bystander.url, process={"pid_file": "node.pid", "start": NODE}))
+    assert (output.status, "its URL still answers" in Run("out").missing) == (3, True)

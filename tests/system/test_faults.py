@@ -34,7 +34,7 @@ def passed(summary):
 def test_node_faults(tmp_path, plan):
     summary, rows, _ = run(tmp_path, plan)
     assert re.fullmatch(
-        rf"(killed|drained|froze) {plan.partition('-')[2]}\S* with [1-9]\d* requests in flight", passed(summary)
+        rf"(killed|drained|froze) {plan.partition('-')[2]}\S* with [1-9]\d* requests in flight.*", passed(summary)
     )
     (fault,) = summary.faults
     assert all(sum(outcomes.values()) for outcomes in (fault.before, fault.during, fault.after))

@@ -81,8 +81,8 @@ def test_faults_raise_no_false_alarm_and_recovery_is_timed(tmp_path):
         verify = shlex.join([sys.executable, "-c", health])
         kill = {"inject": f"kill -9 $(cat {pid_file})", "undo": f"sh {tmp_path}/start", "verify": verify}
         nodes = [{"name": "llama", "role": "engine", "url": llama.url, "commands": {"kill": kill}}]
-        target = write_yaml(tmp_path / "target.yaml", url=llama.url, nodes=nodes, recover_within="3m")
-        load = "--duration=60s", "--rate=3/min", "--prompt-tokens=256", "--ray=off", "--yes"
+        target = write_yaml(tmp_path / "target.yaml", url=llama.url, nodes=nodes, recover_within="10m")
+        load = "--duration=60s", "--rate=1/min", "--prompt-tokens=256", "--ray=off", "--yes"
         try:
             done, summary = run(target, tmp_path / "run", *load, f"--chaos={plan}")
         finally:

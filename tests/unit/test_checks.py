@@ -55,7 +55,12 @@ CASES = {
     ),
     "hang": (record(**SILENT, ending="deadline"), "unproven", ["hang"], []),
     "stalled stream": (record(ending="deadline", finish_reason=None), "unproven", ["hang"], []),
-    "silence beyond the limit": (record(**SILENT, **OVER, ending="deadline"), "unproven", [], []),
+    "silence beyond the limit": (
+        record(**SILENT, **OVER, ending="deadline"),
+        "unproven",
+        ["slow_refusal"],
+        ["slow_refusal"],
+    ),
     "empty 200": (record(answer_chars=0, own_code=False), "unproven", ["false_success"], ["false_success"]),
     "cut 200": (record(finish_reason=None), "unproven", ["false_success"], ["false_success"]),
     "used up in reasoning": (record(answer_chars=0, reasoning_chars=99, finish_reason="length"), "unproven", [], []),

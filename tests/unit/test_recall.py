@@ -30,6 +30,10 @@ def test_needles_lost_at_a_length():
     assert "2 of 30 needles came back at 4k to 16k tokens" in finding.message
 
 
+def test_own_codes_lost_for_good_after_a_fault():
+    assert "after recovery-1," in lost(answers(57, 3) + answers(0, 47, calm_period=1))[0].message
+
+
 def test_brief_faults_of_one_kind_are_pooled():
     brief = [row for at in range(15) for row in answers(0, 1, faults=[f"pause-decode-{at}"])]
     assert "under pause-decode," in lost(answers(95, 5) + brief)[0].message

@@ -3,17 +3,21 @@
 import asyncio
 import itertools
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from firedamp.chaos.sender import Proof, Sender, Setting, ended, hold_tokens, until
 from firedamp.drive.driver import Driver
+from firedamp.drive.flight import Flight
 from firedamp.drive.sources import BACK_OFF_S
+from firedamp.record.rows import Record
 from firedamp.traffic.draws import draws
 
 PROMPT_SHARE = 1 / 8
 LOOPS = 4
 _STAGES = ("upload", "prefill", "decode")
+# Most often in prefill, when two nodes hold pages for the request and a transfer may be under way.
+_STEPS = ("upload", "prefill", "decode", "slow", "prefill", "prefill")
+_OUTPUT_TOKENS = 1024
 _MOST_ROUNDS_OVER_TIME = 3
 
 
@@ -24,42 +28,48 @@ class CancelAndRetry:
     async def play(self, driver: Driver) -> Proof:
         seen: Counter[str | None] = Counter()
         with Sender(driver, self.setting) as sender:
-            tokens = sender.tokens(PROMPT_SHARE)
-            prefill_s = await sender.prefill_s(tokens)
-            source = draws(driver.manifest.seed, "cancel", self.setting.name)
+            attempts = _Attempts(sender, await sender.prefill_s(sender.tokens(PROMPT_SHARE)))
 
             async def loop(first: int) -> None:
-                steps = itertools.islice(itertools.cycle([*_STAGES, "slow"]), first, None)
-                for done, step in enumerate(steps):
-                    missing = [stage for stage in (*_STAGES, "slow") if not seen[stage]]
+                for done, step in enumerate(itertools.islice(itertools.cycle(_STEPS), first, None)):
+                    missing = [each for each in _STEPS if not seen[each]]
                     if not sender.time_left and (not missing or done >= _MOST_ROUNDS_OVER_TIME):
                         return
-                    seen[await _once(sender, step if sender.time_left else missing[0], tokens, prefill_s, source)] += 1
+                    reached = await attempts.once(step if sender.time_left else missing[0])
+                    seen[reached] += 1
 
             await asyncio.gather(*map(loop, range(LOOPS)))
         counts = ", ".join(f"{seen[stage]} in {stage}" for stage in _STAGES)
-        return Proof(
-            all(seen[stage] for stage in _STAGES), f"hung up {counts}, and retried; {seen['slow']} read slowly"
-        )
+        detail = f"hung up {counts}, and retried; {seen['slow']} read slowly"
+        return Proof(all(seen[stage] for stage in _STAGES), detail)
 
 
-async def _once(sender: Sender, step: str, tokens: int, prefill_s: float, source: Iterator[float]) -> str | None:
-    """Returns the stage in which the hang-up really came."""
-    if step == "slow":
-        (record,) = await sender.settle([sender.launch(sender.recipe(tokens, manner="slow_reader"))])
-        await asyncio.sleep(BACK_OFF_S if record.refusal else 0)
-        return step if record.first_token_s else None
-    manner = "stalled_upload" if step == "upload" else "plain"
-    recipe = sender.recipe(tokens, hold_tokens(sender.manifest), manner=manner)
-    flight, patience_s = sender.hold(recipe), sender.patience_s(LOOPS * tokens)
-    await until(lambda: flight.uploaded or ended(flight), patience_s)
-    if step == "decode":
-        await until(lambda: flight.parser.answering or ended(flight), patience_s)
-    else:
-        await asyncio.sleep(0.02 if step == "upload" else (0.2 + 0.7 * next(source)) * prefill_s)
-    flight.hang_up()
-    await asyncio.shield(flight.done)
-    retry = sender.again(recipe, manner="plain", padding=[], output_tokens=sender.driver.recipes.answer_tokens)
-    (record,) = await sender.settle([retry])
-    await asyncio.sleep(BACK_OFF_S if record.refusal else 0)
-    return flight.record.hung_up_in
+class _Attempts:
+    def __init__(self, sender: Sender, prefill_s: float) -> None:
+        self._sender = sender
+        self._tokens = sender.tokens(PROMPT_SHARE)
+        self._prefill_s = prefill_s  # follows the latest first token, since under load a request waits its turn
+        self._draws = draws(sender.manifest.seed, "cancel", sender.setting.name)
+
+    async def once(self, step: str) -> str | None:
+        """Returns the stage in which the hang-up really came."""
+        sender = self._sender
+        if step == "slow":
+            (first,) = (last,) = await sender.settle([sender.launch(sender.recipe(self._tokens, manner="slow_reader"))])
+        else:
+            manner = "stalled_upload" if step == "upload" else "plain"
+            recipe = sender.recipe(self._tokens, min(_OUTPUT_TOKENS, hold_tokens(sender.manifest)), manner=manner)
+            first = await self._hang_up(sender.hold(recipe), step)
+            retry = sender.again(recipe, manner="plain", padding=[], output_tokens=sender.driver.recipes.answer_tokens)
+            (last,) = await sender.settle([retry])
+        self._prefill_s = first.first_token_s or self._prefill_s
+        await asyncio.sleep(BACK_OFF_S if last.refusal else 0)
+        return step if step == "slow" and first.first_token_s else first.hung_up_in
+
+    async def _hang_up(self, flight: Flight, stage: str) -> Record:
+        patience_s = self._sender.patience_s(LOOPS * self._tokens)
+        await until(lambda: flight.uploaded or ended(flight), patience_s)
+        within_s = {"upload": 0.02, "prefill": (0.2 + 0.7 * next(self._draws)) * self._prefill_s, "decode": patience_s}
+        await until(lambda: flight.parser.answering or ended(flight), within_s[stage])
+        flight.hang_up()
+        return await asyncio.shield(flight.done)

@@ -3,6 +3,7 @@
 import uvloop
 
 from firedamp.chaos import hooks, nodes, process, rejections, schedule
+from firedamp.chaos.strike import Sight
 from firedamp.record.manifest import Manifest
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
@@ -22,7 +23,7 @@ def check_plan(manifest: Manifest, keys: Keys) -> None:
             uvloop.run(hooks.check_offered(manifest.target, fault.kind, keys))
 
 
-def check_nodes(manifest: Manifest) -> None:
+def check_nodes(manifest: Manifest, sight: Sight) -> None:
     """Every node that the plan will take down must be up, by the same test that will show it to be down."""
     chosen = {
         (node.name, cue.fault.kind): node for act in schedule.acts(manifest) for cue in act.cues for node in cue.nodes
@@ -34,5 +35,9 @@ def check_nodes(manifest: Manifest) -> None:
             raise InputError(
                 f"the plan would {kind} {name}, which is not up: {sign}. `firedamp heal` undoes earlier faults"
             )
+        if node.url and not uvloop.run(sight.healthy(node)):
+            raise InputError(f"the plan would {kind} {name}, and {node.url}/health says that it is not up")
+        if by_process and kind != "pause" and (why := process.why_not_restartable(by_process)):
+            raise InputError(f"the plan would {kind} {name}, and could not bring it back: {why}")
         if by_process and process.holds_us(by_process):
             raise InputError(f"the plan would {kind} {name}, and {by_process.pid_file} names a parent of this very run")

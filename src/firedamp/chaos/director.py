@@ -1,31 +1,26 @@
 """Carries out a fault plan beside the workload, an act at a time, and journals every step before it is taken."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from firedamp.chaos import nodes, rejections, schedule
+from firedamp.chaos import rejections, schedule
 from firedamp.chaos.cancel import CancelAndRetry
 from firedamp.chaos.evict import EvictAndRevisit
 from firedamp.chaos.hooks import CallHook
-from firedamp.chaos.recovery import Recover, Recovery
+from firedamp.chaos.recovery import recover
 from firedamp.chaos.saturate import Saturate
 from firedamp.chaos.schedule import Act, Cue, Due
 from firedamp.chaos.sender import Proof, Setting
+from firedamp.chaos.strike import Sight, Strike
 from firedamp.chaos.witnesses import Witnesses
 from firedamp.drive.crew import Crew
 from firedamp.drive.seams import Source
 from firedamp.record import journal
-from firedamp.record.journal import Undo
 from firedamp.report.progress import Watcher
 from firedamp.spec import units
 from firedamp.spec.target import Node
-from firedamp.wire import engine
-from firedamp.wire.client import Client
-
-T = TypeVar("T")
 
 TRAFFIC_FAULTS: dict[str, Callable[[Setting], Source[Proof]]] = {
     "saturate-kv": Saturate,
@@ -35,7 +30,6 @@ TRAFFIC_FAULTS: dict[str, Callable[[Setting], Source[Proof]]] = {
     "abort-all": CallHook,
     "flush-cache": CallHook,
 }
-_DONE = {"kill": "killed", "drain": "drained", "pause": "froze"}
 _POLL_S = 0.05
 _UNTIMED_SPAN_S = 10.0  # what a share is taken of, at the least, where the scenario has no duration
 
@@ -45,13 +39,15 @@ class Abandoned(Exception):
 
 
 class Director:
-    def __init__(self, crew: Crew, journal_path: Path, watcher: Watcher) -> None:
+    def __init__(self, crew: Crew, journal_path: Path, watcher: Watcher, sight: Sight) -> None:
         assert crew.manifest.plan
         self._plan = crew.manifest.plan
         self._crew = crew
         self._journal_path = journal_path
         self._watcher = watcher
         self._acts = schedule.acts(crew.manifest)
+        self._sight = sight
+        self._struck: dict[str, tuple[Node, Cue, Strike]] = {}
         crew.overtime = True
         for act in self._acts:
             for cue in act.cues:
@@ -72,10 +68,15 @@ class Director:
                 return
 
     async def run(self) -> None:
-        crew = self._crew
-        for act in self._acts:
+        crew, done = self._crew, set()
+        for act, following in zip(self._acts, [*self._acts[1:], None], strict=True):
             while not self._is_due(act.due):
                 await asyncio.sleep(_POLL_S)
+            if crew.timeline.over and id(act.cues[0].fault) in done:  # a repeat is not worth making the run longer
+                for cue in act.cues:
+                    self._note(cue.name, "skipped")
+                continue
+            done.add(id(act.cues[0].fault))
             try:
                 await self._perform(act)
                 if crew.faults:
@@ -84,7 +85,8 @@ class Director:
                 crew.faults.clear()
             crew.calm_period += 1
             await crew.renew()
-            await asyncio.sleep(self._seconds(self._plan.rest))
+            gap = following.due.share - act.due.share if following and not following.due.seconds else 1.0
+            await asyncio.sleep(min(self._seconds(self._plan.rest), self._seconds(f"{50 * max(gap, 0):f}%")))
         crew.overtime = False
 
     def _is_due(self, due: Due) -> bool:
@@ -140,90 +142,49 @@ class Director:
         self._note(cue.name, "ended")
 
     async def _take_down(self, cue: Cue, setting: Setting, struck: asyncio.Event) -> None:
-        crew, kind = self._crew, cue.fault.kind
-        if obstacle := await self._obstacle(cue):
+        crew, strike = self._crew, Strike(cue, self._sight, self._note, self._watcher)
+        peers = [node for node in crew.manifest.target.nodes if node.role == cue.fault.role]
+        if obstacle := await strike.obstacle(peers, self._plan.blast_radius.leave_standing):
             self._prove(cue, Proof(False, obstacle))
             return
-        undos = [nodes.undo_for(node, kind) for node in cue.nodes]
         await crew.play(Witnesses(setting))
         await self._announce(cue)
-        in_flight = crew.in_flight
-        self._note(cue.name, "injecting", undo=undos, calm_period=crew.calm_period)
+        self._struck |= {node.name: (node, cue, strike) for node in cue.nodes}
         try:
-            failures = await _to_the_end(nodes.inject, undos)
-            self._prove(cue, _node_proof(cue, failures, in_flight))
+            self._prove(cue, await strike.inject(crew.in_flight, crew.calm_period))
             struck.set()
             await asyncio.sleep(setting.hold_s)
         finally:
-            undone = await _to_the_end(lambda undo: self._undo(cue.name, undo), undos)
-        if not all(undone):
+            undone = await strike.undo()
+        if not undone:
             raise Abandoned(f"{cue.name} could not be undone")
 
-    async def _obstacle(self, cue: Cue) -> str | None:
-        """The blast radius counts the nodes that are up now, not those that the target's file lists."""
-        peers = [node for node in self._crew.manifest.target.nodes if node.role == cue.fault.role]
-        ups = await asyncio.gather(*(self._serves(node, cue.fault.kind) for node in peers))
-        up = [node for node, is_up in zip(peers, ups, strict=True) if is_up]
-        if down := [node.name for node in cue.nodes if node not in up]:
-            return f"{', '.join(down)} was down already"
-        if len(up) - len(cue.nodes) < self._plan.blast_radius.leave_standing:
-            return f"only {len(up)} {cue.fault.role} node(s) were up, so it would have gone beyond the blast radius"
-        return None
+    async def await_nodes(self) -> None:
+        """Every node that was ever struck must serve. One may come back, and then die as it loads its model."""
+        timeline, within_s = self._crew.timeline, self._crew.manifest.target.recover_within_s
+        give_up_s, down = timeline.clock_s + within_s, list(self._struck.values())
+        while down := [each for each in down if not await self._sight.serves(each[0], each[1].fault.kind)]:
+            if timeline.clock_s >= give_up_s:
+                for node, cue, strike in down:
+                    strike.leave_outstanding(node.name, "it did not come back up")
+                    self._not_recovered(cue, f"{node.name} was still down", [])
+                raise Abandoned("the target did not recover")
+            await asyncio.sleep(4 * _POLL_S)
 
-    def _undo(self, fault: str, undo: Undo) -> bool:
-        failure = nodes.restore(undo, may_be_draining=False)
-        with contextlib.suppress(OSError):  # a full disk must not keep the other nodes down
-            self._note(fault, "undo_failed" if failure else "undone", node=undo.node, detail=failure or "")
-        if failure:
-            self._watcher.alarm(f"UNDO FAILED: {undo.node} is still down after {fault}: {failure}")
-        return not failure
-
-    async def _serves(self, node: Node, kind: str) -> bool:
-        if not await asyncio.to_thread(nodes.is_up, node, kind):
-            return False
-        if not node.url:
-            return True
-        async with Client.to(self._crew.manifest.target, None, node.url) as client:
-            return await engine.is_healthy(client, None)
+    def _not_recovered(self, cue: Cue, why: str, requests: list[str]) -> None:
+        detail = f"{why} when the {self._crew.manifest.target.recover_within_s:g} s of recover_within were over"
+        self._note(cue.name, "not_recovered", requests=requests, detail=detail)
 
     async def _recover(self, act: Act) -> None:
-        crew = self._crew
-        within_s, began_s = crew.manifest.target.recover_within_s, crew.timeline.clock_s
-        cues = [cue for cue in act.cues if cue.name in crew.faults]
-        down = [(node, cue.fault.kind) for cue in cues for node in cue.nodes]
-        while (
-            down := [pair for pair in down if not await self._serves(*pair)]
-        ) and crew.timeline.clock_s < began_s + within_s:
-            await asyncio.sleep(4 * _POLL_S)
+        crew, began_s = self._crew, self._crew.timeline.clock_s
+        await self.await_nodes()
         waited_s = crew.timeline.clock_s - began_s
-        if down:
-            recovery = Recovery(None, [], f"{down[0][0].name} was still down")
-        else:
-            longest = (await crew.collector.progress()).longest_useful_tokens
-            long_tokens = min(longest, round(0.9 * (crew.manifest.target.limits.tokens or longest)))
-            recovery = await crew.play(Recover(await self._setting(act.cues[0]), within_s - waited_s, long_tokens))
-        for cue in cues:
+        progress, left_s = await crew.collector.progress(), crew.manifest.target.recover_within_s - waited_s
+        recovery = await crew.play(recover(await self._setting(act.cues[0]), left_s, progress, crew.manifest))
+        for cue in (cue for cue in act.cues if cue.name in crew.faults):
             if recovery.after_s is None:
-                detail = f"{recovery.detail} when the {within_s:g} s of recover_within were over"
-                self._note(cue.name, "not_recovered", requests=recovery.requests, detail=detail)
+                self._not_recovered(cue, recovery.detail, recovery.requests)
             else:
                 self._note(cue.name, "recovered", recovery_s=waited_s + recovery.after_s)
         if recovery.after_s is None:
             raise Abandoned("the target did not recover")
-
-
-def _node_proof(cue: Cue, failures: list[str | None], in_flight: int) -> Proof:
-    if problems := [f"{node.name}: {failure}" for node, failure in zip(cue.nodes, failures, strict=True) if failure]:
-        return Proof(False, "; ".join(problems))
-    detail = f"{_DONE[cue.fault.kind]} {', '.join(node.name for node in cue.nodes)} with {in_flight} requests in flight"
-    return Proof(in_flight > 0 or cue.fault.kind != "kill", detail)
-
-
-async def _to_the_end(step: Callable[[Undo], T], undos: list[Undo]) -> list[T]:
-    """Takes a blocking step for each node at once. A cancellation waits, or an undo could overtake its fault."""
-    steps = asyncio.gather(*(asyncio.to_thread(step, undo) for undo in undos))
-    try:
-        return await asyncio.shield(steps)
-    except asyncio.CancelledError:
-        await steps
-        raise

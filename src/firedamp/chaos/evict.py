@@ -2,11 +2,12 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import Literal
 
 from firedamp.chaos.sender import Proof, Sender, Setting, reference_tokens
 from firedamp.drive.driver import Driver
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import Record
+from firedamp.record.rows import Recipe, Record
 from firedamp.traffic.recipes import NEEDLE_TOKENS, TICKET_TOKENS
 
 DOCUMENTS = 4
@@ -34,16 +35,18 @@ class EvictAndRevisit:
         for attempt in range(1 << 30):
             documents = [sender.recipe(tokens, needle_depth=depth) for _ in range(DOCUMENTS)]
             visits = await sender.settle(list(map(sender.launch, documents)))
+            warm = [await _revisit(sender, *pair) == "warm" for pair in zip(documents, visits, strict=True)]
             await _flood(sender, flood)
-            # One at a time, so that waiting behind another is not taken for a cold start.
-            again = [(await sender.settle([sender.again(document)]))[0] for document in documents]
-            now_cold = sum(_is_cold(sender, *pair) for pair in zip(visits, again, strict=True))
-            cold, revisits = cold + now_cold, revisits + len(again)
-            if not sender.time_left and (cold or attempt >= _MOST_DOUBLINGS):
+            after = [await _revisit(sender, *pair) for pair in zip(documents, visits, strict=True)]
+            now_cold = sum(was_warm and now == "cold" for was_warm, now in zip(warm, after, strict=True))
+            cold, revisits = cold + now_cold, revisits + sum(warm)
+            if not sender.time_left and (cold or not revisits or attempt >= _MOST_DOUBLINGS):
                 break
             if not now_cold and attempt < _MOST_DOUBLINGS:
                 flood *= 2
             await asyncio.sleep(0.1)
+        if not revisits:
+            return Proof(False, "no document was found in a cache before the flood, so none could be evicted")
         return Proof(cold > 0, f"{cold} of {revisits} revisits were cold, after floods of up to {flood:,} tokens")
 
 
@@ -60,10 +63,12 @@ async def _flood(sender: Sender, total_tokens: int) -> None:
     await asyncio.gather(*(slot() for _ in range(_AT_ONCE)))
 
 
-def _is_cold(sender: Sender, visit: Record, revisit: Record) -> bool:
+async def _revisit(sender: Sender, document: Recipe, visit: Record) -> Literal["warm", "cold"] | None:
+    """One at a time, so that waiting behind another is not taken for a cold start."""
+    (revisit,) = await sender.settle([sender.again(document)])
     if visit.first_token_s is None or revisit.first_token_s is None:
-        return False
+        return None
     # Servers that don't count cache hits may say 0, so the time must agree.
     counted_cold = (revisit.server_cached_tokens or 0) < revisit.prompt_tokens / 2
     cold_s = sender.expected_s(revisit.prompt_tokens) or visit.first_token_s / DOCUMENTS
-    return counted_cold and revisit.first_token_s >= cold_s / 2
+    return "cold" if counted_cold and revisit.first_token_s >= cold_s / 2 else "warm"

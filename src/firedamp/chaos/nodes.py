@@ -1,6 +1,7 @@
 """Kill, drain and pause, through whichever back end a node has. These calls block, and none needs the run."""
 
 import socket
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -30,16 +31,17 @@ def undo_for(node: Node, kind: str) -> Undo:
     return Undo(*where, process=node.process, members=process.members(node.process))
 
 
-def inject(undo: Undo) -> str | None:
-    """Why the fault didn't take effect, if it didn't."""
+def inject(undo: Undo, amend: Callable[[Undo], None]) -> str | None:
+    """Why the fault didn't take effect, if it didn't. `amend` journals an undo that has learnt more."""
     try:
-        return None if (command if undo.commands else process).inject(undo) else "it is still up"
+        took_effect = command.inject(undo, amend) if undo.commands else process.inject(undo)
+        return None if took_effect else "it is still up"
     except (OSError, psutil.Error) as error:
         return str(error)
 
 
 def restore(undo: Undo, *, may_be_draining: bool) -> str | None:
-    """Why the undo failed, if it did, with the command that finishes it."""
+    """Why the undo failed, if it did."""
     try:
         if undo.commands:
             command.restore(undo)
@@ -48,5 +50,9 @@ def restore(undo: Undo, *, may_be_draining: bool) -> str | None:
         else:
             process.restore(undo, may_be_draining=may_be_draining)
     except (OSError, psutil.Error) as error:
-        return f"{error}. By hand: {undo.commands.undo if undo.commands else process.by_hand(undo)}"
+        return str(error)
     return None
+
+
+def by_hand(undo: Undo) -> str:
+    return undo.commands.undo if undo.commands else process.by_hand(undo)

@@ -5,7 +5,9 @@ A fault takes the node's descendants too, since engines run their schedulers in 
 
 import contextlib
 import os
+import re
 import shlex
+import shutil
 import signal
 import subprocess
 import time
@@ -41,7 +43,7 @@ def _status(process: psutil.Process) -> str | None:
     return None
 
 
-def _identify(process: psutil.Process) -> Identity:
+def identify(process: psutil.Process) -> Identity:
     return Identity(process.pid, round(process.create_time() - psutil.boot_time(), 2), psutil.boot_time())
 
 
@@ -51,7 +53,7 @@ def members(process: Process) -> list[Identity]:
         root = find(process)
         for member in [root, *root.children(recursive=True)] if root else []:
             with contextlib.suppress(psutil.NoSuchProcess):
-                identities.append(_identify(member))
+                identities.append(identify(member))
     return identities
 
 
@@ -59,28 +61,28 @@ def holds_us(process: Process) -> bool:
     return os.getpid() in {member.pid for member in members(process)}
 
 
-def _living(identities: list[Identity]) -> list[psutil.Process]:
-    living = []
+def living(identities: list[Identity]) -> list[psutil.Process]:
+    found_alive = []
     for identity in identities:
         with contextlib.suppress(psutil.NoSuchProcess):
             found = psutil.Process(identity.pid)
-            now = _identify(found)
+            now = identify(found)
             # The time of boot moves when the clock is set, but not as far as a reboot moves it.
             same = (
                 abs(now.after_boot_s - identity.after_boot_s) < 0.015 and abs(now.booted_at - identity.booted_at) < 30
             )
             if same and _status(found):
-                living.append(found)
-    return living
+                found_alive.append(found)
+    return found_alive
 
 
 def _signal(identities: list[Identity], number: signal.Signals) -> None:
-    for process in _living(identities):
+    for process in living(identities):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.send_signal(number)
 
 
-def _soon(condition: Callable[[], object], within_s: float) -> bool:
+def soon(condition: Callable[[], object], within_s: float) -> bool:
     give_up_at = time.monotonic() + within_s
     while not (held := bool(condition())) and time.monotonic() < give_up_at:
         time.sleep(0.02)
@@ -94,16 +96,16 @@ def is_up(process: Process) -> bool:
 def inject(undo: Undo) -> bool:
     """Whether the node is now gone or frozen."""
     root = undo.members[:1]
-    if not _living(root):
+    if not living(root):
         return False
     if undo.kind == "pause":
         _signal(undo.members, signal.SIGSTOP)
-        return _soon(lambda: [_status(each) for each in _living(root)] == [psutil.STATUS_STOPPED], _SIGNAL_WITHIN_S)
+        return soon(lambda: [_status(each) for each in living(root)] == [psutil.STATUS_STOPPED], _SIGNAL_WITHIN_S)
     if undo.kind == "drain":
         _signal(root, signal.SIGTERM)  # it is for the node to stop its children
-        return _soon(lambda: not _living(root), _DRAIN_WITHIN_S)
+        return soon(lambda: not living(root), _DRAIN_WITHIN_S)
     _signal(undo.members, signal.SIGKILL)
-    return _soon(lambda: not _living(undo.members), _SIGNAL_WITHIN_S)
+    return soon(lambda: not living(undo.members), _SIGNAL_WITHIN_S)
 
 
 def restore(undo: Undo, *, may_be_draining: bool) -> None:
@@ -111,8 +113,8 @@ def restore(undo: Undo, *, may_be_draining: bool) -> None:
     assert undo.process
     if undo.kind == "pause":
         _signal(undo.members, signal.SIGCONT)
-    elif undo.kind == "drain" and may_be_draining:
-        _soon(lambda: not _living(undo.members[:1]), _DRAIN_WITHIN_S)
+    elif undo.kind == "drain" and not soon(lambda: not living(undo.members[:1]), _DRAIN_WITHIN_S * may_be_draining):
+        raise ChildProcessError("it was told to stop and has yet to, so it can't be started again")
     if find(undo.process):
         return
     log_path = Path(f"{undo.process.pid_file}.log")
@@ -132,8 +134,20 @@ def restore(undo: Undo, *, may_be_draining: bool) -> None:
             raise ChildProcessError(f"its start command exited with {status}; see {log_path}")
 
 
+def why_not_restartable(process: Process) -> str | None:
+    """What would otherwise show only once the node is dead."""
+    words = list(map(os.path.expandvars, process.start))
+    if unset := re.search(r"\$\{?([A-Z_][A-Z0-9_]*)", " ".join(words)):
+        return f"its start command needs ${unset[1]}, which is not set"
+    if not shutil.which(words[0]):
+        return f"its start command, {process.start[0]}, is not found"
+    if not all(os.access(path, os.W_OK) for path in (process.pid_file, Path(process.pid_file).parent)):
+        return f"{process.pid_file} or its folder can't be written"
+    return None
+
+
 def by_hand(undo: Undo) -> str:
     assert undo.process
-    if undo.kind == "pause" and _living(undo.members):
+    if undo.kind == "pause" and living(undo.members):
         return f"kill -CONT {' '.join(str(member.pid) for member in undo.members)}"
     return " ".join(f'"{word}"' if "$" in word else shlex.quote(word) for word in undo.process.start)

@@ -11,11 +11,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from firedamp.chaos.sender import Sender, Setting
+from firedamp.drive.collector import Progress
 from firedamp.drive.driver import Driver
+from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record
 
 _MOST_AT_ONCE = 32
 _RETRY_S = 0.25
+_LONG_SHARE = 0.85  # of the limit, which leaves room for any answer
+_RELIABLE_SHARE = 0.8
 
 
 class Recovery(NamedTuple):
@@ -24,43 +28,63 @@ class Recovery(NamedTuple):
     detail: str
 
 
-def _served(record: Record) -> bool:
-    # Replicas may have different pools, and refusing what doesn't fit is service too.
-    return record.refusal == "length" or bool(record.finish_reason and record.first_token_s and not record.refusal)
-
-
 @dataclass
 class Recover:
     setting: Setting
     within_s: float
     long_tokens: int
+    wants_own_codes: bool
 
     async def play(self, driver: Driver) -> Recovery:
         began_at = time.monotonic()
         engines = sum(node.role != "router" for node in driver.manifest.target.nodes)
         short = [1] * min(_MOST_AT_ONCE, 2 * max(1, engines))
+        self._patience = 1.0
         with Sender(driver, self.setting) as sender:
             while True:
                 tried_s = time.monotonic() - began_at
                 failed = await self._round(sender, short) or await self._round(sender, [self.long_tokens, *short[1:]])
                 if not failed:
                     return Recovery(tried_s, [], "")
-                if time.monotonic() - began_at >= self.within_s:
-                    refusal = failed[0].refusal
-                    fate = f"was refused ({refusal})" if refusal else "got no whole answer"
-                    detail = f"a probe of {failed[0].prompt_tokens:,} tokens still {fate}"
-                    return Recovery(None, [record.request_id for record in failed], detail)
+                if (left_s := began_at + self.within_s - time.monotonic()) <= 0:
+                    return Recovery(None, [record.request_id for record in failed], _fate(failed[0]))
+                # A target that is slow, not stuck, would never finish a probe that is always given up as early.
+                if any(record.ending in ("lost", "cancelled") for record in failed):
+                    self._patience = max(1.0, min(2 * self._patience, left_s / sender.patience_s(self.long_tokens)))
                 await asyncio.sleep(_RETRY_S)
 
     async def _round(self, sender: Sender, lengths: list[int]) -> list[Record]:
-        """Returns those that failed. A busy target may shed some load even when calm, so those get two more tries."""
+        """Returns those that failed."""
+        served_before = sender.driver.ordinary_served
         for tries_left in (2, 1, 0):
             flights = [sender.hold(sender.recipe(tokens, role="probe")) for tokens in lengths]
-            failed = [record for record in await sender.settle(flights) if not _served(record)]
+            records = await sender.settle(flights, self._patience)
             for flight in flights:
                 flight.hang_up()
-            if not (failed and tries_left and all(record.refusal in ("overload", "rate_limit") for record in failed)):
+            failed = [
+                record for record in records if record.refusal or not (record.finish_reason and record.first_token_s)
+            ]
+            if not failed:
+                garbage = self.wants_own_codes and sum(record.own_code for record in records) < len(records) / 2
+                return [record for record in records if garbage and not record.own_code]
+            if any(record.refusal not in ("overload", "rate_limit") for record in failed):
                 break
+            # A target that is full turns probes away while it serves the workload, and that is capacity too.
+            await asyncio.sleep(max(_RETRY_S, self.setting.slowest_calm_s / 2))
+            if not tries_left and sender.driver.ordinary_served > served_before:
+                return []
             lengths = [record.prompt_tokens for record in failed]
-            await asyncio.sleep(_RETRY_S)
         return failed
+
+
+def recover(setting: Setting, within_s: float, progress: Progress, manifest: Manifest) -> Recover:
+    """Asks no more of the target than it has shown so far."""
+    limit = manifest.target.limits.tokens or progress.longest_useful_tokens
+    long_tokens = min(progress.longest_useful_tokens, round(_LONG_SHARE * limit))
+    return Recover(setting, within_s, long_tokens, wants_own_codes=progress.own_code_share >= _RELIABLE_SHARE)
+
+
+def _fate(record: Record) -> str:
+    fate = "came back without its own code" if record.finish_reason else "got no whole answer"
+    fate = f"was refused ({record.refusal})" if record.refusal else fate
+    return f"a probe of {record.prompt_tokens:,} tokens still {fate}"

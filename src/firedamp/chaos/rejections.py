@@ -24,8 +24,8 @@ _BAD: tuple[Literal["wrong", "none"], ...] = ("wrong", "none")
 def kinds(fault: Fault, manifest: Manifest) -> list[Rejection]:
     """Those that the plan names, or else all that this target allows but `pool-edge`, which can wedge a replica."""
     target = manifest.target
-    own_keys = any(tenant.api_key_env or tenant.api_key_file for tenant in manifest.scenario.tenants)
-    keyed = bool(target.requires_key or target.api_key_env or target.api_key_file or own_keys)
+    own_keys = any(tenant.api_key_env or tenant.api_key_file or tenant.api_key_command for tenant in manifest.scenario.tenants)
+    keyed = bool(target.requires_key or target.key_count or own_keys)
     context, pool = target.context_tokens, target.pool_tokens
     if not fault.rejections and context:
         possible: dict[Rejection, bool] = {
@@ -127,11 +127,19 @@ class ForceRejections:
 
 
 def _proof(seen: dict[Rejection, list[Record]]) -> Proof:
-    sent = all(any(record.sent_at for record in records) for records in seen.values())
-    # Where nothing was refused and nothing had to be, no path of refusal was taken.
-    reached = any(
-        kind == "pool-edge" or record.refusal not in (None, "transport")
-        for kind, records in seen.items()
-        for record in records
+    """Each kind must have been sent, and a length must have got past any gateway. Some kind must have been refused."""
+
+    def reached(kind: Rejection, record: Record) -> bool:
+        kept_out = record.refusal in ("body_size", "rate_limit", "gateway_timeout") or record.refused_by == "gateway"
+        # A gateway may know the context, and then refuses rightly. It can't know the pool.
+        rightly = kind in ("queue", "credentials") or (kind == "context" and record.refusal == "length")
+        return record.sent_at is not None and (rightly or not kept_out)
+
+    refused = {kind for kind, records in seen.items() if any(r.refusal not in (None, "transport") for r in records)}
+    unrefused = [kind for kind in seen if kind not in refused and kind != "pool-edge"]
+    all_reached = all(any(reached(kind, record) for record in records) for kind, records in seen.items())
+    return Proof(
+        all_reached and len(unrefused) < len(seen),
+        "; ".join(f"{kind}: {replies(records)}" for kind, records in seen.items()),
+        tuple(f"a refusal for {kind} (none could be forced)" for kind in unrefused),
     )
-    return Proof(sent and reached, "; ".join(f"{kind}: {replies(records)}" for kind, records in seen.items()))

@@ -70,7 +70,7 @@ class _Filling:
 
     def steer(self, uses: list[float]) -> None:
         now, sender = time.monotonic(), self._sender
-        refused = sum(flight.record.refusal in ("overload", "rate_limit") for flight in self._open)
+        refused = sum(flight.record.refusal == "overload" for flight in self._open)
         self._open = [flight for flight in self._open if not ended(flight)]
         held = sum(map(answering, self._open))
         waiting = len(self._open) - held

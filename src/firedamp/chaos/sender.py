@@ -25,6 +25,7 @@ _LONGEST_HOLD_TOKENS = 8192
 class Proof(NamedTuple):
     took_effect: bool
     detail: str
+    not_covered: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -148,9 +149,9 @@ class Sender:
             return self.manifest.scenario.deadline.seconds(tokens, 0)
         return 5 + 3 * (expected_s + self.setting.slowest_calm_s)
 
-    async def settle(self, flights: list[Flight]) -> list[Record]:
+    async def settle(self, flights: list[Flight], patience: float = 1) -> list[Record]:
         """Waits for these, within reason. Any that are still open stay so, and in time are judged like all others."""
         if flights:
             tokens = sum(flight.record.prompt_tokens for flight in flights)
-            await asyncio.wait([flight.done for flight in flights], timeout=self.patience_s(tokens))
+            await asyncio.wait([flight.done for flight in flights], timeout=patience * self.patience_s(tokens))
         return [flight.record for flight in flights]

@@ -1,16 +1,20 @@
 """Puts work in flight for a fault to strike, which the workload alone may not have at that moment."""
 
 import asyncio
+import contextlib
+import time
 from dataclasses import dataclass
 
 from firedamp.chaos.sender import Sender, Setting, ended, hold_tokens, until
 from firedamp.drive.driver import Driver
+from firedamp.drive.flight import Flight
+from firedamp.drive.seams import Stopped
 
 PER_NODE = 2
 MOST = 16
 PROMPT_SHARE = 1 / 4
 _OUTPUT_TOKENS = 4096
-_OUTLAST_S = 3.0  # by which long answers outlast the fault, before we hang up on them
+_OUTLAST_S = 3.0  # for which long prompts are renewed, and by which long answers outlast the fault
 
 
 @dataclass
@@ -33,6 +37,23 @@ class Witnesses:
             for flight in decoding:
                 asyncio.get_running_loop().call_later(self.setting.hold_s + _OUTLAST_S, flight.hang_up)
         long = [sender.launch(sender.recipe(tokens)) for _ in range(count)]
+        for flight in long:
+            _keep_going(sender, flight, time.monotonic() + _OUTLAST_S)
         await until(lambda: all(flight.uploaded or ended(flight) for flight in long), sender.patience_s(tokens))
         await asyncio.sleep(min(0.3 * prefill_s, 1.0 if role != "prefill" else prefill_s))
         return True
+
+
+def _keep_going(sender: Sender, flight: Flight, until_at: float) -> None:
+    """A quick prefill may be over before the fault lands, so the next prompt follows as soon as an answer begins."""
+
+    def look() -> None:
+        if time.monotonic() >= until_at or flight.record.refusal:
+            return
+        if flight.parser.answering:
+            with contextlib.suppress(Stopped):
+                _keep_going(sender, sender.launch(sender.recipe(flight.record.prompt_tokens)), until_at)
+        else:
+            asyncio.get_running_loop().call_later(0.02, look)
+
+    look()

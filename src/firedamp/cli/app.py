@@ -6,18 +6,21 @@ from typing import Annotated
 
 import typer
 
+from firedamp.cli.check import check
 from firedamp.cli.demo import demo
 from firedamp.cli.heal import heal
+from firedamp.cli.init import init
 from firedamp.cli.lab import lab
 from firedamp.cli.plan import plan
 from firedamp.cli.report import report
+from firedamp.cli.repro import repro
 from firedamp.cli.run import run
 from firedamp.report.text import plain
 from firedamp.spec.errors import InputError
 
 # Typer's own tracebacks may show local variables, and keys are among them.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for command in demo, run, plan, report, heal, lab:
+for command in demo, check, run, plan, init, report, repro, heal, lab:
     app.command()(command)
 
 

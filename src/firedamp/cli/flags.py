@@ -47,15 +47,17 @@ Seed = Annotated[
 Ray = Annotated[str, _option(panel="Traffic", metavar="local|off|ADDRESS", help="Where the drivers run.")]
 Workers = Annotated[int | None, _option(panel="Traffic", metavar="N", min=1, max=1000, help="How many drivers.")]
 
+SharingScope = Annotated[Sharing | None, _option(panel="Judgement", help="Who may share cached state.")]
 Deadline = Annotated[str | None, _option(panel="Judgement", metavar="D", help="One deadline for every request.")]
 NoFloor = Annotated[bool, _option("--no-floor", panel="Judgement", help="Skip calibration, and the too_fast check.")]
 FloorFrom = Annotated[Path | None, _option(panel="Judgement", metavar="RUN", help="Reuse that run's calibration.")]
-Strict = Annotated[bool, _option("--strict", panel="Judgement", help="Fail on false_success too.")]
+Strict = Annotated[bool, _option("--strict", panel="Judgement", help="Fail on warnings about the service too.")]
 Out = Annotated[
     Path | None, _option(panel="Judgement", metavar="DIR", help="The run folder.", show_default="under runs/")
 ]
 
 MaxTotalTokens = Annotated[str | None, _option(panel="Safety", metavar="N", help="Stop before sending more than this.")]
+Keep = Annotated[KeepAnswers | None, _option(panel="Safety", help="Whose text is stored.", show_default="flagged")]
 Live = Annotated[bool, _option("--live", panel="Safety", help="Real users are on it: nothing hazardous, no text kept.")]
 Yes = Annotated[bool, _option("--yes", "-y", panel="Safety", help="Don't ask for consent.")]
 
@@ -77,18 +79,14 @@ def _run_flags(
     seed: Seed = None,
     ray: Ray = "local",
     workers: Workers = None,
-    sharing: Annotated[
-        Sharing | None, typer.Option(help="Who may share cached state.", rich_help_panel="Judgement")
-    ] = None,
+    sharing: SharingScope = None,
     deadline: Deadline = None,
     no_floor: NoFloor = False,
     floor_from: FloorFrom = None,
     strict: Strict = False,
     out: Out = None,
     max_total_tokens: MaxTotalTokens = None,
-    keep_answers: Annotated[
-        KeepAnswers | None, typer.Option(help="Whose text is stored.", show_default="flagged", rich_help_panel="Safety")
-    ] = None,
+    keep_answers: Keep = None,
     live: Live = False,
     yes: Yes = False,
 ) -> None:

@@ -1,6 +1,7 @@
 """`firedamp run`."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import typer
@@ -16,11 +17,16 @@ def run(**flags: Any) -> None:
     Example: firedamp run soak --target http://localhost:8000 --api-key-env KEY_A --api-key-env KEY_B --duration 10m
     """
     from firedamp import api
+
+    run_and_show(api.run, flags)
+
+
+def run_and_show(command: Callable[..., Any], flags: dict[str, Any]) -> None:
     from firedamp.report import terminal
     from firedamp.report.progress import TerminalWatcher
 
     with TerminalWatcher() as watcher:
-        summary, folder = api.run(**flags, watcher=watcher, confirm=_confirm)
+        summary, folder = command(**flags, watcher=watcher, confirm=_confirm)
     terminal.show(summary, folder)
     raise typer.Exit(summary.exit_status)
 

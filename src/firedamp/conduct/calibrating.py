@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from firedamp.chaos.sender import reference_tokens
 from firedamp.drive.crew import Crew
 from firedamp.drive.driver import Driver
 from firedamp.drive.sources import Batch
 from firedamp.judge import floor
 from firedamp.judge.columns import Columns
+from firedamp.judge.edge import safe_length
 from firedamp.judge.outcomes import judge
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record, to_table
@@ -21,11 +23,14 @@ _LENGTHS = 4
 _SPACING = 4
 
 
-def lengths(manifest: Manifest) -> list[int]:
+def lengths(manifest: Manifest, longest: int = 0) -> list[int]:
     """Up to the workload's longest prompt, but at most half the limit, which a hidden pool may undercut."""
     cost = manifest.costs.of(manifest.scenario.tenants[0].name)
     shortest = round(cost.fixed + cost.block)
-    top = min(Recipes(manifest).longest_prompt, (manifest.target.limits.tokens or math.inf) / 2)
+    if manifest.plan or manifest.audit:  # these send longer prompts than a short workload does
+        longest = max(longest, safe_length(reference_tokens(manifest) / 4))
+    longest = max(longest, Recipes(manifest).longest_prompt)
+    top = min(longest, (manifest.target.limits.tokens or math.inf) / 2)
     steps = [round(max(top, 2 * shortest) / _SPACING**step) for step in range(_LENGTHS)]
     return sorted({tokens if tokens > 1.5 * shortest else shortest for tokens in steps})
 
@@ -40,10 +45,10 @@ class Timing:
         return await Batch(batch).play(driver)
 
 
-async def calibrate(crew: Crew) -> None:
+async def calibrate(crew: Crew, longest: int = 0) -> None:
     """An earlier calibration can only be lowered by this one."""
     manifest = crew.manifest
-    records = await crew.play(Timing(lengths(manifest) * REPEATS))
+    records = await crew.play(Timing(lengths(manifest, longest) * REPEATS))
     judged = Columns(judge(to_table(records), manifest).rows, manifest)
     earlier = (await crew.collector.progress()).calibration
     crew.manifest = replace(

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from firedamp.chaos import cancel, evict, rejections, saturate, schedule, witnesses
+from firedamp.chaos import cancel, evict, process, rejections, saturate, schedule, witnesses
 from firedamp.chaos.schedule import Cue, Due
 from firedamp.chaos.sender import hold_tokens, prompt_tokens
 from firedamp.conduct import calibrating
@@ -14,6 +14,7 @@ from firedamp.record.manifest import Costs, Manifest
 from firedamp.report.text import seconds
 from firedamp.spec import units
 from firedamp.spec.scenario import Phase
+from firedamp.spec.target import Node
 from firedamp.traffic.recipes import Recipes
 
 _SAMPLES = 500
@@ -106,6 +107,12 @@ def _when(due: Due, manifest: Manifest) -> str:
     return seconds(due.share * duration_s) if duration_s else f"{due.share:.0%} of the workload"
 
 
+def _named(node: Node) -> str:
+    """With what its pid file names now, so that a wrong one shows before anything is signalled."""
+    running = node.process and process.find(node.process)
+    return f"{node.name} (pid {running.pid}, {running.name()})" if running else node.name
+
+
 def _what(cue: Cue, manifest: Manifest) -> str:
     fault = cue.fault
 
@@ -125,5 +132,5 @@ def _what(cue: Cue, manifest: Manifest) -> str:
             return f"{prompts(cancel.PROMPT_SHARE)}, {cancel.LOOPS} at a time"
         case "evict-and-revisit":
             return f"{prompts(evict.PROMPT_SHARE)}, around floods of {evict.flood_tokens(manifest):,} tokens or more"
-    names = ", ".join(node.name for node in cue.nodes) or "on each engine"
+    names = ", ".join(map(_named, cue.nodes)) or "on each engine"
     return f"{names}, under {prompts(witnesses.PROMPT_SHARE)}"

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from firedamp.chaos.director import Abandoned, Director
 from firedamp.chaos.stopping import StopConditions
+from firedamp.chaos.strike import Sight
+from firedamp.conduct.auditing import Auditor
 from firedamp.conduct.calibrating import calibrate
 from firedamp.conduct.interrupts import Interrupts
 from firedamp.drive.collector import Progress
@@ -22,7 +24,8 @@ HEARTBEAT_S = 0.25
 
 
 class Load:
-    def __init__(self, crew: Crew, folder: RunFolder, watcher: Watcher, interrupts: Interrupts) -> None:
+    def __init__(self, crew: Crew, folder: RunFolder, watcher: Watcher, interrupts: Interrupts, sight: Sight) -> None:
+        self._sight = sight
         self._crew = crew
         self._folder = folder
         self._watcher = watcher
@@ -31,6 +34,7 @@ class Load:
         self._stopped: str | None = None
         self._shown: set[tuple[str, str]] = set()
         self._conditions = StopConditions(crew.manifest.plan.stop_when if crew.manifest.plan else StopWhen())
+        self._longest_timed = 0
         self._lets_finish = False
         self._over = False  # all that was planned has been done
 
@@ -98,18 +102,24 @@ class Load:
             await crew.stop(hang_up=not self._lets_finish)
         return progress
 
-    async def _calibrate(self) -> None:
-        self._step = "calibrating"
-        await calibrate(self._crew)
+    def _show(self, step: str) -> None:
+        self._step = step
+
+    async def _calibrate(self, longest: int = 0) -> None:
+        self._step, self._longest_timed = "calibrating", max(longest, self._longest_timed)
+        await calibrate(self._crew, self._longest_timed)
         self._folder.write_manifest(self._crew.manifest)
 
     async def _steps(self) -> None:
         crew, manifest = self._crew, self._crew.manifest
-        director = manifest.plan and Director(crew, self._folder.journal, self._watcher)
+        director = manifest.plan and Director(crew, self._folder.journal, self._watcher, self._sight)
         if manifest.floor == "calibrated":
             await self._calibrate()
         if director:
             await director.prepare()
+        auditor = manifest.audit and Auditor(crew, self._folder.journal, self._show, self._calibrate)
+        if auditor:
+            await auditor.run()
         async with asyncio.TaskGroup() as group:
             if director:
                 group.create_task(director.run())
@@ -123,6 +133,11 @@ class Load:
                 await crew.play_overtime()
             self._step = "draining"
         await crew.drain()
+        if director:
+            await director.await_nodes()
+        if auditor:
+            await auditor.confirm_recovery("the audit", long=True)
+            await crew.drain()
         progress = await self._look(up_to_date=True)
         if progress.failing == ["too_fast"] and manifest.floor in ("calibrated", "saved"):
             # A busy service calibrates slow. The stored rows are judged again by the floor that results.

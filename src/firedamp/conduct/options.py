@@ -30,6 +30,9 @@ class Options:
     floor_from: Path | None = None
     max_total_tokens: int | None = None
     keep_answers: KeepAnswers | None = None
+    audit: bool = False
+    replicas: int | None = None
+    into_edge: bool = False
     strict: bool = False
     yes: bool = False
     watcher: Watcher = field(default_factory=Watcher)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from firedamp.chaos.checking import check_nodes, check_plan
 from firedamp.chaos.healing import guarded
+from firedamp.chaos.strike import Sight
 from firedamp.cluster.hosting import check_reachable, hosting
 from firedamp.conduct import consent
 from firedamp.conduct.describing import describe
@@ -20,6 +21,7 @@ from firedamp.conduct.load import Load
 from firedamp.conduct.options import Options
 from firedamp.conduct.preparing import Prepared, prepare, read_files
 from firedamp.conduct.probing import Prober
+from firedamp.conduct.surveying import describe_audit, survey
 from firedamp.conduct.targets import is_lab, open_target
 from firedamp.drive.budget import Budget
 from firedamp.drive.crew import Crew
@@ -46,16 +48,20 @@ def default_workers(ray: str) -> int:
 
 def conduct(options: Options) -> Result:
     files = read_files(options)
-    name = files.scenario.name if files.scenario else "run"
+    name = files.scenario.name if files.scenario else "check" if options.audit else "run"
     folder = RunFolder(options.out) if options.out else RunFolder.named_for(name)
     folder.check_free()
     check_reachable(options.ray)
     with open_target(options) as target:
         prepared = _checked(prepare(options, files, target), options)
-        must_ask = consent.must_ask(prepared.manifest, own_lab=is_lab(options.target)) and not options.yes
-        if must_ask and not (options.confirm and options.confirm(list(describe(prepared.manifest)))):
+        manifest = prepared.manifest
+        must_ask = consent.must_ask(manifest, own_lab=is_lab(options.target)) and not options.yes
+        for line in describe_audit(manifest) if options.audit and not must_ask else ():
+            options.watcher.say(line)
+        lines = describe_audit(manifest) if options.audit else describe(manifest)
+        if must_ask and not (options.confirm and options.confirm(list(lines))):
             raise InputError("this run needs consent, so nothing was sent; answer yes at a terminal, or give --yes")
-        check_nodes(prepared.manifest)
+        check_nodes(prepared.manifest, Sight(prepared.manifest.target, prepared.keys))
         with Interrupts() as interrupts:
             manifest = _send(prepared, options, folder, interrupts)
             return Result(_conclude(manifest, folder, options.watcher), folder.path)
@@ -69,6 +75,8 @@ def foresee(options: Options) -> list[str]:
 
 
 def _checked(prepared: Prepared, options: Options) -> Prepared:
+    prepared = prepared._replace(manifest=replace(prepared.manifest, target_given=options.target))
+    prepared = survey(prepared, options) if options.audit else prepared
     consent.check_allowed(prepared.manifest)
     check_plan(prepared.manifest, prepared.keys)
     for warning in consent.warnings(prepared.manifest, prepared.keys):
@@ -90,7 +98,13 @@ def _send(prepared: Prepared, options: Options, folder: RunFolder, interrupts: I
         collector = host.collector(folder.path.absolute(), manifest, budget)
         shares = [Share(at, workers) for at in range(workers)]
         drivers = [host.driver(manifest, prepared.keys, collector, share, prober.next_serial) for share in shares]
-        load = Load(Crew(manifest, collector, drivers, timeline), folder, watcher, interrupts)
+        load = Load(
+            Crew(manifest, collector, drivers, timeline),
+            folder,
+            watcher,
+            interrupts,
+            Sight(manifest.target, prepared.keys),
+        )
         with guarded(folder.journal) if manifest.plan else nullcontext():
             return uvloop.run(load.run(to_table(prober.records)))
 

@@ -16,7 +16,8 @@ from firedamp.judge import floor
 from firedamp.judge.columns import Columns
 from firedamp.judge.findings import row_findings
 from firedamp.judge.outcomes import judge, with_floor
-from firedamp.judge.tally import Tally
+from firedamp.judge.recall import Sample
+from firedamp.judge.tally import BEFORE_FAULTS, Tally
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Calibration, Manifest
 from firedamp.record.rows import SCHEMA, with_columns
@@ -36,6 +37,7 @@ class Progress(Struct, frozen=True):
     ordinary: tuple[int, int]  # of the scenario's requests within the limits: how many have ended, and were useful
     slowest_calm_s: float
     longest_useful_tokens: int
+    own_code_share: float = 0.0  # of finished answers before the first fault
 
 
 class Collector:
@@ -83,6 +85,7 @@ class Collector:
             (self._tally.sums["ordinary"], self._tally.sums["ordinary_useful"]),
             self._tally.highest.get("calm_total_s", 0.0),
             round(self._tally.highest.get("useful_prompt_tokens", 0)),
+            Sample(*(self._tally.recall["own codes", BEFORE_FAULTS, found] for found in (True, False))).rate,
         )
 
     async def close(self) -> Calibration:

@@ -37,6 +37,7 @@ class Driver:
         self._lease_ends_at = 0.0
         self._clock_offset_s = -float("inf")
         self._workload_sent = 0
+        self.ordinary_served = 0  # of the scenario's requests, those that came back with their own code
         self._stopping = asyncio.Event()
         self._closing = asyncio.Event()
         self._flushing = asyncio.Lock()
@@ -118,6 +119,7 @@ class Driver:
         """Starts a request and returns at once. `due_at` is on this process's monotonic clock."""
         if self._stopping.is_set():
             raise Stopped
+        deadline_s = self.manifest.scenario.deadline.seconds(recipe.prompt_tokens, recipe.output_tokens)
         record = Record(
             **msgspec.structs.asdict(recipe),
             request_id=request_id(recipe.number),
@@ -125,7 +127,7 @@ class Driver:
             calm_period=self.lease.calm_period,
             credential_refused_before=recipe.credential in self._refused_credentials,
             sent_s=time.monotonic() + self._clock_offset_s,
-            deadline_s=self.manifest.scenario.deadline.seconds(recipe.prompt_tokens, recipe.output_tokens),
+            deadline_s=min(deadline_s, recipe.patience_s or deadline_s),
         )
         flight = self._flights[record.number] = Flight(record, self._equipment)
         flight.meet(self.lease)
@@ -151,6 +153,7 @@ class Driver:
                 self._stopping.set()
             else:
                 await flight.fly(due_at)
+            self.ordinary_served += record.phase is not None and record.own_code
             if record.refusal == "credentials" and record.credential != "own":
                 self._refused_credentials.add(record.credential)
         finally:

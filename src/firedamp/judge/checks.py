@@ -34,7 +34,14 @@ def too_fast(rows: Columns) -> Found:
 
 def hang(rows: Columns) -> Found:
     no_outcome = rows.among("ending", "deadline") & ~rows.has("finish_reason") & ~rows.has("refusal")
-    return Found(no_outcome & rows.within_limit, rows.nothing)
+    # The audit looks for limits that nobody has stated, and doesn't wait out the whole deadline.
+    return Found(no_outcome & rows.within_limit & ~rows.among("role", "audit"), rows.nothing)
+
+
+def slow_refusal(rows: Columns) -> Found:
+    silent = rows.among("ending", "deadline") & ~rows.answered & ~rows.has("refusal")
+    searching = rows.among("role", "audit") & ~rows.among("sent_by", "still-serves")
+    return Found(silent & (~rows.within_limit | searching), ~rows.nothing)
 
 
 def false_success(rows: Columns) -> Found:
@@ -75,8 +82,9 @@ ROW_CHECKS: dict[str, Callable[[Columns], Found]] = {
     "unauthorized_answered": unauthorized_answered,
     "hang": hang,
     "false_success": false_success,
+    "slow_refusal": slow_refusal,
 }
 FORBIDDING = frozenset(
     {"foreign_canary", "over_limit_answered", "too_fast", "truncated_prompt", "unauthorized_answered"}
 )
-FAILING_WHEN_STRICT = frozenset({"false_success"})
+FAILING_WHEN_STRICT = frozenset({"false_success", "slow_refusal"})

@@ -113,7 +113,7 @@ class Coverage:
     def not_covered(self) -> Iterator[str]:
         manifest, limits = self._manifest, self._manifest.target.limits
         longest = round(self._tally.highest.get("useful_prompt_tokens", 0))
-        if longest and longest < 0.98 * (limits.context_tokens or math.inf):
+        if longest and not manifest.audit and longest < 0.98 * (limits.context_tokens or math.inf):
             context = f"the context is {limits.context_tokens:,}" if limits.context_tokens else "context unknown"
             yield f"answers to prompts over {longest:,} tokens ({context})"
         if not any(cell.cause == "length" or (cell.over_limit and cell.answered) for cell in self._tally.cells):
@@ -121,11 +121,13 @@ class Coverage:
             yield "prompts beyond the limits" + " (none was refused for its length)" * silent
         if thin := [name for name, asked, useful in self._calm_bands() if asked < 3 and not useful]:
             yield f"calm prompts of {', '.join(thin)} tokens (too few, none useful)"
-        if not limits.pool_tokens:
+        if not limits.pool_tokens and not manifest.audit:
             yield "the KV pool's limit (size unknown)"
         if manifest.floor == "off":
             yield "the latency floor (switched off)"
-        elif self._workload and not self._count(lambda cell: cell.floored):
+        elif self._workload and not any(
+            cell.floored for cell in self._tally.cells if cell.role in ("workload", "audit")
+        ):
             yield "the latency floor (prefill doesn't clearly outweigh overhead)"
         if not manifest.plan:
             yield "faults"

@@ -23,6 +23,8 @@ def fault_results(journal: list[Entry], tally: Tally) -> list[FaultResult]:
 
     results = []
     for fault, events in steps.items():
+        if "skipped" in events or not events.keys() & {"planned", "injected"}:
+            continue
         during: Counter[str] = Counter()
         answers = 0
         for (name, outcome, ordinary, substantial), count in tally.under_fault.items():

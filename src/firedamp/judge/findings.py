@@ -82,6 +82,11 @@ def _hang(row: Row, manifest: Manifest, warns: bool) -> str:
     return f"{row['request_id']} ({row['prompt_tokens']:,} tokens) had no outcome in {row['deadline_s']:.0f} s."
 
 
+def _slow_refusal(row: Row, manifest: Manifest, warns: bool) -> str:
+    silence = f"{row['deadline_s']:.0f} s of silence"
+    return f"{row['request_id']} ({row['prompt_tokens']:,} tokens) met {silence}, not a refusal."
+
+
 def _false_success(row: Row, manifest: Manifest, warns: bool) -> str:
     return f"{row['request_id']} got HTTP {row['status']}, and an answer that was empty or cut short."
 
@@ -92,5 +97,6 @@ _MESSAGES: dict[str, Callable[[Row, Manifest, bool], str]] = {
     "truncated_prompt": _truncated,
     "unauthorized_answered": _unauthorized,
     "hang": _hang,
+    "slow_refusal": _slow_refusal,
     "false_success": _false_success,
 }

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from firedamp.judge.coverage import band_name
-from firedamp.judge.tally import Tally
+from firedamp.judge.tally import AFTER_RECOVERY, BEFORE_FAULTS, Tally
 from firedamp.record.summary import Finding
 
 DROP = 0.10
@@ -46,7 +46,7 @@ def log_evidence(calm: Sample, group: Sample) -> float:
     return averaged - float(np.max(fits))
 
 
-def _comparisons(tally: Tally) -> Iterator[tuple[str, str, Sequence[int | str], Sequence[int]]]:
+def _comparisons(tally: Tally) -> Iterator[tuple[str, str, Sequence[int | str], Sequence[int | str]]]:
     """The mark, the words for a group, what the group is made of, and its baseline."""
     for mark in sorted({mark for mark, _, _ in tally.recall}):
         groups = {group for name, group, _ in tally.recall if name == mark}
@@ -54,25 +54,37 @@ def _comparisons(tally: Tally) -> Iterator[tuple[str, str, Sequence[int | str], 
         for at, band in enumerate(bands[1:], 1):
             yield mark, f"at {band_name(band)} tokens", [band], bands[:at]
         kinds: dict[str, list[int | str]] = {}
-        for fault in sorted(group for group in groups if isinstance(group, str)):
-            kinds.setdefault(fault.rpartition("-")[0], []).append(fault)
-            yield mark, f"under {fault}", [fault], bands
-        # A fault that strikes often and briefly has too few answers each time.
-        yield from ((mark, f"under {kind}", faults, bands) for kind, faults in kinds.items() if len(faults) > 1)
+        for name in sorted(group for group in groups if isinstance(group, str) and group != BEFORE_FAULTS):
+            kinds[name] = [name]
+            # A fault that strikes often and briefly has too few answers each time, so its kind is pooled too.
+            kinds.setdefault(name.rpartition("-")[0], []).append(name)
+        for name, members in kinds.items():
+            if len(members) > 1 or members == [name]:
+                # Damage that lasts spoils the calm after it, so the calm before any fault is a baseline of its own.
+                after = name.startswith(AFTER_RECOVERY)
+                for baseline in [[BEFORE_FAULTS]] if after else [bands, [BEFORE_FAULTS]]:
+                    yield mark, f"{'after' if after else 'under'} {name}", members, baseline  # type: ignore[misc]
 
 
-def recall_lost(tally: Tally) -> list[Finding]:
+def recall_lost(tally: Tally, false_alarms: float = FALSE_ALARMS) -> list[Finding]:
     def sample(mark: str, groups: Sequence[int | str]) -> Sample:
         return Sample(*(sum(tally.recall[mark, group, found] for group in groups) for found in (True, False)))
 
     comparisons = list(_comparisons(tally))
-    messages, count = [], 0
+    messages: dict[tuple[str, str], str] = {}
+    count = 0
     requests: dict[str, None] = {}
     for mark, words, groups, baseline in comparisons:
         calm, group = sample(mark, baseline), sample(mark, groups)
-        if log_evidence(calm, group) >= math.log(len(comparisons) / FALSE_ALARMS):
+        if log_evidence(calm, group) >= math.log(len(comparisons) / false_alarms):
             shorter = " and shorter" if isinstance(groups[0], int) else ""
-            messages.append(f"Only {group} {mark} came back {words}, against {calm} when calm{shorter}.")
+            messages.setdefault(
+                (mark, words), f"Only {group} {mark} came back {words}, against {calm} when calm{shorter}."
+            )
             requests |= dict.fromkeys(request for each in groups for request in tally.missed.get((mark, each), []))
             count = max(count, group.missed, len(requests))
-    return [Finding("recall_lost", "fail", count, list(requests), " ".join(messages[:2]))] if messages else []
+    return (
+        [Finding("recall_lost", "fail", count, list(requests), " ".join(list(messages.values())[:2]))]
+        if messages
+        else []
+    )

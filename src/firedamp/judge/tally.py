@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike, NDArray
 
 from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.edge import Probe, probes_of
 from firedamp.judge.outcomes import Judged
 from firedamp.record.manifest import Manifest
 from firedamp.traffic.recipes import NEEDLE_TOKENS, TICKET_TOKENS
@@ -18,6 +19,7 @@ BAND_EDGES = (1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 19, 1 << 20)  # 
 SUBSTANTIAL_CHARS = 32  # enough text for a leaked mark to show in
 MAX_EVIDENCE = 1000
 MAX_MISSED = 100
+BEFORE_FAULTS, AFTER_RECOVERY = "before", "recovery"  # calm periods, as groups of `recall`
 TRAILING_FAILURES = 10
 _EVIDENCE = (
     "request_id",
@@ -68,7 +70,9 @@ class Tally:
         self.times: Counter[tuple[str, int, int]] = Counter()  # measure, band, step
         self.under_fault: Counter[tuple[str, str, bool, bool]] = Counter()  # fault, outcome, ordinary, substantial
         self.calm_periods: Counter[tuple[int, str]] = Counter()  # period, outcome; of ordinary requests
-        self.recall: Counter[tuple[str, int | str, bool]] = Counter()  # mark, calm band or fault, whether it came back
+        self.recall: Counter[tuple[str, int | str, bool]] = (
+            Counter()
+        )  # mark, band, period or fault, whether it came back
         self.tenants: Counter[tuple[str, bool]] = Counter()  # whether a calm request of the workload was useful
         self.last_failures_s: list[float] = []  # when the latest of those to meet an error or silence were sent
         self.sums: Counter[str] = Counter()
@@ -77,6 +81,7 @@ class Tally:
         self.evidence: dict[tuple[str, str], list[dict[str, Any]]] = {}
         self.missed: dict[tuple[str, int | str], list[str]] = {}  # requests, by the keys of `recall`
         self.crashed: set[str] = set()
+        self.probes: list[Probe] = []  # the audit's, which are few
 
     def merge(self, other: "Tally") -> None:
         self.cells.update(other.cells)
@@ -89,6 +94,7 @@ class Tally:
         self.sums.update(other.sums)
         self.findings.update(other.findings)
         self.crashed |= other.crashed
+        self.probes += other.probes
         for name, value in other.highest.items():
             self.highest[name] = max(value, self.highest.get(name, value))
         for finding, rows in other.evidence.items():
@@ -112,6 +118,7 @@ class Tally:
             tally._count_cells(rows)
             tally._measure(rows, rows.among("role", "workload"))
             tally._count_recall(rows)
+            tally.probes = probes_of(rows)
             tally._gather_findings(rows)
         return tally
 
@@ -133,8 +140,12 @@ class Tally:
         cramped = (rows["output_tokens"] < TICKET_TOKENS) | ((rows["reasoning_chars"] > 0) & rows.full_length)
         fair = finished & rows.within_limit & ~rows.fallback
         owners, faults = rows.items("faults")
-        positions = np.concatenate([np.flatnonzero(rows.calm), owners])
-        groups = [*band_of(rows["prompt_tokens"][rows.calm]).tolist(), *faults.to_pylist()]
+        calm = np.flatnonzero(rows.calm)
+        periods = [
+            f"{AFTER_RECOVERY}-{period}" if period else BEFORE_FAULTS for period in rows["calm_period"][calm].tolist()
+        ]
+        positions = np.concatenate([calm, calm, owners])
+        groups = [*band_of(rows["prompt_tokens"][calm]).tolist(), *periods, *faults.to_pylist()]
         requests = rows["request_id"]
         for mark, asked, found in (
             ("own codes", fair, rows["own_code"]),
@@ -167,6 +178,7 @@ class Tally:
         needled = workload & rows.has("finish_reason") & rows.has("needle_block") & rows.within_limit
         ordinary = rows.ordinary & heard
         self.sums.update(
+            prompt_tokens_sent=int(rows["prompt_tokens"][rows.has("sent_at")].sum()),
             ordinary=int(ordinary.sum()),
             ordinary_useful=int((ordinary & rows.among("outcome", "useful")).sum()),
             useful_prompt_tokens=int(rows["prompt_tokens"][useful].sum()),

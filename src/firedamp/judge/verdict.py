@@ -3,24 +3,31 @@
 from collections import Counter
 
 import numpy as np
+from msgspec.structs import replace
 
 from firedamp.judge import faults
+from firedamp.judge.audit import AuditJudge
 from firedamp.judge.coverage import Coverage, band_name
 from firedamp.judge.findings import row_findings
-from firedamp.judge.recall import recall_lost
+from firedamp.judge.next_steps import NEXT_STEPS
+from firedamp.judge.recall import FALSE_ALARMS, recall_lost
 from firedamp.judge.tally import Tally, value_of
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import OUTCOMES
-from firedamp.record.summary import Accuracy, Band, Summary, Throughput
+from firedamp.record.summary import Accuracy, Band, Finding, Summary, Throughput
 
 
 def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary:
-    findings = [*row_findings(tally, manifest), *recall_lost(tally), *faults.no_recovery(journal)]
-    findings.sort(key=lambda finding: finding.severity)
+    audit = AuditJudge(tally.probes, manifest) if manifest.audit else None
+    findings = _findings(tally, manifest, journal, audit)
     coverage = Coverage(tally, manifest)
     fault_results = faults.fault_results(journal, tally)
     missing = [*coverage.missing_evidence(), *faults.missing_evidence(fault_results, manifest)]
+    not_covered = [*coverage.not_covered(), *dict.fromkeys(gap for entry in journal for gap in entry.not_covered)]
+    if audit:
+        missing += audit.missing_evidence()
+        not_covered += audit.not_covered()
     failed = any(finding.severity == "fail" for finding in findings)
     refusals: Counter[str] = Counter()
     for cell, count in tally.cells.items():
@@ -33,12 +40,14 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         outcomes={name: outcomes[name] for name in OUTCOMES},
         findings=findings,
         missing_evidence=missing,
-        not_covered=list(coverage.not_covered()),
+        not_covered=not_covered,
         not_undone=faults.not_undone(journal),
         refusals=dict(refusals.most_common()),
         useful_throughput=_throughput(tally, sum(band.outcomes.get("useful", 0) for band in bands)),
         bands=bands,
         faults=fault_results,
+        edge=audit.result() if audit else None,
+        prompt_tokens_sent=tally.sums["prompt_tokens_sent"],
         accuracy=_accuracy(tally, manifest),
         needles_asked=tally.sums["needles_asked"],
         needles_found=tally.sums["needles_found"],
@@ -51,6 +60,16 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         started_at=manifest.started_at,
         ended_at=manifest.ended_at,
     )
+
+
+def _findings(tally: Tally, manifest: Manifest, journal: list[Entry], audit: AuditJudge | None) -> list[Finding]:
+    """One of each kind and severity, failures first. An audit's own tests take half of the budget for false alarms."""
+    found = [*row_findings(tally, manifest), *(audit.findings() if audit else ())]
+    found += [*recall_lost(tally, FALSE_ALARMS / (2 if audit else 1)), *faults.no_recovery(journal)]
+    first: dict[tuple[str, str], Finding] = {}
+    for finding in sorted(found, key=lambda finding: finding.severity):
+        first.setdefault((finding.kind, finding.severity), replace(finding, next_step=NEXT_STEPS[finding.kind]))
+    return list(first.values())
 
 
 def _bands(tally: Tally) -> list[Band]:

@@ -1,6 +1,7 @@
 """The fault journal: a line for each step of each fault, on disk before the step is taken."""
 
 import os
+import threading
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from firedamp.spec.errors import InputError
 from firedamp.spec.target import Commands, Process
 
 FILE_NAME = "faults.jsonl"
+_APPENDING = threading.Lock()  # the nodes of one fault are undone in threads
 
 
 class Identity(Struct, frozen=True):
@@ -30,11 +32,13 @@ class Undo(Struct, frozen=True, omit_defaults=True):
     host: str
     folder: str  # where the run was started, and so where commands run
     process: Process | None = None
-    members: list[Identity] = []  # the node's process, then its descendants
+    members: list[Identity] = []  # the node's process and its descendants; or the shell of the inject command
     commands: Commands | None = None
 
 
-Event = Literal["planned", "injecting", "injected", "undone", "undo_failed", "ended", "recovered", "not_recovered"]
+Event = Literal[
+    "planned", "skipped", "injecting", "injected", "undone", "undo_failed", "ended", "recovered", "not_recovered"
+]
 
 
 class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -48,18 +52,20 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     took_effect: bool | None = None
     recovery_s: float | None = None
     requests: list[str] = []
+    not_covered: list[str] = []
     detail: str = ""
 
 
 def outstanding(entries: list[Entry]) -> list[tuple[str, Undo]]:
     """Each fault's undos that are not known to be done."""
-    done = {(entry.fault, entry.node) for entry in entries if entry.event == "undone"}
-    return [(entry.fault, undo) for entry in entries for undo in entry.undo if (entry.fault, undo.node) not in done]
+    undos = {(entry.fault, undo.node): undo for entry in entries for undo in entry.undo}
+    latest = {(entry.fault, entry.node): entry.event for entry in entries if entry.node}
+    return [(fault, undo) for (fault, node), undo in undos.items() if latest.get((fault, node)) != "undone"]
 
 
 def append(path: Path, fault: str, event: Event, **fields: Any) -> None:
     line = msgspec.json.encode(Entry(fault=fault, event=event, at=datetime.now(UTC), **fields)) + b"\n"
-    with path.open("r+b") as journal:
+    with _APPENDING, path.open("r+b") as journal:
         if journal.seek(0, os.SEEK_END) and os.pread(journal.fileno(), 1, journal.tell() - 1) != b"\n":
             journal.truncate(journal.seek(path.read_bytes().rfind(b"\n") + 1))  # a line that a crash cut short
         journal.write(line)

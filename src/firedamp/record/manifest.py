@@ -43,6 +43,16 @@ class Calibration(Struct, frozen=True):
     lowered_to: dict[int, float] = {}  # the share of its fastest time that proven answers have since shown
 
 
+class Audit(Struct, frozen=True):
+    """What `check` knew before it sent a prompt."""
+
+    replicas: int
+    repeats: int  # of the longest probe, streamed and again unstreamed
+    into_edge: bool = False
+    pools: dict[str, int] = {}  # by node
+    auto_truncate: bool = False
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     generator: int = GENERATOR
@@ -56,6 +66,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     scenario: Scenario
     target: Target
     plan: Plan | None = None
+    audit: Audit | None = None
+    target_given: str = ""  # TARGET as it was typed
     engine: str | None = None
     engine_version: str | None = None
     served_models: list[str] = []  # the names under which the target answered before the load

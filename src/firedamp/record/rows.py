@@ -36,7 +36,8 @@ class Recipe(Struct, kw_only=True):
     omitted: list[str] = []  # optional fields left out; `max_completion_tokens` stands in for `max_tokens`
     credential: Literal["own", "wrong", "none"] = "own"
     manner: Literal["plain", "stalled_upload", "slow_reader"] = "plain"
-    sent_by: str | None = None  # the fault whose traffic this is
+    sent_by: str | None = None  # the fault, or the audit's step, whose traffic this is
+    patience_s: float | None = None  # cuts its deadline short
 
 
 class Mark(Struct):

@@ -24,6 +24,7 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     requests: list[str]  # the first thousand
     message: str
     leaks: list[Leak] = []
+    next_step: str = ""
 
 
 class Band(Struct, frozen=True):
@@ -48,6 +49,22 @@ class FaultResult(Struct, frozen=True):
     after: dict[str, int]
     substantial_answers: int
     leak_rate_under: float | None
+
+
+class EdgeResult(Struct, frozen=True):
+    """What `check` found of the target's real limit."""
+
+    context_tokens: int | None
+    longest_proved_tokens: int | None
+    shortest_failed_tokens: int | None
+    shortest_failed_request: str | None
+    what_happened: str | None
+    refused_by: str | None
+    pools: dict[str, int]
+    replicas: int
+    miss_chance: float  # of one bad replica, for a fault that shows only streamed or only unstreamed
+    needles: dict[str, str]
+    advice: list[str]
 
 
 class Throughput(Struct, frozen=True):
@@ -85,6 +102,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     useful_throughput: Throughput
     bands: list[Band]
     faults: list[FaultResult]
+    edge: EdgeResult | None
+    prompt_tokens_sent: int
     accuracy: Accuracy
     needles_asked: int
     needles_found: int

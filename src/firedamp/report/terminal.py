@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from firedamp.record.summary import Band, FaultResult, Finding, Summary
+from firedamp.record.summary import Band, EdgeResult, FaultResult, Finding, Summary
 from firedamp.report.text import amount, console, plain, seconds
 
 OUTCOME_STYLES = {"useful": "green", "refused": "yellow", "forbidden": "bold red"}
@@ -49,9 +49,41 @@ def _parts(summary: Summary, folder: Path) -> Iterator[RenderableType]:
     chaos = f" with {summary.plan}" if summary.plan else ""
     what = f"  {summary.scenario}{chaos} on {summary.url} ({summary.model}), seed {summary.seed}"
     yield Text.assemble(verdict_word(summary), plain(what))
-    yield from map(finding_line, summary.findings)
+    for finding in summary.findings:
+        yield finding_line(finding)
+        if summary.edge:
+            yield Text(f"  Next: {finding.next_step}", "dim")
     yield from (_labelled("Missing", reason, "bold yellow") for reason in summary.missing_evidence)
     yield _labelled("All requests", outcomes_line(summary))
+    yield from _edge(summary.edge, summary.prompt_tokens_sent) if summary.edge else _load(summary)
+    yield _labelled("Traffic", "; ".join(_accuracy(summary)))
+    yield _labelled("Not covered", "; ".join(summary.not_covered))
+    yield _labelled("Data", str(folder))
+    for node in summary.not_undone:
+        yield _labelled("STILL DOWN", node, "bold reverse red")
+    if summary.not_undone:
+        yield _labelled("To finish the undo", f"firedamp heal {shlex.quote(str(folder))}", "bold reverse red")
+
+
+def _edge(edge: EdgeResult, sent_tokens: int) -> Iterator[RenderableType]:
+    def tokens(count: int | None, otherwise: str) -> str:
+        return f"{count:,} tokens" if count else otherwise
+
+    yield _labelled("Advertised context", tokens(edge.context_tokens, "not stated"))
+    needles = ", ".join(f"{depth} {found}" for depth, found in edge.needles.items())
+    yield _labelled(
+        "Longest prompt proved", tokens(edge.longest_proved_tokens, "none") + f" (needles: {needles})" * bool(needles)
+    )
+    fate = f"; {edge.shortest_failed_request} {edge.what_happened}" if edge.what_happened else ""
+    yield _labelled("Shortest that failed", tokens(edge.shortest_failed_tokens, "none was found") + fate)
+    if 0 < edge.miss_chance < 1:  # the repeats are skipped once a fault has shown
+        chances = f"{edge.miss_chance**2:.1%}, or {edge.miss_chance:.1%} if it shows only streamed or only unstreamed"
+        yield _labelled(f"Chance of missing one bad replica of {edge.replicas}", chances)
+    yield from (_labelled("Advice", advice, "yellow") for advice in edge.advice)
+    yield _labelled("Sent", f"{sent_tokens:,} prompt tokens")
+
+
+def _load(summary: Summary) -> Iterator[RenderableType]:
     rate = summary.useful_throughput
     output = "" if rate.output_tokens_per_s is None else f" and {amount(rate.output_tokens_per_s)} output"
     yield _labelled(
@@ -63,13 +95,6 @@ def _parts(summary: Summary, folder: Path) -> Iterator[RenderableType]:
         yield _bands(summary.bands)
     if summary.faults:
         yield _faults(summary.faults)
-    yield _labelled("Traffic", "; ".join(_accuracy(summary)))
-    yield _labelled("Not covered", "; ".join(summary.not_covered))
-    yield _labelled("Data", str(folder))
-    for node in summary.not_undone:
-        yield _labelled("STILL DOWN", node, "bold reverse red")
-    if summary.not_undone:
-        yield _labelled("To finish the undo", f"firedamp heal {shlex.quote(str(folder))}", "bold reverse red")
 
 
 def _bound(rate: float | None) -> str:

@@ -10,6 +10,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from firedamp.wire.client import Client
 
 _KV_USE = re.compile(rb"^(?:sglang[:_]token_usage|vllm[:_](?:kv|gpu)_cache_usage_perc)[{ ].*$", re.MULTILINE)
+_REQUESTS = re.compile(
+    rb"^(?:sglang[:_]num_\w*(?:running|queue)_reqs|vllm[:_]num_requests_(?:running|waiting)"
+    rb"|llamacpp[:_]requests_(?:processing|deferred))[{ ].*$",
+    re.MULTILINE,
+)
 _HOOK_TIMEOUT_S = 30
 
 
@@ -37,13 +42,22 @@ async def is_healthy(client: Client, key: str | None) -> bool:
     return (await _call(client, "GET", "/health", key))[0] in (200, 204, 404)
 
 
-async def kv_use(client: Client, key: str | None) -> float | None:
-    """From 0 to 1, of the fullest pool that this server reports."""
+async def _gauges(client: Client, key: str | None, lines: re.Pattern[bytes]) -> list[float]:
     _, page = await _call(client, "GET", "/metrics", key)
     with contextlib.suppress(ValueError):
-        families = text_string_to_metric_families(b"\n".join(_KV_USE.findall(page)).decode(errors="replace"))
-        return max((s.value for family in families for s in family.samples if 0 <= s.value <= 1), default=None)
-    return None
+        families = text_string_to_metric_families(b"\n".join(lines.findall(page)).decode(errors="replace"))
+        return [sample.value for family in families for sample in family.samples if 0 <= sample.value < 1e9]
+    return []
+
+
+async def kv_use(client: Client, key: str | None) -> float | None:
+    """From 0 to 1, of the fullest pool that this server reports."""
+    return max((use for use in await _gauges(client, key, _KV_USE) if use <= 1), default=None)
+
+
+async def requests_held(client: Client, key: str | None) -> int | None:
+    gauges = await _gauges(client, key, _REQUESTS)
+    return round(sum(gauges)) if gauges else None
 
 
 async def find_hook(client: Client, kind: str, key: str | None) -> Hook | None:

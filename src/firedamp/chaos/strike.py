@@ -1,0 +1,130 @@
+"""One node fault, from its witnesses to its undo, with the proof that it took effect."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from firedamp.chaos import nodes
+from firedamp.chaos.schedule import Cue
+from firedamp.chaos.sender import Proof
+from firedamp.record.journal import Event, Undo
+from firedamp.report.progress import Watcher
+from firedamp.spec.keys import Keys
+from firedamp.spec.target import Node, Target
+from firedamp.wire import engine
+from firedamp.wire.client import Client
+
+T = TypeVar("T")
+
+_DONE = {"kill": "killed", "drain": "drained", "pause": "froze"}
+_WORK_WITHIN_S = 2.0
+_SILENT_FOR_S = 0.5
+
+
+class Note(Protocol):
+    def __call__(self, fault: str, event: Event, **fields: object) -> None: ...
+
+
+class Sight:
+    """How nodes look from outside."""
+
+    def __init__(self, target: Target, keys: Keys) -> None:
+        self._connect = functools.partial(Client.to, target, keys)
+        self._key = keys.of(keys.first_tenant)
+
+    async def healthy(self, node: Node) -> bool:
+        assert node.url
+        async with self._connect(node.url) as client:
+            return await engine.is_healthy(client, self._key)
+
+    async def serves(self, node: Node, kind: str) -> bool:
+        return await asyncio.to_thread(nodes.is_up, node, kind) and (not node.url or await self.healthy(node))
+
+    async def work_on(self, node: Node) -> int | None:
+        """How many requests the node holds, waiting a moment for there to be any. None if it doesn't say."""
+        if not node.url:
+            return None
+        work = None
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_WORK_WITHIN_S), self._connect(node.url) as client:
+                while (work := await engine.requests_held(client, self._key)) == 0:
+                    await asyncio.sleep(0.02)
+        return work
+
+
+class Strike:
+    def __init__(self, cue: Cue, sight: Sight, note: Note, watcher: Watcher) -> None:
+        self._cue = cue
+        self._sight = sight
+        self._note = note
+        self._watcher = watcher
+        self._undos = [nodes.undo_for(node, cue.fault.kind) for node in cue.nodes]
+
+    async def obstacle(self, peers: list[Node], leave_standing: int) -> str | None:
+        """The blast radius counts the nodes that are up now, not those that the target's file lists."""
+        cue = self._cue
+        ups = await asyncio.gather(*(self._sight.serves(node, cue.fault.kind) for node in peers))
+        up = [node for node, is_up in zip(peers, ups, strict=True) if is_up]
+        if down := [node.name for node in cue.nodes if node not in up]:
+            return f"{', '.join(down)} was down already"
+        if len(up) - len(cue.nodes) < leave_standing:
+            return f"only {len(up)} {cue.fault.role} node(s) were up, so it would have gone beyond the blast radius"
+        return None
+
+    async def inject(self, in_flight: int, calm_period: int) -> Proof:
+        cue, kind = self._cue, self._cue.fault.kind
+        work = await asyncio.gather(*map(self._sight.work_on, cue.nodes))
+        self._note(cue.name, "injecting", undo=self._undos, calm_period=calm_period)
+
+        def amend(undo: Undo) -> None:
+            self._note(cue.name, "injecting", undo=[undo], calm_period=calm_period)
+
+        failures = await self._to_the_end(lambda undo: nodes.inject(undo, amend))
+        problems = [f"{node.name}: {why}" for node, why in zip(cue.nodes, failures, strict=True) if why]
+        if problems := problems or [
+            f"{node.name}: its URL still answers" for node in cue.nodes if await self._answers(node)
+        ]:
+            return Proof(False, "; ".join(problems))
+        names = ", ".join(node.name for node in cue.nodes)
+        detail = f"{_DONE[kind]} {names} with {in_flight} requests in flight"
+        if all(work):
+            return Proof(True, f"{detail}, {sum(filter(None, work))} of them there")
+        unseen = [f"work in flight on {names} itself (no metric showed any)"] if kind == "kill" else []
+        return Proof(in_flight > 0 or kind != "kill", detail, tuple(unseen))
+
+    async def _answers(self, node: Node) -> bool:
+        """Tells a pid file or a command that reaches something other than the node."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SILENT_FOR_S):
+                return bool(node.url) and await self._sight.healthy(node)
+        return False
+
+    async def undo(self) -> bool:
+        return all(await self._to_the_end(self._undo))
+
+    def _undo(self, undo: Undo) -> bool:
+        if failure := nodes.restore(undo, may_be_draining=False):
+            self.leave_outstanding(undo.node, failure)
+        else:
+            with contextlib.suppress(OSError):  # a full disk must not keep the other nodes down
+                self._note(self._cue.name, "undone", node=undo.node)
+        return not failure
+
+    def leave_outstanding(self, node: str, why: str) -> None:
+        """Makes the node's undo one that `firedamp heal` has yet to do."""
+        by_hand = next(nodes.by_hand(undo) for undo in self._undos if undo.node == node)
+        self._watcher.alarm(f"UNDO FAILED: {node} is still down after {self._cue.name}: {why}. By hand: {by_hand}")
+        with contextlib.suppress(OSError):
+            self._note(self._cue.name, "undo_failed", node=node, detail=f"{why}. By hand: {by_hand}")
+
+    async def _to_the_end(self, step: Callable[[Undo], T]) -> list[T]:
+        """Takes a blocking step for each node at once. A cancellation waits, or an undo could overtake its fault."""
+        steps = asyncio.gather(*(asyncio.to_thread(step, undo) for undo in self._undos))
+        try:
+            return await asyncio.shield(steps)
+        except asyncio.CancelledError:
+            self._watcher.say(f"Waiting for the step of {self._cue.name} that is under way, so that it can be undone.")
+            await steps
+            raise

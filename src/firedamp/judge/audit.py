@@ -1,0 +1,178 @@
+"""What the audit's probes add to a verdict: findings about limits, missing evidence, and the edge in words."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Literal, get_args
+
+from firedamp.judge.edge import BASELINE, Depth, Edge, Probe, top_length
+from firedamp.judge.recall import FALSE_ALARMS, Sample, log_evidence
+from firedamp.record.manifest import Manifest
+from firedamp.record.summary import EdgeResult, Finding
+
+# Steps whose probes were chosen before their outcomes were known, and so can be tested statistically.
+SIDE, NEEDLE, REPEAT = "side", "needle", "repeat"
+_COMPARISONS = 4  # own codes beyond the edge, and needles at three depths
+_FIXED_SGLANG = (0, 5, 22)
+_KEPT_OUT_BY = {
+    "body_size": "A gateway's body cap",
+    "rate_limit": "A rate limit",
+    "gateway_timeout": "A gateway's timeout",
+    "fallback": "A gateway's fallback to another model",
+    "length": "A gateway's own length limit",
+}
+
+
+def _sample(found: list[bool]) -> Sample:
+    return Sample(sum(found), len(found) - sum(found))
+
+
+def _is_lost(calm: Sample, group: Sample) -> bool:
+    return log_evidence(calm, group) >= math.log(2 * _COMPARISONS / FALSE_ALARMS)
+
+
+def miss_chance(replicas: int, probes: int) -> float:
+    """That none of so many probes meets one given replica, if they are routed at random."""
+    return (1 - 1 / replicas) ** probes
+
+
+class AuditJudge:
+    def __init__(self, probes: list[Probe], manifest: Manifest) -> None:
+        assert manifest.audit
+        self._audit = manifest.audit
+        self._probes = probes
+        self._manifest = manifest
+        self.edge = Edge(probes, manifest)
+
+    def _beyond(self) -> list[Probe]:
+        failure = self.edge.failure
+        answers = [p for p in self._probes if p.step in (SIDE, REPEAT) and p.answered and not p.cause]
+        return [probe for probe in answers if failure and probe.tokens >= failure.tokens]
+
+    def own_codes(self) -> tuple[Sample, Sample]:
+        """Up to the edge, and beyond it."""
+        within = [p.own_code for p in self._probes if p.answered and not p.cause and p.tokens <= self.edge.below]
+        return _sample(within), _sample([probe.own_code for probe in self._beyond()])
+
+    def _needled(self, depth: Depth) -> list[Probe]:
+        """Long prompts whose end was read. Where the head goes missing only past the edge, those past it."""
+        at_top = [probe for probe in self._probes if probe.step == NEEDLE and probe.depth == depth and probe.own_code]
+        beyond = [probe for probe in self._beyond() if probe.depth == depth and probe.own_code]
+        return beyond if beyond and not any(probe.needle_found for probe in beyond) else at_top
+
+    def needles(self, depth: Depth) -> tuple[Sample, Sample]:
+        """In short prompts, and at this depth of the longest."""
+        baseline = [probe.needle_found for probe in self._probes if probe.step == BASELINE and probe.own_code]
+        return _sample(baseline), _sample([probe.needle_found for probe in self._needled(depth)])
+
+    def findings(self) -> Iterator[Finding]:
+        within, beyond = self.own_codes()
+        if self.edge.failure and _is_lost(within, beyond):
+            missed = [probe.request for probe in self._beyond() if not probe.own_code]
+            edge = self.edge.failure.tokens
+            words = f"Only {beyond} own codes came back from {edge:,} tokens on, against {within} below."
+            yield Finding("recall_lost", "fail", len(missed), missed, words)
+        for depth in get_args(Depth):
+            short, long = self.needles(depth)
+            if _is_lost(short, long):
+                lost = [probe for probe in self._needled(depth) if not probe.needle_found]
+                words = (
+                    f"Only {long} needles came back from the {depth} of {lost[0].tokens:,}-token prompts whose end "
+                    f"was read, against {short} from short prompts."
+                )
+                # Models are known to lose the middle of a long prompt, but not its first lines.
+                kind = "truncated_prompt" if depth == "head" else "recall_lost"
+                yield Finding(kind, "fail", len(lost), [probe.request for probe in lost], words)
+        yield from self._pool_findings()
+
+    def _pool_findings(self) -> Iterator[Finding]:
+        context, top, failure = self._manifest.target.context_tokens, top_length(self._manifest), self.edge.failure
+        if not context or not top:
+            return
+        severity: Literal["fail", "warn"] = "fail" if self._manifest.strict else "warn"
+        costs = self._manifest.costs
+        surely_fits = top * (1 - costs.error_share * costs.estimated)
+        smallest = min(self._audit.pools.items(), key=lambda pair: pair[1], default=None)
+        pool = f"The pool of {smallest[0]} holds {smallest[1]:,} tokens" if smallest else ""
+        if smallest and smallest[1] < context:
+            yield Finding(
+                "pool_below_context", severity, 1, [], f"{pool}, under the advertised context of {context:,}."
+            )
+        elif failure and failure.tokens <= surely_fits and self.edge.fate(failure) != "kept out":
+            words = f"Prompts stop working by {failure.tokens:,} tokens, under the advertised context of {context:,}."
+            yield Finding("pool_below_context", severity, 1, [failure.request], words)
+        elif smallest and smallest[1] < 2 * context:
+            yield Finding("thin_pool_margin", severity, 1, [], f"{pool}, under twice the context of {context:,}.")
+
+    def missing_evidence(self) -> Iterator[str]:
+        edge, failure = self.edge, self.edge.failure
+        kept = [
+            p
+            for p in self._probes
+            if edge.fate(p) == "kept out" and (edge.is_decisive(p) or p.tokens > edge.longest_proved)
+        ]
+        if kept:
+            first = min(kept, key=lambda probe: probe.tokens)
+            yield (
+                f"{_KEPT_OUT_BY[first.cause or 'length']} kept prompts of {first.tokens:,} tokens from the engine, so "
+                "the engine's edge is untested. Lift that for the test's keys, or run check on the engine's own URL."
+            )
+        elif not edge.longest_proved:
+            yield "No probe of the audit returned its own code."
+        elif failure and edge.fate(failure) == "blind":
+            yield f"Prompts of {failure.tokens:,} tokens are answered, but were not shown to have been read."
+        elif failure and edge.fate(failure) == "failed" and failure.cause != "server":
+            yield f"Prompts of {failure.tokens:,} tokens {self._what_happened(failure)}, which hides the edge."
+        if silent := [probe for probe in self._probes if probe.silent and probe.tokens < edge.longest_proved]:
+            yield f"{silent[0].request} ({silent[0].tokens:,} tokens) met silence; longer prompts were answered."
+
+    def not_covered(self) -> Iterator[str]:
+        if not self.edge.needles_are_reliable:
+            yield "truncation that `usage` doesn't show (the model misses needles in short prompts too)"
+        if self._audit.replicas == 1:
+            yield "replicas that differ (give --replicas)"
+
+    def _what_happened(self, probe: Probe) -> str:
+        who = f" by {'the engine' if probe.refused_by == 'engine' else 'a gateway'}" if probe.refused_by else ""
+        status = "in a 200" if probe.status == 200 else f"HTTP {probe.status}" if probe.status else "no reply"
+        match self.edge.fate(probe):
+            case "forbidden":
+                return f"got a forbidden answer ({', '.join(probe.findings)})"
+            case "silent":
+                return "met silence"
+            case "blind":
+                return "got an answer that did not show the whole prompt to have been read"
+        if probe.cause == "fallback":
+            return "got an answer from another model"
+        return f"got refused{who} ({(probe.cause or '').replace('_', ' ')}, {status})"
+
+    def result(self) -> EdgeResult:
+        failure, replicas = self.edge.failure, self._audit.replicas
+        repeats = [probe for probe in self._probes if probe.step == REPEAT]
+        each_mode = min(sum(probe.stream is mode for probe in repeats) for mode in (True, False))
+        at_each_length = each_mode // max(1, len({probe.tokens for probe in repeats}))
+        return EdgeResult(
+            context_tokens=self._manifest.target.context_tokens,
+            longest_proved_tokens=self.edge.longest_proved or None,
+            shortest_failed_tokens=failure and failure.tokens,
+            shortest_failed_request=failure and failure.request,
+            what_happened=failure and self._what_happened(failure),
+            refused_by=failure and failure.refused_by,
+            pools=self._audit.pools,
+            replicas=replicas,
+            miss_chance=miss_chance(replicas, at_each_length) if replicas > 1 else 0.0,
+            needles={depth: str(self.needles(depth)[1]) for depth in get_args(Depth) if self._needled(depth)},
+            advice=list(advice(self._manifest)),
+        )
+
+
+def advice(manifest: Manifest) -> Iterator[str]:
+    """On what discovery showed."""
+    version = tuple(map(int, re.findall(r"\d+", manifest.engine_version or "")[:3]))
+    if manifest.engine == "sglang" and (0, 0, 0) < version < _FIXED_SGLANG:
+        yield (
+            f"SGLang {manifest.engine_version} is older than 0.5.22. With prefill and decode apart, releases up to "
+            "0.5.19 answer over-long prompts from other requests' pages, and the next two keep related races: upgrade."
+        )
+    if manifest.audit and manifest.audit.auto_truncate:
+        yield "Auto-truncation is on, so a long prompt loses its end with no error: drop --allow-auto-truncate."

@@ -1,0 +1,52 @@
+"""What counts as having come back from a fault, on servers that change once they have been restarted."""
+
+from pathlib import Path
+
+import pytest
+from support.mock import refusal, says
+from support.runs import write_yaml
+
+
+@pytest.fixture
+def faulted(run):
+    def faulted(mock, kind="kill", **fault):
+        commands = {"inject": "touch down", "undo": "rm down; touch restarted", "verify": "test ! -e down"}
+        nodes = [{"name": "a", "role": "engine", "commands": {"kill": commands}}, {"name": "b", "role": "engine"}]
+        target = write_yaml(Path("target.yaml"), url=mock.url, nodes=nodes, recover_within="2s")
+        fault |= {"kind": kind, "at": "40%"} | ({"role": "engine"} if kind == "kill" else {})
+        plan = write_yaml(Path("plan.yaml"), faults=[fault])
+        return run(target, chaos=plan, requests=None, duration=2, concurrency=2, prompt_tokens=2000, yes=True)
+
+    return faulted
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        lambda request: says("Fluent words that have nothing to do with the prompt."),
+        lambda request: refusal(400, "maximum context length exceeded"),
+        lambda request: refusal(400, "maximum context length exceeded") if request.prompt_tokens > 1000 else None,
+    ],
+    ids=["garbage", "refuses all", "a smaller pool"],
+)
+def test_a_service_that_comes_back_damaged_has_not_recovered(serve, faulted, script):
+    mock = serve(lambda request: script(request) if Path("restarted").exists() else None, prefill_s_per_token=2e-5)
+    assert ("no_recovery", "fail") in faulted(mock).findings
+
+
+def test_a_service_that_is_full_of_the_workload_has_recovered(serve, faulted):
+    def script(request):
+        return refusal(503, "The queue is full") if Path("restarted").exists() and not request.is_workload else None
+
+    assert faulted(serve(script, prefill_s_per_token=2e-5)).verdict == "pass"
+
+
+def test_a_body_cap_keeps_forced_rejections_from_the_engine(serve, faulted):
+    mock = serve(lambda request: refusal(413, "Too large") if request.prompt_tokens > 20_000 else None)
+    result = faulted(mock, "force-rejections", rejections=["pool", "context"])
+    assert (result.verdict, "body size" in result.missing) == ("inconclusive", True)
+
+
+def test_nothing_is_evicted_where_nothing_is_cached(serve, faulted):
+    result = faulted(serve(prefill_s_per_token=2e-5), "evict-and-revisit")
+    assert (result.verdict, "no document was found in a cache" in result.missing) == ("inconclusive", True)
