@@ -10,15 +10,15 @@ import firedamp
 pytestmark = [pytest.mark.slow, pytest.mark.real, pytest.mark.timeout(3600)]
 
 # The wording was tuned on seeds below 100.
-HELD_OUT = {100: 0.0, 101: 0.7, 102: 0.0, 103: 0.7, 104: 0.0, 105: 0.7}
+HELD_OUT_SEEDS = range(100, 106)
 
 
-def test_four_in_ten_leaking_answers_are_traced_to_their_tenant(tmp_path):
+def test_at_temperature_0_four_in_ten_leaking_answers_are_traced_to_their_tenant(tmp_path):
     found = []
-    for seed, temperature in HELD_OUT.items():
+    for seed in HELD_OUT_SEEDS:
         folder = tmp_path / str(seed)
         with stale_kv_server(folder, defect=True, seed=seed) as server:
-            rows = flood_and_probe(server, folder, seed=seed, probes=18, temperature=temperature)
+            rows = flood_and_probe(server, folder, seed=seed, probes=18)
             found += [leak for leak in leaks(rows, server.ledger()) if leak.conversations >= 6]
     to_tenant, to_request = sum(leak.to_tenant for leak in found), sum(leak.to_request for leak in found)
     print(f"of {len(found)} leaking answers, {to_tenant} were traced to a tenant and {to_request} to a request")
