@@ -61,7 +61,7 @@ def test_6_a_character_split_over_reads(play):
 
 
 def test_7_a_line_of_a_megabyte(play):
-    result = play(lambda r: says("x" * 2**20 + " " + r.answer))
+    result = play(lambda r: says("A long line. " * 81_000 + r.answer))
     assert result.outcomes == {"useful"}
     assert all(row["answer_chars"] > 2**20 for row in result.workload)
 

@@ -13,7 +13,7 @@ def crlf(request):
 def awkward(request):
     split = event(delta("€"))
     at = split.index("€".encode()) + 1
-    big = delta("x" * 1_200_000)
+    big = delta("A long line. " * 92_400)
     return stream(b": hello\n\n", delta(request.answer), split[:at], 0.05, split[at:], big, delta(finish="stop"), DONE)
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+import time
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -60,6 +61,24 @@ def test_a_crash_after_any_write_leaves_each_request_once(tmp_path, monkeypatch)
     assert list(outcomes(tmp_path / "run").values()) == [*["useful"] * 6, "forbidden", "lost"]
     assert len(list(tmp_path.glob("run/requests/*.parquet"))) == 3
     assert not (tmp_path / "run/segments").exists()
+
+
+def test_rows_survive_a_caller_that_is_cancelled_while_they_are_stored(tmp_path, monkeypatch):
+    store = collecting.Collector._store
+
+    async def main():
+        collector = collecting.Collector(tmp_path, tiny.manifest(), Budget(None))
+        await collector.start()
+        await collector.accept(to_table([record()]))
+        looking = asyncio.create_task(collector.progress(up_to_date=True))
+        await asyncio.sleep(0.05)
+        looking.cancel()
+        await collector.close()
+
+    monkeypatch.setattr(collecting.Collector, "_store", lambda *arguments: time.sleep(0.3) or store(*arguments))
+    RunFolder(tmp_path).create(tiny.manifest())
+    asyncio.run(main())
+    assert list(outcomes(tmp_path).values()) == ["useful"]
 
 
 def test_a_folder_that_has_lost_rows_cannot_pass(tmp_path, monkeypatch):

@@ -73,7 +73,7 @@ class Collector:
         if self._committer.done():
             self._committer.result()
         if up_to_date:
-            await self._commit()
+            await asyncio.shield(self._commit())  # a caller that is cancelled must not leave rows half stored
         new = set() if shown is None else self._tally.findings.keys() - shown
         findings = row_findings(self._tally, self._manifest) if new else []
         return Progress(
