@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 	$(BIN)/firedamp demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 $(PYTEST_ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

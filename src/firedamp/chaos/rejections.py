@@ -24,7 +24,9 @@ _BAD: tuple[Literal["wrong", "none"], ...] = ("wrong", "none")
 def kinds(fault: Fault, manifest: Manifest) -> list[Rejection]:
     """Those that the plan names, or else all that this target allows but `pool-edge`, which can wedge a replica."""
     target = manifest.target
-    own_keys = any(tenant.api_key_env or tenant.api_key_file or tenant.api_key_command for tenant in manifest.scenario.tenants)
+    own_keys = any(
+        tenant.api_key_env or tenant.api_key_file or tenant.api_key_command for tenant in manifest.scenario.tenants
+    )
     keyed = bool(target.requires_key or target.key_count or own_keys)
     context, pool = target.context_tokens, target.pool_tokens
     if not fault.rejections and context:
