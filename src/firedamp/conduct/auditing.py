@@ -25,6 +25,7 @@ from firedamp.judge.outcomes import judge, with_floor
 from firedamp.record import journal
 from firedamp.record.rows import Record, to_table
 from firedamp.spec.plan import Fault
+from firedamp.traffic.draws import draws, shuffled
 from firedamp.traffic.recipes import MIN_NEEDLED_TOKENS, MIN_PROMPT_TOKENS, NEEDLE_TOKENS, TICKET_TOKENS
 
 _DEPTHS: dict[Depth, float] = {"head": 0.0, "middle": 0.5, "tail": 1.0}
@@ -169,7 +170,7 @@ class Auditor:
     async def _learn_needles(self, count: int = 8) -> None:
         """How often this model returns a needle when nothing stands in its way."""
         depths = itertools.cycle(_DEPTHS)
-        while (have := [probe for probe in self._probes if probe.step == BASELINE]) == [] or len(have) < count:
+        for _ in range(sum(probe.step == BASELINE for probe in self._probes), count, _AT_ONCE):
             asks = [Ask(BASELINE, MIN_NEEDLED_TOKENS + 60, depth=next(depths)) for _ in range(_AT_ONCE)]
             if not any(probe.needle_found for probe in await self._ask(*asks, at_once=_AT_ONCE)):
                 return
@@ -240,9 +241,9 @@ class Auditor:
                 await self._flood(below, 1)
                 await self._probe(Ask(SIDE, tokens), Ask(SIDE, tokens, stream=False))
         lengths = [top] if top else [below, above] if above else [below]
-        waiting = iter(
-            [Ask(REPEAT, n, mode) for _ in range(self._audit.repeats) for n in lengths for mode in (True, False)]
-        )
+        repeats = [Ask(REPEAT, tokens, stream) for tokens in lengths for stream in (True, False)] * self._audit.repeats
+        # Shuffled, or a router that takes strict turns would give each replica only one kind.
+        waiting = iter(shuffled(repeats, draws(self._crew.manifest.seed, "repeats")))
         at_once = min(_AT_ONCE, self._audit.replicas)
         while not self._has_failed and (asks := list(itertools.islice(waiting, max(2, at_once)))):
             if lengths[-1] > below:
@@ -250,11 +251,8 @@ class Auditor:
             await self._probe(*asks, at_once=at_once)
 
     def _is_unsettled(self) -> bool:
-        return not self._has_failed and not any(
-            finding.severity == "fail" and finding.requests
-            for finding in self._judge.findings()
-            if "pool" not in finding.kind
-        )
+        losses = (finding for finding in self._judge.findings() if finding.kind in ("recall_lost", "truncated_prompt"))
+        return not self._has_failed and not any(losses)
 
     async def _confirm_loss(self) -> None:
         """Answers beyond the edge that lack their codes and show no mark need numbers to tell them from misses."""

@@ -56,7 +56,7 @@ class AuditJudge:
 
     def _needled(self, depth: Depth) -> list[Probe]:
         """Long prompts whose end was read. Where the head goes missing only past the edge, those past it."""
-        at_top = [probe for probe in self._probes if probe.step == NEEDLE and probe.depth == depth and probe.own_code]
+        at_top = [p for p in self._probes if p.step == NEEDLE and p.depth == depth and (p.own_code or p.needle_found)]
         beyond = [probe for probe in self._beyond() if probe.depth == depth and probe.own_code]
         return beyond if beyond and not any(probe.needle_found for probe in beyond) else at_top
 
