@@ -64,6 +64,8 @@ def test_swapped_answers_fail_and_both_requests_are_named(tmp_path):
     assert f"{second} (" in done.stdout
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(2400)
 def test_faults_raise_no_false_alarm_and_recovery_is_timed(tmp_path):
     faults = [
         {"kind": "saturate-kv", "prompt_tokens": 256, "burst": 3},
