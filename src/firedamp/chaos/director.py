@@ -31,6 +31,7 @@ TRAFFIC_FAULTS: dict[str, Callable[[Setting], Source[Proof]]] = {
     "flush-cache": CallHook,
 }
 _POLL_S = 0.05
+_CALM_REQUESTS, _CALM_REQUESTS_WITHIN_S = 3, 5.0
 _UNTIMED_SPAN_S = 10.0  # what a share is taken of, at the least, where the scenario has no duration
 
 
@@ -85,9 +86,16 @@ class Director:
                 crew.faults.clear()
             crew.calm_period += 1
             await crew.renew()
-            gap = following.due.share - act.due.share if following and not following.due.seconds else 1.0
-            await asyncio.sleep(min(self._seconds(self._plan.rest), self._seconds(f"{50 * max(gap, 0):f}%")))
+            await self._rest(following.due.share - act.due.share if following and not following.due.seconds else 1.0)
         crew.overtime = False
+
+    async def _rest(self, gap: float) -> None:
+        """Calm for at most half the planned gap to the next fault, yet long enough to show how requests fare after."""
+        timeline = self._crew.timeline
+        sent, give_up_s = timeline.sent, timeline.clock_s + _CALM_REQUESTS_WITHIN_S
+        await asyncio.sleep(min(self._seconds(self._plan.rest), self._seconds(f"{50 * max(gap, 0):f}%")))
+        while timeline.sent < sent + _CALM_REQUESTS and timeline.clock_s < give_up_s:
+            await asyncio.sleep(_POLL_S)
 
     def _is_due(self, due: Due) -> bool:
         timeline = self._crew.timeline

@@ -55,7 +55,7 @@ class Driver:
         self._flusher.add_done_callback(self._note_failure)
 
     async def renew(self, lease: Lease) -> tuple[int, int]:
-        """Returns how many requests are in flight, and how many of the workload's have been taken up."""
+        """Returns how many requests are in flight, and how many of the scenario's have been taken up."""
         if self._failure:
             raise self._failure
         now = time.monotonic()
@@ -133,7 +133,7 @@ class Driver:
         flight.meet(self.lease)
         flight.done = asyncio.create_task(self._see_through(flight, due_at))
         flight.done.add_done_callback(self._note_failure)
-        self._workload_sent += recipe.role == "workload"
+        self._workload_sent += recipe.phase is not None
         return flight
 
     async def send(self, recipe: Recipe) -> Record:

@@ -12,7 +12,7 @@ class Timeline:
         self._began_at = time.monotonic()
         self.phase_began_s: list[float] = []
         self._sent_before_phase = 0
-        self.sent = 0  # requests of the workload
+        self.sent = 0  # requests of the scenario, in overtime too
         self.over = False
 
     @property
