@@ -30,6 +30,7 @@ def manifest(**fields):
         "ended_at": NOW,
         "scenario": scenario(),
         "target": Target(url="http://127.0.0.1:1", model="m", context_tokens=100_000, pool_tokens=60_000),
+        "padding": ["min_tokens"],
         "padding_proven": True,
         "served_models": ["m"],
         "costs": Costs({tenant.name: Cost() for tenant in TENANTS}, estimated=False, error_share=0.005),

@@ -35,6 +35,7 @@ def test_a_two_key_run_on_ray_passes(tmp_path):
             llama.url, tmp_path, "--requests=10", "--concurrency=2", "--prompt-tokens=500", "--workers=2", "--seed=1"
         )
     assert (done.returncode, summary["verdict"]) == (0, "pass"), done.stdout + done.stderr
+    assert alarms(firedamp.rejudge(tmp_path)) == []
     rows = rows_of(tmp_path)
     workload = [row for row in rows if row["role"] == "workload"]
     assert {row["tenant"] for row in workload} == {"tenant-1", "tenant-2"}

@@ -67,6 +67,7 @@ CASES = {
     "degenerate": (record(degenerate=True), "unproven", [], []),
     "degenerate padding": (record(degenerate=True, finish_reason="length", **PADDED), "useful", [], []),
     "invented stop": (record(**PADDED), "unproven", ["false_success"], ["false_success"]),
+    "stop under a field that is not honoured": (record(padding=["ignore_eos"]), "useful", [], []),
     "stop at full length": (record(**PADDED, server_output_tokens=64), "useful", [], []),
     "cut prompt": (record(server_prompt_tokens=9000), "forbidden", ["truncated_prompt"], []),
     "count a little off": (record(server_prompt_tokens=9900), "useful", [], []),

@@ -52,8 +52,8 @@ def false_success(rows: Columns) -> Found:
     explained = (reasoned & rows.among("finish_reason", "length")) | rows.among("finish_reason", "content_filter")
     empty = (rows["answer_chars"] == 0) & ~explained
     # A proxy may invent a `stop` for a stream that broke. It shows where the target is known to write to the end.
-    stopped_early = rows.among("finish_reason", "stop") & rows.padded & ~rows.full_length & ~rows.fallback
-    invented_stop = stopped_early & rows.manifest.padding_proven
+    forced = rows.rows_with("padding", rows.manifest.padding[0]) if rows.manifest.padding_proven else rows.nothing
+    invented_stop = rows.among("finish_reason", "stop") & forced & ~rows.full_length & ~rows.fallback
     return Found(claims_success & (empty | ~rows.has("finish_reason") | invented_stop), ~rows.nothing)
 
 
