@@ -110,3 +110,14 @@ def test_the_demo_catches_the_defect_and_passes_the_fix(tmp_path):
         json.loads(Path(tmp_path, name, "summary.json").read_text())["verdict"] for name in ("defective", "fixed")
     ]
     assert verdicts == ["fail", "pass"]
+
+
+def test_embedded_actors_run_at_the_runs_own_priority():
+    code = """
+import os
+from firedamp.cluster.hosting import hosting
+with hosting("local", 1):
+    import ray
+    print(ray.get(ray.remote(lambda: os.nice(0)).remote()) - os.nice(0))
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "0\n"

@@ -38,6 +38,7 @@ def embedded_ray(actors: int) -> Iterator[None]:
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # off, on any system, means loopback only
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=_TOKEN,
+        RAY_worker_niceness="0",  # Ray's own 15 starves drivers on a busy machine, which spoils their timing
     )
     # Under /tmp, since the paths of Ray's sockets must stay short.
     with private, tempfile.TemporaryDirectory(prefix="fd", dir="/tmp", ignore_cleanup_errors=True) as home:
