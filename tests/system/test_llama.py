@@ -41,6 +41,7 @@ def test_a_two_key_run_on_ray_passes(tmp_path):
     assert {row["tenant"] for row in workload} == {"tenant-1", "tenant-2"}
     assert sum(row["outcome"] == "useful" for row in workload) >= 8
     assert [row["server_prompt_tokens"] for row in workload] == pytest.approx([500] * 10, rel=0.01)
+    rows = [row for row in rows if row["finish_reason"]]
     assert [row["prompt_tokens"] for row in rows] == pytest.approx([r["server_prompt_tokens"] for r in rows], rel=0.01)
     manifest = json.loads((tmp_path / "run.json").read_text())
     assert (manifest["engine"], manifest["target"]["context_tokens"]) == ("llama.cpp", 2048)

@@ -61,7 +61,7 @@ def test_what_the_server_receives(run):
     assert seen["Content-Length"] == str(len(seen["body"]))
 
 
-def test_connections_are_reused_but_nothing_passes_between_tenants(run):
+def test_nothing_passes_between_requests_not_even_their_connection(run):
     seen = []
 
     async def handler(request):
@@ -74,7 +74,8 @@ def test_connections_are_reused_but_nothing_passes_between_tenants(run):
         await ask(client)
 
     run(on(http_server(handler), twice))
-    assert seen[1] == (seen[0][0], None, None)
+    assert seen[1][0] is not seen[0][0]
+    assert seen[1][1:] == (None, None)
 
 
 def test_there_is_no_connection_cap(run):

@@ -22,8 +22,6 @@ from firedamp.wire.upload import Upload
 MAX_GET_BYTES = 8 * 2**20
 
 _CONNECT_TIMEOUT_S = 10
-# Uvicorn and llama.cpp close idle connections after 5 s. A request sent on one just then would look like their fault.
-_KEEP_IDLE_S = 2
 _OUR_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.EADDRNOTAVAIL})
 
 
@@ -60,8 +58,10 @@ class Client:
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
+            # A connection for each request. llama.cpp may close one just as it is used again, which would look like its
+            # fault, and a balancer that spreads connections would keep all our probes on one replica.
             connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=_KEEP_IDLE_S, ssl=_trusting(self._ca_pem) if self._ca_pem else True
+                limit=0, force_close=True, ssl=_trusting(self._ca_pem) if self._ca_pem else True
             ),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
             cookie_jar=aiohttp.DummyCookieJar(),  # Tenants share this session.
