@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from support.mock import DONE, delta, stream
 from support.runs import Run, cli
 
 
@@ -109,3 +110,13 @@ def test_duration_and_rate_scale_the_phases(serve, run, scenario):
     phases = [{"name": "a", "duration": "1h", "concurrency": 2}, {"name": "b", "duration": "3h", "concurrency": 2}]
     result = run(serve(), scenario(phases=phases), duration="1s", rate=20)
     assert Counter(row["phase"] for row in result.workload) == {"a": 5, "b": 15}
+
+
+def test_one_long_answer_does_not_prove_a_padding_field(serve, run):
+    def script(request):
+        first = sum("min_tokens" in each.body for each in mock.requests) == 1 and "min_tokens" in request.body
+        return stream(delta(request.answer), delta(finish="length"), DONE) if first else None
+
+    mock = serve(script, honours=("ignore_eos",))
+    result = run(mock)
+    assert (result.manifest["padding"], result.findings) == (["ignore_eos"], set())

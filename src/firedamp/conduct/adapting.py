@@ -19,6 +19,7 @@ _REASONING_STEPS = (256, 1024, MOST_REASONING_TOKENS)
 _CODE_CHARS = 16
 _PROMPTLY_CHARS = 100  # a ticket that comes within so much text had no need of more room
 _CHARS_A_TOKEN = 3
+_PADDING_CONFIRMATIONS = 3
 _PADDED_TOKENS = 48  # well past the end of a brief answer
 
 
@@ -117,6 +118,10 @@ async def find_padding(ask: Ask, reasoning_allowance: int) -> Padding:
     rejected: list[str] = []
     for name in "min_tokens", "ignore_eos":
         padded = await ask(output_tokens=tokens, ask="brief", padding=[name])
+        # A model may run on by chance, so a field must do it every time.
+        for _ in range(_PADDING_CONFIRMATIONS if stops_by_itself else 0):
+            if padded and full(padded):
+                padded = await ask(output_tokens=tokens, ask="brief", padding=[name])
         if padded and full(padded):
             # Long reasoning can fill the budget too, with no help from the field.
             if stops_by_itself and not (reasoning_allowance and _may_be_reasoning(padded, reasoning_allowance)):
