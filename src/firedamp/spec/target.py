@@ -13,7 +13,7 @@ from firedamp.spec.errors import InputError
 from firedamp.spec.extras import check_extras
 from firedamp.spec.lengths import Limits
 from firedamp.spec.loading import beside, load
-from firedamp.spec.units import Name, PositiveSeconds, Tokens
+from firedamp.spec.units import Name, PositiveSeconds, Seconds, Tokens
 
 Role = Literal["prefill", "decode", "router", "engine"]  # an engine does both prefill and decode
 NodeFaultKind = Literal["kill", "drain", "pause"]
@@ -26,9 +26,12 @@ FaultKind = Literal[
     "abort-all",
     "flush-cache",
 ]
-Hazard = Literal["flood", "edge-search", FaultKind]
+Hazard = Literal["flood", "edge-search", "access-change", FaultKind]
+
+Endpoint = Literal["chat", "completions"]
 
 _COMPLETIONS_PATH = "/v1/completions"
+PATHS: dict[Endpoint, str] = {"chat": "/v1/chat/completions", "completions": _COMPLETIONS_PATH}
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
 
 
@@ -50,7 +53,20 @@ def base_url(text: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{path}"
 
 
+def groups_by(text: str) -> str:
+    """How a request's sharing group is told to the target: `credential`, `cache_salt` or `header:NAME`."""
+    way, colon, header = (part.strip() for part in text.partition(":"))
+    way = way.lower().replace("-", "_")
+    if way == "header" and header:
+        check_extras({header: "$GROUP"}, {})
+        return f"header:{header}"
+    if colon or way not in ("credential", "cache_salt"):
+        raise ValueError(f"{text!r} is not known; give credential, cache_salt, or a header like header:X-Tenant-Id")
+    return way
+
+
 Url = Annotated[str, Meta(extra={"read": base_url})]
+GroupsBy = Annotated[str, Meta(extra={"read": groups_by})]
 Command = Annotated[str, Meta(min_length=1)]
 Money = Annotated[float, Meta(ge=0)]
 
@@ -89,6 +105,16 @@ class Node(Struct, frozen=True):
         return found
 
 
+class Access(Struct, frozen=True):
+    """The operator's shell commands for changes of access. docs/sharing.md lists the variables that they get."""
+
+    revoke: Command | None = None
+    restore: Command | None = None  # undoes `revoke`, when the run is over
+    regroup: Command | None = None
+    grace_s: Seconds = field(default=0.0, name="grace")  # how long a change may take to hold, once its command ends
+    timeout_s: PositiveSeconds = field(default=120.0, name="timeout")
+
+
 class Price(Struct, frozen=True):
     per_million_prompt_tokens: Money = 0.0
     per_million_output_tokens: Money = 0.0
@@ -97,13 +123,15 @@ class Price(Struct, frozen=True):
 class Target(Struct, frozen=True, kw_only=True):
     format: Literal[1] = 1
     url: Url
-    endpoint: Literal["chat", "completions"] | None = None  # filled in from the URL where none is given
+    endpoint: Endpoint | None = None  # filled in from the URL where none is given
     model: str | None = None
     api_key_env: list[str] = []
     api_key_file: list[str] = []
     api_key_command: list[Command] = []
     refresh_keys_every_s: PositiveSeconds | None = field(default=None, name="refresh_keys_every")
     requires_key: bool = False
+    groups_by: GroupsBy = "credential"
+    access: Access = Access()
     headers: dict[str, str] = {}
     body: dict[str, Any] = {}
     ca_file: str | None = None
@@ -131,7 +159,11 @@ class Target(Struct, frozen=True, kw_only=True):
     @property
     def path(self) -> str:
         """Where prompts are posted."""
-        return _COMPLETIONS_PATH if self.endpoint == "completions" else "/v1/chat/completions"
+        return PATHS[self.endpoint or "chat"]
+
+    @property
+    def group_header(self) -> str | None:
+        return self.groups_by.partition(":")[2] or None
 
     @property
     def key_count(self) -> int:

@@ -84,6 +84,7 @@ class Client:
         started_at: float,
         read_pause_s: float = 0,
         headers: Mapping[str, str] | None = None,
+        path: str | None = None,
     ) -> None:
         """Posts `body` and feeds `parser` until the reply ends. Cancel the task to hang up.
 
@@ -93,7 +94,7 @@ class Client:
         upload = Upload(body)
         try:
             async with self._session.post(
-                self.url + self._chat_path,
+                self.url + (path or self._chat_path),
                 data=upload,
                 headers={"X-Request-Id": request_id, **(headers or {}), **_authorization(key)},
                 allow_redirects=False,
