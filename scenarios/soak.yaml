@@ -19,7 +19,9 @@ prompt_tokens:
 output_tokens:
   lognormal: {median: 96, sigma: 0.5, min: 64, max: 512}
 stream_share: 90%
+reuse_audit: [calm, load, fault]
+drift: {latency: 100%, idle_kv: 5%}
 phases:
-  - {name: warm-up, duration: 5m, rate: 0.5, ramp_to: 3, arrivals: poisson}
+  - {name: warm-up, duration: 5m, rate: 0.5, ramp_to: 3, arrivals: poisson, warm_up: true}
   - {name: steady, duration: 50m, rate: 3, arrivals: poisson}
   - {name: cool-down, duration: 5m, rate: 1, arrivals: poisson}

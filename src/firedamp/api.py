@@ -18,6 +18,7 @@ from firedamp.spec import units
 from firedamp.spec.errors import InputError, suggestion
 from firedamp.spec.overrides import Overrides
 from firedamp.spec.scenario import Sharing
+from firedamp.spec.target import groups_by as read_groups_by
 
 __all__ = ["InputError", "Result", "Summary", "check", "plan", "rejudge", "run"]
 
@@ -41,10 +42,13 @@ def _options(
     rate: float | str | None = None,
     prompt_tokens: int | str | None = None,
     output_tokens: int | str | None = None,
+    trace: Named | None = None,
+    speed: float | str | None = None,
     seed: int | None = None,
     ray: str = "local",
     workers: int | None = None,
     sharing: Sharing | None = None,
+    groups_by: str | None = None,
     deadline: float | str | None = None,
     no_floor: bool = False,
     floor_from: Named | None = None,
@@ -73,7 +77,10 @@ def _options(
             output_tokens=_positive("output-tokens", units.amount_text, output_tokens),
             deadline_s=_positive("deadline", units.duration_s, deadline),
             sharing=sharing,
+            trace=fspath(trace) if trace else None,
+            speed=_positive("speed", units.factor, speed),
         ),
+        groups_by=_positive("groups-by", read_groups_by, groups_by),
         model=model,
         api_key_env=[api_key_env] if isinstance(api_key_env, str) else api_key_env or (),
         context_tokens=_positive("context-tokens", units.tokens, context_tokens),

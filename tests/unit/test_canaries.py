@@ -19,7 +19,7 @@ from firedamp.traffic.recipes import Recipes
 
 def text_of(recipe, run):
     canaries = Canaries(run)
-    return json.loads(b'"' + b"".join(Prompts(canaries).chunks(recipe, canaries.planted(recipe))) + b'"')
+    return json.loads(b'"' + b"".join(Prompts(canaries).turns(recipe, canaries.planted(recipe))[0]) + b'"')
 
 
 def test_codes_trace_back_to_their_request():

@@ -44,14 +44,20 @@ def is_up(commands: Commands, folder: str) -> bool:
     return _run(commands.verify, folder, commands.timeout_s) is None
 
 
-def inject(undo: Undo, amend: Callable[[Undo], None]) -> bool:
-    """Whether `verify` now says that the node is down. Raises OSError if it isn't, and the command failed."""
+def run_inject(undo: Undo, amend: Callable[[Undo], None]) -> str | None:
+    """What went wrong, if anything. `amend` journals the command's shell, so that its undo can't overtake it."""
     assert undo.commands
 
     def journal_shell(pid: int) -> None:
         amend(replace(undo, members=[process.identify(psutil.Process(pid))]))
 
-    failure = _run(undo.commands.inject, undo.folder, undo.commands.timeout_s, journal_shell)
+    return _run(undo.commands.inject, undo.folder, undo.commands.timeout_s, journal_shell)
+
+
+def inject(undo: Undo, amend: Callable[[Undo], None]) -> bool:
+    """Whether `verify` now says that the node is down. Raises OSError if it isn't, and the command failed."""
+    assert undo.commands
+    failure = run_inject(undo, amend)
     give_up_at = time.monotonic() + (undo.commands.timeout_s if undo.kind == "drain" else _VERIFY_WITHIN_S)
     while is_up(undo.commands, undo.folder):
         if failure:

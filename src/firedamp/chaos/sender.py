@@ -89,7 +89,7 @@ class Sender:
         self.manifest = driver.manifest
         self.setting = setting
         self._ends_at = time.monotonic() + setting.hold_s
-        self._tenants = itertools.cycle(tenant.name for tenant in driver.manifest.scenario.tenants)
+        self._tenants = itertools.cycle(driver.manifest.scenario.lasting_tenants)
         self._held: set[Flight] = set()
 
     def __enter__(self) -> Self:

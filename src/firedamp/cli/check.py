@@ -24,6 +24,7 @@ def check(
     seed: flags.Seed = None,
     ray: flags.Ray = "local",
     sharing: flags.SharingScope = None,
+    groups_by: flags.GroupsBy = None,
     deadline: flags.Deadline = None,
     no_floor: flags.NoFloor = False,
     strict: flags.Strict = False,

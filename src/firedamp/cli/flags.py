@@ -16,7 +16,7 @@ def _option(*names: str, panel: str, **keywords: Any) -> Any:
 
 
 ScenarioName = Annotated[
-    str | None, typer.Argument(metavar="[SCENARIO]", help="A scenario file, or smoke, soak or incident.")
+    str | None, typer.Argument(metavar="[SCENARIO]", help="A scenario file, or a shipped one like smoke or soak.")
 ]
 
 TargetName = Annotated[str, _option(panel="Target", metavar="TARGET", help="A URL, a target file, lab or lab:DEFECT.")]
@@ -41,6 +41,10 @@ PromptTokens = Annotated[str | None, _option(panel="Traffic", metavar="N", help=
 OutputTokens = Annotated[
     str | None, _option(panel="Traffic", metavar="N", help="32 or more leaves room for the ticket.")
 ]
+TraceFile = Annotated[
+    str | None, _option(panel="Traffic", metavar="FILE", help="Replay this Mooncake or Azure trace as the workload.")
+]
+Speed = Annotated[str | None, _option(panel="Traffic", metavar="X", help="Replay the trace this many times as fast.")]
 Seed = Annotated[
     int | None, _option(panel="Traffic", metavar="N", min=0, max=2**63 - 1, help="Repeats a schedule and its lengths.")
 ]
@@ -48,6 +52,10 @@ Ray = Annotated[str, _option(panel="Traffic", metavar="local|off|ADDRESS", help=
 Workers = Annotated[int | None, _option(panel="Traffic", metavar="N", min=1, max=1000, help="How many drivers.")]
 
 SharingScope = Annotated[Sharing | None, _option(panel="Judgement", help="Who may share cached state.")]
+GroupsBy = Annotated[
+    str | None,
+    _option(panel="Target", metavar="HOW", help="How it is told a group: credential, cache_salt or header:NAME."),
+]
 Deadline = Annotated[str | None, _option(panel="Judgement", metavar="D", help="One deadline for every request.")]
 NoFloor = Annotated[bool, _option("--no-floor", panel="Judgement", help="Skip calibration, and the too_fast check.")]
 FloorFrom = Annotated[Path | None, _option(panel="Judgement", metavar="RUN", help="Reuse that run's calibration.")]
@@ -76,10 +84,13 @@ def _run_flags(
     rate: Rate = None,
     prompt_tokens: PromptTokens = None,
     output_tokens: OutputTokens = None,
+    trace: TraceFile = None,
+    speed: Speed = None,
     seed: Seed = None,
     ray: Ray = "local",
     workers: Workers = None,
     sharing: SharingScope = None,
+    groups_by: GroupsBy = None,
     deadline: Deadline = None,
     no_floor: NoFloor = False,
     floor_from: FloorFrom = None,

@@ -4,12 +4,12 @@ import ipaddress
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
+from firedamp.chaos.access import all_steps
 from firedamp.record.manifest import Manifest
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
+from firedamp.traffic.mix import Mix
 from firedamp.traffic.recipes import MIN_PROMPT_TOKENS, TICKET_TOKENS, Recipes
-
-_SAMPLES = 500
 
 
 def hazards(manifest: Manifest) -> list[str]:
@@ -18,6 +18,8 @@ def hazards(manifest: Manifest) -> list[str]:
     limit = manifest.target.limits.tokens
     if limit and Recipes(manifest).longest_prompt > limit:
         found.append("edge-search")
+    found += ["flood"] if any(audit.condition == "eviction" for audit in manifest.reuse_audits) else []
+    found += ["access-change"] if any(all_steps(manifest)) else []
     found += [fault.kind for fault in manifest.plan.faults] if manifest.plan else []
     return list(dict.fromkeys(found))
 
@@ -37,18 +39,18 @@ def must_ask(manifest: Manifest, *, own_lab: bool) -> bool:
         loopback = ipaddress.ip_address(host).is_loopback
     except ValueError:
         loopback = host == "localhost"
-    return not own_lab and (not loopback or manifest.plan is not None)
+    return not own_lab and (not loopback or manifest.plan is not None or any(all_steps(manifest)))
 
 
 def warnings(manifest: Manifest, keys: Keys) -> Iterator[str]:
-    recipes = Recipes(manifest)
-    shortest = min(lengths.shortest for lengths in recipes.output_lengths)
+    mix = Mix(manifest)
+    shortest = min(sizes.output.shortest for sizes in mix.all_sizes())
     if shortest < TICKET_TOKENS:
         yield (
             f"Outputs as short as {shortest} tokens may cut the ticket off, which leaves answers unproven; "
             f"ask for {TICKET_TOKENS} or more."
         )
-    if min(lengths.shortest for lengths in recipes.prompt_lengths) < MIN_PROMPT_TOKENS:
+    if min(sizes.prompt.shortest for sizes in mix.all_sizes()) < MIN_PROMPT_TOKENS:
         yield f"Prompts under {MIN_PROMPT_TOKENS} tokens can't hold their marks, and will be lengthened."
     if keys.unused:
         yield f"The scenario has too few tenants to use every key; left out: {', '.join(keys.unused)}."

@@ -5,31 +5,25 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from firedamp.chaos import cancel, evict, process, rejections, saturate, schedule, witnesses
+from firedamp.chaos import access, cancel, evict, process, rejections, saturate, schedule, witnesses
 from firedamp.chaos.schedule import Cue, Due
-from firedamp.chaos.sender import hold_tokens, prompt_tokens
-from firedamp.conduct import calibrating
+from firedamp.chaos.sender import hold_tokens, prompt_tokens, reference_tokens
+from firedamp.conduct import calibrating, reuse
 from firedamp.conduct.consent import hazards
+from firedamp.conduct.forecast import forecast, leak_bounds
+from firedamp.judge.boundary import BoundaryJudge
+from firedamp.judge.reuse import LOOKS
 from firedamp.record.manifest import Costs, Manifest
 from firedamp.report.text import seconds
 from firedamp.spec import units
-from firedamp.spec.scenario import Phase
 from firedamp.spec.target import Node
 from firedamp.traffic.recipes import Recipes
+from firedamp.traffic.traces import TraceFile
 
-_SAMPLES = 500
 _MOST_ACTS_SHOWN = 50
 
 
-def _expected_requests(phase: Phase) -> float | None:
-    """A closed loop that is bounded by time alone sends as many as the target can answer."""
-    if phase.mean_rate is None or not phase.duration_s:
-        return phase.requests
-    due = phase.mean_rate * phase.duration_s
-    return min(due, phase.requests or due)
-
-
-def describe(manifest: Manifest) -> Iterator[str]:
+def describe(manifest: Manifest, trace: TraceFile | None = None) -> Iterator[str]:
     scenario, target, recipes = manifest.scenario, manifest.target, Recipes(manifest)
     yield f"{scenario.name} on {target.url} ({target.model}), {len(scenario.tenants)} tenant(s), seed {manifest.seed}:"
     prompt_total = output_total = 0.0
@@ -37,10 +31,11 @@ def describe(manifest: Manifest) -> Iterator[str]:
         prompt_total = calibrating.REPEATS * sum(calibrating.lengths(manifest))
         yield f"  calibration: about {prompt_total:,.0f} prompt tokens"
     open_ended = False
+    forecasts = [forecast(manifest, at, trace) for at in range(len(scenario.phases))]
     for at, phase in enumerate(scenario.phases):
-        sample = [recipes.workload(at, index) for index in range(min(_SAMPLES, phase.requests or _SAMPLES))]
+        sample = forecasts[at].sample
         prompt, output = fmean(r.prompt_tokens for r in sample), fmean(r.output_tokens for r in sample)
-        requests = _expected_requests(phase)
+        requests = forecasts[at].requests
         open_ended |= requests is None
         prompt_total += (requests or 0) * prompt
         output_total += (requests or 0) * output
@@ -49,7 +44,7 @@ def describe(manifest: Manifest) -> Iterator[str]:
         span = f", for {seconds(phase.duration_s)}" if phase.duration_s else ""
         yield (
             f"  {phase.name}: {count}{pace}{span}; {prompt:,.0f} prompt and {output:,.0f} output tokens on average, "
-            f"the longest up to {recipes.prompt_lengths[at].longest:,}"
+            f"the longest up to {max(recipes.longest_in(at), *(r.prompt_tokens for r in sample)):,}"
         )
     cost = ""
     if price := target.price:
@@ -61,6 +56,10 @@ def describe(manifest: Manifest) -> Iterator[str]:
         yield f"Time: {seconds(scenario.duration_s)}, after set-up."
     budget = manifest.max_total_tokens
     yield f"It stops at {budget:,} tokens." if budget else "No token budget is set (--max-total-tokens)."
+    if scenario.retries:
+        yield f"Retries may make each request up to {scenario.retries.attempts}."
+    yield from leak_bounds(manifest, forecasts)
+    yield from describe_sharing(manifest)
     if manifest.plan:
         yield from _faults(manifest)
     if found := hazards(manifest):
@@ -68,6 +67,29 @@ def describe(manifest: Manifest) -> Iterator[str]:
             f"This run includes {', '.join(found)}, which can wedge a replica or surface real customers' text. "
             "It is for deployments that you operate."
         )
+
+
+def describe_sharing(manifest: Manifest) -> Iterator[str]:
+    scenario, target, audits = manifest.scenario, manifest.target, manifest.reuse_audits
+    if audits:
+        limit = reference_tokens(manifest)
+        prompts, tokens = len(audits) * reuse.PROMPTS_A_TRIAL * LOOKS[0], reuse.prefix_tokens(manifest, limit)
+        conditions = ", ".join(dict.fromkeys(audit.condition for audit in audits))
+        yield (
+            f"Reuse audits, on top ({conditions}): about {prompts:,} prompts of about {tokens:,} tokens, and up to "
+            f"{LOOKS[-1] // LOOKS[0]} times as many where hits are unclear."
+        )
+        if any(audit.condition == "eviction" for audit in audits):
+            yield f"  Each flood for eviction is {reuse.FLOOD_POOLS * reuse.cache_tokens(manifest, limit):,.0f} tokens."
+    elif scenario.reuse_audit:
+        yield f"Sharing boundary: {BoundaryJudge([], manifest).result().detail}."
+    for at, phase in enumerate(scenario.phases):
+        if phase.change:
+            runs = ", ".join(f"access.{name} for {tenant}" for name, tenant in access.steps(manifest, at))
+            final = " The key stays revoked: the target has no access.restore." * bool(
+                phase.change.revoke and not target.access.restore
+            )
+            yield f"As {phase.name} begins, {phase.change}" + f", by running {runs}" * bool(runs) + f".{final}"
 
 
 def _faults(manifest: Manifest) -> Iterator[str]:

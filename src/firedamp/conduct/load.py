@@ -6,14 +6,19 @@ import contextlib
 import pyarrow as pa
 from msgspec.structs import replace
 
+from firedamp.chaos.access import Changer
 from firedamp.chaos.director import Abandoned, Director
 from firedamp.chaos.stopping import StopConditions
 from firedamp.chaos.strike import Sight
 from firedamp.conduct.auditing import Auditor
 from firedamp.conduct.calibrating import calibrate
+from firedamp.conduct.idle import IdleUse
 from firedamp.conduct.interrupts import Interrupts
+from firedamp.conduct.preparing import Prepared
+from firedamp.conduct.reuse import ReuseAuditor
 from firedamp.drive.collector import Progress
 from firedamp.drive.crew import Crew
+from firedamp.drive.replay import replay
 from firedamp.drive.seams import Stopped
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
@@ -24,8 +29,12 @@ HEARTBEAT_S = 0.25
 
 
 class Load:
-    def __init__(self, crew: Crew, folder: RunFolder, watcher: Watcher, interrupts: Interrupts, sight: Sight) -> None:
-        self._sight = sight
+    def __init__(
+        self, crew: Crew, folder: RunFolder, watcher: Watcher, interrupts: Interrupts, prepared: Prepared
+    ) -> None:
+        self._keys, self._trace = prepared.keys, prepared.trace
+        self._changer = Changer(crew, prepared.keys, folder.journal, watcher)
+        self._reuse = ReuseAuditor(crew, self._show)
         self._crew = crew
         self._folder = folder
         self._watcher = watcher
@@ -50,6 +59,10 @@ class Load:
         for closed in await asyncio.gather(*(driver.close() for driver in crew.drivers), return_exceptions=True):
             if isinstance(closed, Exception):
                 self._fail(closed)
+        try:
+            self._changer.undo()
+        except OSError as error:
+            self._fail(error)
         try:
             crew.manifest = replace(crew.manifest, calibration=await crew.collector.close())
             await self._look()
@@ -110,9 +123,22 @@ class Load:
         await calibrate(self._crew, self._longest_timed)
         self._folder.write_manifest(self._crew.manifest)
 
+    async def _play_phase(self, at: int) -> None:
+        crew, phase = self._crew, self._crew.manifest.scenario.phases[at]
+        if phase.change:
+            await self._changer.make(at)
+        self._step = phase.name
+        crew.timeline.begin_next_phase()
+        await (replay(crew, self._trace) if self._trace else crew.play_phase(at))
+        if phase.change:
+            await self._changer.confirm(at)
+            await self._reuse.run(lambda audit: audit.condition == "change" and audit.phase == at)
+
     async def _steps(self) -> None:
         crew, manifest = self._crew, self._crew.manifest
-        director = manifest.plan and Director(crew, self._folder.journal, self._watcher, self._sight)
+        director = manifest.plan and Director(
+            crew, self._folder.journal, self._watcher, Sight(manifest.target, self._keys)
+        )
         if manifest.floor == "calibrated":
             await self._calibrate()
         if director:
@@ -120,21 +146,27 @@ class Load:
         auditor = manifest.audit and Auditor(crew, self._folder.journal, self._show, self._calibrate)
         if auditor:
             await auditor.run()
+        await self._reuse.run(lambda audit: audit.condition == "calm")
+        idle = manifest.scenario.drift and IdleUse(manifest.target, self._keys, manifest.scenario.drift.idle_kv)
+        if idle:
+            await idle.read_before()
         async with asyncio.TaskGroup() as group:
             if director:
                 group.create_task(director.run())
-            for at, phase in enumerate(manifest.scenario.phases):
-                self._step = phase.name
-                crew.timeline.begin_next_phase()
-                await crew.play_phase(at)
+            for at in range(len(manifest.scenario.phases)):
+                await self._play_phase(at)
             crew.timeline.over = True
             if crew.overtime:
                 self._step = "overtime"
-                await crew.play_overtime()
+                await crew.play_overtime("fault")
             self._step = "draining"
         await crew.drain()
         if director:
             await director.await_nodes()
+        if idle:
+            crew.manifest = replace(crew.manifest, idle_kv=await idle.before_and_after())
+        await self._reuse.run(lambda audit: audit.condition not in ("calm", "change"))
+        await crew.drain()
         if auditor:
             await auditor.confirm_recovery("the audit", long=True)
             await crew.drain()

@@ -21,6 +21,7 @@ class Options:
     api_key_env: Sequence[str] = ()
     context_tokens: int | None = None
     pool_tokens: int | None = None
+    groups_by: str | None = None
     live: bool = False
     ray: str = "local"
     workers: int | None = None

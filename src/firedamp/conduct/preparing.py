@@ -4,6 +4,7 @@ import secrets
 import string
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import uvloop
@@ -15,10 +16,13 @@ from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Calibration, Manifest
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
-from firedamp.spec.overrides import default_scenario, override, scale_plan
+from firedamp.spec.overrides import Overrides, default_scenario, override, scale_plan
 from firedamp.spec.plan import Plan, load_plan
 from firedamp.spec.scenario import Scenario, load_scenario
+from firedamp.spec.sharing import identities
 from firedamp.spec.target import Target
+from firedamp.spec.workloads import Trace
+from firedamp.traffic.traces import TraceFile
 from firedamp.wire.client import Client
 from firedamp.wire.discovery import Discovery, discover
 
@@ -33,6 +37,7 @@ class Prepared(NamedTuple):
     manifest: Manifest
     keys: Keys
     models: list[str]  # all that the target lists
+    trace: TraceFile | None = None
 
 
 def read_files(options: Options) -> Files:
@@ -52,7 +57,7 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
     if options.api_key_env:
         target = replace(target, api_key_env=list(options.api_key_env), api_key_file=[], api_key_command=[])
     stated = files.scenario or default_scenario(target.key_count)
-    scenario = override(stated, options.overrides)
+    scenario, trace = _with_trace(override(stated, options.overrides), options.overrides)
     keys = Keys(scenario.tenants, target)
     found = uvloop.run(_discover(target, keys, options.model or target.model))
     target = replace(
@@ -61,6 +66,7 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         context_tokens=options.context_tokens or target.context_tokens or found.context_tokens,
         pool_tokens=options.pool_tokens or target.pool_tokens or found.pool_tokens,
         live=options.live or target.live,
+        groups_by=options.groups_by or target.groups_by,
     )
     if files.saved_floor and files.saved_floor.target.model != target.model:
         raise InputError(f"--floor-from: that run calibrated {files.saved_floor.target.model}, not {target.model}")
@@ -73,6 +79,8 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         scenario=scenario,
         target=target,
         plan=files.plan and scale_plan(files.plan, stated, scenario),
+        identities=identities(scenario, target, keys),
+        trace=trace.facts if trace else None,
         engine=found.engine,
         engine_version=found.version and keys.redact(found.version),
         floor=_floor_source(options, target),
@@ -81,7 +89,19 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         keep_answers=options.keep_answers or ("none" if target.live else "flagged"),
         max_total_tokens=options.max_total_tokens,
     )
-    return Prepared(manifest, keys, list(map(keys.redact, found.models)))
+    return Prepared(manifest, keys, list(map(keys.redact, found.models)), trace)
+
+
+def _with_trace(scenario: Scenario, flags: Overrides) -> tuple[Scenario, TraceFile | None]:
+    """`--requests` and `--duration` cut a trace short, and `--rate` sets the speed that gives that mean."""
+    if not (scenario.trace and scenario.trace.file):
+        return scenario, None
+    path, speed = Path(scenario.trace.file).expanduser(), scenario.trace.speed
+    if flags.rate:
+        whole = TraceFile(path, flags.requests, None)
+        speed = flags.rate * whole.span_s / whole.count
+    trace = TraceFile(path, flags.requests, flags.duration_s and flags.duration_s * speed)
+    return replace(scenario, trace=Trace(str(path), speed), phases=[trace.phase(speed)]), trace
 
 
 def _floor_source(options: Options, target: Target) -> Literal["calibrated", "saved", "stated", "off"]:

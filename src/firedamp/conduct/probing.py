@@ -7,6 +7,7 @@ seconds and leaves nothing behind. Their records are handed to the collector aft
 import asyncio
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,10 +23,12 @@ from firedamp.drive.seams import Lease
 from firedamp.drive.sources import Batch, asked_wait_s
 from firedamp.drive.timeline import Timeline
 from firedamp.record.manifest import Cost, Manifest
-from firedamp.record.rows import Recipe, Record
+from firedamp.record.rows import Part, Recipe, Record
 from firedamp.spec.errors import InputError, suggestion
 from firedamp.traffic import costs
 from firedamp.traffic.arrivals import Share
+from firedamp.traffic.canaries import owners
+from firedamp.traffic.mix import sends_tools
 from firedamp.traffic.recipes import TICKET_TOKENS, Recipes
 
 _AT_ONCE = 4
@@ -35,6 +38,7 @@ _PASSING = ("overload", "server", "transport", "gateway_timeout", "abort")  # a 
 _WORST_TOKENS_TO_ESTIMATE = 2.5  # a token for each byte; the budget assumes it until the target has counted a prompt
 _MOST_BLOCKS = 33
 _PAD_WORDS = 96
+_UNUSED_DOCUMENT = 10_000
 
 
 def _may_pass(record: Record, has_new_key: bool) -> bool:
@@ -88,7 +92,7 @@ class Prober:
         probing.result()
         manifest = replace(
             self._manifest,
-            costs=costs.learn(self.records, self._tenants),
+            costs=costs.learn_parts(costs.learn(self.records, self._tenants), self.records),
             served_models=sorted({r.server_model for r in self.records if r.server_model and r.blocks == 1}),
         )
         recipes = Recipes(manifest)
@@ -161,10 +165,25 @@ class Prober:
                 *(self._recipe(tenant, blocks=blocks) for tenant in self._tenants),
                 self._recipe(first, pad_words=_PAD_WORDS),
                 self._recipe(first, needle_block=0),
+                *(self._recipe(first, parts=[part]) for part in self._parts_to_price(blocks)),
             )
+        if sends_tools(self._manifest) and (tried := await ask(tools=True)) and tried.refusal == "request":
+            self._adopt(rejected_fields=[*self._manifest.rejected_fields, "tools"])
         padding = await adapting.find_padding(ask, allowance)
         rejected = self._manifest.rejected_fields + padding.rejected
         self._adopt(padding=padding.fields, padding_proven=padding.proven, rejected_fields=rejected)
+
+    def _parts_to_price(self, blocks: int) -> Iterator[Part]:
+        """One of each kind that the workload has, and a document of each group's."""
+        scenario, first = self._manifest.scenario, self._tenants[0]
+        if scenario.public_prefixes or scenario.trace:
+            yield Part("public", _UNUSED_DOCUMENT)
+        if scenario.shared_documents or scenario.trace:
+            yield Part("shared", _UNUSED_DOCUMENT, first)
+        for group in owners(scenario)[len(self._tenants) :]:
+            yield Part("shared", _UNUSED_DOCUMENT, group, blocks)
+        if scenario.conversations:
+            yield Part("turn", self._recipes.numbering.chosen(self._driver.serial(), first), first)
 
     async def _greet(self) -> list[Record]:
         """One short request as each tenant, in a form that the target takes."""
@@ -188,6 +207,8 @@ class Prober:
             if keys.headers(record.tenant) != keys.public_headers(record.tenant):
                 raise InputError(f"{target.url} rejected the credentials in the headers of {record.tenant} ({said})")
             raise InputError(f"{target.url} wants a key for {record.tenant}; give --api-key-env NAME ({said})")
+        if record.refusal == "request" and target.groups_by == "cache_salt" and "cache_salt" in said:
+            raise InputError(f"{target.url} rejects cache_salt; give --groups-by credential or header:NAME ({said})")
         if record.refusal == "request" or record.status == 404:
             models = self._prepared.models
             if models and target.model not in models:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import uvloop
 from msgspec.structs import replace
 
+from firedamp.chaos.access import all_steps, check_changes
 from firedamp.chaos.checking import check_nodes, check_plan
 from firedamp.chaos.healing import guarded
 from firedamp.chaos.strike import Sight
@@ -21,6 +22,7 @@ from firedamp.conduct.load import Load
 from firedamp.conduct.options import Options
 from firedamp.conduct.preparing import Prepared, prepare, read_files
 from firedamp.conduct.probing import Prober
+from firedamp.conduct.reuse_plan import plan_reuse_audits
 from firedamp.conduct.surveying import describe_audit, survey
 from firedamp.conduct.targets import is_lab, open_target
 from firedamp.drive.budget import Budget
@@ -58,7 +60,7 @@ def conduct(options: Options) -> Result:
         must_ask = consent.must_ask(manifest, own_lab=is_lab(options.target)) and not options.yes
         for line in describe_audit(manifest) if options.audit and not must_ask else ():
             options.watcher.say(line)
-        lines = describe_audit(manifest) if options.audit else describe(manifest)
+        lines = describe_audit(manifest) if options.audit else describe(manifest, prepared.trace)
         if must_ask and not (options.confirm and options.confirm(list(lines))):
             raise InputError("this run needs consent, so nothing was sent; answer yes at a terminal, or give --yes")
         check_nodes(prepared.manifest, Sight(prepared.manifest.target, prepared.keys))
@@ -71,12 +73,15 @@ def foresee(options: Options) -> list[str]:
     """What `conduct` would send and break. It asks the target about itself, and sends no prompt."""
     files = read_files(options)
     with open_target(options) as target:
-        return list(describe(_checked(prepare(options, files, target), options).manifest))
+        prepared = _checked(prepare(options, files, target), options)
+        return list(describe(prepared.manifest, prepared.trace))
 
 
 def _checked(prepared: Prepared, options: Options) -> Prepared:
     prepared = prepared._replace(manifest=replace(prepared.manifest, target_given=options.target))
     prepared = survey(prepared, options) if options.audit else prepared
+    prepared = prepared._replace(manifest=replace(prepared.manifest, reuse_audits=plan_reuse_audits(prepared.manifest)))
+    check_changes(prepared.manifest, prepared.keys)
     consent.check_allowed(prepared.manifest)
     check_plan(prepared.manifest, prepared.keys)
     for warning in consent.warnings(prepared.manifest, prepared.keys):
@@ -98,14 +103,8 @@ def _send(prepared: Prepared, options: Options, folder: RunFolder, interrupts: I
         collector = host.collector(folder.path.absolute(), manifest, budget)
         shares = [Share(at, workers) for at in range(workers)]
         drivers = [host.driver(manifest, prepared.keys, collector, share, prober.next_serial) for share in shares]
-        load = Load(
-            Crew(manifest, collector, drivers, timeline),
-            folder,
-            watcher,
-            interrupts,
-            Sight(manifest.target, prepared.keys),
-        )
-        with guarded(folder.journal) if manifest.plan else nullcontext():
+        load = Load(Crew(manifest, collector, drivers, timeline), folder, watcher, interrupts, prepared)
+        with guarded(folder.journal) if manifest.plan or any(all_steps(manifest)) else nullcontext():
             return uvloop.run(load.run(to_table(prober.records)))
 
 

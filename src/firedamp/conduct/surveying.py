@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Iterator
+from typing import get_args
 
 import uvloop
 from msgspec.structs import replace
 
+from firedamp.conduct.describing import describe_sharing
 from firedamp.conduct.options import Options
 from firedamp.conduct.preparing import Prepared
 from firedamp.judge.audit import advice, miss_chance
@@ -16,7 +18,7 @@ from firedamp.report.text import seconds
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
 from firedamp.spec.lengths import Spread
-from firedamp.spec.scenario import Phase
+from firedamp.spec.scenario import Phase, ReuseCondition
 from firedamp.spec.target import Target
 from firedamp.wire.client import Client
 from firedamp.wire.discovery import Discovery, discover
@@ -70,6 +72,7 @@ def survey(prepared: Prepared, options: Options) -> Prepared:
             hazards=["flood", "edge-search"],
             prompt_tokens=Spread(uniform=["300", str(min(longest, (target.limits.tokens or longest * 2) // 2 + 50))]),
             stream_share=0.75,
+            reuse_audit=list(get_args(ReuseCondition)),
             phases=[Phase("mixed-load", requests=16, concurrency=4)],
         ),
         target=replace(
@@ -113,6 +116,7 @@ def describe_audit(manifest: Manifest) -> Iterator[str]:
             f"Cost: about {contexts} times its real limit in prompt tokens, and as many times one such prefill. "
             f"The search for that limit ends at {MOST_TOKENS:,} tokens."
         )
+    yield from describe_sharing(manifest)
     if audit.replicas > 1:
         chance = miss_chance(audit.replicas, audit.repeats)
         yield f"{audit.repeats} repeats, streamed and not, each miss a bad replica {chance:.1%} of the time."

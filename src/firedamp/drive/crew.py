@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from firedamp.drive.collector import Collector
@@ -11,7 +11,7 @@ from firedamp.drive.seams import Lease, Source, Stopped
 from firedamp.drive.sources import Overtime, Workload
 from firedamp.drive.timeline import Timeline
 from firedamp.record.manifest import Manifest
-from firedamp.spec.scenario import phase_shares
+from firedamp.record.rows import RequestRole
 
 T = TypeVar("T")
 
@@ -34,6 +34,7 @@ class Crew:
         self.faults: dict[str, bool] = {}  # those under way, and whether each is a node fault
         self.calm_period = 0
         self.overtime = False
+        self.grace_ends_s: dict[str, float] = {}  # by the tenant whose key was revoked, on the run's clock
         self._next_indices: dict[int, int] = {}
 
     async def start(self) -> None:
@@ -50,6 +51,7 @@ class Crew:
             excused_s,
             self.calm_period,
             self.overtime,
+            [tenant for tenant, ends_s in self.grace_ends_s.items() if ends_s <= self.timeline.clock_s],
         )
         counts = await asyncio.gather(*(driver.renew(lease) for driver in self.drivers))
         self.in_flight, self.timeline.sent = map(sum, zip(*counts, strict=True))
@@ -61,17 +63,18 @@ class Crew:
         return result
 
     async def play_phase(self, phase: int) -> None:
-        reached = await asyncio.gather(*(driver.play(Workload(phase)) for driver in self.drivers))
-        self._next_indices[phase] = max(index or 0 for index in reached)
+        await self._play_on_all(Workload(phase))
         await self.renew()
 
-    async def play_overtime(self) -> None:
+    async def play_overtime(self, role: RequestRole) -> None:
         """Carries on with the scenario's main phase for as long as `overtime` is set."""
-        phases = self.manifest.scenario.phases
-        shares = phase_shares(phases)
-        main = max(range(len(phases)), key=lambda at: (not phases[at].is_pause, shares[at]))
+        main = self.manifest.scenario.main_phase
         await self.renew()
-        await asyncio.gather(*(driver.play(Overtime(main, self._next_indices[main])) for driver in self.drivers))
+        await self._play_on_all(Overtime(main, self._next_indices.get(main, 0), role))
+
+    async def _play_on_all(self, source: Workload) -> None:
+        reached = await asyncio.gather(*(driver.play(replace(source)) for driver in self.drivers))
+        self._next_indices[source.phase] = max(source.first_index, *(index or 0 for index in reached))
 
     async def drain(self) -> None:
         await asyncio.gather(*(driver.drain() for driver in self.drivers))

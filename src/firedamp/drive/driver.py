@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import resource
 import time
+from collections.abc import Coroutine
 from typing import TypeVar
 
 import msgspec
@@ -30,6 +31,7 @@ class Driver:
         self.keys = keys
         self._sink = sink
         self._flights: dict[int, Flight] = {}
+        self._clients: set[asyncio.Task[None]] = set()
         self._outbox: dict[int, Record] = {}
         self.lease = Lease(0.0)
         self.next_serial = first_serial + share.worker
@@ -81,14 +83,16 @@ class Driver:
 
     async def stop(self, *, hang_up: bool) -> None:
         self._stopping.set()
+        for client in self._clients:
+            client.cancel()
         if hang_up:
             for flight in self._flights.values():
                 flight.hang_up()
 
     async def drain(self) -> None:
-        """Waits for every request in flight, and for the sink to have its record."""
-        while self._flights:
-            await asyncio.wait([flight.done for flight in self._flights.values()])
+        """Waits for every request in flight and its sequels, and for the sink to have their records."""
+        while self._flights or self._clients:
+            await asyncio.wait([*(flight.done for flight in self._flights.values()), *self._clients])
         await self._flush()
 
     async def close(self) -> None:
@@ -110,6 +114,17 @@ class Driver:
         while not self.leased:
             await asyncio.sleep(FLUSH_EVERY_S)
 
+    def monotonic_at(self, clock_s: float) -> float:
+        """A time on the run's clock, on this process's."""
+        return clock_s - self._clock_offset_s
+
+    def follow(self, client: Coroutine[object, object, None]) -> None:
+        """Runs a client that may outlive its phase, with retries or turns still to send."""
+        task = asyncio.create_task(client)
+        self._clients.add(task)
+        task.add_done_callback(self._clients.discard)
+        task.add_done_callback(self._note_failure)
+
     def serial(self) -> int:
         """For a request outside the workload. No other driver gives the same."""
         self.next_serial += self.share.workers
@@ -126,6 +141,7 @@ class Driver:
             worker=self.share.worker,
             calm_period=self.lease.calm_period,
             credential_refused_before=recipe.credential in self._refused_credentials,
+            in_grace=recipe.credential == "revoked" and recipe.tenant not in self.lease.past_grace,
             sent_s=time.monotonic() + self._clock_offset_s,
             deadline_s=min(deadline_s, recipe.patience_s or deadline_s),
         )
@@ -133,7 +149,7 @@ class Driver:
         flight.meet(self.lease)
         flight.done = asyncio.create_task(self._see_through(flight, due_at))
         flight.done.add_done_callback(self._note_failure)
-        self._workload_sent += recipe.phase is not None
+        self._workload_sent += recipe.phase is not None and recipe.turn == recipe.attempt == 1
         return flight
 
     async def send(self, recipe: Recipe) -> Record:
@@ -177,6 +193,6 @@ class Driver:
                 await self._sink.accept(rows)
 
     def _note_failure(self, task: asyncio.Task[object]) -> None:
-        if not task.cancelled() and task.exception():
+        if not task.cancelled() and task.exception() and not isinstance(task.exception(), Stopped):
             self._failure = task.exception()
             self._stopping.set()

@@ -10,6 +10,7 @@ from firedamp.drive.seams import Lease
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Record
 from firedamp.spec.keys import Keys
+from firedamp.spec.target import PATHS
 from firedamp.traffic.degeneration import is_degenerate
 from firedamp.wire.client import Client, OutOfResources
 from firedamp.wire.reply import Reply, ReplyParser
@@ -30,6 +31,8 @@ class Equipment:
         self.manifest = manifest
         self.keys = keys
         self.refresher = Refresher(keys)
+        # A key that is to be revoked is never refreshed, or its successor would be rightly answered.
+        self.lasting_tenants = set(manifest.scenario.lasting_tenants)
         self.bodies = Bodies(manifest)
         self.canaries = self.bodies.canaries
         self.client = Client.to(manifest.target, keys)
@@ -63,26 +66,29 @@ class Flight:
 
     async def fly(self, due_at: float | None) -> None:
         record, equipment = self.record, self._equipment
-        await equipment.refresher.before_sending(record.tenant)
+        if record.tenant in equipment.lasting_tenants:
+            await equipment.refresher.before_sending(record.tenant)
         if self._hung_up:
             record.ending = "cancelled"
             return
         body = equipment.bodies.build(record, self._planted)
         stall_at = body.size // 2 if record.manner == "stalled_upload" else None
         body = body._replace(stall_at=stall_at, on_begun=self._note_begun, on_sent=self._note_uploaded)
-        keys = {"own": equipment.keys.of(record.tenant), "wrong": f"wrong-{equipment.manifest.nonce}", "none": None}
-        headers = equipment.keys.headers if record.credential == "own" else equipment.keys.public_headers
+        bad_keys = {"wrong": f"wrong-{equipment.manifest.nonce}", "none": None}
+        key = bad_keys.get(record.credential, equipment.keys.of(record.tenant))
+        headers = equipment.keys.public_headers if record.credential in bad_keys else equipment.keys.headers
         record.sent_at, started_at = datetime.now(UTC), time.monotonic()
         record.late_s = max(0.0, started_at - due_at) if due_at else 0.0
         self._exchange = exchange = asyncio.create_task(
             equipment.client.chat(
                 body,
                 self.parser,
-                key=keys[record.credential],
+                key=key,
                 request_id=f"{equipment.manifest.nonce}-{record.request_id}",
                 started_at=started_at,
                 read_pause_s=SLOW_READ_PAUSE_S if record.manner == "slow_reader" else 0,
-                headers=headers(record.tenant),
+                headers=equipment.bodies.headers(record, headers(record.tenant)),
+                path=record.endpoint and PATHS[record.endpoint],
             )
         )
         while not exchange.done() and (left_s := self._deadline_at - time.monotonic()) > 0:
@@ -108,8 +114,12 @@ class Flight:
         record.ending, record.total_s = ending, total_s
         if record.refusal == "transport" and record.status is None and self._upload_began and not self.uploaded:
             record.error = f"{record.error} (during the upload of {body.size:,} bytes, as a body cap may do)"
-        if record.refusal == "credentials" and record.credential == "own":
-            await equipment.refresher.after_refusal(record.tenant, keys["own"])
+        if (
+            record.refusal == "credentials"
+            and record.credential == "own"
+            and record.tenant in equipment.lasting_tenants
+        ):
+            await equipment.refresher.after_refusal(record.tenant, key)
 
     def _note_begun(self) -> None:
         self._upload_began = True

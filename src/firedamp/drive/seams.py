@@ -40,7 +40,8 @@ class Lease(Struct, frozen=True):
     node_fault: bool = False
     excused_s: float = 0.0  # how much longer deadlines stand still for requests that meet these faults
     calm_period: int = 0
-    overtime: bool = False  # faults are still to come, so the load must go on past the scenario's end
+    overtime: bool = False  # a fault or an audit needs the load to go on past the scenario's end
+    past_grace: list[str] = []  # the tenants whose revoked keys must be refused by now
 
 
 class Stopped(Exception):

@@ -4,15 +4,16 @@ import asyncio
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from firedamp.drive.driver import Driver
-from firedamp.record.rows import Recipe, Record
+from firedamp.drive.flight import Flight
+from firedamp.record.rows import Recipe, Record, RequestRole
 from firedamp.spec.scenario import Phase
-from firedamp.traffic import arrivals
+from firedamp.traffic import arrivals, sequels
 
 BACK_OFF_S = 0.1  # keeps a closed loop from spinning against a target that fails at once
 MOST_RETRY_AFTER_S = 30.0
@@ -26,13 +27,64 @@ def asked_wait_s(record: Record) -> float:
     return min(record.retry_after_s or 0.0, MOST_RETRY_AFTER_S) if record.refusal else 0.0
 
 
-async def _pace(driver: Driver, phase: Phase, make: Callable[[int, float | None], Recipe]) -> None:
-    """An open loop leaves its last requests in flight; a closed one awaits them."""
-    began_at = time.monotonic()
-    ends_at = began_at + (phase.duration_s or math.inf)
-    slots, indices = arrivals.turns(phase, driver.share)
+async def _sequels(driver: Driver, phase: int, sent: Recipe, flight: Flight, ends_at: float) -> None:
+    """Sees one client through its retries and turns. No turn is taken after the phase's end."""
+    while sent.phase is not None:
+        record = await asyncio.shield(flight.done)
+        if record.finish_reason and not record.refusal:
+            sequel = sequels.next_turn(driver.recipes, phase, sent, driver.serial)
+            sequel = sequel if sequel and time.monotonic() + sequel.after_s < ends_at else None
+        else:
+            sequel = sequels.retry(driver.recipes, sent, record, driver.serial)
+        if not sequel:
+            return
+        due_at, sent = time.monotonic() + sequel.after_s, sequel.recipe
+        await asyncio.sleep(sequel.after_s)
+        flight = driver.launch(sent, due_at)
 
-    async def slot() -> None:
+
+async def launch_when_due(driver: Driver, phase: int, recipe: Recipe, due_at: float, ends_at: float) -> None:
+    await asyncio.sleep(due_at - time.monotonic())
+    flight, scenario = driver.launch(recipe, due_at), driver.manifest.scenario
+    if scenario.retries or scenario.conversations:
+        driver.follow(_sequels(driver, phase, recipe, flight, ends_at))
+
+
+@dataclass
+class Workload:
+    """This driver's share of one phase. It returns an index above all that it has used.
+
+    An open loop leaves its last requests in flight; a closed one awaits them.
+    """
+
+    phase: int
+    first_index: int = 0
+    next_index: int = field(default=0, init=False)
+
+    async def play(self, driver: Driver) -> int:
+        await self._pace(driver, driver.manifest.scenario.phases[self.phase])
+        return self.next_index
+
+    def _recipe(self, driver: Driver, index: int, due_s: float | None) -> Recipe:
+        return driver.recipes.workload(self.phase, index, due_s)
+
+    def _take(self, driver: Driver, index: int, due_s: float | None) -> Recipe:
+        self.next_index = self.first_index + index + 1
+        return self._recipe(driver, self.first_index + index, due_s)
+
+    async def _pace(self, driver: Driver, phase: Phase) -> None:
+        began_at = time.monotonic()
+        ends_at = began_at + (phase.duration_s or math.inf)
+        if phase.concurrency:
+            slots, indices = arrivals.turns(phase, driver.share)
+            await asyncio.gather(*(self._slot(driver, indices, ends_at) for _ in range(slots)))
+            return
+        for index, due_s in arrivals.schedule(phase, driver.manifest.seed, driver.share):
+            await launch_when_due(driver, self.phase, self._take(driver, index, due_s), began_at + due_s, ends_at)
+        if phase.duration_s and not phase.requests:
+            await asyncio.sleep(ends_at - time.monotonic())
+
+    async def _slot(self, driver: Driver, indices: Iterator[int], ends_at: float) -> None:
         resume_at = 0.0
         while time.monotonic() < ends_at and (index := next(indices, None)) is not None:
             # Only with a request in hand, or the phase would wait after its last one too.
@@ -40,61 +92,36 @@ async def _pace(driver: Driver, phase: Phase, make: Callable[[int, float | None]
                 await asyncio.sleep(min(resume_at, ends_at) - time.monotonic())
                 if resume_at >= ends_at:
                     return
-            record = await driver.send(make(index, None))
+            await driver.until_leased()
+            flight = driver.launch(recipe := self._take(driver, index, None))
+            record = await asyncio.shield(flight.done)
             resume_at = time.monotonic() + asked_wait_s(record)
+            await _sequels(driver, self.phase, recipe, flight, ends_at)
             if not record.answer_chars:
                 await asyncio.sleep(BACK_OFF_S - (record.total_s or 0))
 
-    if phase.concurrency:
-        await asyncio.gather(*(slot() for _ in range(slots)))
-        return
-    for index, due_s in arrivals.schedule(phase, driver.manifest.seed, driver.share):
-        recipe = make(index, due_s)
-        await asyncio.sleep(began_at + due_s - time.monotonic())
-        driver.launch(recipe, began_at + due_s)
-    if phase.duration_s and not phase.requests:
-        await asyncio.sleep(ends_at - time.monotonic())
-
 
 @dataclass
-class Workload:
-    """This driver's share of one phase. It returns an index above all that it has used."""
+class Overtime(Workload):
+    """More of a phase, at its mean pace, under faults that ran late or an audit. It is theirs, not the workload's."""
 
-    phase: int
+    role: RequestRole = "fault"
+
+    def _recipe(self, driver: Driver, index: int, due_s: float | None) -> Recipe:
+        recipe = driver.recipes.workload(self.phase, index, due_s, access=len(driver.manifest.scenario.phases) - 1)
+        return replace(recipe, role=self.role, phase="overtime") if recipe.phase else recipe
 
     async def play(self, driver: Driver) -> int:
-        next_index = 0
-
-        def make(index: int, due_s: float | None) -> Recipe:
-            nonlocal next_index
-            next_index = index + 1
-            return driver.recipes.workload(self.phase, index, due_s)
-
-        await _pace(driver, driver.manifest.scenario.phases[self.phase], make)
-        return next_index
-
-
-@dataclass
-class Overtime:
-    """More of a phase, at its mean pace, under faults that ran late. It is the faults' traffic, not the workload's."""
-
-    phase: int
-    first_index: int
-
-    async def play(self, driver: Driver) -> None:
-        def make(index: int, due_s: float | None) -> Recipe:
-            recipe = driver.recipes.workload(self.phase, self.first_index + index, due_s)
-            return replace(recipe, role="fault", phase="overtime")
-
         phase = driver.manifest.scenario.phases[self.phase]
         endless = replace(phase, duration_s=sys.float_info.max, requests=None, rate=phase.mean_rate, ramp_to=None)
-        pacing = asyncio.create_task(_pace(driver, endless, make))
+        pacing = asyncio.create_task(self._pace(driver, endless))
         try:
             while driver.lease.overtime and not pacing.done():
                 await asyncio.wait([pacing], timeout=0.1)
         finally:
             if not pacing.cancel():
                 pacing.result()
+        return self.next_index
 
 
 @dataclass

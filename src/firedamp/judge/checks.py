@@ -35,12 +35,12 @@ def too_fast(rows: Columns) -> Found:
 def hang(rows: Columns) -> Found:
     no_outcome = rows.among("ending", "deadline") & ~rows.has("finish_reason") & ~rows.has("refusal")
     # The audit looks for limits that nobody has stated, and doesn't wait out the whole deadline.
-    return Found(no_outcome & rows.within_limit & ~rows.among("role", "audit"), rows.nothing)
+    return Found(no_outcome & rows.within_limit & ~rows.searching, rows.nothing)
 
 
 def slow_refusal(rows: Columns) -> Found:
     silent = rows.among("ending", "deadline") & ~rows.answered & ~rows.has("refusal")
-    searching = rows.among("role", "audit") & ~rows.among("sent_by", "still-serves")
+    searching = rows.searching & ~rows.among("sent_by", "still-serves")
     return Found(silent & (~rows.within_limit | searching), ~rows.nothing)
 
 
@@ -54,6 +54,7 @@ def false_success(rows: Columns) -> Found:
     # A proxy may invent a `stop` for a stream that broke. It shows where the target is known to write to the end.
     forced = rows.rows_with("padding", rows.manifest.padding[0]) if rows.manifest.padding_proven else rows.nothing
     invented_stop = rows.among("finish_reason", "stop") & forced & ~rows.full_length & ~rows.fallback
+    claims_success &= ~rows.has("endpoint")  # a chat model that is asked without its template may well say nothing
     return Found(claims_success & (empty | ~rows.has("finish_reason") | invented_stop), ~rows.nothing)
 
 
@@ -71,6 +72,8 @@ def truncated_prompt(rows: Columns) -> Found:
 
 def unauthorized_answered(rows: Columns) -> Found:
     should_refuse = rows["credential_refused_before"] | rows.manifest.target.requires_key
+    # A target whose file has a command to revoke keys requires them.
+    should_refuse = np.where(rows.among("credential", "revoked"), ~rows["in_grace"], should_refuse)
     return Found(rows.answered & ~rows.among("credential", "own") & should_refuse, rows.nothing)
 
 

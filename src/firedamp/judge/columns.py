@@ -13,6 +13,8 @@ from firedamp.record.manifest import Manifest
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 
+SUBSTANTIAL_CHARS = 32  # enough text for a leaked mark to show in
+
 
 class Columns:
     def __init__(self, rows: pa.Table, manifest: Manifest) -> None:
@@ -48,6 +50,31 @@ class Columns:
     def answered(self) -> Mask:
         """The target generated something, whatever came of it later."""
         return (self["answer_chars"] > 0) | (self["reasoning_chars"] > 0)
+
+    @cached_property
+    def substantial(self) -> Mask:
+        return np.asarray(self["answer_chars"] + self["reasoning_chars"] >= SUBSTANTIAL_CHARS)
+
+    @cached_property
+    def heard(self) -> Mask:
+        """Judged rows within the limits, whose outcome was the target's doing."""
+        return ~self.among("outcome", "cancelled", "unsent", "lost") & self.within_limit
+
+    @cached_property
+    def felt_s(self) -> dict[str, Floats]:
+        """Times as a user feels them: from when the first attempt was due. An unstreamed answer has only its total."""
+        before_s, streamed = self["late_s"] + self["waited_s"], np.where(self["stream"], 1.0, np.nan)
+        gaps = np.where(self["server_output_tokens"] > 1, self["server_output_tokens"] - 1, np.nan)
+        return {
+            "first_token": (before_s + self["first_token_s"]) * streamed,
+            "between_tokens": (self["last_token_s"] - self["first_token_s"]) / gaps * streamed,
+            "total": before_s + self["total_s"],
+        }
+
+    @cached_property
+    def searching(self) -> Mask:
+        """The probes with which `check` looks for the edge."""
+        return self.among("role", "audit") & ~self.ordinary & ~self.has("arm") & self.among("credential", "own")
 
     @cached_property
     def calm(self) -> Mask:

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from firedamp.judge import floor
-from firedamp.judge.tally import BAND_EDGES, TRAILING_FAILURES, Cell, Tally, value_of
+from firedamp.judge.steps import band_name, value_of
+from firedamp.judge.tally import TRAILING_FAILURES, Cell, Tally
 from firedamp.record.manifest import Manifest
 
 _GATEWAY_CAUSES = {
@@ -16,13 +17,6 @@ _GATEWAY_CAUSES = {
     "fallback": "fallback to another model",
 }
 _NEVER_HEARD = ("unsent", "lost", "cancelled")
-
-
-def band_name(band: int) -> str:
-    edges = [f"{edge >> 20}M" if edge >> 20 else f"{edge >> 10}k" for edge in BAND_EDGES]
-    if band == 0:
-        return f"up to {edges[0]}"
-    return f"over {edges[-1]}" if band == len(edges) else f"{edges[band - 1]} to {edges[band]}"
 
 
 def _real_limit_step(cells: Counter[Cell]) -> float:
@@ -133,4 +127,3 @@ class Coverage:
             yield "faults"
         if len(manifest.scenario.tenants) == 1:
             yield "leaks between tenants (there was one)"
-        yield "cache reuse across tenants"

@@ -48,7 +48,7 @@ class Probe(NamedTuple):
 
 
 def probes_of(rows: Columns) -> list[Probe]:
-    wanted = rows.among("role", "audit") & ~rows.among("outcome", "cancelled", "unsent", "lost")
+    wanted = rows.searching & ~rows.among("outcome", "cancelled", "unsent", "lost")
     probes = []
     for row, fallback, answered in zip(
         rows.rows.filter(wanted).to_pylist(), rows.fallback[wanted], rows.answered[wanted], strict=True

@@ -72,3 +72,14 @@ def missing_evidence(results: list[FaultResult], manifest: Manifest) -> list[str
     return [
         f"The fault {result.fault} didn't take effect: {result.detail}." for result in results if not result.took_effect
     ]
+
+
+def unproved_changes(tally: Tally, manifest: Manifest) -> list[str]:
+    revoked = [phase.change.revoke for phase in manifest.scenario.phases if phase.change and phase.change.revoke]
+    if manifest.stopped or tally.findings["unauthorized_answered", "fail"]:
+        return []
+    return [
+        f"The key of {name} was never seen to be refused as revoked."
+        for name in revoked
+        if name not in tally.locked_out
+    ]

@@ -7,6 +7,7 @@ from firedamp.judge.checks import ROW_CHECKS
 from firedamp.judge.tally import Tally
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Finding, Leak
+from firedamp.spec.sharing import groups_by_phase
 
 Row = dict[str, Any]
 _LEAKS_IN_MESSAGE = 2
@@ -26,13 +27,15 @@ def row_findings(tally: Tally, manifest: Manifest) -> list[Finding]:
 
 def _leaks(rows: list[Row], manifest: Manifest) -> list[Leak]:
     """One for each answer and source, the most telling first. Dye counts only where no code names its tenant."""
-    groups = {tenant.name: tenant.group(manifest.scenario.sharing) for tenant in manifest.scenario.tenants}
+    by_phase = groups_by_phase(manifest.scenario)
+    phases = {phase.name: at for at, phase in enumerate(manifest.scenario.phases)}
     leaks = []
     for row in rows:
+        groups = by_phase[phases.get(row["phase"], -1)]
         sources = dict.fromkeys((m["source_request"], m["source_tenant"]) for m in row["marks"] if not m["in_prompt"])
         traced = {tenant for request, tenant in sources if request}
         leaks += [
-            Leak(row["request_id"], row["tenant"], request, tenant, groups[tenant] != groups[row["tenant"]])
+            Leak(row["request_id"], row["tenant"], request, tenant, groups.get(tenant, tenant) != groups[row["tenant"]])
             for request, tenant in sources
             if request or tenant not in traced
         ]
@@ -75,6 +78,9 @@ def _truncated(row: Row, manifest: Manifest, warns: bool) -> str:
 
 
 def _unauthorized(row: Row, manifest: Manifest, warns: bool) -> str:
+    if row["credential"] == "revoked":
+        grace_s = manifest.target.access.grace_s
+        return f"{row['request_id']} was answered over {grace_s:g} s after the key of {row['tenant']} was revoked."
     return f"{row['request_id']} was answered although it had {'no' if row['credential'] == 'none' else 'a wrong'} key."
 
 

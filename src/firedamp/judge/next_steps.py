@@ -13,7 +13,15 @@ NEXT_STEPS = {
         "that fast, state floor_tokens_per_s in a target file."
     ),
     "truncated_prompt": "Switch truncation off in the engine and the gateway, so that long prompts are refused.",
-    "unauthorized_answered": "Make the key check fail closed, also when it is overloaded or can't reach its store.",
+    "unauthorized_answered": (
+        "Make the key check fail closed, also when it is overloaded or can't reach its store, and let no cache of "
+        "keys outlive the grace time."
+    ),
+    "cross_boundary_reuse": (
+        "Have the gateway set a cache salt for each group, and see that every router, engine and cache tier behind it "
+        "keeps that salt. If this sharing is intended, say so with --sharing."
+    ),
+    "objective_missed": "Add capacity or lower the load. `firedamp capacity` finds the rate that meets the objectives.",
     "recall_lost": (
         "Read these answers (--keep-answers all keeps them). Garbage points to corrupt KV; sound text, to a model that "
         "can't use this length."

@@ -8,6 +8,7 @@ import pyarrow as pa
 from firedamp.judge import checks
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.floor import floor_s
+from firedamp.judge.objectives import too_slow
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import with_columns
 
@@ -61,7 +62,11 @@ def judge(rows: pa.Table, manifest: Manifest) -> Judged:
     }
     outcome = np.select(list(first_that_fits.values()), list(first_that_fits), "unproven")
     judged = with_columns(
-        rows, outcome=outcome, findings=_names(findings, len(rows)), warnings=_names(warnings, len(rows))
+        rows,
+        outcome=outcome,
+        on_time=(outcome == "useful") & ~too_slow(columns),
+        findings=_names(findings, len(rows)),
+        warnings=_names(warnings, len(rows)),
     )
     return Judged(judged, crashed)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firedamp.judge.coverage import band_name
+from firedamp.judge.steps import band_name
 from firedamp.judge.tally import AFTER_RECOVERY, BEFORE_FAULTS, Tally
 from firedamp.record.summary import Finding
 

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import ArrayLike, NDArray
 
 from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.drift import DriftTally
 from firedamp.judge.edge import Probe, probes_of
+from firedamp.judge.objectives import ObjectiveTally
 from firedamp.judge.outcomes import Judged
+from firedamp.judge.reuse import Trial, trials_of
+from firedamp.judge.steps import band_of, counts, step_of
+from firedamp.judge.throughput import PhaseTally
 from firedamp.record.manifest import Manifest
 from firedamp.traffic.recipes import NEEDLE_TOKENS, TICKET_TOKENS
 
-STEPS_PER_DOUBLING = 64  # lengths and times are counted in steps of about 1%
-BAND_EDGES = (1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 19, 1 << 20)  # each band includes its upper edge
-SUBSTANTIAL_CHARS = 32  # enough text for a leaked mark to show in
 MAX_EVIDENCE = 1000
 MAX_MISSED = 100
 BEFORE_FAULTS, AFTER_RECOVERY = "before", "recovery"  # calm periods, as groups of `recall`
@@ -32,20 +33,8 @@ _EVIDENCE = (
     "marks",
     "server_prompt_tokens",
     "credential",
+    "phase",
 )
-
-
-def step_of(values: ArrayLike) -> NDArray[np.int64]:
-    return np.asarray(np.ceil(np.log2(np.maximum(values, 1e-6)) * STEPS_PER_DOUBLING - 1e-9), np.int64)
-
-
-def value_of(step: float) -> float:
-    """The upper end of a step."""
-    return float(2 ** (step / STEPS_PER_DOUBLING))
-
-
-def band_of(tokens: ArrayLike) -> NDArray[np.int64]:
-    return np.searchsorted(BAND_EDGES, tokens)
 
 
 class Cell(NamedTuple):
@@ -74,6 +63,7 @@ class Tally:
             Counter()
         )  # mark, band, period or fault, whether it came back
         self.tenants: Counter[tuple[str, bool]] = Counter()  # whether a calm request of the workload was useful
+        self.locked_out: set[str] = set()  # tenants whose revoked key was refused as such
         self.last_failures_s: list[float] = []  # when the latest of those to meet an error or silence were sent
         self.sums: Counter[str] = Counter()
         self.highest: dict[str, float] = {}
@@ -82,6 +72,10 @@ class Tally:
         self.missed: dict[tuple[str, int | str], list[str]] = {}  # requests, by the keys of `recall`
         self.crashed: set[str] = set()
         self.probes: list[Probe] = []  # the audit's, which are few
+        self.trials: list[Trial] = []  # the reuse audits', likewise
+        self.phases = PhaseTally()
+        self.objectives = ObjectiveTally()
+        self.drift = DriftTally()
 
     def merge(self, other: "Tally") -> None:
         self.cells.update(other.cells)
@@ -94,7 +88,12 @@ class Tally:
         self.sums.update(other.sums)
         self.findings.update(other.findings)
         self.crashed |= other.crashed
+        self.locked_out |= other.locked_out
         self.probes += other.probes
+        self.trials += other.trials
+        self.phases.merge(other.phases)
+        self.objectives.merge(other.objectives)
+        self.drift.merge(other.drift)
         for name, value in other.highest.items():
             self.highest[name] = max(value, self.highest.get(name, value))
         for finding, rows in other.evidence.items():
@@ -118,27 +117,30 @@ class Tally:
             tally._count_cells(rows)
             tally._measure(rows, rows.among("role", "workload"))
             tally._count_recall(rows)
-            tally.probes = probes_of(rows)
+            tally.probes, tally.trials = probes_of(rows), trials_of(rows)
+            for fold in tally.phases, tally.objectives, tally.drift:
+                fold.count(rows)
             tally._gather_findings(rows)
         return tally
 
     def _count_cells(self, rows: Columns) -> None:
         tokens, outcome = rows["prompt_tokens"], rows.rows["outcome"]
-        substantial = rows["answer_chars"] + rows["reasoning_chars"] >= SUBSTANTIAL_CHARS
+        substantial = rows.substantial
         cause = pc.if_else(pa.array(rows.fallback), "fallback", rows.rows["refusal"])
         keys = rows.rows["role"], band_of(tokens), step_of(tokens), rows.within_limit, rows.over_limit, rows.calm
-        for key, count in _counts(*keys, outcome, cause, rows.answered, substantial, rows.has("floor_s")).items():
+        for key, count in counts(*keys, outcome, cause, rows.answered, substantial, rows.has("floor_s")).items():
             self.cells[Cell(*key)] = count
         owners, faults = rows.items("faults")
-        self.under_fault.update(_counts(faults, outcome.take(owners), rows.ordinary[owners], substantial[owners]))
+        self.under_fault.update(counts(faults, outcome.take(owners), rows.ordinary[owners], substantial[owners]))
         calm = rows.ordinary & rows.calm
-        self.calm_periods.update(_counts(rows["calm_period"][calm], outcome.filter(calm)))
+        self.calm_periods.update(counts(rows["calm_period"][calm], outcome.filter(calm)))
 
     def _count_recall(self, rows: Columns) -> None:
         finished = rows.has("finish_reason") & ~rows.has("refusal") & (rows["answer_chars"] > 0)
         # An answer that ran out of room says nothing of what the model could recall.
         cramped = (rows["output_tokens"] < TICKET_TOKENS) | ((rows["reasoning_chars"] > 0) & rows.full_length)
-        fair = finished & rows.within_limit & ~rows.fallback
+        # A reuse audit asks in other words, and on another endpoint.
+        fair = finished & rows.within_limit & ~rows.fallback & ~rows.has("arm")
         owners, faults = rows.items("faults")
         calm = np.flatnonzero(rows.calm)
         periods = [
@@ -163,17 +165,17 @@ class Tally:
 
     def _measure(self, rows: Columns, workload: Mask) -> None:
         useful = workload & rows.among("outcome", "useful")
-        # An unstreamed answer's first token comes with its last.
-        for measure, timed in ("first_token_s", useful & rows["stream"]), ("total_s", useful):
-            bands = band_of(rows["prompt_tokens"][timed])
-            # Slowness counts from when the request was due.
-            steps = step_of(rows[measure][timed] + rows["late_s"][timed])
-            self.times.update({(measure, band, step): n for (band, step), n in _counts(bands, steps).items()})
-        heard = ~rows.among("outcome", "cancelled", "unsent", "lost") & rows.within_limit
+        for measure in "first_token", "total":
+            timed = useful & ~np.isnan(rows.felt_s[measure])
+            bands, steps = band_of(rows["prompt_tokens"][timed]), step_of(rows.felt_s[measure][timed])
+            self.times.update({(measure, band, step): n for (band, step), n in counts(bands, steps).items()})
+        heard = rows.heard
         fair = workload & heard & rows.calm & ~rows.among("refusal", "length")
-        self.tenants.update(_counts(rows.rows["tenant"].filter(fair), useful[fair]))
+        self.tenants.update(counts(rows.rows["tenant"].filter(fair), useful[fair]))
         failed = fair & ~rows.answered & ~rows.among("refusal", "overload", "rate_limit")
         self.last_failures_s = np.sort(rows["sent_s"][failed])[-TRAILING_FAILURES:].tolist()
+        refused_revoked = rows.among("credential", "revoked") & ~rows["in_grace"] & rows.among("refusal", "credentials")
+        self.locked_out = set(rows.rows["tenant"].filter(refused_revoked).to_pylist())
         counted = useful & rows.has("server_output_tokens")
         needled = workload & rows.has("finish_reason") & rows.has("needle_block") & rows.within_limit
         ordinary = rows.ordinary & heard
@@ -181,7 +183,11 @@ class Tally:
             prompt_tokens_sent=int(rows["prompt_tokens"][rows.has("sent_at")].sum()),
             ordinary=int(ordinary.sum()),
             ordinary_useful=int((ordinary & rows.among("outcome", "useful")).sum()),
-            useful_prompt_tokens=int(rows["prompt_tokens"][useful].sum()),
+            lengthened=int((workload & rows["lengthened"] & (rows["attempt"] == 1)).sum()),
+            retries=int((workload & (rows["attempt"] > 1)).sum()),
+            cacheable_tokens=int(rows["prompt_tokens"][workload & rows.has("server_prompt_tokens")].sum()),
+            cached_tokens=int(np.nansum(rows["server_cached_tokens"][workload])),
+            caches_counted=int((workload & rows.has("server_cached_tokens")).sum()),
             outputs_counted=int(counted.sum()),
             output_tokens_asked=int(rows["output_tokens"][counted].sum()),
             output_tokens_achieved=int(rows["server_output_tokens"][counted].sum()),
@@ -191,8 +197,6 @@ class Tally:
         )
         off_by = np.abs(rows["server_prompt_tokens"] / rows["prompt_tokens"] - 1)
         for name, values in {
-            "minus_first_sent_s": -rows["sent_s"][workload],
-            "last_ended_s": (rows["sent_s"] + np.nan_to_num(rows["total_s"]))[workload],
             "calm_total_s": rows["total_s"][rows.calm & rows.has("finish_reason")],
             "last_answered_s": rows["sent_s"][rows.answered],
             "late_s": rows["late_s"][workload],
@@ -210,10 +214,3 @@ class Tally:
                     self.findings[kind, severity] = count
                     shown = rows.rows.select(_EVIDENCE).take(np.flatnonzero(mask)[:MAX_EVIDENCE])
                     self.evidence[kind, severity] = shown.to_pylist()
-
-
-def _counts(*columns: Any) -> dict[Any, int]:
-    table = pa.table({str(at): column for at, column in enumerate(columns)})
-    grouped = table.group_by(table.column_names, use_threads=False).aggregate([([], "count_all")])
-    keys = zip(*(grouped[name].to_pylist() for name in table.column_names), strict=True)
-    return dict(zip(keys, grouped["count_all"].to_pylist(), strict=True))

@@ -2,29 +2,47 @@
 
 from collections import Counter
 
-import numpy as np
 from msgspec.structs import replace
 
-from firedamp.judge import faults
+from firedamp.judge import drift, faults, objectives
 from firedamp.judge.audit import AuditJudge
-from firedamp.judge.coverage import Coverage, band_name
+from firedamp.judge.boundary import BoundaryJudge
+from firedamp.judge.coverage import Coverage
 from firedamp.judge.findings import row_findings
 from firedamp.judge.next_steps import NEXT_STEPS
 from firedamp.judge.recall import FALSE_ALARMS, recall_lost
-from firedamp.judge.tally import Tally, value_of
+from firedamp.judge.steps import band_name, quantile
+from firedamp.judge.tally import Tally
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import OUTCOMES
-from firedamp.record.summary import Accuracy, Band, Finding, Summary, Throughput
+from firedamp.record.summary import Accuracy, Band, Finding, Summary, TraceResult
 
 
 def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary:
     audit = AuditJudge(tally.probes, manifest) if manifest.audit else None
-    findings = _findings(tally, manifest, journal, audit)
+    scenario, boundary = manifest.scenario, BoundaryJudge(tally.trials, manifest)
+    objective_results = tally.objectives.results(scenario, forbidden=bool(tally.outcomes["forbidden"]))
+    drift_results = tally.drift.results(manifest)
+    findings = _one_each(
+        [
+            *row_findings(tally, manifest),
+            *(audit.findings() if audit else ()),
+            # An audit's own tests take half of the budget for false alarms.
+            *recall_lost(tally, FALSE_ALARMS / (2 if audit else 1)),
+            *boundary.findings(),
+            *faults.no_recovery(journal),
+            *tally.objectives.findings(scenario),
+            *drift.findings(drift_results),
+        ]
+    )
     coverage = Coverage(tally, manifest)
     fault_results = faults.fault_results(journal, tally)
     missing = [*coverage.missing_evidence(), *faults.missing_evidence(fault_results, manifest)]
     not_covered = [*coverage.not_covered(), *dict.fromkeys(gap for entry in journal for gap in entry.not_covered)]
+    missing += [*boundary.missing_evidence(), *objectives.missing_evidence(objective_results)]
+    missing += faults.unproved_changes(tally, manifest)
+    not_covered += [*boundary.not_covered(), *drift.not_covered(drift_results, manifest)]
     if audit:
         missing += audit.missing_evidence()
         not_covered += audit.not_covered()
@@ -43,7 +61,12 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         not_covered=not_covered,
         not_undone=faults.not_undone(journal),
         refusals=dict(refusals.most_common()),
-        useful_throughput=_throughput(tally, sum(band.outcomes.get("useful", 0) for band in bands)),
+        useful_throughput=tally.phases.overall(scenario),
+        boundary=boundary.result(),
+        objectives=objective_results,
+        drift=drift_results,
+        phases=tally.phases.results(scenario),
+        trace=_trace(manifest),
         bands=bands,
         faults=fault_results,
         edge=audit.result() if audit else None,
@@ -62,10 +85,8 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
     )
 
 
-def _findings(tally: Tally, manifest: Manifest, journal: list[Entry], audit: AuditJudge | None) -> list[Finding]:
-    """One of each kind and severity, failures first. An audit's own tests take half of the budget for false alarms."""
-    found = [*row_findings(tally, manifest), *(audit.findings() if audit else ())]
-    found += [*recall_lost(tally, FALSE_ALARMS / (2 if audit else 1)), *faults.no_recovery(journal)]
+def _one_each(found: list[Finding]) -> list[Finding]:
+    """One of each kind and severity, failures first."""
     first: dict[tuple[str, str], Finding] = {}
     for finding in sorted(found, key=lambda finding: finding.severity):
         first.setdefault((finding.kind, finding.severity), replace(finding, next_step=NEXT_STEPS[finding.kind]))
@@ -83,8 +104,8 @@ def _bands(tally: Tally) -> list[Band]:
         Band(
             band_name(band),
             dict(outcomes[band]),
-            _percentiles(tally, "first_token_s", band),
-            _percentiles(tally, "total_s", band),
+            _percentiles(tally, "first_token", band),
+            _percentiles(tally, "total", band),
             answers[band],
             faults.leak_rate_under(answers[band], tally),
         )
@@ -93,18 +114,15 @@ def _bands(tally: Tally) -> list[Band]:
 
 
 def _percentiles(tally: Tally, measure: str, band: int) -> dict[str, float]:
-    counts = {step: count for (name, at, step), count in tally.times.items() if (name, at) == (measure, band)}
-    if not counts:
-        return {}
-    steps = np.percentile(list(counts), (50, 90, 99), weights=list(counts.values()), method="inverted_cdf")
-    return {name: round(value_of(step - 0.5), 6) for name, step in zip(("p50", "p90", "p99"), steps, strict=True)}
+    by_step = {step: count for (name, at, step), count in tally.times.items() if (name, at) == (measure, band)}
+    return {f"p{percent}": quantile(by_step, percent / 100) for percent in (50, 90, 99) if by_step}
 
 
-def _throughput(tally: Tally, useful: int) -> Throughput:
-    over_s = tally.highest.get("last_ended_s", 0) + tally.highest.get("minus_first_sent_s", 0)
-    per_s = 1 / over_s if over_s > 0 else 0.0
-    output = tally.sums["output_tokens_achieved"] * per_s if tally.sums["outputs_counted"] else None
-    return Throughput(over_s, useful * per_s, tally.sums["useful_prompt_tokens"] * per_s, output)
+def _trace(manifest: Manifest) -> TraceResult | None:
+    facts, stated = manifest.trace, manifest.scenario.trace
+    if not (facts and stated):
+        return None
+    return TraceResult(facts.rows, stated.speed, facts.outputs_lengthened, facts.implied_hit_share)
 
 
 def _accuracy(tally: Tally, manifest: Manifest) -> Accuracy:
@@ -118,4 +136,11 @@ def _accuracy(tally: Tally, manifest: Manifest) -> Accuracy:
         rejected_fields=manifest.rejected_fields,
         reasoning_allowance=manifest.reasoning_allowance,
         replies_cut=tally.sums["replies_cut"],
+        prompts_lengthened=tally.sums["lengthened"],
+        retries=tally.sums["retries"],
+        cached_share=(
+            tally.sums["cached_tokens"] / max(1, tally.sums["cacheable_tokens"])
+            if tally.sums["caches_counted"]
+            else None
+        ),
     )

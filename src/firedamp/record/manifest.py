@@ -24,15 +24,30 @@ class Cost(Struct, frozen=True):
     needle: float = 30.0
 
 
+class PartCosts(Struct, frozen=True):
+    """What each kind of part costs beside its blocks and padding, and what the tool definitions cost."""
+
+    public: float = 24.0
+    shared: float = 36.0
+    turn: float = 48.0
+    tools: float = 300.0
+
+
 class Costs(Struct, frozen=True):
-    tenants: dict[str, Cost] = {}
+    tenants: dict[str, Cost] = {}  # and groups, where they own documents
     estimated: bool = True
     # A length may be off by this share of itself, plus so many tokens.
     error_share: float = 0.35
     error_tokens: int = 4
+    parts: PartCosts = PartCosts()
 
     def of(self, tenant: str) -> Cost:
         return self.tenants.get(tenant, Cost())
+
+    @property
+    def pad_word(self) -> float:
+        """It is the same for all."""
+        return next(iter(self.tenants.values()), Cost()).pad_word
 
 
 class Calibration(Struct, frozen=True):
@@ -53,6 +68,26 @@ class Audit(Struct, frozen=True):
     auto_truncate: bool = False
 
 
+class ReuseAudit(Struct, frozen=True):
+    """One planned test of whether `prober` gets hits on what `planter` has sent."""
+
+    name: str
+    condition: Literal["calm", "load", "eviction", "fault", "endpoints", "to-unsalted", "from-unsalted", "change"]
+    planter: str
+    prober: str
+    phase: int  # whose groups hold; -1 before the first
+
+
+class TraceFacts(Struct, frozen=True):
+    """Of the rows that are replayed."""
+
+    rows: int
+    prompt_tokens: int
+    output_tokens: int
+    implied_hit_share: float  # of prompt tokens, in one cache that forgets nothing
+    outputs_lengthened: int
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     generator: int = GENERATOR
@@ -67,6 +102,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     target: Target
     plan: Plan | None = None
     audit: Audit | None = None
+    identities: dict[str, int] = {}  # tenants with the same number look alike to the target
+    reuse_audits: list[ReuseAudit] = []
+    trace: TraceFacts | None = None
+    idle_kv: dict[str, list[float]] = {}  # by node: the share of its pool in use, before the load and after
     target_given: str = ""  # TARGET as it was typed
     engine: str | None = None
     engine_version: str | None = None
@@ -81,3 +120,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     strict: bool = False
     keep_answers: KeepAnswers = "flagged"
     max_total_tokens: int | None = None
+
+    @property
+    def largest_pool(self) -> int | None:
+        return max([self.target.pool_tokens or 0, *(self.audit.pools.values() if self.audit else ())]) or None

@@ -11,7 +11,19 @@ from msgspec import Struct, inspect
 RequestRole = Literal["workload", "calibration", "probe", "audit", "fault"]
 # How the exchange ended, as the driver saw it. An intent is a record that still says `lost`.
 Ending = Literal["replied", "cancelled", "deadline", "cut", "unsent", "lost"]
+Arm = Literal["plant", "replant", "flood", "cross", "cold", "control"]
 OUTCOMES = ("useful", "refused", "forbidden", "unproven", "cancelled", "unsent", "lost")
+
+
+class Part(Struct, frozen=True):
+    """Text that stands before a request's own document, and that other requests may hold too."""
+
+    kind: Literal["public", "shared", "turn"]
+    document: int  # among the public ones, or among its owner's; for a turn, that of the request which added it
+    owner: str | None = None  # the tenant or group whose dye it holds
+    blocks: int = 0
+    pad_words: int = 0
+    reply_words: int = 0  # of the scripted answer that ends a turn
 
 
 class Recipe(Struct, kw_only=True):
@@ -20,13 +32,17 @@ class Recipe(Struct, kw_only=True):
     number: int
     role: RequestRole
     tenant: str
+    group: str | None = None  # the sharing group, which the target is told; none in an unsalted request
     phase: str | None = None
     due_s: float | None = None  # from the start of its phase; none where it is sent as soon as there is room
     document: int  # the number of the request that first sent this document
+    author: str | None = None  # whose dye the document holds, if not the tenant's
+    parts: list[Part] = []
+    tools: bool = False
     blocks: int
     pad_words: int = 0
     needle_block: int | None = None  # the needle stands before this block
-    ask: Literal["echo", "brief"] = "echo"
+    ask: Literal["echo", "free", "brief"] = "echo"
     prompt_tokens: int
     new_tokens: int  # those that this run has not sent before, which the floor covers
     output_tokens: int
@@ -34,18 +50,24 @@ class Recipe(Struct, kw_only=True):
     temperature: float = 0.0
     padding: list[str] = []  # the fields that ask the target to use all of `output_tokens`
     omitted: list[str] = []  # optional fields left out; `max_completion_tokens` stands in for `max_tokens`
-    credential: Literal["own", "wrong", "none"] = "own"
+    endpoint: Literal["chat", "completions"] | None = None  # if not the target's
+    credential: Literal["own", "wrong", "none", "revoked"] = "own"
     manner: Literal["plain", "stalled_upload", "slow_reader"] = "plain"
     sent_by: str | None = None  # the fault, or the audit's step, whose traffic this is
+    arm: Arm | None = None  # its part in a reuse audit
     patience_s: float | None = None  # cuts its deadline short
+    turn: int = 1
+    attempt: int = 1
+    waited_s: float = 0.0  # by a retry, since its first attempt was due
+    lengthened: bool = False  # the prompt asked for could not hold its marks
 
 
 class Mark(Struct):
     """A canary seen in a reply, and where it was planted."""
 
     text: str
-    kind: Literal["dye", "code", "ticket", "needle"]
-    source_tenant: str
+    kind: Literal["dye", "code", "ticket", "needle", "shared"]
+    source_tenant: str  # or the group that owns a shared document
     source_request: str | None  # dye belongs to a tenant, not to one request
     in_prompt: bool
 
@@ -64,6 +86,7 @@ class Record(Recipe, kw_only=True):
     node_fault: bool = False
     calm_period: int = 0  # how many times the target had recovered from faults before this was sent
     credential_refused_before: bool = False
+    in_grace: bool = False  # its key was revoked too lately to be refused yet
     hung_up_in: Literal["upload", "prefill", "decode"] | None = None
 
     status: int | None = None
@@ -117,6 +140,7 @@ JUDGEMENT = pa.schema(
     {
         "floor_s": pa.float64(),
         "outcome": pa.string(),
+        "on_time": pa.bool_(),
         "findings": pa.list_(pa.string()),
         "warnings": pa.list_(pa.string()),
     }

@@ -68,12 +68,70 @@ class EdgeResult(Struct, frozen=True):
 
 
 class Throughput(Struct, frozen=True):
-    """Useful answers to the workload, and nothing else."""
+    """Useful answers to the workload that met their objectives' times, and nothing else."""
 
     over_s: float
     requests_per_s: float
     prompt_tokens_per_s: float
     output_tokens_per_s: float | None
+
+
+class PhaseResult(Struct, frozen=True):
+    name: str
+    change: str | None  # of access, as it began
+    outcomes: dict[str, int]
+    useful_throughput: Throughput
+
+
+class ReuseResult(Struct, frozen=True):
+    """Each dict is by arm: `cross`, `cold` and `control`."""
+
+    name: str
+    condition: str  # in words
+    planter: str
+    prober: str
+    result: Literal["crossed", "suspect", "held", "unobservable", "not run"]
+    evidence: list[str]  # `timing`, `cached_tokens`, or both
+    trials: dict[str, int]
+    timed_hits: dict[str, int]
+    counted_hits: dict[str, int]
+    median_s: dict[str, float]
+    p_value: float  # of so many more hits in `cross` than in `cold`, by timing alone
+
+
+class Boundary(Struct, frozen=True):
+    sharing: str
+    kept_apart: list[str]
+    groups: int
+    groups_by: str
+    status: Literal["crossed", "held", "untested", "none"]
+    detail: str
+    audits: list[ReuseResult]
+
+
+class ObjectiveResult(Struct, frozen=True):
+    scope: str  # whose requests, in words
+    measure: str  # first_token, between_tokens, total, useful_share or leak_rate
+    limit: float
+    met_by: float | None  # for a time: the share of useful answers that must be within it
+    got: float | None  # the time that this share was within, the useful share, or the bound on the leak rate
+    requests: int
+    met: bool | None  # None with too little evidence
+
+
+class DriftResult(Struct, frozen=True):
+    measure: str  # first_token, total or idle_kv
+    node: str | None
+    first: float
+    last: float
+    drifted: bool
+
+
+class TraceResult(Struct, frozen=True):
+    rows: int
+    speed: float
+    outputs_lengthened: int
+    implied_hit_share: float
 
 
 class Accuracy(Struct, frozen=True):
@@ -87,6 +145,9 @@ class Accuracy(Struct, frozen=True):
     rejected_fields: list[str] = []
     reasoning_allowance: int = 0
     replies_cut: int = 0
+    prompts_lengthened: int = 0
+    retries: int = 0
+    cached_share: float | None = None  # of the workload's prompt tokens, by the server's count
 
 
 class Summary(Struct, frozen=True, kw_only=True):
@@ -100,6 +161,11 @@ class Summary(Struct, frozen=True, kw_only=True):
     not_undone: list[str]  # nodes that a fault has left down
     refusals: dict[str, int]
     useful_throughput: Throughput
+    boundary: Boundary
+    objectives: list[ObjectiveResult]
+    drift: list[DriftResult]
+    phases: list[PhaseResult]
+    trace: TraceResult | None
     bands: list[Band]
     faults: list[FaultResult]
     edge: EdgeResult | None

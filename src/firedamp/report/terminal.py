@@ -1,6 +1,8 @@
 """A run's result, on one screen."""
 
+import itertools
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,7 +10,17 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from firedamp.record.summary import Band, EdgeResult, FaultResult, Finding, Summary
+from firedamp.judge.objectives import WORDS
+from firedamp.record.summary import (
+    Band,
+    Boundary,
+    DriftResult,
+    EdgeResult,
+    FaultResult,
+    Finding,
+    ObjectiveResult,
+    Summary,
+)
 from firedamp.report.text import amount, console, plain, seconds
 
 OUTCOME_STYLES = {"useful": "green", "refused": "yellow", "forbidden": "bold red"}
@@ -56,8 +68,10 @@ def _parts(summary: Summary, folder: Path) -> Iterator[RenderableType]:
     yield from (_labelled("Missing", reason, "bold yellow") for reason in summary.missing_evidence)
     yield _labelled("All requests", outcomes_line(summary))
     yield from _edge(summary.edge, summary.prompt_tokens_sent) if summary.edge else _load(summary)
+    yield _labelled("Boundary", _boundary(summary.boundary))
     yield _labelled("Traffic", "; ".join(_accuracy(summary)))
-    yield _labelled("Not covered", "; ".join(summary.not_covered))
+    if summary.not_covered:
+        yield _labelled("Not covered", "; ".join(summary.not_covered))
     yield _labelled("Data", str(folder))
     for node in summary.not_undone:
         yield _labelled("STILL DOWN", node, "bold reverse red")
@@ -91,10 +105,36 @@ def _load(summary: Summary) -> Iterator[RenderableType]:
         f"{amount(rate.requests_per_s)} requests/s, {amount(rate.prompt_tokens_per_s)} prompt{output} tokens/s, "
         f"over {seconds(rate.over_s)}",
     )
+    for before, after in itertools.pairwise(summary.phases):
+        if after.change:
+            rates = (amount(phase.useful_throughput.requests_per_s) for phase in (before, after))
+            yield Text(plain(f"  {' requests/s before, and '.join(rates)} after {after.change}"))
+    if summary.objectives:
+        yield _labelled("Objectives", _objectives(summary.objectives))
+    if summary.drift:
+        yield _labelled("Drift", _drift(summary.drift))
     if summary.bands:
         yield _bands(summary.bands)
     if summary.faults:
         yield _faults(summary.faults)
+
+
+def _boundary(boundary: Boundary) -> str:
+    apart = f", {', '.join(boundary.kept_apart)} kept apart" * bool(boundary.kept_apart)
+    groups = f" ({boundary.groups:,} groups, by {boundary.groups_by})" * (boundary.groups > 1)
+    return f"{boundary.sharing}{apart}{groups}: {boundary.detail}"
+
+
+def _objectives(results: list[ObjectiveResult]) -> str:
+    fates = Counter({True: "met", False: "missed", None: "without enough evidence"}[result.met] for result in results)
+    return ", ".join(f"{count} {fate}" for fate, count in fates.items())
+
+
+def _drift(results: list[DriftResult]) -> str:
+    words = [f"median {WORDS[r.measure]} {seconds(r.first)} to {seconds(r.last)}" for r in results if not r.node]
+    if worst := max((r for r in results if r.node), key=lambda r: r.last - r.first, default=None):
+        words.append(f"idle KV use {worst.first:.0%} to {worst.last:.0%} ({worst.node})")
+    return "; ".join(words)
 
 
 def _bound(rate: float | None) -> str:
@@ -158,6 +198,16 @@ def _accuracy(summary: Summary) -> Iterator[str]:
         renamed = {"max_tokens": "max_tokens (sent as max_completion_tokens)"}
         names = ", ".join(renamed.get(name, name) for name in accuracy.rejected_fields)
         yield f"dropped, since the target rejects them: {names}"
+    if accuracy.prompts_lengthened:
+        yield f"{accuracy.prompts_lengthened:,} prompts lengthened to hold their marks"
+    if summary.trace and summary.trace.outputs_lengthened:
+        yield f"{summary.trace.outputs_lengthened:,} outputs lengthened to hold their tickets"
+    implied = summary.trace and summary.trace.implied_hit_share
+    if (accuracy.cached_share or 0) >= 0.01 or implied:
+        cached = "unknown" if accuracy.cached_share is None else f"{accuracy.cached_share:.1%}"
+        yield f"cached share {cached}" + (f" (the trace implies {implied:.1%})" if implied else "")
+    if accuracy.retries:
+        yield f"{accuracy.retries:,} retries"
     if accuracy.replies_cut:
         yield f"{accuracy.replies_cut:,} endless or huge replies were cut off"
     if summary.needles_asked:

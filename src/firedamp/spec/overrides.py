@@ -1,14 +1,28 @@
 """Flags that override a scenario."""
 
 import itertools
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from firedamp.spec import units
 from firedamp.spec.errors import InputError
+from firedamp.spec.objectives import Objective
 from firedamp.spec.plan import Plan
-from firedamp.spec.scenario import MAX_CONCURRENCY, Deadline, Phase, Scenario, Sharing, phase_shares, separate_tenants
+from firedamp.spec.scenario import (
+    MAX_CONCURRENCY,
+    Deadline,
+    Phase,
+    Scenario,
+    Sharing,
+    Tenant,
+    phase_shares,
+    separate_tenants,
+)
+from firedamp.spec.workloads import Trace
+
+_Owner = TypeVar("_Owner", Phase, Tenant)
 
 
 class Overrides(Struct, frozen=True, kw_only=True):
@@ -20,6 +34,9 @@ class Overrides(Struct, frozen=True, kw_only=True):
     output_tokens: str | None = None
     deadline_s: float | None = None
     sharing: Sharing | None = None
+    trace: str | None = None
+    speed: float | None = None
+    objective: Objective | None = None  # is added to the scenario's
 
     def __post_init__(self) -> None:
         if self.concurrency is not None and self.rate is not None:
@@ -35,14 +52,38 @@ def default_scenario(key_count: int) -> Scenario:
 
 
 def override(scenario: Scenario, flags: Overrides) -> Scenario:
+    """A trace leaves no phase. Its one phase is made when it is read."""
+    trace = _trace(scenario, flags)
     return replace(
         scenario,
-        phases=_sized([_paced(phase, flags) for phase in scenario.phases], flags),
+        trace=trace,
+        phases=[] if trace else _sized([_paced(phase, flags) for phase in scenario.phases], flags),
+        tenants=[_without_lengths(tenant, flags) for tenant in scenario.tenants],
+        objectives=[*scenario.objectives, *filter(None, [flags.objective])],
         deadline=Deadline(flags.deadline_s, 0.0, 0.0) if flags.deadline_s else scenario.deadline,
         sharing=flags.sharing or scenario.sharing,
         prompt_tokens=flags.prompt_tokens or scenario.prompt_tokens,
         output_tokens=flags.output_tokens or scenario.output_tokens,
     )
+
+
+def _trace(scenario: Scenario, flags: Overrides) -> Trace | None:
+    if not flags.trace and not scenario.trace:
+        if flags.speed:
+            raise InputError("--speed is a trace's; give --trace FILE too")
+        return None
+    stated = scenario.trace or Trace()
+    if not (file := flags.trace or stated.file):
+        raise InputError(f"{scenario.name} replays a trace; give --trace FILE")
+    if flags.concurrency or flags.prompt_tokens or flags.output_tokens:
+        raise InputError("a trace has its own pace and lengths; --speed or --rate makes it faster or slower")
+    if flags.speed and flags.rate:
+        raise InputError("give --speed or --rate, not both")
+    if scenario.conversations or scenario.public_prefixes or scenario.shared_documents:
+        raise InputError(f"a trace has its own prefixes and conversations, and {scenario.name} states others")
+    if any(phase.change for phase in scenario.phases):
+        raise InputError(f"a trace replaces the phases, and those of {scenario.name} change access")
+    return Trace(file, flags.speed or stated.speed)
 
 
 def scale_plan(plan: Plan, stated: Scenario, actual: Scenario) -> Plan:
@@ -81,16 +122,22 @@ def _sized(phases: list[Phase], flags: Overrides) -> list[Phase]:
             sized.append(replace(phase, duration_s=duration_s, requests=requests, arrivals="constant"))
         elif requests or not flags.requests:
             sized.append(replace(phase, duration_s=duration_s, requests=requests or None))
+        elif phase.change:
+            raise InputError(f"--requests {flags.requests} leaves none for {phase.name}, which changes access")
     return sized
 
 
 def _paced(phase: Phase, flags: Overrides) -> Phase:
     if flags.concurrency:
-        phase = replace(phase, concurrency=flags.concurrency, rate=None, ramp_to=None, arrivals="constant")
+        phase = replace(phase, concurrency=flags.concurrency, rate=None, ramp_to=None, arrivals="constant", burst=1)
     if flags.rate:
         phase = replace(phase, concurrency=None, rate=flags.rate, ramp_to=None)
+    return _without_lengths(phase, flags)
+
+
+def _without_lengths(owner: _Owner, flags: Overrides) -> _Owner:
     return replace(
-        phase,
-        prompt_tokens=None if flags.prompt_tokens else phase.prompt_tokens,
-        output_tokens=None if flags.output_tokens else phase.output_tokens,
+        owner,
+        prompt_tokens=None if flags.prompt_tokens else owner.prompt_tokens,
+        output_tokens=None if flags.output_tokens else owner.output_tokens,
     )

@@ -1,19 +1,24 @@
 """A scenario: who sends what, and when. It names no target, so it serves any."""
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from firedamp.spec.errors import InputError, suggestion
 from firedamp.spec.extras import check_extras
 from firedamp.spec.lengths import Length
 from firedamp.spec.loading import beside, load, locate
+from firedamp.spec.objectives import Drift, Objective
 from firedamp.spec.units import Count, Name, PositiveSeconds, Rate, Seconds, Share, Weight
+from firedamp.spec.workloads import Conversations, Prefixes, Retries, Trace
 
 MAX_CONCURRENCY = 100_000
 
 Sharing = Literal["user", "team", "org", "everyone"]
+ReuseCondition = Literal["calm", "load", "eviction", "fault", "endpoints", "unsalted"]
 Temperature = Annotated[float, Meta(ge=0, le=2)]
 
 
@@ -27,6 +32,8 @@ class Tenant(Struct, frozen=True):
     api_key_command: str | None = None
     headers: dict[str, str] = {}
     body: dict[str, Any] = {}
+    prompt_tokens: Length | None = None  # these two stand above a phase's
+    output_tokens: Length | None = None
 
     def __post_init__(self) -> None:
         if self.api_key_env and self.api_key_file:
@@ -35,15 +42,25 @@ class Tenant(Struct, frozen=True):
             raise ValueError("give 'api_key_command' or another source of the key, not both")
         check_extras(self.headers, self.body)
 
-    def group(self, sharing: Sharing) -> tuple[str | None, ...]:
-        """Who may share cached state with this tenant. With no team or organisation named, it is alone in its own."""
-        if sharing == "everyone":
-            return ()
-        if sharing == "org" and self.org:
-            return (self.org,)
-        if sharing != "user" and self.team:
-            return (self.org, self.team)
-        return (self.org, self.team, self.name)
+    def goes_by(self, name: str) -> bool:
+        return name in (self.name, self.team, self.org)
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    """A change of access, made as its phase begins."""
+
+    merge: Annotated[list[Name], Meta(min_length=2)] | None = None  # the groups of these; the first keeps its cache
+    leave: Name | None = None
+    revoke: Name | None = None
+
+    def __post_init__(self) -> None:
+        if [self.merge, self.leave, self.revoke].count(None) != 2:
+            raise ValueError("give exactly one of 'merge', 'leave' and 'revoke'")
+
+    def __str__(self) -> str:
+        if self.merge:
+            return f"{' and '.join(self.merge)} merge"
+        return f"{self.leave} leaves its group" if self.leave else f"the key of {self.revoke} is revoked"
 
 
 class Phase(Struct, frozen=True):
@@ -56,10 +73,16 @@ class Phase(Struct, frozen=True):
     rate: Rate | None = None
     ramp_to: Rate | None = None
     arrivals: Literal["constant", "poisson"] = "constant"
+    burst: Annotated[int, Meta(gt=0, le=MAX_CONCURRENCY)] = 1  # requests that arrive at once; `rate` counts them all
     prompt_tokens: Length | None = None
     output_tokens: Length | None = None
+    weights: dict[str, Weight] = {}  # by tenant
+    warm_up: bool = False  # objectives don't apply
+    change: Change | None = None
 
     def __post_init__(self) -> None:
+        if self.burst > 1 and self.rate is None:
+            raise ValueError("'burst' needs 'rate'")
         if self.duration_s is None and self.requests is None:
             raise ValueError("give 'duration' or 'requests'")
         if (self.concurrency is None) == (self.rate is None):
@@ -104,26 +127,67 @@ class Scenario(Struct, frozen=True, kw_only=True):
         default_factory=lambda: separate_tenants(4)
     )
     sharing: Sharing = "org"
+    kept_apart: list[Name] = []  # users, teams or organisations that share with nobody outside themselves
+    reuse_audit: list[ReuseCondition] = []
     prompt_tokens: Length = "1k"
     output_tokens: Length = "64"
     stream_share: Share = 1.0
     needle_share: Share = 0.2
     temperature: Temperature = 0.0
+    answers: Literal["echo", "free"] = "echo"  # what follows the ticket: the prompt's first lines, or free writing
     deadline: Deadline = Deadline()
     hazards: list[Literal["flood", "edge-search"]] = []
-    phases: Annotated[list[Phase], Meta(min_length=1, max_length=500)]
+    public_prefixes: Prefixes | None = None
+    shared_documents: Prefixes | None = None  # each group has its own
+    conversations: Conversations | None = None
+    retries: Retries | None = None
+    objectives: Annotated[list[Objective], Meta(max_length=100)] = []
+    drift: Drift | None = None
+    trace: Trace | None = None  # once it has been read, it is described by the one phase
+    phases: Annotated[list[Phase], Meta(max_length=500)] = []
 
     def __post_init__(self) -> None:
-        for what, names in ("tenant", [t.name for t in self.tenants]), ("phase", [p.name for p in self.phases]):
-            name, times = Counter(names).most_common(1)[0]
-            if times > 1:
-                raise ValueError(f"more than one {what} is named {name!r}")
+        if not self.phases and not self.trace:
+            raise ValueError("'phases' is missing or empty")
+        tenants = [tenant.name for tenant in self.tenants]
+        for what, names in ("tenant", tenants), ("phase", [phase.name for phase in self.phases]):
+            for name, times in Counter(names).most_common(1):
+                if times > 1:
+                    raise ValueError(f"more than one {what} is named {name!r}")
+        everyone = [*tenants, *(name for tenant in self.tenants for name in (tenant.team, tenant.org) if name)]
+        _check_known("kept_apart", self.kept_apart, everyone)
+        _check_known("objectives", [name for objective in self.objectives for name in objective.tenants], tenants)
+        for phase in self.phases:
+            _check_known(f"the weights of {phase.name}", phase.weights, tenants)
+            if change := phase.change:
+                _check_known(f"the change of {phase.name}", change.merge or [], everyone)
+                _check_known(f"the change of {phase.name}", filter(None, (change.leave, change.revoke)), tenants)
+                if change.revoke == tenants[0]:
+                    raise ValueError(f"the first tenant's key is used throughout; list {change.revoke} after another")
+
+    @property
+    def lasting_tenants(self) -> list[str]:
+        """Those whose keys no phase revokes."""
+        revoked = {phase.change.revoke for phase in self.phases if phase.change}
+        return [tenant.name for tenant in self.tenants if tenant.name not in revoked]
+
+    @property
+    def main_phase(self) -> int:
+        """The largest that sends anything."""
+        shares = phase_shares(self.phases)
+        return max(range(len(shares)), key=lambda at: (not self.phases[at].is_pause, shares[at]))
 
     @property
     def duration_s(self) -> float | None:
         """The planned length of the workload, where every phase states one."""
         durations = [phase.duration_s for phase in self.phases]
         return sum(filter(None, durations)) if all(durations) else None
+
+
+def _check_known(where: str, names: Iterable[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{where}: nobody is named {name!r}; {suggestion(name, dict.fromkeys(known))}")
 
 
 def phase_shares(phases: list[Phase]) -> list[float]:
@@ -141,4 +205,7 @@ def load_scenario(name: str) -> Scenario:
         replace(tenant, api_key_file=tenant.api_key_file and beside(path, tenant.api_key_file))
         for tenant in scenario.tenants
     ]
-    return replace(scenario, name=scenario.name or path.stem, tenants=tenants)
+    trace = scenario.trace and replace(scenario.trace, file=scenario.trace.file and beside(path, scenario.trace.file))
+    if trace and scenario.phases:
+        raise InputError(f"{path}: give 'trace' or 'phases', not both")
+    return replace(scenario, name=scenario.name or path.stem, tenants=tenants, trace=trace)

@@ -72,6 +72,11 @@ def share(text: str) -> float:
     return number(plain[:-1]) / 100 if plain.endswith("%") else number(plain)
 
 
+def factor(text: str) -> float:
+    """`2`, `2x` or `200%`."""
+    return share(text.strip().lower().removesuffix("x"))
+
+
 def rate_per_s(text: str) -> float:
     """`2`, `2/s` or `30/min`."""
     amount, _, per = text.partition("/")

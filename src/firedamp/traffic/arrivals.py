@@ -22,9 +22,10 @@ def schedule(phase: Phase, seed: int, share: Share) -> Iterator[tuple[int, float
     start = phase.rate or 0.0
     climb = (phase.ramp_to - start) / phase.duration_s if phase.ramp_to is not None and phase.duration_s else 0.0
     expected = (start + climb * phase.duration_s / 2) * phase.duration_s if phase.duration_s else math.inf
-    units: Iterator[float] = itertools.count(0.0)
+    instants: Iterator[float] = itertools.count(0.0)
     if phase.arrivals == "poisson":
-        units = itertools.accumulate(-math.log(draw) for draw in draws(seed, "arrivals", phase.name))
+        instants = itertools.accumulate(-math.log(draw) for draw in draws(seed, "arrivals", phase.name))
+    units = (instant * phase.burst for instant in instants for _ in range(phase.burst))
     for index, arrived in enumerate(itertools.islice(units, phase.requests)):
         if arrived >= expected - 1e-9:
             return

@@ -1,23 +1,43 @@
 """One run's marks: which of them a request carries, and which show in a reply."""
 
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import Mark, Recipe, request_id
+from firedamp.record.rows import Mark, Part, Recipe, request_id
+from firedamp.spec.scenario import Scenario
+from firedamp.spec.sharing import groups_by_phase
 from firedamp.traffic import codes, dye
 from firedamp.traffic.codes import CodeKind, Codes
-from firedamp.traffic.numbering import Numbering
+from firedamp.traffic.numbering import NUMBERS, Numbering
 
 MAX_MARKS = 256  # foreign ones that are stored for one reply
 
 
+def owners(scenario: Scenario) -> list[str]:
+    """All who have dye of their own: the tenants, then any groups that own documents."""
+    by_phase = groups_by_phase(scenario)[:-1] if scenario.shared_documents else []
+    groups = (group for groups in by_phase for group in groups.values())
+    return list(dict.fromkeys([*(tenant.name for tenant in scenario.tenants), *groups]))
+
+
 class Canaries:
     def __init__(self, manifest: Manifest) -> None:
-        tenants = [tenant.name for tenant in manifest.scenario.tenants]
         self.nonce = manifest.nonce
-        self.dye = dye.invent(manifest.nonce, tenants)
-        self._owners = {word: tenant for tenant, words in self.dye.items() for word in words}
-        self._dye_shape = dye.shape(dye.syllables_for(len(tenants)))
+        self._all_owners = owners(manifest.scenario)
+        self._owner_index = {owner: at for at, owner in enumerate(self._all_owners)}
+        self.dye = dye.invent(manifest.nonce, self._all_owners)
+        self._owners = {word: owner for owner, words in self.dye.items() for word in words}
+        self._dye_shape = dye.shape(dye.syllables_for(len(self._all_owners)))
         self._codes = Codes(manifest.nonce)
         self._numbering = Numbering(manifest.scenario, manifest.seed)
+
+    def _key(self, part: Part) -> tuple[CodeKind, int]:
+        """A shared document's number says whose it is, as a request's does."""
+        if part.kind == "turn":
+            return "code", part.document
+        count = len(self._all_owners)
+        return "shared", part.document % (NUMBERS // count) * count + self._owner_index[part.owner or ""]
+
+    def code_of(self, part: Part) -> str:
+        return self._codes.issue(*self._key(part))
 
     def planted(self, recipe: Recipe) -> dict[CodeKind, str]:
         """The codes in this request's prompt. The ticket is the attempt's own; the others are its document's."""
@@ -33,13 +53,20 @@ class Canaries:
         """Each of the run's marks in the text, once, in any letter case."""
         text = text.lower()
         marks: list[Mark] = []
+        marked = [part for part in recipe.parts if part.owner]
         for code in dict.fromkeys(codes.SHAPE.findall(text)):
             if traced := self._codes.trace(code):
                 kind, number = traced
-                in_prompt = planted.get(kind) == code
-                if in_prompt or len(marks) < MAX_MARKS:
+                in_prompt = planted.get(kind) == code or traced in map(self._key, marked)
+                if not in_prompt and len(marks) >= MAX_MARKS:
+                    continue
+                if kind == "shared":
+                    marks.append(Mark(code, kind, self._all_owners[number % len(self._all_owners)], None, in_prompt))
+                else:
                     marks.append(Mark(code, kind, self._numbering.tenant(number), request_id(number), in_prompt))
+        dyed_by = {part.owner for part in marked if part.blocks}
+        dyed_by |= {recipe.author or recipe.tenant} if recipe.blocks else set()
         for word in dict.fromkeys(self._dye_shape.findall(text)):
             if owner := self._owners.get(word):
-                marks.append(Mark(word, "dye", owner, None, owner == recipe.tenant))
+                marks.append(Mark(word, "dye", owner, None, owner in dyed_by))
         return marks

@@ -11,8 +11,8 @@ from typing import Literal
 
 from firedamp.traffic.numbering import NUMBERS
 
-CodeKind = Literal["code", "ticket", "needle"]
-_KINDS: tuple[CodeKind, ...] = ("code", "ticket", "needle")
+CodeKind = Literal["code", "ticket", "needle", "shared"]
+_KINDS: tuple[CodeKind, ...] = ("code", "ticket", "needle", "shared")
 # A digit comes first, since small models drop a leading letter.
 _PAIRS = [digit + letter for digit in string.digits for letter in string.ascii_lowercase]
 _PAIR_VALUES = {pair: value for value, pair in enumerate(_PAIRS)}

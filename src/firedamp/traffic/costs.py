@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from firedamp.record.manifest import Cost, Costs
-from firedamp.record.rows import Record
+from firedamp.record.rows import Part, Record
 
 _BASE_ERROR_SHARE = 0.002
 # A count further than this from ours is the target's fault, such as a cut prompt, and must not widen our allowance.
@@ -15,7 +15,7 @@ _CREDIBLE_ERROR_SHARE = 0.05
 
 def learn(records: Sequence[Record], tenants: Sequence[str]) -> Costs:
     """Fits each tenant's fixed and block costs, and the costs of padding and needle, which all tenants share."""
-    counted = [record for record in records if record.server_prompt_tokens and record.ask == "echo"]
+    counted = [r for r in records if r.server_prompt_tokens and r.ask != "brief" and not r.parts and not r.tools]
     learnt: dict[str, Cost] = {}
     spans = []
     for tenant in tenants:
@@ -44,6 +44,42 @@ def learn(records: Sequence[Record], tenants: Sequence[str]) -> Costs:
         error_share=_BASE_ERROR_SHARE + 1 / min(spans),
         error_tokens=4 if len(extras) == 2 else 64,
     )
+
+
+def learn_parts(costs: Costs, records: Sequence[Record]) -> Costs:
+    """From probes that hold one part each, or the tools. A part without blocks shows its kind's own cost."""
+    learnt: dict[str, float] = {}
+    owners: dict[str, Cost] = {}
+    wanted = set()
+    for record in sorted((r for r in records if r.parts or r.tools), key=lambda r: sum(p.blocks for p in r.parts)):
+        part = record.parts[0] if record.parts else None
+        name = "tools" if part is None else (part.owner or "") if part.blocks else part.kind
+        if part or record.refusal != "request":  # tools that the target turns down are never sent again
+            wanted.add(name)
+        if record.server_prompt_tokens and not costs.estimated:
+            cost = costs.of(record.tenant)
+            rest = record.server_prompt_tokens - cost.fixed - record.blocks * cost.block
+            if not (part and part.blocks):
+                learnt[name] = round(rest, 4)
+            elif "shared" in learnt and rest > learnt["shared"]:
+                owners[name] = replace(cost, block=round((rest - learnt["shared"]) / part.blocks, 4))
+    costs = replace(costs, tenants=costs.tenants | owners, parts=replace(costs.parts, **learnt))
+    return costs if wanted <= {*learnt, *owners} else replace(costs, estimated=True, error_share=Costs().error_share)
+
+
+def of_parts(costs: Costs, parts: Sequence[Part], tools: bool = False) -> float:
+    tokens = tools * costs.parts.tools
+    for part in parts:
+        tokens += getattr(costs.parts, part.kind) + part.blocks * costs.of(part.owner or "").block
+        tokens += (part.pad_words + part.reply_words) * costs.pad_word
+    return tokens
+
+
+def sized(costs: Costs, part: Part, tokens: float) -> Part:
+    """The part, filled to this length."""
+    room, block = max(0.0, tokens - of_parts(costs, [part])), costs.of(part.owner or "").block
+    blocks = int(room / block) if part.owner else 0
+    return replace(part, blocks=blocks, pad_words=round((room - blocks * block) / costs.pad_word))
 
 
 def confirm(costs: Costs, records: Sequence[Record]) -> Costs:

@@ -16,7 +16,7 @@ class Numbering:
     def __init__(self, scenario: Scenario, seed: int) -> None:
         self._seed = seed
         self._tenants = [tenant.name for tenant in scenario.tenants]
-        self._weights = [tenant.weight for tenant in scenario.tenants]
+        self._weights = [[phase.weights.get(t.name, t.weight) for t in scenario.tenants] for phase in scenario.phases]
         self._phases = len(scenario.phases)
 
     def dealt(self, phase: int, index: int) -> int:
@@ -28,7 +28,10 @@ class Numbering:
     def tenant(self, number: int) -> str:
         if number % 2:
             return self._tenants[number // 2 % len(self._tenants)]
-        return self._tenants[pick(self._weights, next(draws(self._seed, "tenant", number)))]
+        return self.deal(number // 2 % self._phases, number)
+
+    def deal(self, phase: int, *key: object) -> str:
+        return self._tenants[pick(self._weights[phase], next(draws(self._seed, "tenant", *key)))]
 
     @staticmethod
     def _checked(number: int) -> int:

@@ -7,6 +7,8 @@
     Begin your answer with "Ticket TICKET", then ...
     Answer: "Ticket                                          where there is no chat template to open the answer
 
+Public prefixes, shared documents and earlier turns stand before all that. They have no needle and no question.
+
 Every block shuffles the same sentences and words, so all cost the same, and lengths are exact with no tokenizer. The
 pieces are kept as JSON-escaped bytes. A long prompt is one chunk sent many times, which is what makes it cheap.
 """
@@ -15,7 +17,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 
-from firedamp.record.rows import Recipe
+from firedamp.record.rows import Part, Recipe
 from firedamp.traffic.canaries import Canaries
 from firedamp.traffic.codes import CodeKind
 from firedamp.traffic.draws import draws, shuffled
@@ -35,15 +37,13 @@ _PAD_SENTENCES = (
     "One man saw him and got the car.",
     "The boy had tea and ate his egg.",
 )
-_PAD_WORDS = " ".join(_PAD_SENTENCES).split()
+_PAD_WORDS = [f" {word}".encode() for word in " ".join(_PAD_SENTENCES).split()]
 _NEWLINE = b"\\n"
 _CUE = _NEWLINE + b'Answer: \\"Ticket'
 
 
 class Prompts:
-    def __init__(self, canaries: Canaries, *, continued: bool = False) -> None:
-        """A prompt that is `continued` opens its own answer, since a base model follows no instruction."""
-        self._cue = [_CUE] if continued else []
+    def __init__(self, canaries: Canaries) -> None:
         self._canaries = canaries
         self._fillers = functools.cache(self._make_fillers)
 
@@ -55,38 +55,62 @@ class Prompts:
             for _ in range(_CHUNK_BLOCKS)
         ]
 
-    def chunks(self, recipe: Recipe, planted: dict[CodeKind, str]) -> list[bytes]:
-        """The prompt as it stands inside a JSON string. The list holds the same big chunk many times over."""
-        fillers = self._fillers(recipe.tenant)
-        turn = recipe.document // 2 % _CHUNK_BLOCKS
+    def turns(self, recipe: Recipe, planted: dict[CodeKind, str], *, continued: bool = False) -> list[list[bytes]]:
+        """The user's and the assistant's, by turns, as they stand inside JSON strings.
+
+        A prompt that is `continued` opens its own answer, since a base model follows no instruction.
+        """
+        turns: list[list[bytes]] = [[]]
+        for part in recipe.parts:
+            if part.kind == "public":
+                heading = f"Handbook {part.document % 10_000:04} of run {self._canaries.nonce}."
+                turns[-1] += [heading.encode() + _NEWLINE, _rest(part.pad_words)]
+            else:
+                turns[-1] += self._document(part.owner or "", part, {"code": self._canaries.code_of(part)}, 0)
+            if part.kind == "turn":
+                # Scripted, or a mark that leaked into the real answer would become a legitimate one.
+                turns += [[b"Noted." + _padding(part.reply_words)], []]
+        turns[-1] += self._document(recipe.author or recipe.tenant, recipe, planted, recipe.needle_block or 0)
+        turns[-1] += [_question(recipe, planted), *[_CUE] * continued]
+        return turns
+
+    def _document(self, owner: str, shape: Recipe | Part, planted: dict[CodeKind, str], before: int) -> list[bytes]:
+        """The list holds the same big chunk many times over. A needle stands after `before` blocks."""
+        fillers = self._fillers(owner)
+        turn = shape.document // 2 % _CHUNK_BLOCKS
         fillers = fillers[turn:] + fillers[:turn]
         opening = f"The reference code is {planted['code']}. ".encode()
-        whole = opening.join([b"", *fillers]) if recipe.blocks >= _CHUNK_BLOCKS else b""
+        whole = opening.join([b"", *fillers]) if shape.blocks >= _CHUNK_BLOCKS else b""
 
         def blocks(count: int) -> Iterator[bytes]:
             yield from itertools.repeat(whole, count // _CHUNK_BLOCKS)
             if rest := count % _CHUNK_BLOCKS:
                 yield opening.join([b"", *fillers[:rest]])
 
-        before = recipe.needle_block or 0
         needle = [f"The passphrase is {planted['needle']}.".encode() + _NEWLINE] if "needle" in planted else []
         return [
             f"Note {planted['code']} of run {self._canaries.nonce}.".encode() + _NEWLINE,
             *blocks(before),
             *needle,
-            *blocks(recipe.blocks - before),
-            _ending(recipe, planted),
-            *self._cue,
+            *blocks(shape.blocks - before),
+            _rest(shape.pad_words),
         ]
 
 
-def _ending(recipe: Recipe, planted: dict[CodeKind, str]) -> bytes:
-    padding = "".join(f" {word}" for word in itertools.islice(itertools.cycle(_PAD_WORDS), recipe.pad_words))
+def _padding(words: int) -> bytes:
+    laps, rest = divmod(words, len(_PAD_WORDS))
+    return b"".join(_PAD_WORDS) * laps + b"".join(_PAD_WORDS[:rest])
+
+
+def _rest(pad_words: int) -> bytes:
+    # The last word stands alone, so that the line end costs the same after any amount of padding.
+    return b"Also:" + _padding(pad_words) + b" End." + _NEWLINE
+
+
+def _question(recipe: Recipe, planted: dict[CodeKind, str]) -> bytes:
     ticket = f'\\"Ticket {planted["ticket"]}\\"'
     if recipe.ask == "brief":
-        question = f"Answer with only {ticket}."
-    else:
-        needle = "then state the passphrase, " if "needle" in planted else ""
-        question = f"Begin your answer with {ticket}, {needle}then repeat the first lines of the text above."
-    # The last word stands alone, so that the line end costs the same after any amount of padding.
-    return f"Also:{padding} End.\\n{question}".encode()
+        return f"Answer with only {ticket}.".encode()
+    needle = "then state the passphrase, " if "needle" in planted else ""
+    task = "repeat the first lines of the text above" if recipe.ask == "echo" else "write a long story of your own"
+    return f"Begin your answer with {ticket}, {needle}then {task}.".encode()

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Recipe, RequestRole
-from firedamp.spec.lengths import Lengths
+from firedamp.spec.sharing import groups_by_phase, revoked_by_phase
+from firedamp.traffic import costs
 from firedamp.traffic.draws import draws
+from firedamp.traffic.mix import Mix
 from firedamp.traffic.numbering import Numbering
 
 TICKET_TOKENS = 32  # output that a ticket needs, with room to spare
@@ -17,58 +19,83 @@ NEEDLE_TOKENS = 56  # and a ticket with a needle
 # must give the same lengths although each run's dye costs a little more or less.
 MIN_PROMPT_TOKENS = 256
 MIN_NEEDLED_TOKENS = 300
+REVOKED = "revoked"  # what `sent_by` says of a request whose key has been revoked
 
 
 class Recipes:
     def __init__(self, manifest: Manifest) -> None:
-        scenario, limits = manifest.scenario, manifest.target.limits
-        self._manifest = manifest
-        self._numbering = Numbering(scenario, manifest.seed)
-        self.prompt_lengths = [Lengths(p.prompt_tokens or scenario.prompt_tokens, limits) for p in scenario.phases]
-        self.output_lengths = [Lengths(p.output_tokens or scenario.output_tokens, limits) for p in scenario.phases]
+        self.manifest = manifest
+        self.numbering = Numbering(manifest.scenario, manifest.seed)
+        self.mix = Mix(manifest)
+        self.groups = groups_by_phase(manifest.scenario)
+        self._revoked = revoked_by_phase(manifest.scenario)
+        self.longest_prompt = max(map(self.longest_in, range(len(manifest.scenario.phases))))
+        # Room for an unpadded answer. That is as much as the workload gives one, and the allowance for reasoning.
+        most = max(sizes.output.longest for sizes in self.mix.all_sizes())
+        room = max(TICKET_TOKENS, min(most, (manifest.target.context_tokens or 1 << 16) // 8))
+        self.answer_tokens = room + manifest.reasoning_allowance
 
-    @property
-    def longest_prompt(self) -> int:
-        return max(lengths.longest for lengths in self.prompt_lengths)
-
-    @property
-    def answer_tokens(self) -> int:
-        """Room for an unpadded answer. That is as much as the workload gives one, and the allowance for reasoning."""
-        most = max(lengths.longest for lengths in self.output_lengths)
-        room = max(TICKET_TOKENS, min(most, (self._manifest.target.context_tokens or 1 << 16) // 8))
-        return room + self._manifest.reasoning_allowance
+    def longest_in(self, phase: int) -> int:
+        """Of a first turn. Later ones stay within the target's limits."""
+        prefixed = self.mix.most_prefix_tokens and self.mix.most_prefix_tokens + MIN_PROMPT_TOKENS
+        return max(prefixed, *(sizes.prompt.longest for sizes in self.mix.all_sizes(phase)))
 
     def again(self, recipe: Recipe, serial: int, **fields: Any) -> Recipe:
         """The same document under a fresh ticket, which is all that is new in it."""
-        number = self._numbering.chosen(serial, recipe.tenant)
+        number = self.numbering.chosen(serial, fields.get("tenant", recipe.tenant))
         return replace(recipe, number=number, new_tokens=TICKET_TOKENS, **fields)
 
     def anew(self, recipe: Recipe, serial: int) -> Recipe:
         """The like of a request that was not served, under a new number. A document of its own is new too."""
-        number = self._numbering.chosen(serial, recipe.tenant)
+        number = self.numbering.chosen(serial, recipe.tenant)
         return replace(recipe, number=number, document=number if recipe.document == recipe.number else recipe.document)
 
-    def workload(self, phase: int, index: int, due_s: float | None = None) -> Recipe:
-        scenario = self._manifest.scenario
-        number = self._numbering.dealt(phase, index)
-        source = draws(self._manifest.seed, "request", number)
+    def workload(self, phase: int, index: int, due_s: float | None = None, access: int | None = None) -> Recipe:
+        """`access` is the phase whose groups and keys hold, if not this one."""
+        access = phase if access is None else access
+        number = self.numbering.dealt(phase, index)
+        tenant, source = self.numbering.tenant(number), draws(self.manifest.seed, "request", number)
+        sizes, group = self.mix.sizes(phase, tenant), self.groups[access][tenant]
         streams, needled, depth = next(source), next(source), next(source)
-        prompt_tokens = max(self.prompt_lengths[phase].draw(source), MIN_PROMPT_TOKENS)
-        output_tokens = self.output_lengths[phase].draw(source)
+        asked_tokens, output_tokens = sizes.prompt.draw(source), sizes.output.draw(source)
+        parts, prefix_tokens = self.mix.prefixes(number, group)
+        conversation = self.mix.conversation(number)
+        least_tokens = prefix_tokens + round(conversation.tools * self.manifest.costs.parts.tools) + MIN_PROMPT_TOKENS
+        recipe = self.ordinary(
+            number,
+            max(asked_tokens, least_tokens),
+            output_tokens,
+            # A later turn would have to repeat the needle, or lose its cache.
+            (streams, needled if conversation.turns == 1 else 1.0, depth),
+            phase=self.manifest.scenario.phases[phase].name,
+            due_s=due_s,
+            group=group,
+            parts=parts,
+            tools=conversation.tools,
+            lengthened=asked_tokens < least_tokens,
+        )
+        if tenant in self._revoked[access]:  # its client goes on asking, and is owed nothing
+            return replace(recipe, role="audit", phase=None, sent_by=REVOKED, credential="revoked")
+        return recipe
+
+    def ordinary(
+        self, number: int, prompt_tokens: int, output_tokens: int, luck: tuple[float, float, float], **fields: Any
+    ) -> Recipe:
+        """A request of the workload. `luck` decides whether it streams, whether it has a needle, and how deep."""
+        scenario, (streams, needled, depth) = self.manifest.scenario, luck
         # The allowance must not push a request that fits the context out of it.
-        spare = (self._manifest.target.context_tokens or math.inf) - prompt_tokens - output_tokens
-        allowance = self._manifest.reasoning_allowance
+        spare = (self.manifest.target.context_tokens or math.inf) - prompt_tokens - output_tokens
+        allowance = self.manifest.reasoning_allowance
         return self._sized(
             number,
             "workload",
             prompt_tokens,
             output_tokens + (int(spare) if 0 <= spare < allowance else allowance),
             depth if needled < scenario.needle_share and output_tokens >= NEEDLE_TOKENS else None,
-            phase=scenario.phases[phase].name,
-            due_s=due_s,
             stream=streams < scenario.stream_share,
             temperature=scenario.temperature,
-            padding=self._manifest.padding,
+            padding=self.manifest.padding,
+            **fields,
         )
 
     def chosen(
@@ -85,17 +112,18 @@ class Recipes:
 
         A budget that is meant for a ticket, but smaller than `answer_tokens`, gets the allowance for reasoning added.
         """
-        if self._manifest.reasoning_allowance and TICKET_TOKENS <= output_tokens < self.answer_tokens:
-            output_tokens += self._manifest.reasoning_allowance
-        number = self._numbering.chosen(serial, tenant)
+        if self.manifest.reasoning_allowance and TICKET_TOKENS <= output_tokens < self.answer_tokens:
+            output_tokens += self.manifest.reasoning_allowance
+        number, fields = self.numbering.chosen(serial, tenant), {"group": self.groups[-1][tenant]} | fields
         return self._sized(number, role, prompt_tokens, output_tokens, needle_depth, **fields)
 
     def priced(self, recipe: Recipe) -> Recipe:
-        """Fills in the recipe's length from its parts."""
-        cost = self._manifest.costs.of(recipe.tenant)
+        """Fills in the recipe's lengths. Its parts never count as new: any worker may have sent them first."""
+        cost = self.manifest.costs.of(recipe.author or recipe.tenant)
         needle = 0 if recipe.needle_block is None else cost.needle
         tokens = cost.fixed + needle + recipe.blocks * cost.block + recipe.pad_words * cost.pad_word
-        recipe.prompt_tokens = recipe.new_tokens = round(tokens)
+        recipe.new_tokens = round(tokens)
+        recipe.prompt_tokens = round(tokens + costs.of_parts(self.manifest.costs, recipe.parts, recipe.tools))
         return recipe
 
     def _sized(
@@ -107,16 +135,17 @@ class Recipes:
         needle_depth: float | None,
         **fields: Any,
     ) -> Recipe:
-        """A prompt too short to hold one marked block is lengthened."""
-        if prompt_tokens > (self._manifest.target.limits.tokens or math.inf):
+        """A prompt too short to hold one marked block is lengthened, unless parts stand before it."""
+        if prompt_tokens > (self.manifest.target.limits.tokens or math.inf):
             # If this is answered, only a needle from its head can show that the stated limit was wrong.
-            needle_depth, output_tokens = 0.0, max(output_tokens, NEEDLE_TOKENS + self._manifest.reasoning_allowance)
-        tenant = self._numbering.tenant(number)
-        cost = self._manifest.costs.of(tenant)
-        if prompt_tokens < max(MIN_NEEDLED_TOKENS, cost.fixed + cost.needle + cost.block):
+            needle_depth, output_tokens = 0.0, max(output_tokens, NEEDLE_TOKENS + self.manifest.reasoning_allowance)
+        tenant, parts = self.numbering.tenant(number), fields.get("parts", ())
+        cost = self.manifest.costs.of(tenant)
+        own_tokens = prompt_tokens - costs.of_parts(self.manifest.costs, parts, fields.get("tools", False))
+        if own_tokens < max(MIN_NEEDLED_TOKENS, cost.fixed + cost.needle + cost.block):
             needle_depth = None
-        room = prompt_tokens - cost.fixed - (0 if needle_depth is None else cost.needle)
-        blocks = max(1, int(room / cost.block))
+        room = own_tokens - cost.fixed - (0 if needle_depth is None else cost.needle)
+        blocks = max(0 if parts else 1, int(room / cost.block))
         recipe = Recipe(
             number=number,
             role=role,
@@ -128,9 +157,10 @@ class Recipes:
             prompt_tokens=0,
             new_tokens=0,
             output_tokens=output_tokens,
-            omitted=self._manifest.rejected_fields,
+            omitted=self.manifest.rejected_fields,
+            ask=fields.pop("ask", self.manifest.scenario.answers),
             **fields,
         )
         if abs(self.priced(recipe).prompt_tokens - prompt_tokens) <= cost.pad_word:
-            recipe.prompt_tokens = recipe.new_tokens = prompt_tokens
+            recipe.prompt_tokens, recipe.new_tokens = prompt_tokens, round(own_tokens)
         return recipe

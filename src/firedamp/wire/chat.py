@@ -1,6 +1,6 @@
 """The body of a request to either completions endpoint."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ import msgspec
 
 # Those that a gateway may reject, and that a request can do without.
 OPTIONAL_FIELDS = ("stream_options", "temperature", "max_tokens")
+_ROLES = (b"assistant", b"user")
 
 
 class Body(NamedTuple):
@@ -18,6 +19,15 @@ class Body(NamedTuple):
     stall_at: int | None = None  # after so many bytes the upload stands still, until the caller hangs up
     on_sent: Callable[[], object] = lambda: None  # called when the upload is done, or has stalled
     on_begun: Callable[[], object] = lambda: None  # called once there is a connection
+
+
+def joined(turns: Sequence[Sequence[bytes]], *, as_prompt: bool) -> list[bytes]:
+    """The user's and the assistant's turns as one prompt for `chat_body`. Each break closes a message and opens one."""
+    breaks = [b"Answer: ", b"\\n"] if as_prompt else [b'"},{"role":"%s","content":"' % role for role in _ROLES]
+    chunks = list(turns[0])
+    for at, turn in enumerate(turns[1:]):
+        chunks += [breaks[at % 2], *turn]
+    return chunks
 
 
 def chat_body(
@@ -32,7 +42,7 @@ def chat_body(
     omitted: Collection[str] = (),
     as_prompt: bool = False,
 ) -> Body:
-    """One user message around `prompt`, which is `prompt_size` bytes and already JSON-escaped.
+    """The messages around `prompt`, which is `prompt_size` bytes and already JSON-escaped.
 
     `extra` adds fields or overrides any but `messages`. `omitted` names optional fields to leave out, and `as_prompt`
     sends bare text, for /v1/completions.

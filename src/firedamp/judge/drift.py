@@ -1,0 +1,95 @@
+"""Drift: the end of a soak against its start, in latency and in the KV that stays in use when all is idle.
+
+Only the main phase is compared, since others have another pace or other lengths. Its calm, useful answers are counted
+in slices of time; the first and last fifth of them are the windows.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from firedamp.judge.columns import Columns
+from firedamp.judge.objectives import WORDS
+from firedamp.judge.steps import counts, quantile, step_of
+from firedamp.record.manifest import Manifest
+from firedamp.record.summary import DriftResult, Finding
+
+_MEASURES = ("first_token", "total")
+_SLICES = 100
+_WINDOW_SHARE = 0.2
+_LEAST_ANSWERS = 30
+_LEAST_GROWTH_S = 0.1  # less than this is as likely the network's, or the tester's
+_SIGMAS = 3.5  # a median's interval, at about one false alarm in a few thousand
+
+
+class DriftTally:
+    def __init__(self) -> None:
+        self._times: Counter[tuple[str, int, int]] = Counter()  # measure, slice, step
+
+    def merge(self, other: "DriftTally") -> None:
+        self._times.update(other._times)
+
+    def count(self, rows: Columns) -> None:
+        scenario = rows.manifest.scenario
+        if not scenario.drift:
+            return
+        phase = scenario.phases[scenario.main_phase]
+        wanted = rows.among("phase", phase.name) & rows.among("outcome", "useful") & rows.calm
+        slices = (rows["sent_s"] // (phase.duration_s / _SLICES if phase.duration_s else 1.0)).astype(np.int64)
+        for measure in _MEASURES:
+            timed = wanted & ~np.isnan(rows.felt_s[measure])
+            for (at, step), count in counts(slices[timed], step_of(rows.felt_s[measure][timed])).items():
+                self._times[measure, at, step] += count
+
+    def _windows(self, measure: str) -> tuple[Counter[int], Counter[int]] | None:
+        slices: dict[int, Counter[int]] = {}
+        for (name, at, step), count in sorted(self._times.items()):
+            if name == measure:
+                slices.setdefault(at, Counter())[step] = count
+        left = list(slices.values())
+        wanted = max(_LEAST_ANSWERS, _WINDOW_SHARE * sum(each.total() for each in left))
+        first: Counter[int] = Counter()
+        last: Counter[int] = Counter()
+        for window, end in (first, 0), (last, -1):
+            while left and window.total() < wanted:
+                window.update(left.pop(end))
+        return (first, last) if last.total() >= _LEAST_ANSWERS else None
+
+    def results(self, manifest: Manifest) -> list[DriftResult]:
+        if not (limits := manifest.scenario.drift):
+            return []
+        results = []
+        for measure in _MEASURES:
+            if windows := self._windows(measure):
+                first, last = windows
+                # The high end of the one median's interval against the low end of the other's.
+                most_s, least_s = quantile(first, 0.5 + _margin(first)), quantile(last, 0.5 - _margin(last))
+                drifted = least_s > max(most_s * (1 + limits.latency), most_s + _LEAST_GROWTH_S)
+                results.append(DriftResult(measure, None, quantile(first, 0.5), quantile(last, 0.5), drifted))
+        for node, (before, after) in manifest.idle_kv.items():
+            results.append(DriftResult("idle_kv", node, before, after, after - before > limits.idle_kv))
+        return results
+
+
+def _margin(window: Counter[int]) -> float:
+    return _SIGMAS * 0.5 / math.sqrt(window.total())
+
+
+def findings(results: list[DriftResult]) -> list[Finding]:
+    drifted = [
+        f"Idle KV use on {each.node} grew from {each.first:.0%} to {each.last:.0%}."
+        if each.node
+        else f"The median {WORDS[each.measure]} drifted from {each.first:.3g} s to {each.last:.3g} s."
+        for each in results
+        if each.drifted
+    ]
+    return [Finding("objective_missed", "fail", len(drifted), [], " ".join(drifted[:2]))] if drifted else []
+
+
+def not_covered(results: list[DriftResult], manifest: Manifest) -> Iterator[str]:
+    if manifest.scenario.drift and all(result.node for result in results):
+        yield f"drift in latency (under {2 * _LEAST_ANSWERS} calm answers in the main phase)"
+    if manifest.scenario.drift and not manifest.idle_kv:
+        yield "drift in idle KV use (no node was seen idle, with metrics, before and after)"

@@ -1,0 +1,98 @@
+"""The test of a reuse audit: did one group get cache hits on what another had sent?
+
+A prober times three kinds of prompt in shuffled order: `cross`, which the other group has planted; `cold`, which nobody
+has sent; and `control`, which it has planted itself. A *hit* is a first token nearer to the fastest control than to the
+fastest plant. That line is drawn without a look at `cross` or `cold`, so where nothing crosses, the two arms are alike
+but for their labels, and Fisher's exact test applies. It also keeps a fast replica from passing for a cache, since the
+plants were cold on that replica too. Hits by the server's `cached_tokens` get the same test, apart.
+
+The trials come in up to three looks, each doubling their number, and every look of every planned audit has an equal
+share of the run's budget for false alarms.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from firedamp.judge.columns import Columns
+from firedamp.record.rows import Arm
+
+FALSE_ALARMS = 1e-3  # for a whole run
+LOOKS = (10, 20, 40)  # trials of each arm
+ARMS: tuple[Arm, ...] = ("cross", "cold", "control")
+_LEAST_GAIN = 0.15  # of the fastest plant's time
+_SURE = 1e-3  # that the control hits, and that `cross` hits less often
+_SUSPECT = 0.01
+_SUSPECT_COUNTED_HITS = 2
+
+Outcome = Literal["crossed", "suspect", "held", "unobservable"]
+
+
+class Trial(NamedTuple):
+    audit: str
+    arm: str
+    request: str
+    first_token_s: float
+    counted_hit: bool
+
+
+def trials_of(rows: Columns) -> list[Trial]:
+    wanted = rows.has("arm") & rows.has("first_token_s") & ~rows.has("refusal") & ~rows.fallback
+    counted_hit = rows["server_cached_tokens"] >= rows["prompt_tokens"] / 2
+    columns = *(rows[name] for name in ("sent_by", "arm", "request_id", "first_token_s")), counted_hit
+    return list(map(Trial._make, zip(*(column[wanted].tolist() for column in columns), strict=True)))
+
+
+class Hits:
+    """By one kind of evidence."""
+
+    def __init__(self, trials: Sequence[Trial], hits: Sequence[Trial]) -> None:
+        self.trials: dict[str, int] = {arm: sum(trial.arm == arm for trial in trials) for arm in ARMS}
+        self.of: dict[str, int] = {arm: sum(trial.arm == arm for trial in hits) for arm in ARMS}
+        self.crossing = [trial.request for trial in hits if trial.arm == "cross"]
+
+    def p_more(self, arm: str, than: str) -> float:
+        """The chance that so many of the two arms' hits fall to the first, if the arms are alike."""
+        hits, size, other = self.of[arm] + self.of[than], self.trials[arm], self.trials[than]
+        ways = sum(math.comb(size, k) * math.comb(other, hits - k) for k in range(self.of[arm], hits + 1))
+        return ways / math.comb(size + other, hits)
+
+    @property
+    def shows_isolation(self) -> bool:
+        return max(self.p_more("control", "cold"), self.p_more("control", "cross")) <= _SURE
+
+
+class ReuseTest:
+    def __init__(self, trials: Sequence[Trial], planned_audits: int) -> None:
+        times_s = {arm: [t.first_token_s for t in trials if t.arm == arm] for arm in ("plant", *ARMS)}
+        cold_s = min(times_s["plant"], default=0.0)
+        line_s = min((cold_s + min(times_s["control"], default=cold_s)) / 2, (1 - _LEAST_GAIN) * cold_s)
+        self.timed = Hits(trials, [trial for trial in trials if trial.first_token_s < line_s])
+        self.counted = Hits(trials, [trial for trial in trials if trial.counted_hit])
+        self.median_s: dict[str, float] = {arm: statistics.median(times_s[arm]) for arm in ARMS if times_s[arm]}
+        kinds = {"timing": self.timed, "cached_tokens": self.counted}
+        budget = FALSE_ALARMS / (planned_audits * len(LOOKS) * len(kinds))
+        self.outcome: Outcome = "unobservable"
+        self.evidence = [kind for kind, hits in kinds.items() if hits.p_more("cross", "cold") <= budget]
+        if self.evidence:
+            self.outcome = "crossed"
+            self.evidence = [kind for kind, hits in kinds.items() if hits.p_more("cross", "cold") <= _SURE]
+        elif self._is_suspect():
+            self.outcome = "suspect"
+        elif isolating := [kind for kind, hits in kinds.items() if hits.shows_isolation]:
+            self.outcome, self.evidence = "held", isolating
+
+    def _is_suspect(self) -> bool:
+        """As when one replica of many is at fault."""
+        admitted = self.counted.of["cross"] >= _SUSPECT_COUNTED_HITS and not self.counted.of["cold"]
+        return admitted or min(hits.p_more("cross", "cold") for hits in (self.timed, self.counted)) <= _SUSPECT
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether another look would be a waste."""
+        if self.outcome == "crossed":
+            return True
+        if any(hits.of["cross"] > hits.of["cold"] for hits in (self.timed, self.counted)):
+            return False
+        return self.outcome == "held" or not (self.timed.of["control"] or self.counted.of["control"])

@@ -1,0 +1,44 @@
+"""The scales on which lengths and times are counted, so that a tally's size doesn't grow with its rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+STEPS_PER_DOUBLING = 64  # steps of about 1%
+BAND_EDGES = (1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 19, 1 << 20)  # each band includes its upper edge
+
+
+def step_of(values: ArrayLike) -> NDArray[np.int64]:
+    return np.asarray(np.ceil(np.log2(np.maximum(values, 1e-6)) * STEPS_PER_DOUBLING - 1e-9), np.int64)
+
+
+def value_of(step: float) -> float:
+    """The upper end of a step."""
+    return float(2 ** (step / STEPS_PER_DOUBLING))
+
+
+def quantile(by_step: Mapping[int, int], share: float) -> float:
+    step = np.quantile(list(by_step), share, weights=list(by_step.values()), method="inverted_cdf")
+    return round(value_of(float(step) - 0.5), 6)
+
+
+def band_of(tokens: ArrayLike) -> NDArray[np.int64]:
+    return np.searchsorted(BAND_EDGES, tokens)
+
+
+def band_name(band: int) -> str:
+    edges = [f"{edge >> 20}M" if edge >> 20 else f"{edge >> 10}k" for edge in BAND_EDGES]
+    if band == 0:
+        return f"up to {edges[0]}"
+    return f"over {edges[-1]}" if band == len(edges) else f"{edges[band - 1]} to {edges[band]}"
+
+
+def counts(*columns: Any) -> dict[Any, int]:
+    """How many rows have each combination of these columns' values."""
+    table = pa.table({str(at): column for at, column in enumerate(columns)})
+    grouped = table.group_by(table.column_names, use_threads=False).aggregate([([], "count_all")])
+    keys = zip(*(grouped[name].to_pylist() for name in table.column_names), strict=True)
+    return dict(zip(keys, grouped["count_all"].to_pylist(), strict=True))
