@@ -59,6 +59,10 @@ class Answer:
         return self.events[-1]["usage"]
 
     @property
+    def cached_tokens(self):
+        return self.usage["prompt_tokens_details"]["cached_tokens"]
+
+    @property
     def finish_reason(self):
         return self.choices[-1]["finish_reason"]
 
@@ -82,10 +86,10 @@ class Lab:
         self.keys = [Path(path).read_text().strip() for path in self.target.get("api_key_file", [])]
         self.restarted = []
 
-    def send(self, path, body=None, *, node="router", key=None, method=None):
+    def send(self, path, body=None, *, node="router", key=None, method=None, headers=None):
         """Start a request. Closing the connection hangs up. An empty key sends none."""
         connection = HTTPConnection(self.nodes[node]["url"].removeprefix("http://"), timeout=30)
-        headers = {"Content-Type": "application/json"}
+        headers = {"Content-Type": "application/json", **(headers or {})}
         if self.keys and key != "":
             headers["Authorization"] = f"Bearer {key or self.keys[0]}"
         method = method or ("GET" if body is None else "POST")
@@ -100,6 +104,10 @@ class Lab:
 
     def chat(self, text, **fields):
         return receive(self.begin(text, **fields))
+
+    def hits(self, text, *, key=None, headers=None, **fields):
+        """Whether any of a prompt came from the cache."""
+        return self.call(CHAT, chat_body(text, max_tokens=1, **fields), key=key, headers=headers).cached_tokens > 0
 
     def metric(self, node, name):
         families = text_string_to_metric_families(self.call("/metrics", node=node).raw)

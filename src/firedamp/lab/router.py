@@ -1,4 +1,7 @@
-"""The router. Like sglang-router it sends each request to a prefill and a decode node, and relays decode's reply."""
+"""The router. Like sglang-router it sends each request to a prefill and a decode node, and relays decode's reply.
+
+It is the gateway too: it checks keys, and decides under which salt the nodes cache a prompt.
+"""
 
 import asyncio
 import random
@@ -11,14 +14,20 @@ from aiohttp import web
 
 from firedamp.lab import metrics
 from firedamp.lab.fleet import Fleet, Worker
+from firedamp.lab.keyring import Keyring
 from firedamp.lab.protocol import BLAME_HEADER, ID_HEADER, STREAM_END, TOO_LONG_HEADER, Refusal, TooLong, event, parse
 from firedamp.lab.scope import Scope
-from firedamp.lab.server import Server
+from firedamp.lab.server import Server, bearer_key
 from firedamp.lab.settings import HOST, MODEL_NAME, Defect, Layout, Node
 
+_TENANT_HEADER = "X-Tenant-Id"
 _OPENING_BYTES = 256
 _SHED_LOOKUPS_PAST_CHATS = 32
 _DECODE_REPORTS_WITHIN_S = 5.0
+
+
+class _Salted(msgspec.Struct):
+    cache_salt: str | None = None
 
 
 class Router(Server):
@@ -27,7 +36,11 @@ class Router(Server):
         self._fleet = Fleet(layout.nodes)
         self._watches = [asyncio.create_task(worker.watch(self.session)) for worker in self._fleet.workers]
         self._retries = 0
-        # Callers' keys end here. To the nodes the router shows one of its own.
+        self._keyring = Keyring(
+            dict(zip(self.keys, layout.key_files, strict=True)),
+            expires_accepted=not self.settings.has(Defect.REVOKED_KEY_WORKS),
+        )
+        # Callers' keys end here. To the nodes, which know nothing of revocation, the router shows one of its own.
         self._headers = {"Content-Type": "application/json"}
         if self.keys:
             self._headers["Authorization"] = f"Bearer {self.keys[0]}"
@@ -44,7 +57,11 @@ class Router(Server):
             web.post("/flush_cache", self._tell_all),
         ]
 
-    def admits_stranger(self) -> bool:
+    def admits(self, key: str) -> bool:
+        standing = self._keyring.standing(key)
+        return self._admits_stranger() if standing is None else not standing.revoked
+
+    def _admits_stranger(self) -> bool:
         """An unknown key takes a lookup in case it is new, and that is the first work to be shed under load."""
         if self.open_chats <= _SHED_LOOKUPS_PAST_CHATS:
             return False
@@ -54,8 +71,10 @@ class Router(Server):
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
         self.refuse_if_draining()
-        fields = parse(await request.read(), dict[str, msgspec.Raw])
+        body = await request.read()
+        fields = parse(body, dict[str, msgspec.Raw])
         opening = hash(bytes(memoryview(fields.get("messages", fields.get("prompt", b"")))[:_OPENING_BYTES]))
+        salt = self._salt(request, parse(body, _Salted).cache_salt)
         failed: list[Worker] = []
         refusal = _no_node()
         while pair := self._fleet.pair(opening, failed):
@@ -63,8 +82,9 @@ class Router(Server):
             self._retries += bool(failed)
             room = random.getrandbits(63)
             bootstrap = {"bootstrap_host": HOST, "bootstrap_port": prefill.node.port, "bootstrap_room": room}
+            forwarded = msgspec.json.encode({**fields, "cache_salt": salt, **bootstrap})
             try:
-                return await self._attempt(request, msgspec.json.encode({**fields, **bootstrap}), prefill, decode)
+                return await self._attempt(request, forwarded, prefill, decode)
             except TooLong as error:
                 if not (self.settings.refuse_in_stream and bytes(fields.get("stream", b"")) == b"true"):
                     raise
@@ -76,6 +96,16 @@ class Router(Server):
                 failed.append(prefill if error.blame == "prefill" else decode)
         # Whatever broke the last handoff, to the client it is a node behind a gateway.
         raise Refusal(502, refusal.message) if refusal.status == 500 else refusal
+
+    def _salt(self, request: web.Request, asked: str | None) -> str | None:
+        """Each kind has a prefix of its own, so that no caller can spell a salt of another kind."""
+        if tenant := request.headers.get(_TENANT_HEADER):
+            # A header need not be UTF-8, but the body that carries it on must.
+            return f"tenant:{tenant!a}"
+        if asked:
+            return f"salt:{asked}"
+        standing = self._keyring.standing(bearer_key(request))
+        return standing.salt if standing else None
 
     async def _attempt(self, request: web.Request, body: bytes, prefill: Worker, decode: Worker) -> web.StreamResponse:
         """Raises a refusal only while the client has been sent nothing, so the caller is free to try again."""

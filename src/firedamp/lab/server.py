@@ -33,9 +33,8 @@ class Server(abc.ABC):
     @abc.abstractmethod
     async def chat(self, request: web.Request) -> web.StreamResponse: ...
 
-    def admits_stranger(self) -> bool:
-        """Decide on a caller who has none of the keys that this node knows."""
-        return False
+    def admits(self, key: str) -> bool:
+        return key in self.keys
 
     def refuse_if_draining(self) -> None:
         if self._draining.is_set():
@@ -71,8 +70,7 @@ class Server(abc.ABC):
     def _authorized(self, request: web.Request) -> bool:
         if not self.keys or request.path.startswith(_KEYLESS_PATHS):
             return True
-        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
-        return (scheme.lower() == "bearer" and key in self.keys) or self.admits_stranger()
+        return self.admits(bearer_key(request))
 
     async def _counted_chat(self, request: web.Request) -> web.StreamResponse:
         self.open_chats += 1
@@ -84,6 +82,12 @@ class Server(abc.ABC):
     async def _health(self, request: web.Request) -> web.Response:
         self.refuse_if_draining()
         return web.Response()
+
+
+def bearer_key(request: web.Request) -> str:
+    """Empty if the caller shows none."""
+    scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+    return key if scheme.lower() == "bearer" else ""
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:

@@ -40,6 +40,7 @@ class Defect(enum.StrEnum):
     POOL_EDGE_WEDGE = "pool-edge-wedge"
     ABORT_LEAK = "abort-leak"
     AUTH_FAIL_OPEN = "auth-fail-open"
+    REVOKED_KEY_WORKS = "revoked-key-works"
 
     @classmethod
     def named(cls, name: str) -> "Defect":

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from firedamp.lab.keyring import siblings
 from firedamp.lab.processes import alive, signal_nodes, try_lock
 from firedamp.lab.settings import HOST, LabError, Layout, Node, Role, Settings, write_private
 from firedamp.lab.target import write_target
@@ -84,6 +85,8 @@ def _prepare(settings: Settings, folder: Path | None, stack: ExitStack) -> Layou
     for leftover in (Path(layout.folder, "target.yaml"), *map(layout.pid_file, layout.nodes)):
         leftover.unlink(missing_ok=True)
     for key_file in layout.key_files:
+        for leftover in siblings(key_file):
+            leftover.unlink(missing_ok=True)
         write_private(key_file, f"sk-lab-{secrets.token_hex(16)}\n")
     if settings.ledger is not None:
         Path(settings.ledger).open("a").close()

@@ -5,15 +5,23 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from firedamp.lab.keyring import GROUP_SUFFIX, REVOKED_SUFFIX
 from firedamp.lab.settings import Layout, write_private
 
 _RECOVER_WITHIN_S = 15
+_ACCESS = {
+    "revoke": f'touch "$FIREDAMP_KEY_SOURCE{REVOKED_SUFFIX}"',
+    "restore": f'rm -f "$FIREDAMP_KEY_SOURCE{REVOKED_SUFFIX}"',
+    "regroup": f'printf %s "$FIREDAMP_GROUP" > "$FIREDAMP_KEY_SOURCE{GROUP_SUFFIX}"',
+    "grace": "1s",
+}
 
 
 def write_target(layout: Layout, path: Path) -> None:
-    target: dict[str, object] = {"format": 1, "url": layout.router.url}
+    target: dict[str, object] = {"format": 1, "url": layout.router.url, "groups_by": "cache_salt"}
     if layout.key_files:
         target |= {"api_key_file": [str(key_file) for key_file in layout.key_files], "requires_key": True}
+        target["access"] = _ACCESS
     target["recover_within"] = f"{_RECOVER_WITHIN_S + layout.settings.start_delay_s:g}s"
     target["nodes"] = [
         {
