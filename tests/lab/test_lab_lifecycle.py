@@ -101,6 +101,7 @@ def complaint(flags):
     [
         ("--defect stale-page", "did you mean 'stale-pages'"),
         ("--context-tokens 0", "--context-tokens must be"),
+        ("--host-tier-tokens -1", "--host-tier-tokens must be"),
         ("--token-s nan", "--token-s must be"),
         ("--pool-tokens 640 --pool-tokens 640 --prefill-nodes 3", "once for each"),
     ],

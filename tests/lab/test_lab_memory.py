@@ -37,21 +37,21 @@ def test_freed_pages_are_reused_first_and_unwiped():
 
 def test_only_a_prefix_under_the_same_salt_hits():
     pool = Pool(40)
-    cache = PrefixCache(pool, HostTier(len(pool.texts)))
+    cache = PrefixCache(pool, HostTier(1, len(pool.texts)))
     assert [hits(pool, cache, prompt) for prompt in ("abcd", "abcd", "abxd", "xbcd")] == [0, 3, 2, 0]
     assert [hits(pool, cache, "abcd", "salt") for _ in range(2)] == [0, 3]
 
 
 def test_eviction_takes_the_tail_of_the_least_recently_used():
     pool = Pool(8)
-    cache = PrefixCache(pool, HostTier(len(pool.texts)))
+    cache = PrefixCache(pool, HostTier(1, len(pool.texts)))
     assert [hits(pool, cache, prompt) for prompt in ("abcd", "efgh", "abcd", "ijk")] == [0, 0, 3, 0]
     assert [hits(pool, cache, prompt) for prompt in ("abcd", "efgh")] == [3, 2]
 
 
 def test_the_host_tier_reloads_only_what_it_still_holds():
     pool = Pool(3)
-    cache = PrefixCache(pool, HostTier(64))
+    cache = PrefixCache(pool, HostTier(2, 64))
     for between, reloaded in ((["xyz"], 2), (["xyz", "uvw"], 0)):
         cache.flush()
         for prompt in ("abc", *between):
@@ -60,10 +60,18 @@ def test_the_host_tier_reloads_only_what_it_still_holds():
             assert pool.read(lease.pages[: lease.hits]) == [b"a", b"b"][:reloaded]
 
 
+def test_a_host_tier_may_hold_nothing_or_many_pools():
+    for pages, reloaded in ((0, []), (100, [b"a"] * 100)):
+        host = HostTier(pages, 3)
+        for key in range(100):
+            host.store(key, b"a")
+        assert host.load(range(100)) == reloaded
+
+
 @given(st.lists(st.lists(st.lists(st.sampled_from([b"a", b"b"]), min_size=1, max_size=4), max_size=3)))
 def test_overlapping_requests_keep_their_own_text_and_lose_no_page(batches):
     pool = Pool(12)
-    cache = PrefixCache(pool, HostTier(len(pool.texts)))
+    cache = PrefixCache(pool, HostTier(1, len(pool.texts)))
     for batch in batches:
         with ExitStack() as stack:
             leases = [(stack.enter_context(cache.lease(texts, "")), texts) for texts in batch]

@@ -19,6 +19,14 @@ def lab(
     decode_pool_tokens: Annotated[
         int | None, Option(help="The decode pool.", show_default="1.125 x the context")
     ] = None,
+    host_tier_tokens: Annotated[
+        int | None,
+        Option(
+            help="The cache's second tier on each prefill node.",
+            show_default="1/32 of the pool, or 4 x with tier-loses-salt",
+        ),
+    ] = None,
+    no_prefix_cache: Annotated[bool, Option("--no-prefix-cache", help="Reuse nothing between requests.")] = False,
     prefill_nodes: Annotated[int, Option(help="How many prefill nodes.")] = 2,
     decode_nodes: Annotated[int, Option(help="How many decode nodes.")] = 2,
     prefill_tokens_per_s: Annotated[float, Option(help="A prefill node's speed on short prompts.")] = 250_000,
@@ -52,6 +60,8 @@ def lab(
             context_tokens=context_tokens,
             pool_tokens=pool_tokens or [],
             decode_pool_tokens=decode_pool_tokens,
+            host_tier_tokens=host_tier_tokens,
+            prefix_cache=not no_prefix_cache,
             prefill_nodes=prefill_nodes,
             decode_nodes=decode_nodes,
             prefill_tokens_per_s=prefill_tokens_per_s,

@@ -16,6 +16,7 @@ class Lease:
     reused: list[int]
     fresh: list[int]
     keys: list[int]
+    host_keys: list[int]
     # How many of the pages hold their text already: the reused, and any fresh ones reloaded from the host tier.
     hits: int
 
@@ -25,11 +26,17 @@ class Lease:
 
 
 class PrefixCache:
-    def __init__(self, pool: Pool, host: HostTier) -> None:
+    def __init__(
+        self, pool: Pool, host: HostTier, *, enabled: bool = True, salts_pool: bool = True, salts_host: bool = True
+    ) -> None:
         self._pool = pool
         self._host = host
+        self._enabled = enabled
+        self._salts_pool = salts_pool
+        self._salts_host = salts_host
         self._page_by_key: dict[int, int] = {}
-        self._key_by_page: dict[int, int] = {}
+        # A cached page's key in the pool, and the one that it will have in the host tier.
+        self._keys_by_page: dict[int, tuple[int, int]] = {}
         self._readers = [0] * len(pool.texts)
         # Cached pages that nobody is reading, least recently used first.
         self._idle: dict[int, None] = {}
@@ -40,13 +47,16 @@ class PrefixCache:
 
     @contextmanager
     def lease(self, texts: Sequence[bytes], salt: str) -> Iterator[Lease]:
-        # A page's key covers the salt and all before it. The last page is always computed, to yield a first token.
-        keys = list(accumulate(texts[:-1], lambda key, text: hash((key, text)), initial=hash(salt)))[1:]
+        # The last page is always computed, to yield a first token.
+        cacheable = texts[:-1] if self._enabled else []
+        keys = _keys(cacheable, salt if self._salts_pool else "")
+        # The host tier takes the pool's keys over, unless it works out its own from the tokens alone.
+        host_keys = keys if self._salts_host else _keys(cacheable, "")
         reused = self._match(keys, texts)
-        reloaded = self._host.load(keys[len(reused) :])
+        reloaded = self._host.load(host_keys[len(reused) :])
         needed = len(texts) - len(reused)
         self._evict(needed - self._pool.free_pages)
-        lease = Lease(reused, self._pool.allocate(needed), keys, len(reused) + len(reloaded))
+        lease = Lease(reused, self._pool.allocate(needed), keys, host_keys, len(reused) + len(reloaded))
         self._pool.write(lease.fresh, reloaded, NOBODY)
         try:
             yield lease
@@ -55,9 +65,10 @@ class PrefixCache:
 
     def publish(self, lease: Lease) -> None:
         """Offer a lease's pages to later requests, once they are written."""
-        for key, page in zip(lease.keys[len(lease.reused) :], lease.fresh, strict=False):
+        first = len(lease.reused)
+        for key, host_key, page in zip(lease.keys[first:], lease.host_keys[first:], lease.fresh, strict=False):
             if self._page_by_key.setdefault(key, page) == page:
-                self._key_by_page[page] = key
+                self._keys_by_page[page] = key, host_key
                 self._readers[page] = 1
 
     def flush(self) -> None:
@@ -79,7 +90,7 @@ class PrefixCache:
         uncached = []
         # Tail first, so that eviction shortens a prefix rather than beheading it.
         for page in reversed(lease.pages):
-            if page not in self._key_by_page:
+            if page not in self._keys_by_page:
                 uncached.append(page)
                 continue
             self._readers[page] -= 1
@@ -91,7 +102,12 @@ class PrefixCache:
         pages = list(islice(self._idle, max(count, 0)))
         for page in pages:
             del self._idle[page]
-            key = self._key_by_page.pop(page)
+            key, host_key = self._keys_by_page.pop(page)
             del self._page_by_key[key]
-            self._host.store(key, self._pool.texts[page])
+            self._host.store(host_key, self._pool.texts[page])
         self._pool.free(pages)
+
+
+def _keys(texts: Sequence[bytes], salt: str) -> list[int]:
+    """A page's key covers the salt and all the text up to the page's end."""
+    return list(accumulate(texts, lambda key, text: hash((key, text)), initial=hash(salt)))[1:]

@@ -1,23 +1,24 @@
-"""The cache's second tier: a small ring of host memory that keeps the pages evicted last."""
+"""The cache's second tier: a ring of host memory that keeps the pages evicted last."""
 
 from collections import OrderedDict
 from collections.abc import Iterable
 
-_POOL_PAGES_PER_SLOT = 32
 _INDEXED_POOLS = 4
 
 
 class HostTier:
     """The index outlives the slots that it points to, so each slot is tagged with the key of what it holds now."""
 
-    def __init__(self, pool_pages: int, *, checks_tags: bool = True) -> None:
-        self._slots = [(0, b"")] * max(pool_pages // _POOL_PAGES_PER_SLOT, 1)
+    def __init__(self, pages: int, pool_pages: int, *, checks_tags: bool = True) -> None:
+        self._slots = [(0, b"")] * pages
         self._next_slot = 0
         self._slot_by_key: OrderedDict[int, int] = OrderedDict()
-        self._most_keys = _INDEXED_POOLS * pool_pages
+        self._most_keys = pages + _INDEXED_POOLS * pool_pages
         self._checks_tags = checks_tags
 
     def store(self, key: int, text: bytes) -> None:
+        if not self._slots:
+            return
         self._slots[self._next_slot] = key, text
         self._slot_by_key[key] = self._next_slot
         self._slot_by_key.move_to_end(key)

@@ -23,8 +23,18 @@ class Prefill(Engine):
 
     def __init__(self, layout: Layout, node: Node) -> None:
         super().__init__(layout, node)
-        host = HostTier(node.pool_pages, checks_tags=not self.settings.has(Defect.WRONG_RELOAD))
-        self._cache = PrefixCache(self.pool, host)
+        host = HostTier(
+            self.settings.host_tier_pages(node.pool_pages),
+            node.pool_pages,
+            checks_tags=not self.settings.has(Defect.WRONG_RELOAD),
+        )
+        self._cache = PrefixCache(
+            self.pool,
+            host,
+            enabled=self.settings.prefix_cache,
+            salts_pool=not self.settings.has(Defect.CACHE_IGNORES_GROUP),
+            salts_host=not self.settings.has(Defect.TIER_LOSES_SALT),
+        )
         self._rooms = Rooms()
         self._accelerator = Accelerator(self.pool, self.settings)
 

@@ -17,6 +17,8 @@ PAGE_TOKENS = 64
 
 _INCIDENT_POOL_SHARE = 681_280 / 1_048_576
 _DECODE_POOL_SHARE = 1.125
+_HOST_TIER_SHARE = 1 / 32
+_LARGE_HOST_TIER_SHARE = 4
 _FEWEST_TOKENS = 2 * PAGE_TOKENS
 _MOST_TOKENS = 1 << 28
 
@@ -40,6 +42,8 @@ class Defect(enum.StrEnum):
     POOL_EDGE_WEDGE = "pool-edge-wedge"
     ABORT_LEAK = "abort-leak"
     AUTH_FAIL_OPEN = "auth-fail-open"
+    CACHE_IGNORES_GROUP = "cache-ignores-group"
+    TIER_LOSES_SALT = "tier-loses-salt"
     REVOKED_KEY_WORKS = "revoked-key-works"
 
     @classmethod
@@ -59,6 +63,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     context_tokens: int
     pool_tokens: Sequence[int]
     decode_pool_tokens: int | None
+    host_tier_tokens: int | None
+    prefix_cache: bool
     prefill_nodes: int
     decode_nodes: int
     prefill_tokens_per_s: float
@@ -82,6 +88,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             _require("--pool-tokens", pool_tokens, _FEWEST_TOKENS, _MOST_TOKENS)
         if self.decode_pool_tokens is not None:
             _require("--decode-pool-tokens", self.decode_pool_tokens, _FEWEST_TOKENS, _MOST_TOKENS)
+        if self.host_tier_tokens is not None:
+            _require("--host-tier-tokens", self.host_tier_tokens, 0, _MOST_TOKENS)
         _require("--prefill-nodes", self.prefill_nodes, 1, 32)
         _require("--decode-nodes", self.decode_nodes, 1, 32)
         _require("--prefill-tokens-per-s", self.prefill_tokens_per_s, 1)
@@ -107,6 +115,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         if self.pool_tokens:
             return self.pool_tokens[index % len(self.pool_tokens)] // PAGE_TOKENS
         return round(self.context_tokens * _INCIDENT_POOL_SHARE / PAGE_TOKENS)
+
+    def host_tier_pages(self, pool_pages: int) -> int:
+        if self.host_tier_tokens is not None:
+            return self.host_tier_tokens // PAGE_TOKENS
+        # A small tier would lose a prefix almost as soon as the pool does, and the defect would hardly show.
+        share = _LARGE_HOST_TIER_SHARE if self.has(Defect.TIER_LOSES_SALT) else _HOST_TIER_SHARE
+        return max(int(pool_pages * share), 1)
 
 
 def _require(flag: str, value: float, least: int, most: float = math.inf) -> None:
