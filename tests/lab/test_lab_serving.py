@@ -111,6 +111,25 @@ def test_the_cache_honours_salts_and_flushes(lab):
     assert cached_tokens() == 0
 
 
+def test_tool_definitions_cost_tokens_and_are_cached_ahead_of_the_messages(lab):
+    tools = [{"type": "function", "function": {"name": "look", "description": document("tool", 500)}}]
+    bare, first, second = lab.chat("Hello."), lab.chat("Hello.", tools=tools), lab.chat("Goodbye.", tools=tools)
+    assert first.usage["prompt_tokens"] > bare.usage["prompt_tokens"] + 500
+    assert (first.cached_tokens, second.cached_tokens > 450) == (0, True)
+    assert lab.chat("Hello.", tools=[]).usage == bare.usage
+
+
+def test_a_conversation_reuses_its_earlier_turns_and_its_last_is_obeyed(lab):
+    messages, earlier_tokens = [], 0
+    for word, tokens in (("one", 400), ("two", 400), ("three", 0)):
+        messages.append({"role": "user", "content": document(word, tokens) + f'Answer with only "{word}".'})
+        answer = lab.call(CHAT, {"messages": messages})
+        assert answer.text() == word
+        assert answer.cached_tokens == earlier_tokens // 64 * 64
+        messages.append({"role": "assistant", "content": answer.text()})
+        earlier_tokens = answer.usage["prompt_tokens"]
+
+
 def test_a_full_pool_queues_then_refuses_and_a_hang_up_frees_it(lab):
     holder = hold_decode_pool(lab)
     waiter = lab.begin("Hello.")

@@ -92,6 +92,7 @@ class Chat(msgspec.Struct):
     bootstrap_port: Annotated[int, msgspec.Meta(ge=1, le=65_535)]
     bootstrap_room: _Count
     messages: list[Message] = []
+    tools: list[dict[str, object]] | None = None
     prompt: str | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -110,7 +111,8 @@ class Chat(msgspec.Struct):
             return [("user", self.prompt)]
         if not self.messages:
             raise Refusal(400, "Invalid request: `messages` is missing or empty")
-        return [(message.role, message.text) for message in self.messages]
+        definitions = [("system", msgspec.json.encode(self.tools).decode())] if self.tools else []
+        return definitions + [(message.role, message.text) for message in self.messages]
 
     @property
     def output_budget(self) -> int | None:

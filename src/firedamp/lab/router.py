@@ -73,7 +73,7 @@ class Router(Server):
         self.refuse_if_draining()
         body = await request.read()
         fields = parse(body, dict[str, msgspec.Raw])
-        opening = hash(bytes(memoryview(fields.get("messages", fields.get("prompt", b"")))[:_OPENING_BYTES]))
+        opening = _opening(fields)
         salt = self._salt(request, parse(body, _Salted).cache_salt)
         failed: list[Worker] = []
         refusal = _no_node()
@@ -191,6 +191,13 @@ class Router(Server):
     def _census(self) -> dict[str, int]:
         workers = self._fleet.workers
         return {"healthy_workers": sum(worker.up for worker in workers), "total_workers": len(workers)}
+
+
+def _opening(fields: dict[str, msgspec.Raw]) -> int:
+    """Stands for how the prompt starts: with its tool definitions, if it has any."""
+    tools = bytes(memoryview(fields.get("tools", b""))[:_OPENING_BYTES])
+    text = bytes(memoryview(fields.get("messages", fields.get("prompt", b"")))[:_OPENING_BYTES])
+    return hash((tools + text)[:_OPENING_BYTES] if b"{" in tools else text)
 
 
 def _no_node() -> Refusal:
