@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
 
@@ -10,7 +10,7 @@ import aiohttp
 
 from firedamp.lab.protocol import Refusal
 from firedamp.lab.scope import Scope
-from firedamp.lab.settings import Node, Role
+from firedamp.lab.settings import PAGE_TOKENS, Node, Role
 
 _PROBE_EVERY_S = 0.25
 # Long enough that a node on a crowded machine isn't taken for a frozen one.
@@ -18,6 +18,8 @@ _FROZEN_AFTER_S = 8.0
 _REMEMBERED_OPENINGS = 65_536
 # A node keeps the prompts that it has cached until it has this many more requests than another.
 _TOLERATED_IMBALANCE = 16
+# An opening is popular while a node is working on this many prompts that have it.
+_POPULAR_FROM_PROMPTS = 2
 
 
 class Worker:
@@ -27,14 +29,17 @@ class Worker:
         self.picked_s = 0.0
         self.calls: set[Scope] = set()
         self.load_bytes = 0
+        self.openings: Counter[int] = Counter()
 
-    def charge(self, size_bytes: int, task: asyncio.Task[None]) -> None:
+    def charge(self, opening: int, size_bytes: int, task: asyncio.Task[None]) -> None:
         """Count a task as load before it has started, or requests that arrive together would all pick this node."""
 
         def credit(_: object) -> None:
             self.load_bytes -= size_bytes
+            self.openings -= Counter([opening])
 
         self.load_bytes += size_bytes
+        self.openings[opening] += 1
         task.add_done_callback(credit)
 
     @asynccontextmanager
@@ -84,13 +89,25 @@ class Fleet:
             return None
         prefill, decode = min(prefills, key=_load), min(decodes, key=_load)
         home = self._homes.pop(opening, prefill)
-        if home in prefills and len(home.calls) <= len(prefill.calls) + _TOLERATED_IMBALANCE:
+        if home in prefills and not _spills(opening, home, prefill):
             prefill = home
         self._homes[opening] = prefill
         if len(self._homes) > _REMEMBERED_OPENINGS:
             self._homes.popitem(last=False)
         prefill.picked_s = decode.picked_s = time.monotonic()
         return prefill, decode
+
+
+def _spills(opening: int, home: Worker, idlest: Worker) -> bool:
+    """Whether a prompt should give up its cached prefix for a node with less to do.
+
+    A request holds decode's pages while it waits for prefill, so a pile at one node starves the others. Only a popular
+    opening makes such a pile, and only that is moved early. The router counts no tokens, so a byte stands for one.
+    """
+    if len(home.calls) > len(idlest.calls) + _TOLERATED_IMBALANCE:
+        return True
+    popular = home.openings[opening] >= _POPULAR_FROM_PROMPTS
+    return popular and home.load_bytes - idlest.load_bytes > home.node.pool_pages * PAGE_TOKENS
 
 
 def _load(worker: Worker) -> tuple[int, float]:

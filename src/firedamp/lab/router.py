@@ -84,7 +84,7 @@ class Router(Server):
             bootstrap = {"bootstrap_host": HOST, "bootstrap_port": prefill.node.port, "bootstrap_room": room}
             forwarded = msgspec.json.encode({**fields, "cache_salt": salt, **bootstrap})
             try:
-                return await self._attempt(request, forwarded, prefill, decode)
+                return await self._attempt(request, forwarded, opening, prefill, decode)
             except TooLong as error:
                 if not (self.settings.refuse_in_stream and bytes(fields.get("stream", b"")) == b"true"):
                     raise
@@ -107,11 +107,13 @@ class Router(Server):
         standing = self._keyring.standing(bearer_key(request))
         return standing.salt if standing else None
 
-    async def _attempt(self, request: web.Request, body: bytes, prefill: Worker, decode: Worker) -> web.StreamResponse:
+    async def _attempt(
+        self, request: web.Request, body: bytes, opening: int, prefill: Worker, decode: Worker
+    ) -> web.StreamResponse:
         """Raises a refusal only while the client has been sent nothing, so the caller is free to try again."""
         until_answered = Scope()
         prefilling = asyncio.create_task(self._prefill(request.path, body, prefill, until_answered))
-        prefill.charge(len(body), prefilling)
+        prefill.charge(opening, len(body), prefilling)
         stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         try:
             async with decode.call(len(body)):
