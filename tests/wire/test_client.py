@@ -1,9 +1,15 @@
 import asyncio
 import contextlib
 import errno
+import itertools
 import json
+import os
 import socket
+import ssl
+import struct
+import subprocess
 import threading
+from pathlib import Path
 
 import aiohttp
 import psutil
@@ -164,28 +170,86 @@ def test_cancelling_a_stalled_upload_frees_its_socket(run, monkeypatch):
         run(cancel(deaf.getsockname()[1]))
 
 
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=mock"
+    files = "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out ca.pem"
+    subprocess.run(f"{request} {files}".split(), check=True, capture_output=True, cwd=folder)
+    return folder / "ca.pem", folder / "key.pem"
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize("head_first", [False, True])
 @pytest.mark.parametrize(("status", "cause"), [(413, "body_size"), (401, "credentials")])
-def test_a_refusal_during_the_upload_keeps_its_status(run, status, cause):
+def test_a_refusal_during_the_upload_is_kept(run, monkeypatch, certificate, scheme, head_first, status, cause):
+    head = b"HTTP/1.1 %d No\r\nContent-Length: 2\r\n\r\n" % status
+    writing, parser = threading.Event(), ReplyParser()
+    write, writes = aiohttp.http.StreamWriter.write, itertools.count()
+
     def refuse(listener):
         connection, _ = listener.accept()
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        if scheme == "https":
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(*certificate)
+            connection = tls.wrap_socket(connection, server_side=True)
         with connection:
             connection.recv(1024)
-            connection.sendall(b"HTTP/1.1 %d No\r\nContent-Length: 2\r\n\r\nno" % status)
+            if head_first:
+                connection.sendall(head)
+            writing.wait(30)
+            connection.sendall(b"no" if head_first else head + b"no")
 
-    def prompt(server):
-        yield b"x" * 2**16
-        server.join()  # The refusal and the reset are now in our socket, unread, with most of the body to go.
-        yield from [b"x" * 2**20] * 4
+    async def write_after_the_reset(writer, chunk):
+        if next(writes) == 2:
+            await until(lambda: not writer.transport.get_write_buffer_size())
+            await until(lambda: not head_first or parser.finish(0).status)
+            writing.set()
+            server.join()  # The refusal and the reset are now in our socket, and the loop has had no turn to read.
+        await write(writer, chunk, drain=False)
 
-    async def upload(port, server):
-        async with Client(f"http://127.0.0.1:{port}") as client:
-            return await ask(client, Body(2**16 + 2**22, prompt(server)))
+    async def upload(port):
+        async with Client(f"{scheme}://127.0.0.1:{port}", ca_pem=certificate[0].read_text()) as client:
+            return await ask(client, body_of(*[b"x" * 2**16] * 64), parser=parser)
 
+    monkeypatch.setattr(aiohttp.http.StreamWriter, "write", write_after_the_reset)
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**18)
         server = threading.Thread(target=refuse, args=[listener], daemon=True)
         server.start()
-        reply = run(upload(listener.getsockname()[1], server))
+        reply = run(upload(listener.getsockname()[1]))
     assert (reply.status, reply.refusal, reply.error) == (status, cause, "no")
+
+
+@pytest.mark.parametrize(("size", "descriptors"), [(100, 1), (2**20, 2)])
+def test_only_a_large_upload_holds_a_second_descriptor_and_only_until_its_answer(run, size, descriptors):
+    parser, held = ReplyParser(), []
+
+    async def handler(request):
+        def count():
+            peer = request.transport.get_extra_info("peername")
+            inodes = [os.fstat(one.fd).st_ino for one in psutil.Process().net_connections() if one.laddr == peer]
+            held.append(sum(inode in inodes for inode in open_inodes()))
+
+        await request.read()
+        count()
+        response = web.StreamResponse()
+        await response.prepare(request)
+        await response.write(ANSWER)
+        await until(lambda: parser.answering)
+        count()
+        return response
+
+    run(on(http_server(handler), lambda client: ask(client, body_of(b"x" * size), parser=parser)))
+    assert held == [descriptors, 1]
+
+
+def open_inodes():
+    for entry in Path("/dev/fd").iterdir():
+        with contextlib.suppress(OSError):
+            yield os.fstat(int(entry.name)).st_ino
 
 
 @pytest.mark.parametrize("raw", [b"", b"not HTTP\r\n\r\n", CHUNKED, b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{"])

@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import errno
-import functools
-import ssl
 import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from http import HTTPStatus
 from typing import Self
 
 import aiohttp
@@ -17,6 +16,7 @@ from firedamp.spec.keys import Keys
 from firedamp.spec.target import Target
 from firedamp.wire.chat import Body
 from firedamp.wire.reply import ReplyParser
+from firedamp.wire.tls import context_trusting
 from firedamp.wire.upload import Upload
 
 MAX_GET_BYTES = 8 * 2**20
@@ -57,12 +57,11 @@ class Client:
         return cls(node_url or target.url, chat_path=target.path, ca_pem=target.ca_pem, headers=headers)
 
     async def __aenter__(self) -> Self:
+        tls = context_trusting(self._ca_pem or None) if self.url.lower().startswith("https:") else True
         self._session = aiohttp.ClientSession(
             # A connection for each request. llama.cpp may close one just as it is used again, which would look like its
             # fault, and a balancer that spreads connections would keep all our probes on one replica.
-            connector=aiohttp.TCPConnector(
-                limit=0, force_close=True, ssl=_trusting(self._ca_pem) if self._ca_pem else True
-            ),
+            connector=aiohttp.TCPConnector(limit=0, force_close=True, ssl=tls),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
             cookie_jar=aiohttp.DummyCookieJar(),  # Tenants share this session.
             # A compressing proxy holds tokens back, which would spoil their times.
@@ -99,6 +98,8 @@ class Client:
                 headers={"X-Request-Id": request_id, **(headers or {}), **_authorization(key)},
                 allow_redirects=False,
             ) as response:
+                if response.status == HTTPStatus.OK:  # An answer may stream for minutes, and needs one descriptor.
+                    upload.salvage.release()
                 parser.start(response.status, response.headers, datetime.now(UTC))
                 with _failing_on_bad_framing(response):
                     await _relay(response.content, parser, started_at, read_pause_s)
@@ -134,12 +135,6 @@ class Client:
             except HttpProcessingError as error:
                 raise aiohttp.ClientPayloadError(error.message) from error
             return response.status, bytes(body[:MAX_GET_BYTES])
-
-
-@functools.cache
-def _trusting(ca_pem: str) -> ssl.SSLContext:
-    """Only these certificates, as with curl's --cacert."""
-    return ssl.create_default_context(cadata=ca_pem)
 
 
 def _authorization(key: str | None) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import select
 from collections.abc import Iterable, Iterator
 
 from aiohttp.abc import AbstractStreamWriter
@@ -10,6 +9,7 @@ from aiohttp.http import StreamWriter
 from aiohttp.payload import Payload
 
 from firedamp.wire.chat import Body
+from firedamp.wire.salvage import Salvage
 
 _SLICE_BYTES = 2**16
 
@@ -22,6 +22,7 @@ class Upload(Payload):
         self._size = body.size
         self._body = body
         self._transport: asyncio.Transport | None = None
+        self.salvage = Salvage()
         # aiohttp reports a failure to make the body as a broken connection, which would blame the target.
         self.own_error: Exception | None = None
 
@@ -30,12 +31,21 @@ class Upload(Payload):
 
     async def write(self, writer: AbstractStreamWriter) -> None:
         assert isinstance(writer, StreamWriter)
-        transport = self._transport = writer.transport
+        self._transport = writer.transport
+        if self._body.size > _SLICE_BYTES:
+            self.salvage.hold(writer)
         self._body.on_begun()
+        try:
+            await self._send(writer)
+        except ConnectionError:
+            self.salvage.deliver()
+            raise
+
+    async def _send(self, writer: StreamWriter) -> None:
         stall_at, sent = self._body.stall_at, 0
         for number, piece in enumerate(self._pieces()):
-            if number and transport is not None:
-                await _let_reply_in(transport)
+            if number:
+                await asyncio.sleep(0)
             if stall_at is not None and sent + len(piece) >= stall_at:
                 await writer.write(piece[: stall_at - sent])
                 self._body.on_sent()
@@ -46,6 +56,7 @@ class Upload(Payload):
 
     def drop_unsent(self) -> None:
         """Frees a closing connection, which would otherwise wait for a stalled server to take what is buffered."""
+        self.salvage.release()
         if self._transport is not None and self._transport.is_closing():
             with contextlib.suppress(AttributeError):  # How asyncio's transports say that they are already gone.
                 self._transport.abort()
@@ -83,18 +94,3 @@ def _slices(chunks: Iterable[bytes]) -> Iterator[bytes | memoryview]:
             yield from (view[start : start + step] for start in range(0, len(view), step))
     if held_bytes:
         yield b"".join(held)
-
-
-async def _let_reply_in(transport: asyncio.Transport) -> None:
-    """Yields to the loop, and goes on yielding while the server's bytes lie unread.
-
-    A server that refuses early closes on our upload. The next write then fails, and the loop discards the socket with
-    the refusal still in it, turning a 413 into a transport error.
-    """
-    await asyncio.sleep(0)
-    while not transport.is_closing() and (socket := transport.get_extra_info("socket")) is not None:
-        poller = select.poll()
-        poller.register(socket.fileno(), select.POLLIN)
-        if not poller.poll(0):
-            return
-        await asyncio.sleep(0)
