@@ -1,12 +1,16 @@
 """`firedamp check` behind gateways, and on engines that the lab doesn't imitate."""
 
+import itertools
 import re
+from pathlib import Path
 
 import pytest
 from support.mock import SILENCE, Reply, refusal, says, stream
+from support.runs import write_yaml
 
 import firedamp
 from firedamp.conduct import auditing
+from firedamp.drive import sources
 
 
 @pytest.fixture
@@ -70,6 +74,70 @@ def test_a_limit_that_nobody_states_is_found(check):
     summary = check(lambda request: refusal(400, "maximum context length exceeded"), context_tokens=None)
     assert (summary.verdict, summary.findings, summary.edge.context_tokens) == ("pass", [], None)
     assert 4900 < summary.edge.longest_proved_tokens <= 5000 < summary.edge.shortest_failed_tokens < 5100
+
+
+@pytest.fixture
+def coarse(monkeypatch):
+    """For tests that don't ask where the edge is."""
+    monkeypatch.setattr(auditing, "_RESOLUTION", 0.3)
+
+
+def test_a_bad_gateway_is_not_the_engines_refusal(check, coarse):
+    summary = check(lambda request: Reply([b"<html>502 Bad Gateway</html>"], 502))
+    assert summary.verdict == "inconclusive"
+    assert "HTTP 502), which hides the edge" in summary.missing_evidence[0]
+
+
+@pytest.mark.parametrize(("beyond_tokens", "verdict"), [(8192, "pass"), (5000, "inconclusive")])
+def test_a_refusal_with_no_reason_will_do_only_past_the_context(check, coarse, beyond_tokens, verdict):
+    summary = check(lambda request: refusal(400, "Bad request") if request.prompt_tokens > beyond_tokens else None)
+    assert summary.verdict == verdict
+
+
+@pytest.mark.parametrize("reply", [says("Fluent words."), refusal(504, "Gateway timeout")], ids=["garbage", "timeout"])
+def test_a_length_that_works_only_streamed_never_passes(check, monkeypatch, reply):
+    monkeypatch.setattr(auditing, "_MOST_CONFIRMATIONS", 1)
+    summary = check(lambda request: None if request.body["stream"] or request.prompt_tokens > 8192 else reply)
+    assert summary.verdict != "pass"
+    assert "No unstreamed prompt of 8,124 tokens worked" in summary.missing_evidence[0]
+
+
+def test_a_model_gets_more_chances_unstreamed(check):
+    misses = iter([says("Fluent words.")] * 5)
+    summary = check(lambda r: None if r.body["stream"] or r.prompt_tokens > 8192 else next(misses, None))
+    assert (summary.verdict, summary.findings) == ("pass", [])
+
+
+def test_garbage_beyond_an_edge_at_which_streams_are_refused(check, coarse):
+    def beyond(request):
+        refused = request.body["stream"] or request.prompt_tokens > 8192
+        return refusal(400, "The prompt is too long") if refused else says("Fluent words.")
+
+    assert ("recall_lost", "fail") in kinds(check(beyond))
+
+
+def test_repeats_that_were_turned_away_met_no_replica(check):
+    turns = itertools.count()
+
+    def busy(request):  # for six of the ten repeats, which follow one climb and eight probes of the edge's near side
+        return refusal(503, "Overloaded") if 8100 < request.prompt_tokens < 8192 and 9 <= next(turns) < 15 else None
+
+    summary = check(busy, replicas=2)
+    assert summary.verdict == "inconclusive"
+    assert "of 5 repeats reached an engine" in summary.missing_evidence[0]
+    assert summary.edge.miss_chance >= 0.25
+
+
+@pytest.mark.parametrize(
+    ("status", "verdict", "found"),
+    [(429, "inconclusive", []), (401, "inconclusive", []), (500, "fail", ["no_recovery", "pool_below_context"])],
+)
+def test_a_spent_quota_or_an_expired_key_is_no_wedge(serve, monkeypatch, status, verdict, found):
+    monkeypatch.setattr(sources, "RESENDS", 0)
+    mock = serve(lambda r: refusal(status, "No") if any(sent.prompt_tokens > 5000 for sent in mock.requests) else None)
+    target = write_yaml(Path("target.yaml"), url=mock.url, context_tokens=8192, recover_within="100ms")
+    summary = firedamp.check(str(target), ray="off", no_floor=True, out="out").summary
+    assert (summary.verdict, [finding.kind for finding in summary.findings]) == (verdict, found)
 
 
 def test_a_live_target_is_not_searched(serve):

@@ -124,6 +124,7 @@ class Auditor:
         await self._confirm_loss()
         self._show("needles")
         await self._test_needles()
+        await self._prove_both_modes()
 
     def _sides(self) -> tuple[int, int | None]:
         edge = self._edge
@@ -161,6 +162,9 @@ class Auditor:
         source.long_tokens = max(1, safe_length(min(source.long_tokens, self._edge.below))) if long else 1
         if (recovery := await crew.play(source)).after_s is None:
             detail = f"{recovery.detail} {within_s:g} s later"
+            # A spent quota or an expired key keeps us from the engine, and says nothing against it.
+            if any(f"({cause})" in recovery.detail for cause in ("rate_limit", "credentials")):
+                raise Abandoned(f"we were turned away: after {after}, {detail}")
             journal.append(self._journal_path, after, "not_recovered", requests=recovery.requests, detail=detail)
             raise Abandoned("the target stopped serving")
 
@@ -257,13 +261,21 @@ class Auditor:
     async def _confirm_loss(self) -> None:
         """Answers beyond the edge that lack their codes and show no mark need numbers to tell them from misses."""
         for _ in range(_MOST_CONFIRMATIONS):
-            edge = self._edge
-            blind = edge.failure and edge.failure.answered and not edge.failure.cause
-            if not (edge.failure and blind and edge.below and self._is_unsettled()):
+            below, unread = self._edge.below, self._judge.unread()
+            if not (unread and unread.answered and below and self._is_unsettled()):
                 return
             await self._learn_needles(_BASELINE_PROBES)
-            await self._flood(edge.below, 1)
-            await self._probe(Ask(SIDE, edge.failure.tokens))
+            await self._flood(below, 1)
+            await self._probe(Ask(SIDE, unread.tokens, unread.stream))
+
+    async def _prove_both_modes(self) -> None:
+        """The search streams, so the longest prompt has had few chances to work unstreamed."""
+        for attempt in range(1, _MOST_CONFIRMATIONS + 1):
+            if not (modes := self._judge.unproved_modes()) or not self._is_unsettled():
+                return
+            probes = await self._probe(*(Ask("both-modes", self._edge.below, stream) for stream in modes))
+            if attempt >= _ATTEMPTS and not any(probe.answered for probe in probes):
+                return
 
     async def _test_needles(self) -> None:
         below = self._edge.below

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, get_args
 
@@ -14,6 +15,7 @@ from firedamp.record.summary import EdgeResult, Finding
 SIDE, NEEDLE, REPEAT = "side", "needle", "repeat"
 _COMPARISONS = 4  # own codes beyond the edge, and needles at three depths
 _FIXED_SGLANG = (0, 5, 22)
+_LEAST_REPEATS_SHARE = 0.75  # which doubles the chance of missing a replica
 _KEPT_OUT_BY = {
     "body_size": "A gateway's body cap",
     "rate_limit": "A rate limit",
@@ -43,6 +45,34 @@ class AuditJudge:
         self._probes = probes
         self._manifest = manifest
         self.edge = Edge(probes, manifest)
+
+    def unread(self) -> Probe | None:
+        """The shortest prompt beyond all that worked whose answer doesn't show it was read, whatever was refused."""
+        edge = self.edge
+        blind = [p for p in self._probes if p.tokens > edge.longest_proved and edge.fate(p) == "blind"]
+        return min(blind, key=lambda probe: probe.tokens, default=None)
+
+    def unproved_modes(self) -> list[bool]:
+        """The values of `stream` with which the longest prompt has not worked. The two may take different paths."""
+        edge = self.edge
+        proved = {p.stream for p in self._probes if p.tokens >= edge.below and edge.fate(p) == "worked"}
+        return [stream for stream in (True, False) if edge.below and stream not in proved]
+
+    def _tested_the_engine(self, probe: Probe) -> bool:
+        """Whether the reply says how the engine treats this length."""
+        if self.edge.fate(probe) != "failed":
+            return self.edge.fate(probe) != "kept out"
+        if probe.cause == "server":  # how some engines and routers refuse a length
+            return probe.refused_by != "gateway" and probe.status != 502
+        # Past the advertised context a refusal is due, and need not say why.
+        past_context = probe.tokens > (self._manifest.target.context_tokens or math.inf)
+        return past_context and probe.cause == "request"
+
+    def _repeats_heard(self) -> int:
+        """At the length and in the mode with the fewest."""
+        repeats = [probe for probe in self._probes if probe.step == REPEAT]
+        heard = Counter((probe.tokens, probe.stream) for probe in repeats if self._tested_the_engine(probe))
+        return min((heard[probe.tokens, stream] for probe in repeats for stream in (True, False)), default=0)
 
     def _beyond(self) -> list[Probe]:
         failure = self.edge.failure
@@ -98,7 +128,7 @@ class AuditJudge:
             yield Finding(
                 "pool_below_context", severity, 1, [], f"{pool}, under the advertised context of {context:,}."
             )
-        elif failure and failure.tokens <= surely_fits and self.edge.fate(failure) != "kept out":
+        elif failure and failure.tokens <= surely_fits and self._tested_the_engine(failure):
             words = f"Prompts stop working by {failure.tokens:,} tokens, under the advertised context of {context:,}."
             yield Finding("pool_below_context", severity, 1, [failure.request], words)
         elif smallest and smallest[1] < 2 * context:
@@ -119,12 +149,28 @@ class AuditJudge:
             )
         elif not edge.longest_proved:
             yield "No probe of the audit returned its own code."
-        elif failure and edge.fate(failure) == "blind":
-            yield f"Prompts of {failure.tokens:,} tokens are answered, but were not shown to have been read."
-        elif failure and edge.fate(failure) == "failed" and failure.cause != "server":
+        elif unread := self.unread():
+            yield f"Prompts of {unread.tokens:,} tokens are answered, but were not shown to have been read."
+        elif failure and not self._tested_the_engine(failure):
             yield f"Prompts of {failure.tokens:,} tokens {self._what_happened(failure)}, which hides the edge."
+        elif not self._manifest.stopped and not any(probe.outcome == "forbidden" for probe in self._probes):
+            yield from self._left_unproved()
         if silent := [probe for probe in self._probes if probe.silent and probe.tokens < edge.longest_proved]:
             yield f"{silent[0].request} ({silent[0].tokens:,} tokens) met silence; longer prompts were answered."
+
+    def _left_unproved(self) -> Iterator[str]:
+        """Of an audit that took all of its steps."""
+        below = self.edge.below
+        for stream in self.unproved_modes():
+            tried = [probe for probe in self._probes if probe.tokens == below and probe.stream is stream]
+            last = f"; the last {self._what_happened(tried[-1])}" if tried else ""
+            yield f"No {'streamed' if stream else 'unstreamed'} prompt of {below:,} tokens worked{last}."
+        heard, replicas = self._repeats_heard(), self._audit.replicas
+        if replicas > 1 and heard < _LEAST_REPEATS_SHARE * self._audit.repeats:
+            yield (
+                f"Only {heard} of {self._audit.repeats} repeats reached an engine, which would miss one bad replica "
+                f"{miss_chance(replicas, heard):.0%} of the time. Lift rate limits, or run check when it is less busy."
+            )
 
     def not_covered(self) -> Iterator[str]:
         if not self.edge.needles_are_reliable:
@@ -148,9 +194,6 @@ class AuditJudge:
 
     def result(self) -> EdgeResult:
         failure, replicas = self.edge.failure, self._audit.replicas
-        repeats = [probe for probe in self._probes if probe.step == REPEAT]
-        each_mode = min(sum(probe.stream is mode for probe in repeats) for mode in (True, False))
-        at_each_length = each_mode // max(1, len({probe.tokens for probe in repeats}))
         return EdgeResult(
             context_tokens=self._manifest.target.context_tokens,
             longest_proved_tokens=self.edge.longest_proved or None,
@@ -160,7 +203,7 @@ class AuditJudge:
             refused_by=failure and failure.refused_by,
             pools=self._audit.pools,
             replicas=replicas,
-            miss_chance=miss_chance(replicas, at_each_length) if replicas > 1 else 0.0,
+            miss_chance=miss_chance(replicas, self._repeats_heard()) if replicas > 1 else 0.0,
             needles={depth: str(self.needles(depth)[1]) for depth in get_args(Depth) if self._needled(depth)},
             advice=list(advice(self._manifest)),
         )
