@@ -154,6 +154,39 @@ def test_findings_that_are_written_into_the_rows(tmp_path, anonymous, columns, r
         assert alone(script).status == 0
 
 
+def test_what_a_gateway_did_is_no_verdict_and_nor_is_one_miss_on_faster_hardware(tmp_path, anonymous):
+    columns = {"findings": ["too_fast"], "floor_s": 30.0, "own_code": False}
+    with Mock() as server:
+        run = small_run(server.url, tmp_path, requests=1, prompt_tokens=6000)
+        RunFolder(run.folder).revise(
+            lambda rows: with_columns(rows, **{k: [v] * len(rows) for k, v in columns.items()})
+        )
+        script = reproduce(run.folder, "r0").result
+        for replies, status in [
+            ([mock.refusal(413, "Request Entity Too Large")] * 3, 2),
+            ([mock.refusal(502, "Bad Gateway")] * 3, 2),
+            ([mock.stream(mock.error_event("The request queue is full", 503), mock.DONE)] * 3, 2),
+            ([mock.says("Fluent words.", model="bigger")] * 3, 2),
+            ([mock.refusal(429, "slow down")] * 2, 2),
+            ([mock.refusal(429, "slow down")], 0),
+            ([mock.says("Fluent words.")], 0),
+        ]:
+            server.script = lambda request, left=replies: left.pop() if left and request.prompt_tokens > 5000 else None
+            done = alone(script)
+            assert done.status == status, done.text
+
+
+def test_one_answer_over_the_limit_with_neither_code_needs_a_second(tmp_path, anonymous):
+    blank = mock.says("Fluent words.")
+    with Mock(on_long(blank)) as server:
+        run = small_run(server.url, tmp_path, requests=1, prompt_tokens=6000, pool_tokens=4000)
+        script = script_for(run, "over_limit_answered")
+        for replies, status in ([blank], 0), ([blank, None, None, None, blank], 1):
+            server.script = lambda request, left=replies: left.pop() if left and request.prompt_tokens > 5000 else None
+            done = alone(script)
+            assert (done.status, "Attempt 6 of 6" in done.stdout) == (status, True), done.text
+
+
 def test_a_node_fault_gets_the_command_that_repeats_the_run(tmp_path):
     with lab(tmp_path, *TINY[:-1], "--prefill-nodes=2") as engine:
         flags = {"chaos": "kill-prefill", "duration": 4, "rate": 10, "no_floor": True, "yes": True, "seed": 7}

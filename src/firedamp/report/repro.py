@@ -42,7 +42,8 @@ def reproduce(run: Path, request: str, out: Path | None = None) -> Made:
     except OSError as error:
         raise InputError(f"cannot write {out or f'in {run}'}: {error.strerror}") from None
     variables = dict.fromkeys(f"${tenant['key_env']}" for tenant in case["tenants"].values())
-    tokens = case["attempts"] * sum(sent["tokens"] for sent in [*case["donors"], case["probe"]])
+    attempts = case["attempts"] * (2 if "over_limit_tokens" in case["look_for"] else 1)
+    tokens = attempts * sum(sent["tokens"] for sent in [*case["donors"], case["probe"]])
     advice = (
         f"This script reproduces {found} with at most {tokens:,} prompt tokens, and exits 1 if the fault shows. "
         f"It reads any keys from {', '.join(variables)}."

@@ -30,7 +30,7 @@ CASE: dict[str, Any] = {}
 
 MAX_REPLY_BYTES = 32 << 20
 TEXT_FIELDS = ("content", "text", "reasoning", "reasoning_content", "thinking", "refusal", "tool_calls")
-NOT_THE_ENGINES_ANSWER = (404, 408, 429, 503, 504)
+NOT_THE_ENGINES_ANSWER = (404, 408, 413, 429, 502, 503, 504, 524, 529)
 issued: dict[str, str] = {}  # each code that has been sent, and in which request
 
 
@@ -44,7 +44,7 @@ class Reply:
         self.status = 0
         self.text = self.error = ""
         self.first_token_s = float("inf")
-        self.finish_reason = None
+        self.finish_reason = self.model = None
         self.usage: dict[str, Any] = {}
         self.silent = False
 
@@ -58,6 +58,7 @@ class Reply:
             return
         if event.get("error") or event.get("object") == "error" or ("message" in event and "code" in event):
             self.error += json.dumps(event)
+        self.model = self.model or event.get("model")
         self.usage = event.get("usage") or self.usage
         for choice in event.get("choices") or []:
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
@@ -71,6 +72,13 @@ class Reply:
     @property
     def answered(self) -> bool:
         return bool(self.text.strip())
+
+    @property
+    def turned_away(self) -> bool:
+        """Under a 200, the error's own code stands in for the status."""
+        code = re.search(r'"(?:code|status|status_code)": "?([45]\d\d)\b', self.error)
+        status = int(code[1]) if code and self.status == 200 else self.status
+        return status in NOT_THE_ENGINES_ANSWER or 300 <= status < 400
 
     def missing(self) -> list[str]:
         """Which of the codes that it was asked for did not come back."""
@@ -174,8 +182,6 @@ def flaws(reply: Reply) -> list[str]:
     look_for, found = CASE["look_for"], []
     if reply.answered and "bad_key" in look_for:
         found.append("a request without a valid key was answered")
-    if reply.first_token_s < look_for.get("first_token_under_s", 0) and "ticket" in reply.missing():
-        found.append(f"the first token beat the floor of {look_for['first_token_under_s']} s, and no ticket came")
     cached = (reply.usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
     counted = reply.usage.get("prompt_tokens") or 0
     if reply.answered and counted and counted + cached < look_for.get("usage_under_tokens", 0):
@@ -190,11 +196,19 @@ def flaws(reply: Reply) -> list[str]:
     return found
 
 
+def blank_answers(replies: list[Reply]) -> int:
+    return sum(reply.answered and reply.missing() == ["ticket", "needle"] for reply in replies)
+
+
 def unread(answers: list[Reply]) -> list[str]:
     """Models miss a code now and then, so these are judged over all attempts."""
     look_for, found = CASE["look_for"], []
     missing = [answer.missing() for answer in answers]
-    if answers and "over_limit_tokens" in look_for and (all(missing) or ["ticket", "needle"] in missing):
+    # One fast answer with its ticket shows that this target is simply faster than the run's.
+    fast = [answer for answer in answers if answer.first_token_s < look_for.get("first_token_under_s", 0)]
+    if fast and all("ticket" in answer.missing() for answer in fast):
+        found.append(f"the first token beat the floor of {look_for['first_token_under_s']} s, and no ticket came")
+    if answers and "over_limit_tokens" in look_for and (all(missing) or blank_answers(answers) > 1):
         found.append(f"a prompt over the limit of {look_for['over_limit_tokens']:,} was answered, and not read whole")
     if answers and all(look_for.get("never_returned") in kinds for kinds in missing):
         found.append(f"the {look_for['never_returned']} came back in none of {len(answers)} answers")
@@ -203,23 +217,29 @@ def unread(answers: list[Reply]) -> list[str]:
 
 def reproduce(url: str) -> list[str]:
     """The evidence of the fault, from the first attempt that shows it."""
-    heard = []
-    for attempt in range(1, CASE["attempts"] + 1):
-        print(f"Attempt {attempt} of {CASE['attempts']}: the donors, then the probe")
+    heard: list[Reply] = []
+    attempt, attempts = 0, CASE["attempts"]
+    while (attempt := attempt + 1) <= attempts:
+        print(f"Attempt {attempt} of {attempts}: the donors, then the probe")
         donated = [send(url, donor) for donor in CASE["donors"]]
         if not any(reply.answered for reply in donated):
             raise Untested("no donor was answered")
         reply = send(url, CASE["probe"])
-        found = flaws(reply) + leaks(CASE["probe"], reply)
+        models = [donor.model for donor in donated if donor.model]
+        fell_back = bool(reply.model and models and reply.model not in [*models, CASE["probe"]["body"]["model"]])
+        if fell_back:
+            print("  That answer came from another model than the donors' did.")
+        found = ([] if fell_back else flaws(reply)) + leaks(CASE["probe"], reply)
         for at, donor in enumerate(CASE["donors"]):
             found += leaks(donor, donated[at])
         if found:
             return found
-        turned_away = reply.status in NOT_THE_ENGINES_ANSWER or 300 <= reply.status < 400
-        if (reply.answered or reply.error) and not turned_away:
+        if (reply.answered or reply.error) and not reply.turned_away and not fell_back:
             heard.append(reply)
-    if not heard:
-        raise Untested("the engine neither answered nor refused the probe")
+        if attempt == attempts and "over_limit_tokens" in CASE["look_for"] and blank_answers(heard) == 1:
+            attempts = 2 * CASE["attempts"]  # to tell one bad replica from a model that missed both codes by chance
+    if 2 * len(heard) < attempts:
+        raise Untested(f"the engine answered or refused only {len(heard)} of {attempts} probes")
     return unread([reply for reply in heard if reply.answered])
 
 
