@@ -1,7 +1,6 @@
 """Keeps a driver's keys fresh. Each source is asked by one thread at a time, and a failure keeps the old key."""
 
 import asyncio
-import contextlib
 import math
 import time
 
@@ -18,6 +17,7 @@ class Refresher:
         self._keys = keys
         self._asking: dict[KeySource, asyncio.Task[None]] = {}
         self._refused_at: dict[KeySource, float] = {}
+        self._failures: dict[KeySource, str] = {}
 
     async def before_sending(self, tenant: str) -> None:
         """Refreshes a key that is due. Only after a lull, in which the key may have expired, is that waited for."""
@@ -38,6 +38,11 @@ class Refresher:
         if source in self._asking:
             await asyncio.wait([self._asking[source]], timeout=_LONGEST_WAIT_S)
 
+    def failure(self, tenant: str) -> str | None:
+        """Why the last fetch of the tenant's key failed, if it did."""
+        source = self._keys.sources.get(tenant)
+        return self._failures.get(source) if source else None
+
     def _ask(self, source: KeySource) -> asyncio.Task[None]:
         if source not in self._asking:
             self._asking[source] = asyncio.create_task(self._refresh(source))
@@ -45,8 +50,10 @@ class Refresher:
 
     async def _refresh(self, source: KeySource) -> None:
         try:
-            with contextlib.suppress(InputError, OSError):
-                self._keys.renew(source, await asyncio.to_thread(source.fetch))
+            self._keys.renew(source, await asyncio.to_thread(source.fetch))
+            self._failures.pop(source, None)
+        except (InputError, OSError) as error:
+            self._failures[source] = self._keys.redact(str(error))
         finally:
             source.asked_at = time.time()
             del self._asking[source]
