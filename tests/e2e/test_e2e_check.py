@@ -140,6 +140,21 @@ def test_a_spent_quota_or_an_expired_key_is_no_wedge(serve, monkeypatch, status,
     assert (summary.verdict, [finding.kind for finding in summary.findings]) == (verdict, found)
 
 
+def test_silence_at_a_length_that_works_never_passes(check, monkeypatch):
+    def unheard(request):
+        return stream(SILENCE) if 5000 < request.prompt_tokens < 7000 else None
+
+    async def climb(auditor):
+        await auditor._probe(auditing.Ask("climb", 6000))
+        await auditor._works(8124, "climb")
+
+    monkeypatch.setattr(auditing.Auditor, "_climb", climb)
+    monkeypatch.setattr(auditing.Auditor, "_patience_s", lambda _, tokens, at_once: 0.1 if tokens == 6000 else None)
+    summary = check(unheard)
+    assert summary.verdict == "inconclusive"
+    assert "met silence; longer prompts were answered" in summary.missing_evidence[0]
+
+
 def test_a_live_target_is_not_searched(serve):
     mock = serve()
     with pytest.raises(firedamp.InputError, match="flood, edge-search"):

@@ -43,6 +43,12 @@ def test_any_model_name_survives_and_the_example_of_nodes_loads(serve):
     assert "of limit" in repr(scenario.prompt_tokens)
 
 
+def test_a_key_that_the_server_quotes_in_its_models_name_is_not_written(serve, keys):
+    done = cli("init", serve(models=(f"for-{keys['KEY_A']}",)).url, "--api-key-env=KEY_A")
+    assert done.status == 0, done.text
+    assert keys["KEY_A"] not in Path("target.yaml").read_text() + done.text
+
+
 def test_it_keeps_what_a_target_file_stated(serve, tmp_path):
     stated = {"live": True, "headers": {"X-Team": "a"}, "body": {"top_p": 1e-7, "user": "7", "stop": None}}
     assert cli("init", write_yaml(tmp_path / "old.yaml", url=serve().url, **stated)).status == 0

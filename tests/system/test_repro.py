@@ -1,6 +1,7 @@
 """`firedamp repro`, and its scripts, run where Firedamp can't be imported."""
 
 import shlex
+import ssl
 import subprocess
 import sys
 from pathlib import Path
@@ -89,6 +90,19 @@ def test_it_sends_the_like_of_the_request_and_holds_no_secret(tmp_path, monkeypa
     blank = {"messages": None, "cache_salt": None}
     assert again.body | blank == original.body | blank
     assert len({sent.code for sent in server.requests}) == len(server.requests)
+
+
+def test_it_keeps_the_runs_endpoint_and_private_ca(tmp_path, anonymous):
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=mock"
+    files = "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out ca.pem"
+    subprocess.run(f"{request} {files}".split(), check=True, capture_output=True, cwd=tmp_path)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key.pem")
+    with Mock(on_long(mock.says("")), tls=tls) as server:
+        target = write_yaml(tmp_path / "target.yaml", url=server.url, ca_file="ca.pem", endpoint="completions")
+        script = script_for(small_run(target, tmp_path, requests=1, prompt_tokens=6000), "false_success")
+        assert alone(script).status == 1
+    assert "/v1/chat/completions" not in server.paths
 
 
 def answers(request):
