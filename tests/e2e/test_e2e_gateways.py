@@ -174,6 +174,17 @@ def test_keys_are_refreshed_at_their_interval_and_a_failure_keeps_the_old_one(se
     assert [key for key, _ in itertools.groupby(r.key for r in mock.workload)] == ["sk-first-key", "sk-second-key"]
 
 
+def test_a_refused_request_says_why_its_key_was_not_renewed(serve, run):
+    def expire(request):
+        Path("key").unlink(missing_ok=True)
+        return refusal(401, "expired")
+
+    Path("key").write_text("sk-first-key")
+    result = run(target(serve(workload(expire)), api_key_command="cat key"), concurrency=1)
+    for row in result.workload:
+        assert "no new key could be fetched: the target's api_key_command 1 exited with status 1" in row["error"]
+
+
 def test_a_revoked_key_does_not_run_its_command_once_a_request(serve, run):
     Path("key").write_text("sk-first-key")
     mock = serve(workload(lambda r: refusal(401, "revoked")))

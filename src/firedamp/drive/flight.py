@@ -66,7 +66,7 @@ class Flight:
 
     async def fly(self, due_at: float | None) -> None:
         record, equipment = self.record, self._equipment
-        if record.tenant in equipment.lasting_tenants:
+        if refreshes := record.tenant in equipment.lasting_tenants:
             await equipment.refresher.before_sending(record.tenant)
         if self._hung_up:
             record.ending = "cancelled"
@@ -114,12 +114,10 @@ class Flight:
         record.ending, record.total_s = ending, total_s
         if record.refusal == "transport" and record.status is None and self._upload_began and not self.uploaded:
             record.error = f"{record.error} (during the upload of {body.size:,} bytes, as a body cap may do)"
-        if (
-            record.refusal == "credentials"
-            and record.credential == "own"
-            and record.tenant in equipment.lasting_tenants
-        ):
+        if record.refusal == "credentials" and record.credential == "own" and refreshes:
             await equipment.refresher.after_refusal(record.tenant, key)
+            if failure := equipment.refresher.failure(record.tenant):
+                record.error = f"{record.error or 'refused'} (no new key could be fetched: {failure})"
 
     def _note_begun(self) -> None:
         self._upload_began = True
