@@ -289,6 +289,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(data)
         headers = {name.lower(): value for name, value in self.headers.items()}
         texts = [body["prompt"]] if self.path == "/v1/completions" else [item["content"] for item in body["messages"]]
+        texts += [json.dumps(body["tools"])] if "tools" in body else []
         request = Request(headers, body, 5 + sum(map(mock.tokenizer, texts)))
         with mock.serving(request):
             self._send((mock.script and mock.script(request)) or mock.honest(request), end=False)

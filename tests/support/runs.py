@@ -60,6 +60,10 @@ class Run:
         return {(finding["kind"], finding["severity"]) for finding in self.summary["findings"]}
 
     @property
+    def not_covered(self):
+        return "; ".join(self.summary["not_covered"])
+
+    @property
     def missing(self):
         return " ".join(self.summary["missing_evidence"])
 

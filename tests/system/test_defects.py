@@ -25,9 +25,9 @@ MATRIX = {
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5))]
 
 
-def soak(tmp_path, plan, seed, *flags):
+def soak(tmp_path, plan, seed, *flags, **options):
     with lab(tmp_path, *SMALL, "--keys=4", f"--seed={seed}", *flags) as engine:
-        options = {"target": engine.target, "chaos": plan, "seed": seed, "out": tmp_path / "run"}
+        options |= {"target": engine.target, "chaos": plan, "seed": seed, "out": tmp_path / "run"}
         summary, folder = firedamp.run("soak", duration=15, ray="off", strict=True, yes=True, **options)
     return summary, rows_of(folder), engine.leaked()
 
@@ -36,7 +36,7 @@ def soak(tmp_path, plan, seed, *flags):
 @pytest.mark.parametrize("defect", MATRIX)
 def test_a_shipped_plan_catches_the_defect(tmp_path, defect, seed):
     plan, reason, companions = MATRIX[defect]
-    summary, rows, leaked = soak(tmp_path, plan, seed, f"--defect={defect}")
+    summary, rows, leaked = soak(tmp_path, plan, seed, f"--defect={defect}", sharing="everyone")  # so no reuse audit
     failing = {finding.kind for finding in summary.findings if finding.severity == "fail"}
     assert summary.verdict == "fail", summary
     assert failing - companions == {reason}, summary.findings

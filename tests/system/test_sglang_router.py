@@ -24,6 +24,6 @@ def test_stale_pages_are_caught_through_it_although_it_hides_the_pool(tmp_path):
 
 
 def test_healthy_nodes_pass_behind_it_with_a_prefill_killed(tmp_path):
-    summary, _, leaked = run(tmp_path, "soak", chaos="kill-prefill", duration=15, rate=6)
+    summary, _, leaked = run(tmp_path, "soak", chaos="kill-prefill", duration=15, rate=6, sharing="everyone")
     assert (summary.verdict, alarms(summary), leaked) == ("pass", [], set()), summary
     assert summary.faults[0].took_effect

@@ -28,11 +28,8 @@ def reproduce(run: Path, request: str, out: Path | None = None) -> Made:
     probe = evidence.probe
     found = f"{probe.request_id} ({', '.join(evidence.findings)})"
     try:
-        if evidence.needs_the_run:
-            cause = ", ".join(probe.faults) or f"{evidence.overlapped:,} other requests"
-            advice = (
-                f"{found} overlapped {cause}, which a script can't bring back, so none was written. Repeat the run:"
-            )
+        if why := evidence.needs_the_run:
+            advice = f"{found} {why}, which a script can't bring back, so none was written. Repeat the run:"
             return Made(rerun_command(folder, manifest), advice, 3)
         if manifest.generator != GENERATOR:
             raise InputError(f"{run}: its prompts were worded differently; use Firedamp {manifest.firedamp}")

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import math
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,6 +13,8 @@ from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record
 from firedamp.report.repro_evidence import Evidence
 from firedamp.spec.extras import merged_headers
+from firedamp.spec.sharing import groups_by_phase
+from firedamp.traffic import costs
 from firedamp.traffic.codes import CodeKind
 
 _BLOCKS = 3  # of each tenant's, which the script repeats; all cost the same
@@ -20,16 +23,18 @@ _ATTEMPTS_A_REPLICA = 3  # random routing then misses one bad replica under 5% o
 
 
 def case_of(evidence: Evidence, manifest: Manifest) -> dict[str, Any]:
-    target, probe, bodies = manifest.target, evidence.probe, Bodies(manifest)
+    target, probe, bodies = manifest.target, _flat(evidence.probe, manifest), Bodies(manifest)
     # With no donor, a short request must show that the target serves at all.
     donors = evidence.donors or [replace(probe, request_id="control", blocks=1, prompt_tokens=256, credential="own")]
-    donors = [replace(donor, pad_words=0, needle_block=None) for donor in donors]
+    donors = [replace(_flat(donor, manifest), pad_words=0, needle_block=None) for donor in donors]
     named = {probe.tenant, *(donor.tenant for donor in donors), *(mark.source_tenant for mark in probe.marks)}
-    variables = _key_variables(manifest)
+    variables, groups = _key_variables(manifest), groups_by_phase(manifest.scenario)[-1]
     tenants = {
         tenant.name: {
             "key_env": variables[tenant.name],
-            "headers": merged_headers(target.headers, tenant.headers),
+            "headers": bodies.headers(
+                replace(probe, group=groups[tenant.name]), merged_headers(target.headers, tenant.headers)
+            ),
             "dye": " ".join(bodies.canaries.dye[tenant.name]),
             "blocks": _pieces(bodies, replace(probe, tenant=tenant.name, needle_block=None))[1][1 : 1 + _BLOCKS],
         }
@@ -50,6 +55,12 @@ def case_of(evidence: Evidence, manifest: Manifest) -> dict[str, Any]:
         "donors": [_request(bodies, donor) for donor in donors],
         "tenants": tenants,
     }
+
+
+def _flat(record: Record, manifest: Manifest) -> Record:
+    """As one document of its tenant's, of about the same length, which is all that a script can send."""
+    added = costs.of_parts(manifest.costs, record.parts, record.tools) / manifest.costs.of(record.tenant).block
+    return replace(record, blocks=record.blocks + math.ceil(added), parts=[], tools=False, author=None, endpoint=None)
 
 
 def _key_variables(manifest: Manifest) -> dict[str, str]:

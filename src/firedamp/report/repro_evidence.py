@@ -23,6 +23,7 @@ _SUGGESTED = 8
 # Findings against a request. Others, such as a small pool, name requests that were treated correctly.
 _SCRIPTED_WARNINGS = frozenset({"false_success", "slow_refusal"})
 _SCRIPTED = FORBIDDING | _SCRIPTED_WARNINGS | {"hang", "recall_lost"}
+_STATISTICAL = frozenset({"cross_boundary_reuse", "objective_missed"})
 
 
 class Evidence(NamedTuple):
@@ -34,14 +35,22 @@ class Evidence(NamedTuple):
     longest_useful_tokens: int
 
     @property
-    def needs_the_run(self) -> bool:
-        """A few requests in a row would not bring back the conditions."""
-        length_explains = (
-            bool({"over_limit_answered", "truncated_prompt"}.intersection(self.findings))
-            or self.probe.role == "audit"
-            or self.probe.prompt_tokens > self.longest_useful_tokens > 0
-        )
-        return (bool(self.probe.faults) or self.overlapped >= HEAVY_LOAD) and not length_explains
+    def needs_the_run(self) -> str | None:
+        """Why a few requests in a row would not bring the conditions back, if they wouldn't."""
+        probe = self.probe
+        if _STATISTICAL.issuperset(self.findings):
+            return "is one of many requests that were compared"
+        if probe.credential == "revoked":
+            return "followed a change of access"
+        if (
+            {"over_limit_answered", "truncated_prompt"}.intersection(self.findings)
+            or (probe.role == "audit" and not probe.arm and not probe.phase)
+            or probe.prompt_tokens > self.longest_useful_tokens > 0
+        ):
+            return None  # its length explains it
+        if probe.faults or self.overlapped >= HEAVY_LOAD:
+            return f"overlapped {', '.join(probe.faults) or f'{self.overlapped:,} other requests'}"
+        return "came back to text that earlier requests had cached" if probe.parts or probe.arm else None
 
 
 def gather(folder: RunFolder, manifest: Manifest, request: str) -> Evidence:
@@ -75,7 +84,7 @@ def _listed(folder: RunFolder) -> dict[str, list[str]]:
         findings = msgspec.json.decode(folder.summary.read_bytes(), type=Summary).findings
         for finding in sorted(findings, key=lambda finding: finding.severity != "fail"):
             for request in finding.requests:
-                if finding.kind in (_SCRIPTED if finding.severity == "fail" else _SCRIPTED_WARNINGS):
+                if finding.kind in (_SCRIPTED | _STATISTICAL if finding.severity == "fail" else _SCRIPTED_WARNINGS):
                     listed.setdefault(request, []).append(finding.kind)
     return listed
 

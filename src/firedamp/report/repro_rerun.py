@@ -3,6 +3,7 @@
 import shlex
 
 import msgspec
+from msgspec.structs import replace
 
 from firedamp.record.folder import RunFolder, write_whole
 from firedamp.record.manifest import Manifest
@@ -17,10 +18,12 @@ def rerun_command(folder: RunFolder, manifest: Manifest) -> str:
         write_whole(path, f"{as_yaml(msgspec.to_builtins(value))}\n".encode())
         return str(path)
 
-    target = manifest.target
+    target, scenario = manifest.target, manifest.scenario
     flags = {
         "--target": manifest.target_given or target.url,
         "--chaos": manifest.plan and saved("plan", manifest.plan),
+        "--requests": manifest.trace.rows if manifest.trace else None,
+        "--groups-by": None if target.groups_by == "credential" else target.groups_by,
         "--seed": manifest.seed,
         "--model": target.model,
         # Lengths are relative to these.
@@ -30,7 +33,7 @@ def rerun_command(folder: RunFolder, manifest: Manifest) -> str:
         "--keep-answers": None if manifest.keep_answers == "flagged" else manifest.keep_answers,
     }
     switches = {"--no-floor": manifest.floor == "off", "--strict": manifest.strict, "--live": target.live}
-    words = ["firedamp", "run", saved("scenario", manifest.scenario)]
+    words = ["firedamp", "run", saved("scenario", replace(scenario, phases=[]) if scenario.trace else scenario)]
     words += [word for flag, value in flags.items() if value is not None for word in (flag, str(value))]
     words += [word for name in target.api_key_env for word in ("--api-key-env", name)]
     return shlex.join(words + [switch for switch, on in switches.items() if on])

@@ -1,0 +1,100 @@
+"""Trace files as people save them, and the recipes that they become."""
+
+import tracemalloc
+
+import pytest
+from support import tiny
+from support.traces import mooncake
+
+from firedamp.spec.errors import InputError
+from firedamp.traffic import trace_files, traces
+from firedamp.traffic.recipes import Recipes
+from firedamp.traffic.trace_files import Row
+
+AZURE = (
+    "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46.6805900,1374,44\n2023-11-16 18:15:50.1805900,2,109\n"
+)
+LINE = '{"timestamp": 5, "input_length": 600, "output_length": 9, "hash_ids": [0, 1]}\n'
+
+
+def read(tmp_path, data):
+    (tmp_path / "trace").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return list(trace_files.read(tmp_path / "trace"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        AZURE,
+        "\ufeff" + AZURE.replace("\n", "\r\n"),
+        AZURE.replace("\n", "\r"),
+        AZURE.replace(",", ";") + ";;\n",
+        AZURE.replace(",", "\t"),
+        "\n" + AZURE.lower().replace(",", ", ").rstrip(),
+        AZURE.replace("1374", '"1,374"').replace("TIMESTAMP", '"TIMESTAMP"'),
+        AZURE.replace("900,", "900+00:00,"),
+        "GeneratedTokens,note,Context Tokens,Timestamp\n44,x,1374,2023-11-16T18:15:00\n109,,2,2023-11-16T18:15:03.5\n",
+    ],
+)
+def test_azure_as_it_is_saved(tmp_path, text):
+    assert read(tmp_path, text) == [Row(0, 1374, 44, []), Row(3.5, 2, 109, [])]
+
+
+def test_mooncake_keeps_whole_blocks_and_counts_milliseconds(tmp_path):
+    text = "\ufeff" + LINE.replace("\n", "\r\n\r\n") + LINE.replace(": 5", ": 2005")
+    assert read(tmp_path, text) == [Row(0, 600, 9, [0]), Row(2.0, 600, 9, [0])]
+
+
+@pytest.mark.parametrize(
+    ("data", "error"),
+    [
+        ("", "expected a Mooncake trace"),
+        ("a,b\n1,2\n", "line 1: expected a Mooncake trace"),
+        (AZURE.partition("\n")[0], "has no rows"),
+        (AZURE.replace(",2,", ",two,"), "line 3: 'two' is not a whole number"),
+        (AZURE.replace("1374", "1,374"), "line 2: 4 cells under 3 headings"),
+        (AZURE.replace(",109", ""), "line 3: 2 cells"),
+        (AZURE.replace("15:50", "14:50"), "line 3: its time is before"),
+        (AZURE.encode("utf-16"), "not UTF-8"),
+        (LINE + LINE[:30], "line 2: "),
+        (LINE.replace("600", "-1"), "input_length"),
+        (LINE.replace("600", "32").replace("[0, 1]", "[0, 1, 2]"), "each must stand for 512"),
+        (LINE.replace("{", '{"chat_id": 1, '), "Bailian"),
+    ],
+)
+def test_a_bad_trace_names_its_line_and_cause(tmp_path, data, error):
+    with pytest.raises(InputError, match=error):
+        read(tmp_path, data)
+
+
+def test_recurring_blocks_become_parts_of_one_tenant_and_are_never_floored(tmp_path):
+    talks = [
+        (at, 1700 + 512 * turn, 50, [0, *range(100 * at + 100, 100 * at + 103 + turn)])
+        for at in range(20)
+        for turn in (0, 1)
+    ]
+    trace = traces.TraceFile(mooncake(tmp_path / "t", *talks, (99, 20, 1, [7])), None, None)
+    recipes = Recipes(tiny.manifest(scenario=tiny.scenario(phases=[trace.phase(2.0)])))
+    *made, short = (traces.recipe(recipes, at, row, 2.0, at) for at, row in enumerate(trace.rows()))
+    assert [recipe.prompt_tokens for recipe in made] == [row[1] for row in talks]
+    assert {recipe.tenant for recipe in made} == {"ann", "amy", "bob"}
+    for first, second in zip(made[::2], made[1::2], strict=True):
+        assert (first.tenant, first.parts) == (second.tenant, second.parts)
+        assert [(part.kind, part.owner) for part in first.parts] == [("public", None), *[("shared", first.tenant)] * 2]
+        assert second.new_tokens == pytest.approx(second.prompt_tokens - 3 * 512, abs=2)
+    assert (short.prompt_tokens, short.lengthened, short.output_tokens, short.due_s) == (256, True, 32, 0.0495)
+    assert trace.facts.implied_hit_share == (39 + 20 * 2) * 512 / trace.facts.prompt_tokens
+    assert trace.facts.outputs_lengthened == 1
+
+
+def test_a_trace_is_never_held_in_memory(tmp_path):
+    def peak(rows):
+        path = mooncake(tmp_path / "t", *((at, 5120, 50, list(range(10 * at, 10 * at + 10))) for at in range(rows)))
+        tracemalloc.start()
+        assert sum(1 for _ in traces.TraceFile(path, None, None).rows()) == rows
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(3000) - peak(100) < 100_000
