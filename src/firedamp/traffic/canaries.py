@@ -6,7 +6,7 @@ from firedamp.spec.scenario import Scenario
 from firedamp.spec.sharing import groups_by_phase
 from firedamp.traffic import codes, dye
 from firedamp.traffic.codes import CodeKind, Codes
-from firedamp.traffic.numbering import NUMBERS, Numbering
+from firedamp.traffic.numbering import Numbering
 
 MAX_MARKS = 256  # foreign ones that are stored for one reply
 
@@ -34,7 +34,7 @@ class Canaries:
         if part.kind == "turn":
             return "code", part.document
         count = len(self._all_owners)
-        return "shared", part.document % (NUMBERS // count) * count + self._owner_index[part.owner or ""]
+        return "shared", part.document % (codes.SHARED_NUMBERS // count) * count + self._owner_index[part.owner or ""]
 
     def code_of(self, part: Part) -> str:
         return self._codes.issue(*self._key(part))

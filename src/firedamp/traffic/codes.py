@@ -18,6 +18,7 @@ _PAIRS = [digit + letter for digit in string.digits for letter in string.ascii_l
 _PAIR_VALUES = {pair: value for value, pair in enumerate(_PAIRS)}
 _HALF = len(_PAIRS) ** 4
 _ROUNDS = range(4)
+SHARED_NUMBERS = 1 << 26  # few beside NUMBERS, so that they add little to the odds of a false alarm
 
 SHAPE = re.compile(r"(?=((?:[0-9][a-z]){8}))")  # a look-ahead, so that codes glued to other text are found too
 
@@ -49,4 +50,4 @@ class Codes:
         for step in reversed(_ROUNDS):
             left, right = (right - self._mix(step, left)) % _HALF, left
         number, kind = divmod(left * _HALF + right, len(_KINDS))
-        return (_KINDS[kind], number) if number < NUMBERS else None
+        return (_KINDS[kind], number) if number < (SHARED_NUMBERS if _KINDS[kind] == "shared" else NUMBERS) else None
