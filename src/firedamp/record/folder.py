@@ -34,6 +34,23 @@ def write_json(path: Path, value: object) -> None:
     write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
+def write_parquet(path: Path, rows: pa.Table) -> None:
+    buffer = pa.BufferOutputStream()
+    pq.write_table(rows, buffer, compression="zstd")
+    write_whole(path, buffer.getvalue())
+
+
+def _read(path: Path, schema: pa.Schema, reader: Callable[[Path], pa.Table]) -> pa.Table:
+    try:
+        return reader(path).select(schema.names).cast(schema)
+    except (OSError, KeyError, pa.ArrowException) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def read_parquet(path: Path, schema: pa.Schema) -> pa.Table:
+    return _read(path, schema, lambda path: pq.ParquetFile(path).read())
+
+
 def _number(path: Path) -> int:
     number = path.stem.partition("-")[2]
     if not number.isdecimal():
@@ -103,7 +120,7 @@ class RunFolder:
 
     def write_part(self, last_segment: int, rows: pa.Table) -> None:
         """Stores the results of the segments up to this one, and drops those segments."""
-        self._write_parquet(self._requests / f"part-{last_segment:09}.parquet", rows)
+        write_parquet(self._requests / f"part-{last_segment:09}.parquet", rows)
         for segment in self._segments.glob("segment-*.arrow"):
             if _number(segment) <= last_segment:
                 segment.unlink()
@@ -115,18 +132,18 @@ class RunFolder:
         """Rewrites each part for which `revised` returns rows."""
         for part in self._parts():
             if (rows := revised(pq.ParquetFile(part).read())) is not None:
-                self._write_parquet(part, rows)
+                write_parquet(part, rows)
 
     def rows(self) -> Iterator[pa.Table]:
         """Every request once, a part at a time."""
         parts = self._parts()
         for part in parts:
-            yield self._read(part, lambda path: pq.ParquetFile(path).read())
+            yield read_parquet(part, SCHEMA)
         covered = _number(parts[-1]) if parts else -1
         segments = [path for path in sorted(self._segments.glob("segment-*.arrow")) if _number(path) > covered]
         if segments:
             rows = pa.concat_tables(
-                self._read(segment, lambda path: pa.ipc.open_stream(path.read_bytes()).read_all())
+                _read(segment, SCHEMA, lambda path: pa.ipc.open_stream(path.read_bytes()).read_all())
                 for segment in segments
             )
             rows = rows.append_column("position", pa.array(range(len(rows)), pa.int64()))
@@ -135,16 +152,3 @@ class RunFolder:
 
     def _parts(self) -> list[Path]:
         return sorted(self._requests.glob("part-*.parquet"), key=_number)
-
-    @staticmethod
-    def _read(path: Path, reader: Callable[[Path], pa.Table]) -> pa.Table:
-        try:
-            return reader(path).select(SCHEMA.names).cast(SCHEMA)
-        except (OSError, KeyError, pa.ArrowException) as error:
-            raise InputError(f"{path} is damaged: {error}") from None
-
-    @staticmethod
-    def _write_parquet(path: Path, rows: pa.Table) -> None:
-        buffer = pa.BufferOutputStream()
-        pq.write_table(rows, buffer, compression="zstd")
-        write_whole(path, buffer.getvalue())

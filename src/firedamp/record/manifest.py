@@ -107,6 +107,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     trace: TraceFacts | None = None
     idle_kv: dict[str, list[float]] = {}  # by node: the share of its pool in use, before the load and after
     target_given: str = ""  # TARGET as it was typed
+    labels: dict[str, str] = {}  # the operator's own words on what was tested
     engine: str | None = None
     engine_version: str | None = None
     served_models: list[str] = []  # the names under which the target answered before the load

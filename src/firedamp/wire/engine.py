@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from firedamp.wire.client import Client
 
@@ -15,6 +16,8 @@ _REQUESTS = re.compile(
     rb"|llamacpp[:_]requests_(?:processing|deferred))[{ ].*$",
     re.MULTILINE,
 )
+_NOT_BUCKETS = re.compile(rb"^[a-zA-Z_:][\w:]*+(?<!_bucket)[{ ].*$", re.MULTILINE)
+_MOST_SAMPLES = 2000
 _HOOK_TIMEOUT_S = 30
 
 
@@ -42,21 +45,31 @@ async def is_healthy(client: Client, key: str | None) -> bool:
     return (await _call(client, "GET", "/health", key))[0] in (200, 204, 404)
 
 
-async def _gauges(client: Client, key: str | None, lines: re.Pattern[bytes]) -> list[float]:
-    _, page = await _call(client, "GET", "/metrics", key)
-    with contextlib.suppress(ValueError):
-        families = text_string_to_metric_families(b"\n".join(lines.findall(page)).decode(errors="replace"))
-        return [sample.value for family in families for sample in family.samples if 0 <= sample.value < 1e9]
-    return []
+async def metrics_page(client: Client, key: str | None) -> tuple[int | None, bytes]:
+    return await _call(client, "GET", "/metrics", key)
+
+
+def samples_in(page: bytes, lines: re.Pattern[bytes] = _NOT_BUCKETS) -> list[Sample]:
+    samples: list[Sample] = []
+    for line in lines.findall(page)[:_MOST_SAMPLES]:
+        with contextlib.suppress(ValueError, IndexError):
+            families = text_string_to_metric_families(line.decode(errors="replace"))
+            samples += [sample for family in families for sample in family.samples]
+    return samples
+
+
+def kv_use_in(page: bytes) -> float | None:
+    """From 0 to 1, of the fullest pool that this server reports."""
+    return max((sample.value for sample in samples_in(page, _KV_USE) if 0 <= sample.value <= 1), default=None)
 
 
 async def kv_use(client: Client, key: str | None) -> float | None:
-    """From 0 to 1, of the fullest pool that this server reports."""
-    return max((use for use in await _gauges(client, key, _KV_USE) if use <= 1), default=None)
+    return kv_use_in((await metrics_page(client, key))[1])
 
 
 async def requests_held(client: Client, key: str | None) -> int | None:
-    gauges = await _gauges(client, key, _REQUESTS)
+    _, page = await metrics_page(client, key)
+    gauges = [sample.value for sample in samples_in(page, _REQUESTS) if 0 <= sample.value < 1e9]
     return round(sum(gauges)) if gauges else None
 
 

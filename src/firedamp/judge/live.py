@@ -1,0 +1,60 @@
+"""What a run shows of itself while it goes on. Every key comes from a small, fixed set, so that labels are bounded."""
+
+from collections import Counter
+
+import numpy as np
+
+from firedamp.judge.columns import Columns
+from firedamp.judge.steps import band_of, counts
+from firedamp.spec.scenario import Scenario
+
+MOST_TENANTS = 20
+OTHER_TENANTS = "(others)"
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500)
+BUCKETS: dict[str, tuple[float, ...]] = {
+    "first_token": _SECONDS,
+    "between_tokens": (0.001, 0.0025, 0.005, *_SECONDS[:7]),
+    "total": _SECONDS,
+    "floor_margin": (0.1, 0.25, 0.5, 1, 1.5, 2, 3, 5, 10, 25),
+    "lateness": (0.001, 0.005, *_SECONDS[:10]),
+}
+
+
+def tenant_labels(scenario: Scenario) -> dict[str, str]:
+    return {
+        tenant.name: tenant.name if at < MOST_TENANTS else OTHER_TENANTS for at, tenant in enumerate(scenario.tenants)
+    }
+
+
+class LiveTally:
+    """Counts that only grow, by a metric's name and then its labels."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[tuple[str | int, ...]] = Counter()
+
+    def merge(self, other: "LiveTally") -> None:
+        self.counts.update(other.counts)
+
+    def count(self, rows: Columns) -> None:
+        table, workload, bands = rows.rows, rows.among("role", "workload"), band_of(rows["prompt_tokens"])
+        self.counts.update({("requests", *key): n for key, n in counts(table["role"], table["outcome"]).items()})
+        refused = table["refusal"].filter(rows.among("outcome", "refused"))
+        self.counts.update({("refusals", *key): n for key, n in counts(refused).items()})
+        labels = tenant_labels(rows.manifest.scenario)
+        for (tenant, outcome), n in counts(table["tenant"].filter(workload), table["outcome"].filter(workload)).items():
+            self.counts["tenant_requests", labels.get(tenant, OTHER_TENANTS), outcome] += n
+        good = workload & rows["on_time"]
+        self.counts["useful_requests",] += int(good.sum())
+        self.counts["useful_tokens", "prompt"] += int(rows["prompt_tokens"][good].sum())
+        self.counts["useful_tokens", "output"] += int(np.nansum(rows["server_output_tokens"][good]))
+        self.counts["sent_tokens",] += int(rows["prompt_tokens"][rows.has("sent_at")].sum())
+        useful = workload & rows.among("outcome", "useful")
+        observed = {measure: np.where(useful, times_s, np.nan) for measure, times_s in rows.felt_s.items()}
+        observed["floor_margin"] = np.where(rows.answered, rows["first_token_s"] / rows["floor_s"], np.nan)
+        observed["lateness"] = np.where(workload & rows.has("sent_at"), rows["late_s"], np.nan)
+        for measure, values in observed.items():
+            seen = np.isfinite(values)
+            buckets = np.searchsorted(BUCKETS[measure], values[seen])
+            self.counts.update({(measure, *key): n for key, n in counts(bands[seen], buckets).items()})
+            for band in np.unique(bands[seen]).tolist():
+                self.counts[measure, band, "micros"] += round(1e6 * float(values[seen & (bands == band)].sum()))
