@@ -16,13 +16,14 @@ from firedamp.conduct.idle import IdleUse
 from firedamp.conduct.interrupts import Interrupts
 from firedamp.conduct.preparing import Prepared
 from firedamp.conduct.reuse import ReuseAuditor
+from firedamp.conduct.scraping import Scraper
 from firedamp.drive.collector import Progress
 from firedamp.drive.crew import Crew
 from firedamp.drive.replay import replay
 from firedamp.drive.seams import Stopped
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
-from firedamp.report.progress import Watcher
+from firedamp.report.progress import Pulse, Watcher
 from firedamp.spec.plan import StopWhen
 
 HEARTBEAT_S = 0.25
@@ -34,6 +35,7 @@ class Load:
     ) -> None:
         self._keys, self._trace = prepared.keys, prepared.trace
         self._changer = Changer(crew, prepared.keys, folder.journal, watcher)
+        self._scraper = Scraper(crew.manifest, prepared.keys, folder.path, crew.timeline)
         self._reuse = ReuseAuditor(crew, self._show)
         self._crew = crew
         self._folder = folder
@@ -49,13 +51,16 @@ class Load:
 
     async def run(self, probes: pa.Table) -> Manifest:
         """Returns the manifest as the run has left it. Whatever goes wrong, what was finished is kept."""
-        crew = self._crew
+        crew, scraping = self._crew, asyncio.create_task(self._scraper.run())
         try:
+            self._watcher.began(crew.manifest, self._folder.path)
             await crew.collector.accept(probes)
             await crew.start()
             await self._beside_heartbeat()
         except Exception as error:
             self._fail(error)
+        scraping.cancel()
+        await asyncio.wait([scraping])
         for closed in await asyncio.gather(*(driver.close() for driver in crew.drivers), return_exceptions=True):
             if isinstance(closed, Exception):
                 self._fail(closed)
@@ -107,6 +112,7 @@ class Load:
             self._shown.add((finding.kind, finding.severity))
             self._watcher.found(finding)
         self._watcher.update(self._step, crew.timeline.clock_s, progress.outcomes, crew.in_flight, list(crew.faults))
+        self._watcher.pulse(Pulse(progress.live, crew.in_flight, list(crew.faults), self._scraper.kv_use))
         spent = "its token budget (--max-total-tokens) was spent" if progress.budget_spent else None
         reason = self._interrupts.reason or self._conditions.reason(progress) or spent
         if reason and not self._stopped and not self._over:

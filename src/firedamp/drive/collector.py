@@ -8,15 +8,16 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from firedamp.drive.budget import Budget
 from firedamp.judge import floor
 from firedamp.judge.columns import Columns
 from firedamp.judge.findings import row_findings
+from firedamp.judge.live import LiveCounts, LiveTally
 from firedamp.judge.outcomes import judge, with_floor
-from firedamp.judge.recall import Sample
+from firedamp.judge.recall import FALSE_ALARMS, Sample, recall_lost
 from firedamp.judge.tally import BEFORE_FAULTS, Tally
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Calibration, Manifest
@@ -24,6 +25,7 @@ from firedamp.record.rows import SCHEMA, with_columns
 from firedamp.record.summary import Finding
 
 COMMIT_EVERY_S = 1.0
+COMPARE_EVERY_S = 10.0
 PART_ROWS = 50_000
 PART_EVERY_S = 300.0
 
@@ -38,6 +40,7 @@ class Progress(Struct, frozen=True):
     slowest_calm_s: float
     longest_useful_tokens: int
     own_code_share: float = 0.0  # of finished answers before the first fault
+    live: LiveCounts = field(default_factory=Counter)
 
 
 class Collector:
@@ -51,6 +54,8 @@ class Collector:
         self._part_began_at = time.monotonic()
         self._segment = 0
         self._tally = Tally()
+        self._live = LiveTally()
+        self._compared_at = 0.0
         self._closing = asyncio.Event()
         self._committing = asyncio.Lock()
 
@@ -86,6 +91,7 @@ class Collector:
             self._tally.highest.get("calm_total_s", 0.0),
             round(self._tally.highest.get("useful_prompt_tokens", 0)),
             Sample(*(self._tally.recall["own codes", BEFORE_FAULTS, found] for found in (True, False))).rate,
+            self._live.counts.copy(),
         )
 
     async def close(self) -> Calibration:
@@ -109,9 +115,19 @@ class Collector:
             if self._inbox:
                 batches, self._inbox = self._inbox, []
                 # In a thread, so that drivers in this process keep their timing while the disk is slow.
-                self._tally.merge(await asyncio.to_thread(self._store, pa.concat_tables(batches).combine_chunks()))
+                tally, live = await asyncio.to_thread(self._store, pa.concat_tables(batches).combine_chunks())
+                self._tally.merge(tally)
+                self._live.counts.update(live.counts)
+                self._compare()
 
-    def _store(self, arrived: pa.Table) -> Tally:
+    def _compare(self) -> None:
+        """Recall is tested as the run goes on too, since its test holds however often it is looked at."""
+        if time.monotonic() - self._compared_at >= COMPARE_EVERY_S:
+            self._compared_at = time.monotonic()
+            if recall_lost(self._tally, FALSE_ALARMS / 2):
+                self._live.counts["findings", "recall_lost", "fail"] = 1
+
+    def _store(self, arrived: pa.Table) -> tuple[Tally, LiveTally]:
         manifest = self._manifest
         judged = judge(with_floor(arrived, manifest), manifest)
         rows = self._without_unwanted_text(judged.rows)
@@ -124,7 +140,9 @@ class Collector:
         if sum(map(len, self._results)) >= PART_ROWS or time.monotonic() - self._part_began_at > PART_EVERY_S:
             self._compact()
         self._manifest = replace(manifest, calibration=floor.lowered(manifest.calibration, Columns(results, manifest)))
-        return Tally.of(judged._replace(rows=results), manifest)
+        live = LiveTally()
+        live.count_settled(Columns(results, manifest))
+        return Tally.of(judged._replace(rows=results), manifest), live
 
     def _without_unwanted_text(self, rows: pa.Table) -> pa.Table:
         no_text = pa.nulls(len(rows), pa.string())

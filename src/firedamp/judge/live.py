@@ -3,10 +3,14 @@
 from collections import Counter
 
 import numpy as np
+import pyarrow.compute as pc
 
-from firedamp.judge.columns import Columns
+from firedamp.judge.checks import FORBIDDING
+from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.steps import band_of, counts
 from firedamp.spec.scenario import Scenario
+
+LiveCounts = Counter[tuple[str | int, ...]]
 
 MOST_TENANTS = 20
 OTHER_TENANTS = "(others)"
@@ -26,20 +30,42 @@ def tenant_labels(scenario: Scenario) -> dict[str, str]:
     }
 
 
+def unconfirmed(rows: Columns) -> Mask:
+    """Forbidden for `too_fast` alone, by a floor that the run will calibrate again before it ends."""
+    if rows.manifest.floor not in ("calibrated", "saved"):
+        return rows.nothing
+    proved = rows.nothing.copy()
+    for kind in FORBIDDING - {"too_fast"}:
+        proved |= rows.rows_with("findings", kind) & ~rows.rows_with("warnings", kind)
+    return rows.among("outcome", "forbidden") & ~proved
+
+
 class LiveTally:
     """Counts that only grow, by a metric's name and then its labels."""
 
     def __init__(self) -> None:
-        self.counts: Counter[tuple[str | int, ...]] = Counter()
+        self.counts: LiveCounts = Counter()
 
-    def merge(self, other: "LiveTally") -> None:
-        self.counts.update(other.counts)
+    def count_settled(self, rows: Columns) -> None:
+        """A counter can't be taken back, so rows whose judgement may yet change wait for the run's end."""
+        waiting = unconfirmed(rows)
+        self.counts["unconfirmed",] += int(waiting.sum())
+        self.count(Columns(rows.rows.filter(~waiting), rows.manifest))
 
     def count(self, rows: Columns) -> None:
+        if not len(rows.rows):
+            return
         table, workload, bands = rows.rows, rows.among("role", "workload"), band_of(rows["prompt_tokens"])
         self.counts.update({("requests", *key): n for key, n in counts(table["role"], table["outcome"]).items()})
         refused = table["refusal"].filter(rows.among("outcome", "refused"))
         self.counts.update({("refusals", *key): n for key, n in counts(refused).items()})
+        for kind in pc.unique(rows.items("findings")[1]).to_pylist():
+            warned = rows.rows_with("warnings", kind)
+            self.counts["findings", kind, "warn"] += int(warned.sum())
+            self.counts["findings", kind, "fail"] += int((rows.rows_with("findings", kind) & ~warned).sum())
+        finished = workload & rows.has("finish_reason") & ~rows.has("refusal")
+        self.counts["answers", "returned"] += int((finished & rows["own_code"]).sum())
+        self.counts["answers", "missed"] += int((finished & ~rows["own_code"]).sum())
         labels = tenant_labels(rows.manifest.scenario)
         for (tenant, outcome), n in counts(table["tenant"].filter(workload), table["outcome"].filter(workload)).items():
             self.counts["tenant_requests", labels.get(tenant, OTHER_TENANTS), outcome] += n

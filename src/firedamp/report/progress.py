@@ -2,20 +2,38 @@
 
 import time
 from collections.abc import Mapping
-from typing import Self
+from pathlib import Path
+from typing import NamedTuple, Self
 
 from rich.live import Live
 from rich.text import Text
 
-from firedamp.record.summary import Finding
+from firedamp.judge.live import LiveCounts
+from firedamp.record.manifest import Manifest
+from firedamp.record.summary import Finding, Summary
 from firedamp.report import text
 from firedamp.report.terminal import OUTCOME_STYLES, finding_line
 
 PLAIN_EVERY_S = 5.0
 
 
+class Pulse(NamedTuple):
+    """A run's state, four times a second."""
+
+    counts: LiveCounts
+    in_flight: int
+    faults: list[str]  # those under way, their recovery included
+    kv_use: Mapping[str, float]  # by node
+
+
 class Watcher:
-    """Hears how a run is going. This one keeps it to itself."""
+    """Hears how a run is going. This one keeps it to itself. No method may block, since the run's leases wait."""
+
+    def began(self, manifest: Manifest, folder: Path) -> None: ...
+
+    def pulse(self, pulse: Pulse) -> None: ...
+
+    def ended(self, summary: Summary, folder: Path) -> None: ...
 
     def say(self, message: str) -> None: ...
 
@@ -28,6 +46,40 @@ class Watcher:
     def update(
         self, step: str, clock_s: float, outcomes: Mapping[str, int], in_flight: int, faults: list[str]
     ) -> None: ...
+
+
+class Watchers(Watcher):
+    """Tells several. Only the first raises an alarm, or each would print it."""
+
+    def __init__(self, *watchers: Watcher) -> None:
+        self._watchers = watchers
+
+    def began(self, manifest: Manifest, folder: Path) -> None:
+        for watcher in self._watchers:
+            watcher.began(manifest, folder)
+
+    def pulse(self, pulse: Pulse) -> None:
+        for watcher in self._watchers:
+            watcher.pulse(pulse)
+
+    def ended(self, summary: Summary, folder: Path) -> None:
+        for watcher in self._watchers:
+            watcher.ended(summary, folder)
+
+    def say(self, message: str) -> None:
+        for watcher in self._watchers:
+            watcher.say(message)
+
+    def alarm(self, message: str) -> None:
+        self._watchers[0].alarm(message)
+
+    def found(self, finding: Finding) -> None:
+        for watcher in self._watchers:
+            watcher.found(finding)
+
+    def update(self, step: str, clock_s: float, outcomes: Mapping[str, int], in_flight: int, faults: list[str]) -> None:
+        for watcher in self._watchers:
+            watcher.update(step, clock_s, outcomes, in_flight, faults)
 
 
 class TerminalWatcher(Watcher):
