@@ -26,12 +26,12 @@ def run_and_show(command: Callable[..., Any], flags: dict[str, Any]) -> None:
     from firedamp.report.progress import TerminalWatcher
 
     with TerminalWatcher() as watcher:
-        summary, folder = command(**flags, watcher=watcher, confirm=_confirm)
+        summary, folder = command(**flags, watcher=watcher, confirm=confirm)
     terminal.show(summary, folder)
     raise typer.Exit(summary.exit_status)
 
 
-def _confirm(lines: list[str]) -> bool:
+def confirm(lines: list[str]) -> bool:
     for line in lines:
         typer.echo(plain(line), err=True)
     try:

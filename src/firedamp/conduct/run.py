@@ -1,6 +1,7 @@
 """Takes a run through its steps."""
 
 import os
+from collections.abc import Iterable
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
@@ -26,7 +27,7 @@ from firedamp.conduct.reuse_plan import plan_reuse_audits
 from firedamp.conduct.surveying import describe_audit, survey
 from firedamp.conduct.targets import is_lab, open_target
 from firedamp.drive.budget import Budget
-from firedamp.drive.crew import Crew
+from firedamp.drive.crew import Crew, Host
 from firedamp.drive.timeline import Timeline
 from firedamp.judge.outcomes import judge, with_final_floor
 from firedamp.record.folder import RunFolder
@@ -55,29 +56,25 @@ def conduct(options: Options) -> Result:
     folder.check_free()
     check_reachable(options.ray)
     with open_target(options) as target:
-        prepared = _checked(prepare(options, files, target), options)
+        prepared = checked(prepare(options, files, target), options)
         manifest = prepared.manifest
-        must_ask = consent.must_ask(manifest, own_lab=is_lab(options.target)) and not options.yes
-        for line in describe_audit(manifest) if options.audit and not must_ask else ():
+        for line in describe_audit(manifest) if options.audit and not _must_ask(manifest, options) else ():
             options.watcher.say(line)
-        lines = describe_audit(manifest) if options.audit else describe(manifest, prepared.trace)
-        if must_ask and not (options.confirm and options.confirm(list(lines))):
-            raise InputError("this run needs consent, so nothing was sent; answer yes at a terminal, or give --yes")
-        check_nodes(prepared.manifest, Sight(prepared.manifest.target, prepared.keys))
+        admit(prepared, options, describe_audit(manifest) if options.audit else describe(manifest, prepared.trace))
         with Interrupts() as interrupts:
             manifest = _send(prepared, options, folder, interrupts)
-            return Result(_conclude(manifest, folder, options.watcher), folder.path)
+            return Result(conclude(manifest, folder, options.watcher), folder.path)
 
 
 def foresee(options: Options) -> list[str]:
     """What `conduct` would send and break. It asks the target about itself, and sends no prompt."""
     files = read_files(options)
     with open_target(options) as target:
-        prepared = _checked(prepare(options, files, target), options)
+        prepared = checked(prepare(options, files, target), options)
         return list(describe(prepared.manifest, prepared.trace))
 
 
-def _checked(prepared: Prepared, options: Options) -> Prepared:
+def checked(prepared: Prepared, options: Options) -> Prepared:
     prepared = prepared._replace(manifest=replace(prepared.manifest, target_given=options.target))
     prepared = survey(prepared, options) if options.audit else prepared
     prepared = prepared._replace(manifest=replace(prepared.manifest, reuse_audits=plan_reuse_audits(prepared.manifest)))
@@ -87,6 +84,26 @@ def _checked(prepared: Prepared, options: Options) -> Prepared:
     for warning in consent.warnings(prepared.manifest, prepared.keys):
         options.watcher.say(f"Warning: {warning}")
     return prepared
+
+
+def _must_ask(manifest: Manifest, options: Options) -> bool:
+    return consent.must_ask(manifest, own_lab=is_lab(options.target)) and not options.yes
+
+
+def admit(prepared: Prepared, options: Options, lines: Iterable[str]) -> None:
+    """Raises unless there is consent to these lines, where that is needed, and the plan's nodes are up."""
+    if _must_ask(prepared.manifest, options) and not (options.confirm and options.confirm(list(lines))):
+        raise InputError("this run needs consent, so nothing was sent; answer yes at a terminal, or give --yes")
+    check_nodes(prepared.manifest, Sight(prepared.manifest.target, prepared.keys))
+
+
+def hire(
+    host: Host, prepared: Prepared, folder: RunFolder, budget: Budget, timeline: Timeline, workers: int, serial: int
+) -> Crew:
+    manifest = prepared.manifest
+    collector = host.collector(folder.path.absolute(), manifest, budget)
+    drivers = [host.driver(manifest, prepared.keys, collector, Share(at, workers), serial) for at in range(workers)]
+    return Crew(manifest, collector, drivers, timeline)
 
 
 def _send(prepared: Prepared, options: Options, folder: RunFolder, interrupts: Interrupts) -> Manifest:
@@ -100,15 +117,13 @@ def _send(prepared: Prepared, options: Options, folder: RunFolder, interrupts: I
     with hosting(where, workers) as host:
         interrupts.listen()
         folder.create(manifest)
-        collector = host.collector(folder.path.absolute(), manifest, budget)
-        shares = [Share(at, workers) for at in range(workers)]
-        drivers = [host.driver(manifest, prepared.keys, collector, share, prober.next_serial) for share in shares]
-        load = Load(Crew(manifest, collector, drivers, timeline), folder, watcher, interrupts, prepared)
+        crew = hire(host, prepared._replace(manifest=manifest), folder, budget, timeline, workers, prober.next_serial)
+        load = Load(crew, folder, watcher, interrupts, prepared)
         with guarded(folder.journal) if manifest.plan or any(all_steps(manifest)) else nullcontext():
             return uvloop.run(load.run(to_table(prober.records)))
 
 
-def _conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary:
+def conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary:
     """Brings the stored judgement up to what the run has learnt, and only then marks the run as ended."""
 
     def revised(rows: pa.Table) -> pa.Table | None:
