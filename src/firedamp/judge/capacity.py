@@ -1,0 +1,102 @@
+"""From the steps of a search to its interval and its verdict."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from firedamp.judge.search import bracket, is_settled
+from firedamp.judge.strain import Reading
+from firedamp.record.capacity import Capacity, Course, Step
+from firedamp.record.rows import OUTCOMES
+from firedamp.record.summary import Finding
+
+LEAST_OUTPUT_SHARE = 0.9
+LEAST_REQUESTS = 30
+_LEAST_LATENCIES = 3  # a step and its warm-up must last this many times as long as an answer
+
+
+def conclude(readings: Sequence[Reading], course: Course) -> Capacity:
+    first, curve = readings[0], [reading.step for reading in readings]
+    met, beyond = bracket(curve)
+    held = next((reading for reading in readings if reading.step is met), None)
+    findings, missing = _findings(readings), list(_missing_evidence(readings, held, course))
+    outcomes = sum((Counter(reading.summary.outcomes) for reading in readings), Counter[str]())
+    failed = any(finding.severity == "fail" for finding in findings)
+    # Only the first step audits the boundary, so only it can say what of that is not covered.
+    gaps = [gap for gap in (held or first).summary.not_covered if not gap.startswith("cache reuse")]
+    gaps += [gap for gap in first.summary.not_covered if gap.startswith("cache reuse")]
+    return Capacity(
+        verdict="fail" if failed else "inconclusive" if missing else "pass",
+        complete=course.stopped is None,
+        met_rate=met.rate if met else None,
+        missed_rate=min((step.rate for step in curve if step.fate in ("missed", "failed")), default=None),
+        gave_way=beyond.causes if beyond else [],
+        tester_limited=bool(beyond and beyond.fate == "tester"),
+        curve=curve,
+        objectives=first.manifest.scenario.objectives,
+        boundary=first.summary.boundary,
+        outcomes={name: outcomes[name] for name in OUTCOMES},
+        findings=findings,
+        missing_evidence=missing,
+        not_covered=[*gaps, *course.left_out],
+        not_undone={r.step.folder: r.summary.not_undone for r in readings if r.summary.not_undone},
+        url=first.summary.url,
+        model=first.summary.model,
+        scenario=first.summary.scenario,
+        plan=first.summary.plan,
+        seed=first.summary.seed,
+        course=course,
+    )
+
+
+def _findings(readings: Sequence[Reading]) -> list[Finding]:
+    """One of each kind and severity, in the words of the first step that had it."""
+    merged: dict[tuple[str, str], Finding] = {}
+    for reading in readings:
+        for found in reading.findings:
+            named = replace(found, message=f"In {reading.step.folder}: {found.message}", count=0)
+            known = merged.get((found.severity, found.kind), named)
+            merged[found.severity, found.kind] = replace(known, count=known.count + found.count)
+    return [merged[key] for key in sorted(merged)]
+
+
+def _missing_evidence(readings: Sequence[Reading], held: Reading | None, course: Course) -> Iterator[str]:
+    curve = [reading.step for reading in readings]
+    last, (met, beyond) = curve[-1], bracket(curve)
+    if course.stopped:
+        yield f"The search was cut short: {course.stopped}."
+    elif last.fate == "unclear":
+        yield f"The step at {last.rate:g}/s shows nothing: {last.causes[0].detail}."
+    elif last.fate == "failed":
+        return
+    elif not met:
+        yield f"No rate was met, down to {min(step.rate for step in curve):g}/s."
+    elif not is_settled(curve, course.search):
+        yield f"The search used its {len(curve)} steps (--max-steps) before it had closed in."
+    if beyond and beyond.fate == "tester":
+        yield (
+            f"The limit at {beyond.rate:g}/s was the tester's own, so the target may hold more: give it more --workers "
+            "or a larger Ray cluster."
+        )
+    for reading in readings:
+        yield from (f"A check crashed in {reading.step.folder}: {check}." for check in reading.crashed)
+        # Rows that are gone may have held a forbidden answer.
+        if not reading.summary.complete and reading.step is not last:
+            yield f"The record of {reading.step.folder} is not whole."
+    if any(audit.result == "suspect" for audit in readings[0].summary.boundary.audits):
+        yield f"The sharing boundary is {readings[0].summary.boundary.detail}."
+    if held:
+        yield from held.summary.missing_evidence
+        yield from _too_thin(held.step, held.manifest.scenario.duration_s or 0.0)
+
+
+def _too_thin(step: Step, lasted_s: float) -> Iterator[str]:
+    if step.output_share is None:
+        yield "The target counts no output tokens, so answers may have been shorter than asked, and cheaper."
+    elif step.output_share < LEAST_OUTPUT_SHARE:
+        yield f"Outputs were {1 - step.output_share:.0%} shorter than asked, which flatters the figure."
+    if (requests := sum(step.outcomes.values())) < LEAST_REQUESTS:
+        yield f"The figure rests on {requests} requests, and needs {LEAST_REQUESTS}: give a longer --duration."
+    if _LEAST_LATENCIES * (total_s := step.total_s.get("p50", 0.0)) > lasted_s:
+        yield f"Answers took {total_s:.3g} s, too long for the load to settle in a step: give a longer --duration."

@@ -1,0 +1,136 @@
+"""A search folder: `capacity.json`, beside an ordinary run folder for each step."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from firedamp.record.folder import RunFolder, write_json
+from firedamp.record.summary import EXIT_STATUS, Boundary, Finding, Throughput, Verdict
+from firedamp.spec.errors import InputError
+from firedamp.spec.objectives import Objective
+from firedamp.spec.search import Search
+
+FORMAT = 1
+
+# `missed` is the target's doing and `tester` ours; `failed` has a failing finding; `unclear` is evidence of nothing.
+Fate = Literal["met", "missed", "tester", "failed", "unclear"]
+
+
+class Cause(Struct, frozen=True):
+    kind: str  # backlog, refusals, an objective's measure, a finding's kind, tester, fault or evidence
+    detail: str
+
+
+class Step(Struct, frozen=True, kw_only=True):
+    """One point of the curve. Its figures leave the warm-up out, and times count from when a request was due."""
+
+    folder: str
+    rate: float
+    fate: Fate
+    causes: list[Cause] = []  # why it was not met
+    stopped_early: bool = False
+    outcomes: dict[str, int] = {}
+    useful_throughput: Throughput = Throughput(0.0, 0.0, 0.0, None)
+    first_token_s: dict[str, float] = {}
+    between_tokens_s: dict[str, float] = {}
+    total_s: dict[str, float] = {}
+    backlog_growth: float = 0.0  # as a share of the arrivals
+    late_s: float = 0.0  # within which the tester sent nine requests in ten
+    output_share: float | None = None  # of the tokens asked for
+
+
+class Course(Struct, frozen=True, kw_only=True):
+    """What the search did. With the steps' folders, it is all that is needed to judge it again."""
+
+    search: Search
+    steps: list[str] = []
+    stopped_early: list[str] = []
+    left_out: list[str] = []  # what the scenario asks for, and a search doesn't do
+    stopped: str | None = "it never ended"
+
+
+class Capacity(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    verdict: Verdict
+    complete: bool
+    # The interval, in arrivals a second: the highest rate that was met, and the lowest that the target missed.
+    met_rate: float | None
+    missed_rate: float | None
+    gave_way: list[Cause]  # at the lowest rate that was not met
+    tester_limited: bool
+    curve: list[Step]  # in the order of the search
+    objectives: list[Objective]
+    boundary: Boundary
+    outcomes: dict[str, int]  # over all steps and roles
+    findings: list[Finding]  # other than those of deliberate overload
+    missing_evidence: list[str]
+    not_covered: list[str]
+    not_undone: dict[str, list[str]]  # by step
+    url: str
+    model: str | None
+    scenario: str
+    plan: str | None
+    seed: int
+    course: Course
+
+    @property
+    def held(self) -> Step | None:
+        """The step behind `met_rate`."""
+        return next((step for step in self.curve if step.fate == "met" and step.rate == self.met_rate), None)
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUS[self.verdict]
+
+
+class _Stored(Struct):
+    course: Course
+
+
+class SearchFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.result = path / "capacity.json"
+
+    def step(self, name: str) -> RunFolder:
+        return RunFolder(self.path / name)
+
+    def check_free(self) -> None:
+        RunFolder(self.path).check_free()
+        if self.result.exists() or any(self.path.glob("step-[0-9][0-9]")):
+            raise InputError(f"--out {self.path} already holds a search; choose another folder")
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not any(self.path.iterdir()):
+                self.path.chmod(0o700)
+        except OSError as error:
+            raise InputError(f"--out {self.path}: {error.strerror}") from None
+
+    def write(self, result: Capacity | Course) -> None:
+        """A course alone stands in until there is something to judge."""
+        try:
+            write_json(self.result, result if isinstance(result, Capacity) else {"format": FORMAT, "course": result})
+        except OSError as error:
+            raise InputError(f"cannot write {self.result}: {error.strerror}") from None
+
+    def read_course(self) -> Course:
+        try:
+            stored = msgspec.json.decode(self.result.read_bytes(), type=dict)
+            if stored.get("format") != FORMAT:
+                raise InputError(f"{self.result}: format {stored.get('format')} is not one that this Firedamp reads")
+            course = msgspec.convert(stored, _Stored).course
+        except OSError as error:
+            raise InputError(f"{self.result}: {error.strerror}") from None
+        except msgspec.DecodeError as error:
+            raise InputError(f"{self.result} is damaged: {error}") from None
+        if not course.steps or course.steps != [step_name(at) for at in range(len(course.steps))]:
+            raise InputError(f"{self.result} is damaged: its steps are not step-01 and onwards")
+        return course
+
+
+def step_name(at: int) -> str:
+    return f"step-{at + 1:02}"

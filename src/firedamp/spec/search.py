@@ -1,0 +1,24 @@
+"""How a capacity search goes about its steps."""
+
+from msgspec import Struct
+
+from firedamp.spec.errors import InputError
+
+MOST_STEPS = 99
+
+
+class Search(Struct, frozen=True, kw_only=True):
+    first_rate: float | None = None  # by default the scenario's own
+    max_rate: float = 10_000.0
+    step_s: float = 30.0  # that are measured
+    warm_up_s: float | None = None  # by default a quarter of that
+    precision: float = 0.05  # the search ends when a rate that missed is this near to one that met
+    max_steps: int = 16
+
+    def __post_init__(self) -> None:
+        if (self.first_rate or 0) > self.max_rate:
+            raise InputError(f"--rate is the first rate, and can be at most --max-rate, which is {self.max_rate:g}")
+        if not 0.01 <= self.precision <= 1:
+            raise InputError("--precision must be between 1% and 100%")
+        if self.max_steps > MOST_STEPS:
+            raise InputError(f"--max-steps can be at most {MOST_STEPS}")
