@@ -4,9 +4,35 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from firedamp.api import InputError, Result, Summary, check, plan, rejudge, run
+    from firedamp.api import (
+        Capacity,
+        CapacityResult,
+        Comparison,
+        InputError,
+        Result,
+        Summary,
+        capacity,
+        check,
+        compare,
+        plan,
+        rejudge,
+        run,
+    )
 
-__all__ = ["InputError", "Result", "Summary", "check", "plan", "rejudge", "run"]
+__all__ = [
+    "Capacity",
+    "CapacityResult",
+    "Comparison",
+    "InputError",
+    "Result",
+    "Summary",
+    "capacity",
+    "check",
+    "compare",
+    "plan",
+    "rejudge",
+    "run",
+]
 
 
 def __getattr__(name: str) -> Any:

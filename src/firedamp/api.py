@@ -7,20 +7,41 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, get_args
 
+import msgspec
+
+from firedamp.conduct.capacity import CapacityResult, find_capacity
 from firedamp.conduct.options import Confirm, Options
 from firedamp.conduct.run import Result, conduct, foresee
+from firedamp.judge import compare as comparing
+from firedamp.record.capacity import Capacity, SearchFolder
+from firedamp.record.comparison import Comparison
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import KeepAnswers
 from firedamp.record.summary import Summary
 from firedamp.report.progress import Watcher
-from firedamp.report.stored import judge_folder
+from firedamp.report.stored import judge_folder, judge_search, read_entry
 from firedamp.spec import units
 from firedamp.spec.errors import InputError, suggestion
+from firedamp.spec.objectives import Objective
 from firedamp.spec.overrides import Overrides
 from firedamp.spec.scenario import Sharing
+from firedamp.spec.search import Search
 from firedamp.spec.target import groups_by as read_groups_by
 
-__all__ = ["InputError", "Result", "Summary", "check", "plan", "rejudge", "run"]
+__all__ = [
+    "Capacity",
+    "CapacityResult",
+    "Comparison",
+    "InputError",
+    "Result",
+    "Summary",
+    "capacity",
+    "check",
+    "compare",
+    "plan",
+    "rejudge",
+    "run",
+]
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -129,9 +150,68 @@ def check(target: Named = "lab", *, replicas: int | None = None, into_edge: bool
     )
 
 
-def rejudge(run: Named) -> Summary:
-    """`firedamp report`: judges a run folder again, and rewrites its summary."""
-    return judge_folder(RunFolder(Path(run)))
+def capacity(
+    scenario: Named | None = None,
+    *,
+    rate: float | str | None = None,
+    duration: float | str | None = None,
+    warm_up: float | str | None = None,
+    precision: float | str | None = None,
+    max_rate: float | str | None = None,
+    max_steps: int | str | None = None,
+    first_token: float | str | None = None,
+    between_tokens: float | str | None = None,
+    total: float | str | None = None,
+    met_by: float | str | None = None,
+    useful_share: float | str | None = None,
+    **flags: Any,
+) -> CapacityResult:
+    """`firedamp capacity`: returns the result and the search's folder. Other keywords are as for `run`."""
+    options = _options(scenario, **flags)
+    if options.overrides.requests or options.overrides.concurrency or options.overrides.speed:
+        raise InputError("capacity sets its own pace, so it takes no requests, concurrency or speed")
+    search = _given(
+        first_rate=_positive("rate", units.rate_per_s, rate),
+        step_s=_positive("duration", units.duration_s, duration),
+        warm_up_s=_positive("warm-up", units.duration_s, warm_up),
+        precision=_share("precision", precision),
+        max_rate=_positive("max-rate", units.rate_per_s, max_rate),
+        max_steps=_positive("max-steps", units.count, max_steps),
+    )
+    times = _given(
+        first_token_s=_positive("first-token", units.duration_s, first_token),
+        between_tokens_s=_positive("between-tokens", units.duration_s, between_tokens),
+        total_s=_positive("total", units.duration_s, total),
+    )
+    if met_by is not None and not times:
+        raise InputError("--met-by goes with --first-token, --between-tokens or --total")
+    stated = times | _given(met_by=_share("met-by", met_by), useful_share=_share("useful-share", useful_share))
+    overrides = msgspec.structs.replace(options.overrides, objective=Objective(**stated) if stated else None)
+    return find_capacity(replace(options, overrides=overrides), Search(**search))
+
+
+def compare(*runs: Named, max_regression: float | str | None = None) -> Comparison:
+    """`firedamp compare`: sets runs and capacity searches against the first. It changes no folder."""
+    allowed = _share("max-regression", max_regression)
+    if len(runs) < 2:
+        raise InputError("compare takes two runs or more, the baseline first")
+    return comparing.compare([read_entry(Path(run)) for run in runs], allowed)
+
+
+def rejudge(run: Named) -> Summary | Capacity:
+    """`firedamp report`: judges a run folder or a capacity search again, and rewrites its result."""
+    search = SearchFolder(Path(run))
+    return judge_search(search) if search.result.exists() else judge_folder(RunFolder(Path(run)))
+
+
+def _given(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _share(flag: str, given: object) -> float | None:
+    if (value := _positive(flag, units.share, given)) and value > 1:
+        raise InputError(f"--{flag} can be at most 100%; write it like 10% or 0.1")
+    return value
 
 
 def _positive(flag: str, read: Callable[[str], T], given: object) -> T | None:

@@ -161,11 +161,14 @@ class Director:
         try:
             self._prove(cue, await strike.inject(crew.in_flight, crew.calm_period))
             struck.set()
-            await asyncio.sleep(setting.hold_s)
+            await self._keep_down(setting)
         finally:
             undone = await strike.undo()
         if not undone:
             raise Abandoned(f"{cue.name} could not be undone")
+
+    async def _keep_down(self, setting: Setting) -> None:
+        await asyncio.sleep(setting.hold_s)
 
     async def await_nodes(self) -> None:
         """Every node that was ever struck must serve. One may come back, and then die as it loads its model."""

@@ -1,9 +1,15 @@
-"""A plan's stop conditions."""
+"""When to stop the load: a plan's conditions, and plain overload in a capacity step."""
 
+import itertools
+import math
 from collections import deque
 
 from firedamp.drive.collector import Progress
 from firedamp.spec.plan import StopWhen
+from firedamp.spec.scenario import Phase
+
+_UNSERVED_SHARE, _LEAST_UNSERVED = 0.2, 10
+_SPAN_SHARE, _LEAST_SPAN_S = 0.1, 1.25  # longer than a commit, by which refusals are counted
 
 
 class StopConditions:
@@ -25,3 +31,22 @@ class StopConditions:
             limit = f"the plan stops under {when.useful_share_under:.0%}"
             return f"only {useful} of the last {ended} requests were useful, and {limit}"
         return None
+
+
+class Overload:
+    """A fifth of the arrivals were refused or added to the backlog, in each of two spans running."""
+
+    def __init__(self, phase: Phase) -> None:
+        self._span_s = max(_LEAST_SPAN_S, _SPAN_SHARE * (phase.duration_s or 0))
+        self._least = _LEAST_UNSERVED * phase.burst
+        self._marks: deque[tuple[float, int, int]] = deque(maxlen=3)
+
+    def seen(self, clock_s: float, sent: int, unserved: int) -> bool:
+        """`unserved` counts the requests in flight, and all that were refused so far."""
+        marks = self._marks
+        if marks and clock_s < marks[-1][0] + self._span_s:
+            return False
+        marks.append((clock_s, sent, unserved))
+        spans = [(later[1] - earlier[1], later[2] - earlier[2]) for earlier, later in itertools.pairwise(marks)]
+        beyond_chance = unserved - marks[0][2] >= max(self._least, 2 * math.sqrt(sent - marks[0][1]))
+        return len(spans) == 2 and beyond_chance and all(grown > _UNSERVED_SHARE * came for came, grown in spans)

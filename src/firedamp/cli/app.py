@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from firedamp.cli.capacity import capacity
 from firedamp.cli.check import check
+from firedamp.cli.compare import compare
 from firedamp.cli.demo import demo
 from firedamp.cli.heal import heal
 from firedamp.cli.init import init
@@ -20,7 +22,7 @@ from firedamp.spec.errors import InputError
 
 # Typer's own tracebacks may show local variables, and keys are among them.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for command in demo, check, run, plan, init, report, repro, heal, lab:
+for command in demo, check, run, plan, capacity, init, report, compare, repro, heal, lab:
     app.command()(command)
 
 

@@ -1,20 +1,39 @@
-"""Judges a run folder from its stored rows. A run's own result comes from here too, so the two can't differ."""
+"""Judges a run or a search from its stored rows. A run's own result comes from here too, so the two can't differ."""
 
+from collections.abc import Callable
+from pathlib import Path
+
+import pyarrow as pa
 from msgspec.structs import replace
 
+from firedamp.judge.capacity import conclude
 from firedamp.judge.columns import Columns
+from firedamp.judge.entries import run_entry, search_entry
 from firedamp.judge.floor import lowered
 from firedamp.judge.outcomes import judge, with_final_floor
+from firedamp.judge.strain import Reading, read_step
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
 from firedamp.record import journal
+from firedamp.record.capacity import Capacity, SearchFolder
+from firedamp.record.comparison import Entry
 from firedamp.record.folder import RunFolder, write_json
+from firedamp.record.rows import SCHEMA
 from firedamp.record.summary import Summary
 from firedamp.spec.errors import InputError
 
 
 def judge_folder(folder: RunFolder) -> Summary:
     """Rewrites `summary.json`, and leaves the rows as they are."""
+    summary = _summary(folder)
+    try:
+        write_json(folder.summary, summary)
+    except OSError as error:
+        raise InputError(f"cannot write {folder.summary}: {error.strerror}") from None
+    return summary
+
+
+def _summary(folder: RunFolder) -> Summary:
     manifest = folder.read_manifest()
     if manifest.ended_at is None:
         # A run that was killed never stored what it had learnt of the floor.
@@ -29,9 +48,41 @@ def judge_folder(folder: RunFolder) -> Summary:
     if manifest.requests is not None and found != manifest.requests:
         # A lost part may have held the one forbidden answer.
         manifest = replace(manifest, stopped=f"its folder holds {found:,} rows of the {manifest.requests:,} written")
-    summary = summarise(tally, manifest, journal.read(folder.journal))
-    try:
-        write_json(folder.summary, summary)
-    except OSError as error:
-        raise InputError(f"cannot write {folder.summary}: {error.strerror}") from None
-    return summary
+    return summarise(tally, manifest, journal.read(folder.journal))
+
+
+def read_stored_step(folder: RunFolder, summary: Summary, *, stopped_early: bool) -> Reading:
+    manifest = folder.read_manifest()
+    rows, crashed = judge(pa.concat_tables([SCHEMA.empty_table(), *folder.rows()]), manifest)
+    entries = journal.read(folder.journal)
+    return read_step(
+        folder.path.name, Columns(rows, manifest), summary, entries, stopped_early=stopped_early, crashed=crashed
+    )
+
+
+def judge_search(folder: SearchFolder) -> Capacity:
+    """Rewrites `capacity.json`, and each step's summary."""
+    capacity = _capacity(folder, judge_folder)
+    folder.write(capacity)
+    return capacity
+
+
+def _capacity(folder: SearchFolder, summary_of: Callable[[RunFolder], Summary]) -> Capacity:
+    course = folder.read_course()
+    steps = {name: folder.step(name) for name in course.steps}
+    readings = [
+        read_stored_step(step, summary_of(step), stopped_early=name in course.stopped_early)
+        for name, step in steps.items()
+    ]
+    return conclude(readings, course)
+
+
+def read_entry(path: Path) -> Entry:
+    """For `compare`, which trusts no stored verdict and writes nothing."""
+    if (search := SearchFolder(path)).result.exists():
+        capacity = _capacity(search, _summary)
+        return search_entry(str(path), capacity, search.step(capacity.course.steps[0]).read_manifest())
+    folder = RunFolder(path)
+    manifest = folder.read_manifest()
+    parts = (Columns(judge(rows, manifest).rows, manifest) for rows in folder.rows())
+    return run_entry(str(path), _summary(folder), manifest, parts)

@@ -1,0 +1,70 @@
+"""Holds a plan's faults for as long as some work takes, in place of the plan's own times."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from firedamp.chaos.director import Director
+from firedamp.chaos.schedule import Cue
+from firedamp.chaos.sender import Proof, Setting
+from firedamp.chaos.strike import Sight
+from firedamp.drive.crew import Crew
+from firedamp.report.progress import Watcher
+from firedamp.spec.errors import InputError
+from firedamp.spec.plan import Plan
+
+_SPARE_S = 2.0
+
+
+def held(plan: Plan, seconds: float) -> Plan:
+    """The plan, with its faults together from the start. Only those made of traffic go by `seconds`."""
+    if any(fault.every for fault in plan.faults) or not all(fault.overlap for fault in plan.faults[1:]):
+        raise InputError(
+            f"capacity holds a plan's faults through each step, and those of {plan.name} come one after another; "
+            "give a plan with one fault, like prefill-down, or with faults that overlap"
+        )
+    lasts = f"{seconds + _SPARE_S:.3f}s"
+    return replace(plan, faults=[replace(fault, at="0s", lasts=lasts, phase=None) for fault in plan.faults])
+
+
+class Holder(Director):
+    def __init__(self, crew: Crew, journal_path: Path, watcher: Watcher, sight: Sight) -> None:
+        super().__init__(crew, journal_path, watcher, sight)
+        (self._act,) = self._acts
+        self._in_place = {cue.name: asyncio.Event() for cue in self._act.cues}
+        self._released = asyncio.Event()
+
+    @property
+    def only_on_nodes(self) -> bool:
+        return all(cue.fault.on_nodes for cue in self._act.cues)
+
+    async def around(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Returns once the target has recovered. However this ends, each fault is undone as it unwinds."""
+        crew = self._crew
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._perform(self._act))
+                for event in self._in_place.values():
+                    await event.wait()
+                await work()
+                self._released.set()
+            if crew.faults:
+                await self._recover(self._act)
+        finally:
+            crew.faults.clear()
+        crew.calm_period += 1
+        await crew.renew()
+
+    async def _announce(self, cue: Cue) -> None:
+        await super()._announce(cue)
+        if not cue.fault.on_nodes:
+            self._in_place[cue.name].set()
+
+    def _prove(self, cue: Cue, proof: Proof) -> None:
+        super()._prove(cue, proof)
+        self._in_place[cue.name].set()
+
+    async def _keep_down(self, setting: Setting) -> None:
+        await self._released.wait()

@@ -1,0 +1,161 @@
+"""Takes a capacity search through its steps, each of which is an ordinary run.
+
+They share one nonce, and each takes up the request numbers where the last left off. So no prompt is sent twice, and
+text that one step left behind is still known for ours when it turns up in the next.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import uvloop
+from msgspec.structs import replace
+
+from firedamp.chaos.healing import guarded
+from firedamp.cluster.hosting import check_reachable, hosting
+from firedamp.conduct import run, stepping
+from firedamp.conduct.describing import describe
+from firedamp.conduct.interrupts import Interrupts
+from firedamp.conduct.options import Options
+from firedamp.conduct.preparing import Prepared, prepare, read_files
+from firedamp.conduct.probing import Prober
+from firedamp.conduct.step_load import StepLoad
+from firedamp.conduct.targets import open_target
+from firedamp.drive.budget import Budget
+from firedamp.drive.timeline import Timeline
+from firedamp.judge import floor
+from firedamp.judge.capacity import conclude
+from firedamp.judge.columns import Columns
+from firedamp.judge.search import next_rate
+from firedamp.judge.strain import Reading
+from firedamp.record.capacity import Capacity, Course, SearchFolder, step_name
+from firedamp.record.folder import RunFolder
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import to_table
+from firedamp.report.capacity import objectives_in_words, step_line
+from firedamp.report.stored import read_stored_step
+from firedamp.report.text import seconds
+from firedamp.spec.search import Search
+
+
+class CapacityResult(NamedTuple):
+    capacity: Capacity
+    folder: Path
+
+
+def find_capacity(options: Options, search: Search) -> CapacityResult:
+    files = read_files(options)
+    folder = SearchFolder(options.out or RunFolder.named_for("capacity").path)
+    folder.check_free()
+    check_reachable(options.ray)
+    with open_target(options) as target:
+        stated = prepare(options, files, target)
+        search = stepping.resolved(search, stated.manifest)
+        assert search.first_rate
+        prepared = stated._replace(manifest=stepping.shaped(stated.manifest, search))
+        prepared = run.checked(stepping.at_rate(prepared, search, search.first_rate, 0), options)
+        run.admit(prepared, options, _described(prepared, search))
+        options.watcher.say(f"Objectives: {objectives_in_words(prepared.manifest.scenario.objectives)}")
+        course = Course(search=search, left_out=list(stepping.left_out(stated.manifest)))
+        with Interrupts() as interrupts:
+            return CapacityResult(_Searcher(prepared, options, folder, course, interrupts).run(), folder.path)
+
+
+def _described(prepared: Prepared, search: Search) -> Iterator[str]:
+    longest = seconds(search.max_steps * (prepared.manifest.scenario.duration_s or 0))
+    yield (
+        f"A capacity search overloads the target on purpose. The rate doubles from {search.first_rate:g}/s until a "
+        f"step misses, up to {search.max_rate:,g}/s (--max-rate), and tokens and cost grow with it. There are at most "
+        f"{search.max_steps} steps, with {longest} of load in all."
+    )
+    if prepared.manifest.plan:
+        yield "The faults are injected anew for each step, held until it has drained, and then undone."
+    yield "The first step:"
+    yield from describe(prepared.manifest, prepared.trace)
+
+
+class _Searcher:
+    def __init__(
+        self, prepared: Prepared, options: Options, folder: SearchFolder, course: Course, interrupts: Interrupts
+    ) -> None:
+        self._prepared = prepared  # for the next step
+        self._options = options
+        self._folder = folder
+        self._course = course
+        self._interrupts = interrupts
+        self._readings: list[Reading] = []
+        self._next_serial = self._next_index = self._spent_tokens = 0
+
+    def run(self) -> Capacity:
+        options, prepared, search = self._options, self._prepared, self._course.search
+        budget, timeline = Budget(options.max_total_tokens), Timeline(prepared.manifest.scenario)
+        options.watcher.update("probing", 0, {}, 0, [])
+        prober = Prober(prepared, budget, timeline)
+        self._prepared = prepared._replace(manifest=uvloop.run(prober.run(self._interrupts)))
+        self._next_serial = prober.next_serial
+        where = "off" if self._interrupts.reason else options.ray
+        self._options = dataclasses.replace(options, ray=where, workers=options.workers or run.default_workers(where))
+        with hosting(where, self._options.workers or 1):
+            self._interrupts.listen()
+            self._folder.create()
+            stopped = self._step(budget, timeline, to_table(prober.records))
+            while not stopped and (rate := next_rate([reading.step for reading in self._readings], search)):
+                if stopped := self._interrupts.reason:
+                    break
+                self._prepared = stepping.at_rate(self._prepared, search, rate, len(self._readings))
+                budget = Budget(options.max_total_tokens)
+                budget.spent = self._spent_tokens
+                stopped = self._step(budget, Timeline(self._prepared.manifest.scenario), to_table([]))
+        capacity = conclude(self._readings, replace(self._course, stopped=stopped))
+        self._folder.write(capacity)
+        return capacity
+
+    def _step(self, budget: Budget, timeline: Timeline, probes: pa.Table) -> str | None:
+        """Returns why it was cut short, if it was."""
+        options, prepared, readings = self._options, self._prepared, self._readings
+        name, workers = step_name(len(readings)), options.workers or 1
+        folder, manifest = self._folder.step(name), prepared.manifest
+        # Hosting within hosting shares the cluster, and ends this step's actors with the step.
+        with hosting(options.ray, workers) as host:
+            folder.create(manifest)
+            self._course = replace(self._course, steps=[*self._course.steps, name])
+            self._folder.write(conclude(readings, self._course) if readings else self._course)
+            load = StepLoad(
+                run.hire(host, prepared, folder, budget, timeline, workers, self._next_serial),
+                folder,
+                options.watcher,
+                self._interrupts,
+                prepared,
+                first_index=self._next_index,
+                is_first=not readings,
+                may_stop_early=not any(r.step.stopped_early and r.step.fate == "unclear" for r in readings),
+            )
+            with guarded(folder.journal) if manifest.plan else nullcontext():
+                manifest = uvloop.run(load.run(probes))
+        summary = run.conclude(manifest, folder, options.watcher)
+        if load.stopped_early:
+            self._course = replace(self._course, stopped_early=[*self._course.stopped_early, name])
+        readings.append(read_stored_step(folder, summary, stopped_early=load.stopped_early))
+        options.watcher.say(step_line(readings[-1].step))
+        self._carry_over(manifest, folder)
+        return manifest.stopped
+
+    def _carry_over(self, manifest: Manifest, folder: RunFolder) -> None:
+        scenario = manifest.scenario
+        for rows in (Columns(part, manifest) for part in folder.rows()):
+            numbers, sent = rows["number"], rows.has("sent_at")
+            dealt, chosen = (int(numbers[numbers % 2 == odd].max(initial=0)) // 2 for odd in (0, 1))
+            self._next_index = max(self._next_index, dealt // len(scenario.phases) + 1)
+            self._next_serial = max(self._next_serial, chosen // len(scenario.tenants) + 1)
+            prompts = np.fmax(rows["server_prompt_tokens"], rows["prompt_tokens"] * (1 + manifest.costs.error_share))
+            self._spent_tokens += round((prompts + rows["output_tokens"])[sent].sum())
+        calibrated = manifest.floor == "calibrated" and floor.succeeded(manifest.calibration)
+        following = replace(
+            manifest, started_at=datetime.now(UTC), floor="saved" if calibrated else manifest.floor, reuse_audits=[]
+        )
+        self._prepared = self._prepared._replace(manifest=following)
