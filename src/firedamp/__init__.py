@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         plan,
         rejudge,
         run,
+        watch,
     )
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "plan",
     "rejudge",
     "run",
+    "watch",
 ]
 
 

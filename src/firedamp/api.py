@@ -1,7 +1,7 @@
 """The commands, as functions."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
@@ -12,12 +12,14 @@ import msgspec
 from firedamp.conduct.capacity import CapacityResult, find_capacity
 from firedamp.conduct.options import Confirm, Options
 from firedamp.conduct.run import Result, conduct, foresee
+from firedamp.conduct.watch import Watched, keep_watch
 from firedamp.judge import compare as comparing
 from firedamp.record.capacity import Capacity, SearchFolder
 from firedamp.record.comparison import Comparison
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import KeepAnswers
 from firedamp.record.summary import Summary
+from firedamp.report.exporter import address_of
 from firedamp.report.progress import Watcher
 from firedamp.report.stored import judge_folder, judge_search, read_entry
 from firedamp.spec import units
@@ -27,6 +29,7 @@ from firedamp.spec.overrides import Overrides
 from firedamp.spec.scenario import Sharing
 from firedamp.spec.search import Search
 from firedamp.spec.target import groups_by as read_groups_by
+from firedamp.spec.vigil import Vigil
 
 __all__ = [
     "Capacity",
@@ -41,6 +44,7 @@ __all__ = [
     "plan",
     "rejudge",
     "run",
+    "watch",
 ]
 
 T = TypeVar("T")
@@ -75,6 +79,9 @@ def _options(
     floor_from: Named | None = None,
     strict: bool = False,
     out: Named | None = None,
+    label: Sequence[str] | Mapping[str, str] | None = None,
+    metrics: int | str | None = None,
+    grafana: str | None = None,
     max_total_tokens: int | str | None = None,
     keep_answers: KeepAnswers | None = None,
     live: bool = False,
@@ -110,6 +117,9 @@ def _options(
         ray=ray,
         workers=_positive("workers", units.count, workers),
         out=Path(out) if out else None,
+        labels=_labels(label or {}),
+        metrics=_positive("metrics", address_of, metrics),
+        grafana=grafana,
         seed=seed,
         no_floor=no_floor,
         floor_from=Path(floor_from) if floor_from else None,
@@ -190,6 +200,33 @@ def capacity(
     return find_capacity(replace(options, overrides=overrides), Search(**search))
 
 
+def watch(
+    scenario: Named | None = None,
+    *,
+    duration: float | str | None = None,
+    tokens_per_hour: int | str | None = None,
+    rotate: float | str | None = None,
+    keep: int | str | None = None,
+    long_every: float | str | None = None,
+    read_every: float | str | None = None,
+    **flags: Any,
+) -> Watched:
+    """`firedamp watch`: returns once `duration` is over, or on a signal. Other keywords are as for `run`."""
+    options = replace(_options(scenario or "watch", **flags), ray="off", live=True)
+    overrides = options.overrides
+    if options.chaos or options.max_total_tokens or overrides.requests or overrides.concurrency or overrides.trace:
+        raise InputError("watch takes no plan, trace, requests, concurrency or total of tokens; see --tokens-per-hour")
+    vigil = _given(
+        duration_s=_positive("duration", units.duration_s, duration),
+        tokens_per_hour=_positive("tokens-per-hour", units.tokens, tokens_per_hour),
+        rotate_s=_positive("rotate", units.duration_s, rotate),
+        keep=_positive("keep", units.count, keep),
+        long_every_s=_positive("long-every", units.duration_s, long_every),
+        read_every_s=_positive("read-every", units.duration_s, read_every),
+    )
+    return keep_watch(options, Vigil(**vigil))
+
+
 def compare(*runs: Named, max_regression: float | str | None = None) -> Comparison:
     """`firedamp compare`: sets runs and capacity searches against the first. It changes no folder."""
     allowed = _share("max-regression", max_regression)
@@ -202,6 +239,15 @@ def rejudge(run: Named) -> Summary | Capacity:
     """`firedamp report`: judges a run folder or a capacity search again, and rewrites its result."""
     search = SearchFolder(Path(run))
     return judge_search(search) if search.result.exists() else judge_folder(RunFolder(Path(run)))
+
+
+def _labels(given: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {str(name): str(value) for name, value in given.items()}
+    pairs = [text.partition("=") for text in ([given] if isinstance(given, str) else given)]
+    if not all(name.strip() and equals for name, equals, _ in pairs):
+        raise InputError("--label: write it like NAME=VALUE")
+    return {name.strip(): value.strip() for name, _, value in pairs}
 
 
 def _given(**values: object) -> dict[str, Any]:

@@ -17,12 +17,13 @@ from firedamp.cli.plan import plan
 from firedamp.cli.report import report
 from firedamp.cli.repro import repro
 from firedamp.cli.run import run
+from firedamp.cli.watch import watch
 from firedamp.report.text import plain
 from firedamp.spec.errors import InputError
 
 # Typer's own tracebacks may show local variables, and keys are among them.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for command in demo, check, run, plan, capacity, init, report, compare, repro, heal, lab:
+for command in demo, check, run, plan, capacity, watch, init, report, compare, repro, heal, lab:
     app.command()(command)
 
 

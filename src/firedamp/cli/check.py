@@ -29,6 +29,9 @@ def check(
     no_floor: flags.NoFloor = False,
     strict: flags.Strict = False,
     out: flags.Out = None,
+    label: flags.Label = None,
+    metrics: flags.MetricsAt = None,
+    grafana: flags.Grafana = None,
     max_total_tokens: flags.MaxTotalTokens = None,
     keep_answers: flags.Keep = None,
     into_edge: Annotated[

@@ -61,7 +61,18 @@ NoFloor = Annotated[bool, _option("--no-floor", panel="Judgement", help="Skip ca
 FloorFrom = Annotated[Path | None, _option(panel="Judgement", metavar="RUN", help="Reuse that run's calibration.")]
 Strict = Annotated[bool, _option("--strict", panel="Judgement", help="Fail on warnings about the service too.")]
 Out = Annotated[
-    Path | None, _option(panel="Judgement", metavar="DIR", help="The run folder.", show_default="under runs/")
+    Path | None, _option(panel="Outputs", metavar="DIR", help="The run folder.", show_default="under runs/")
+]
+
+Label = Annotated[
+    list[str] | None,
+    _option(panel="Outputs", metavar="NAME=VALUE", help="What was tested, for the report. Repeatable."),
+]
+MetricsAt = Annotated[
+    str | None, _option(panel="Outputs", metavar="[HOST:]PORT", help="Serve /metrics; on loopback, with no host.")
+]
+Grafana = Annotated[
+    str | None, _option(panel="Outputs", metavar="URL", help="Annotate faults and findings there, with $GRAFANA_TOKEN.")
 ]
 
 MaxTotalTokens = Annotated[str | None, _option(panel="Safety", metavar="N", help="Stop before sending more than this.")]
@@ -96,6 +107,9 @@ def _run_flags(
     floor_from: FloorFrom = None,
     strict: Strict = False,
     out: Out = None,
+    label: Label = None,
+    metrics: MetricsAt = None,
+    grafana: Grafana = None,
     max_total_tokens: MaxTotalTokens = None,
     keep_answers: Keep = None,
     live: Live = False,

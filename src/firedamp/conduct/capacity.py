@@ -21,6 +21,7 @@ from firedamp.cluster.hosting import check_reachable, hosting
 from firedamp.conduct import run, stepping
 from firedamp.conduct.describing import describe
 from firedamp.conduct.interrupts import Interrupts
+from firedamp.conduct.observing import observed
 from firedamp.conduct.options import Options
 from firedamp.conduct.preparing import Prepared, prepare, read_files
 from firedamp.conduct.probing import Prober
@@ -53,7 +54,7 @@ def find_capacity(options: Options, search: Search) -> CapacityResult:
     folder = SearchFolder(options.out or RunFolder.named_for("capacity").path)
     folder.check_free()
     check_reachable(options.ray)
-    with open_target(options) as target:
+    with observed(options) as options, open_target(options) as target:
         stated = prepare(options, files, target)
         search = stepping.resolved(search, stated.manifest)
         assert search.first_rate

@@ -1,7 +1,9 @@
 """Turns Ctrl-C and SIGTERM into a request to stop, so that a run heals and keeps what it has."""
 
+import contextlib
 import signal
 import threading
+from collections.abc import Iterator
 from typing import Any, Self
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -24,6 +26,15 @@ class Interrupts:
         """Call it again after Ray has started, which installs a handler of its own."""
         for number in self._before:
             signal.signal(number, self._note)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Ctrl-C must end a question that is put to the user."""
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.listen()
 
     def _note(self, number: int, _: object) -> None:
         self.reason = f"it was interrupted ({signal.Signals(number).name})"

@@ -30,6 +30,8 @@ HEARTBEAT_S = 0.25
 
 
 class Load:
+    budget_flag = "--max-total-tokens"
+
     def __init__(
         self, crew: Crew, folder: RunFolder, watcher: Watcher, interrupts: Interrupts, prepared: Prepared
     ) -> None:
@@ -113,7 +115,7 @@ class Load:
             self._watcher.found(finding)
         self._watcher.update(self._step, crew.timeline.clock_s, progress.outcomes, crew.in_flight, list(crew.faults))
         self._watcher.pulse(Pulse(progress.live, crew.in_flight, list(crew.faults), self._scraper.kv_use))
-        spent = "its token budget (--max-total-tokens) was spent" if progress.budget_spent else None
+        spent = f"its token budget ({self.budget_flag}) was spent" if progress.budget_spent else None
         reason = self._interrupts.reason or self._conditions.reason(progress) or spent
         if reason and not self._stopped and not self._over:
             # What the budget has paid for may finish. In the other cases the target is left alone at once.
@@ -176,8 +178,11 @@ class Load:
         if auditor:
             await auditor.confirm_recovery("the audit", long=True)
             await crew.drain()
+        await self._finish()
+
+    async def _finish(self) -> None:
         progress = await self._look(up_to_date=True)
-        if progress.failing == ["too_fast"] and manifest.floor in ("calibrated", "saved"):
+        if progress.failing == ["too_fast"] and self._crew.manifest.floor in ("calibrated", "saved"):
             # A busy service calibrates slow. The stored rows are judged again by the floor that results.
             await self._calibrate()
         self._over = True

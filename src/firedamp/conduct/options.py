@@ -34,6 +34,9 @@ class Options:
     audit: bool = False
     replicas: int | None = None
     into_edge: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+    metrics: tuple[str, int] | None = None  # where to serve them
+    grafana: str | None = None
     strict: bool = False
     yes: bool = False
     watcher: Watcher = field(default_factory=Watcher)

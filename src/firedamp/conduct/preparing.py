@@ -81,6 +81,7 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         plan=files.plan and scale_plan(files.plan, stated, scenario),
         identities=identities(scenario, target, keys),
         trace=trace.facts if trace else None,
+        labels={keys.redact(name): keys.redact(value) for name, value in options.labels.items()},
         engine=found.engine,
         engine_version=found.version and keys.redact(found.version),
         floor=_floor_source(options, target),

@@ -20,6 +20,7 @@ from firedamp.conduct import consent
 from firedamp.conduct.describing import describe
 from firedamp.conduct.interrupts import Interrupts
 from firedamp.conduct.load import Load
+from firedamp.conduct.observing import observed
 from firedamp.conduct.options import Options
 from firedamp.conduct.preparing import Prepared, prepare, read_files
 from firedamp.conduct.probing import Prober
@@ -55,7 +56,7 @@ def conduct(options: Options) -> Result:
     folder = RunFolder(options.out) if options.out else RunFolder.named_for(name)
     folder.check_free()
     check_reachable(options.ray)
-    with open_target(options) as target:
+    with observed(options) as options, open_target(options) as target:
         prepared = checked(prepare(options, files, target), options)
         manifest = prepared.manifest
         for line in describe_audit(manifest) if options.audit and not _must_ask(manifest, options) else ():
@@ -141,4 +142,6 @@ def conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary
         raise InputError(
             f"cannot finish {folder.path}: {error.strerror}; `firedamp report` reads what is there"
         ) from None
-    return judge_folder(folder)
+    summary = judge_folder(folder)
+    watcher.ended(summary, folder.path)
+    return summary

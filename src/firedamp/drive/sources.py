@@ -103,13 +103,13 @@ class Workload:
 
 @dataclass
 class Overtime(Workload):
-    """More of a phase, at its mean pace, under faults that ran late or an audit. It is theirs, not the workload's."""
+    """A phase at its mean pace for as long as the run asks: under faults that ran late, an audit, or a watch."""
 
     role: RequestRole = "fault"
 
     def _recipe(self, driver: Driver, index: int, due_s: float | None) -> Recipe:
         recipe = driver.recipes.workload(self.phase, index, due_s, access=len(driver.manifest.scenario.phases) - 1)
-        return replace(recipe, role=self.role, phase="overtime") if recipe.phase else recipe
+        return replace(recipe, role=self.role, phase="overtime") if recipe.phase and self.role != "workload" else recipe
 
     async def play(self, driver: Driver) -> int:
         phase = driver.manifest.scenario.phases[self.phase]

@@ -8,6 +8,7 @@ on counts alone, so it folds.
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from firedamp.judge.tally import AFTER_RECOVERY, BEFORE_FAULTS, Tally
 from firedamp.record.summary import Finding
 
 DROP = 0.10
+_RECENT_ANSWERS = 30
+_STANDING_FALSE_ALARMS = 1e-6  # for each window, since a standing probe looks at one after another for ever
 FALSE_ALARMS = 1e-3  # for a whole run, shared among its comparisons
 
 
@@ -88,3 +91,21 @@ def recall_lost(tally: Tally, false_alarms: float = FALSE_ALARMS) -> list[Findin
         if messages
         else []
     )
+
+
+class RecentRecall:
+    """The latest answers against all before them, for a probe that has no calm of its own to compare with."""
+
+    def __init__(self) -> None:
+        self._recent: deque[bool] = deque()
+        self._before = Sample(0, 0)
+        self.is_lost = False
+
+    def note(self, returned: bool) -> None:
+        self._recent.append(returned)
+        if len(self._recent) > _RECENT_ANSWERS:
+            oldest = self._recent.popleft()
+            if not self.is_lost:  # a loss that lasts must not become the baseline
+                self._before = Sample(self._before.found + oldest, self._before.missed + (not oldest))
+        recent = Sample(sum(self._recent), len(self._recent) - sum(self._recent))
+        self.is_lost = log_evidence(self._before, recent) >= -math.log(_STANDING_FALSE_ALARMS)

@@ -14,8 +14,6 @@ from firedamp.record.summary import Finding, Summary
 from firedamp.report import text
 from firedamp.report.terminal import OUTCOME_STYLES, finding_line
 
-PLAIN_EVERY_S = 5.0
-
 
 class Pulse(NamedTuple):
     """A run's state, four times a second."""
@@ -85,7 +83,8 @@ class Watchers(Watcher):
 class TerminalWatcher(Watcher):
     """Writes to standard error, which leaves standard output to the result."""
 
-    def __init__(self, *, findings: bool = True) -> None:
+    def __init__(self, *, findings: bool = True, plain_every_s: float = 5.0) -> None:
+        self._plain_every_s = plain_every_s
         self._console = text.console(stderr=True)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._findings = findings
@@ -119,6 +118,6 @@ class TerminalWatcher(Watcher):
         if self._console.is_terminal and not self._console.is_dumb_terminal:
             self._live.start()
             self._live.update(line, refresh=True)
-        elif (step, faults) != self._last or time.monotonic() - self._last_at >= PLAIN_EVERY_S:
+        elif (step, faults) != self._last or time.monotonic() - self._last_at >= self._plain_every_s:
             self._console.print(line, soft_wrap=True)
             self._last, self._last_at = (step, faults), time.monotonic()

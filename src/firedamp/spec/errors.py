@@ -8,6 +8,10 @@ class InputError(Exception):
     """Bad usage or input. The message names the cause, holds no secret, and is all that is shown."""
 
 
+class Unreachable(InputError):
+    """The target is down, or its URL is wrong. Only time can tell which."""
+
+
 def suggestion(wrong: str, valid: Iterable[str]) -> str:
     """The nearest valid name, or all of them where none is near."""
     names = list(valid)

@@ -26,7 +26,7 @@ FaultKind = Literal[
     "abort-all",
     "flush-cache",
 ]
-Hazard = Literal["flood", "edge-search", "access-change", FaultKind]
+Hazard = Literal["flood", "edge-search", "access-change", "long-probe", FaultKind]
 
 Endpoint = Literal["chat", "completions"]
 

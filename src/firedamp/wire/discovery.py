@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
-from firedamp.spec.errors import InputError
+from firedamp.spec.errors import InputError, Unreachable
 from firedamp.wire.client import Client
 from firedamp.wire.values import as_count, as_list, as_name, dig, load_object
 
@@ -59,7 +59,7 @@ async def discover(client: Client, *, key: str | None, model: str | None) -> Dis
     parts = urlsplit(client.url)
     url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     if all(page.failure for page in (listing, *optional)):
-        raise InputError(f"Cannot reach {url}: {listing.failure}.")
+        raise Unreachable(f"Cannot reach {url}: {listing.failure}.")
     if listing.status is not None and 300 <= listing.status < 400:
         raise InputError(
             f"{url}/v1/models answers with a redirect ({listing.status}), and none is followed. Give the final URL."
@@ -121,7 +121,8 @@ def _only_model(models: list[str], listing: _Page, url: str, key: str | None) ->
         problem = "rejected the API key" if key else "wants an API key, and it is missing"
         raise InputError(f"{url} {problem} ({listing.status}). Name the key's variable with --api-key-env.")
     outcome = listing.failure or f"status {listing.status}"
-    raise InputError(f"{url}/v1/models lists no model ({outcome}). Check the URL, or name one with --model.")
+    error = Unreachable if listing.status is None or listing.status >= 500 else InputError
+    raise error(f"{url}/v1/models lists no model ({outcome}). Check the URL, or name one with --model.")
 
 
 def _listed_context(entry: object) -> int | None:

@@ -1,0 +1,49 @@
+"""Reads each reachable node's pool, context and version, and notices when they change."""
+
+import asyncio
+from collections import deque
+
+from firedamp.report.watch_metrics import NodeReading, WatchState
+from firedamp.spec.errors import InputError
+from firedamp.spec.keys import Keys
+from firedamp.spec.target import Target
+from firedamp.wire.client import Client
+from firedamp.wire.discovery import discover
+
+# A router tells of whichever replica it asks, so a value that was seen in so many readings is no change.
+_REMEMBERED = 20
+
+
+class Sentry:
+    def __init__(self, state: WatchState) -> None:
+        self._state = state
+        self._seen: dict[tuple[str, str], deque[object]] = {}
+
+    async def read(self, target: Target, keys: Keys) -> list[str]:
+        """Returns each change in words. A node that is down, or that stops telling, has not changed."""
+        urls = {"target": target.url} | {n.name: n.url for n in target.nodes if n.url and n.url != target.url}
+        readings = dict(
+            zip(urls, await asyncio.gather(*(_read(target, keys, url) for url in urls.values())), strict=True)
+        )
+        changes = []
+        for node, reading in readings.items():
+            for name, value in reading._asdict().items() if reading else ():
+                seen = self._seen.setdefault((node, name), deque(maxlen=_REMEMBERED))
+                if value and seen and value not in seen:
+                    changes.append(f"the {name.removesuffix('_tokens')} of {node} went from {seen[-1]} to {value}")
+                seen.extend([value] if value else [])
+        self._state.up = {node: reading is not None for node, reading in readings.items()}
+        self._state.nodes = self._state.nodes | {node: reading for node, reading in readings.items() if reading}
+        self._state.changes += bool(changes)
+        return changes
+
+
+async def _read(target: Target, keys: Keys, url: str) -> NodeReading | None:
+    try:
+        async with Client.to(target, keys, url) as client:
+            found = await discover(client, key=keys.of(keys.first_tenant), model=target.model)
+    except InputError:
+        return None
+    if not (found.models or found.engine):
+        return None
+    return NodeReading(found.pool_tokens, found.context_tokens, keys.redact(found.version or ""))

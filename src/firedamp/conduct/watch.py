@@ -1,0 +1,139 @@
+"""`watch`: one gentle run after another on a live target, through its outages, within an hourly budget."""
+
+import math
+import time
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import uvloop
+from msgspec.structs import replace
+
+from firedamp.conduct import retention, run, watch_plan
+from firedamp.conduct.interrupts import Interrupts
+from firedamp.conduct.observing import observed
+from firedamp.conduct.options import Options
+from firedamp.conduct.preparing import Files, Prepared, prepare, read_files
+from firedamp.conduct.probing import Prober
+from firedamp.conduct.sentry import Sentry
+from firedamp.conduct.targets import open_target
+from firedamp.conduct.watch_load import Post, WatchLoad
+from firedamp.conduct.watch_plan import Shares
+from firedamp.drive.crew import Host
+from firedamp.drive.timeline import Timeline
+from firedamp.record.folder import RunFolder
+from firedamp.record.rows import to_table
+from firedamp.record.summary import EXIT_STATUS, Summary, Verdict
+from firedamp.report.terminal import outcomes_line
+from firedamp.report.watch_metrics import WatchState
+from firedamp.spec.errors import InputError, Unreachable
+from firedamp.spec.target import Target
+from firedamp.spec.vigil import Vigil
+
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 1.0, 30.0
+
+
+class Watched(NamedTuple):
+    verdict: Verdict  # fail if any run failed; otherwise that of the last one that was not cut short
+    runs: dict[str, int]  # by verdict
+    folder: Path
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUS[self.verdict]
+
+
+def keep_watch(options: Options, vigil: Vigil) -> Watched:
+    files, state, parent = read_files(options), WatchState(), options.out or Path("runs/watch")
+    RunFolder.named_for(retention.NAME, parent).check_free()
+    with observed(options, state) as options, open_target(options) as target:
+        post = Post(vigil, time.monotonic() + (vigil.duration_s or math.inf), state, Sentry(state))
+        return _Watch(options, files, target, post, parent).run()
+
+
+class _Watch:
+    def __init__(self, options: Options, files: Files, target: Target, post: Post, parent: Path) -> None:
+        self._options, self._files, self._target, self._post, self._parent = options, files, target, post, parent
+        self._interrupts = Interrupts()
+        self._began_at = time.monotonic()
+        self._admitted = False
+        self._set_up_tokens = 0
+        self._runs: Counter[str] = Counter()
+
+    @property
+    def _goes_on(self) -> bool:
+        return not self._interrupts.reason and time.monotonic() < self._post.ends_at
+
+    def run(self) -> Watched:
+        """Until a first run has been made, an error that is no outage is the user's to mend, and ends the watch."""
+        say, wait_s, trouble = self._options.watcher.say, _FIRST_WAIT_S, ""
+        verdict: Verdict = "inconclusive"
+        with self._interrupts:
+            while self._goes_on:
+                try:
+                    summary = self._one_run(*self._prepare())
+                except (InputError, OSError) as error:
+                    if not self._runs and not isinstance(error, Unreachable):
+                        raise
+                    if isinstance(error, Unreachable):
+                        self._post.state.up = self._post.state.up | {"target": False}
+                    if str(error) != trouble:
+                        say(f"{(trouble := str(error)).removesuffix('.')}. Trying again until it works.")
+                    verdict, summary = "inconclusive", None
+                if summary and summary.complete:
+                    verdict, wait_s, trouble = summary.verdict, _FIRST_WAIT_S, ""
+                else:
+                    self._wait(wait_s)
+                    wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
+                while self._goes_on and self._post.budget.room < self._set_up_tokens:
+                    self._wait(_FIRST_WAIT_S)
+        return Watched("fail" if self._runs["fail"] else verdict, dict(self._runs), self._parent)
+
+    def _wait(self, seconds: float) -> None:
+        until = time.monotonic() + seconds
+        while self._goes_on and time.monotonic() < until:
+            self._post.state.budget_left_tokens = self._post.budget.room
+            self._options.watcher.update("waiting", time.monotonic() - self._began_at, {}, 0, [])
+            time.sleep(0.1)
+
+    def _prepare(self) -> tuple[Prepared, Shares]:
+        options, post = self._options, self._post
+        prepared = prepare(options, self._files, self._target)
+        prepared = run.checked(prepared._replace(manifest=watch_plan.as_round(prepared.manifest, post.vigil)), options)
+        manifest = prepared.manifest
+        try:
+            shares = watch_plan.share_out(manifest, post.vigil, long=watch_plan.allows_long_probes(manifest))
+        except InputError as error:
+            if not self._admitted:
+                raise
+            options.watcher.say(f"Warning: no long probe is sent, since now {error}.")
+            shares = watch_plan.share_out(manifest, post.vigil, long=False)
+        if not self._admitted:
+            lines = list(watch_plan.describe_watch(manifest, post.vigil, shares))
+            with self._interrupts.paused():
+                run.admit(prepared, options, lines)
+            self._admitted = True
+            for line in lines:
+                options.watcher.say(line)
+        post.budget.tokens = post.state.budget_tokens = shares.tokens_per_hour
+        post.long_budget.tokens, post.state.context_tokens = shares.long_tokens_per_hour, manifest.target.context_tokens
+        post.budget.exhausted, self._set_up_tokens = False, shares.set_up_tokens
+        scenario = replace(manifest.scenario, phases=[replace(manifest.scenario.phases[0], rate=shares.rate)])
+        return prepared._replace(
+            manifest=replace(manifest, scenario=scenario, max_total_tokens=shares.tokens_per_hour)
+        ), shares
+
+    def _one_run(self, prepared: Prepared, shares: Shares) -> Summary:
+        watcher, post, timeline = self._options.watcher, self._post, Timeline(prepared.manifest.scenario)
+        watcher.update("probing", 0, {}, 0, [])
+        prober = Prober(prepared, post.budget, timeline)
+        prepared = prepared._replace(manifest=uvloop.run(prober.run(self._interrupts)))
+        folder = RunFolder.named_for(retention.NAME, self._parent)
+        folder.create(prepared.manifest)
+        crew = run.hire(Host(), prepared, folder, post.budget, timeline, 1, prober.next_serial)
+        load = WatchLoad(crew, folder, watcher, self._interrupts, prepared, post, shares)
+        summary = run.conclude(uvloop.run(load.run(to_table(prober.records))), folder, watcher)
+        self._runs[summary.verdict] += 1
+        watcher.say(f"{summary.verdict.upper()}  {folder.path}: {outcomes_line(summary)}")
+        retention.prune(self._parent, post.vigil.keep)
+        return summary
