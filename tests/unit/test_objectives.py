@@ -125,6 +125,20 @@ def test_drift_looks_only_at_calm_and_says_when_it_cant_tell():
     assert sum("drift" in gap for gap in few.not_covered) == 2
 
 
+def test_a_closed_loop_that_slows_down_has_drifted_however_few_answers_it_then_gets():
+    fast = [record for record in soak(lambda _: 0.2, 800) if record.sent_s < 6]
+    slow = [record for record in soak(lambda _: 2.0, 80) if record.sent_s >= 6]
+    assert judged(fast + slow, drift=Drift()).verdict == "fail"
+
+
+def test_load_that_grows_by_design_is_no_drift():
+    ramp = judged(soak(lambda done: 0.5 + done), drift=Drift(), phases=[Phase("load", 10, rate=1, ramp_to=9)])
+    assert ramp.verdict == "pass"
+    assert "drift in latency (the main phase's own load changes)" in ramp.not_covered
+    later_turns = [record for record in soak(lambda _: 9, 600, turn=5) if record.sent_s > 5]
+    assert judged(soak(lambda _: 0.5) + later_turns, drift=Drift()).verdict == "pass"
+
+
 def test_idle_kv_drift():
     assert judged(records(3), drift=Drift(), idle_kv={"p": [0.01, 0.05]}).verdict == "pass"
     (finding,) = judged(records(3), drift=Drift(), idle_kv={"p": [0.01, 0.2]}).findings

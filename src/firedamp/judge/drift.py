@@ -1,7 +1,8 @@
 """Drift: the end of a soak against its start, in latency and in the KV that stays in use when all is idle.
 
-Only the main phase is compared, since others have another pace or other lengths. Its calm, useful answers are counted
-in slices of time; the first and last fifth of them are the windows.
+Only the main phase is compared, since others have another pace or other lengths, and only first turns, since later ones
+grow. Its calm, useful answers are counted in slices of time. The windows are the first and last fifth of that time, not
+of the answers: a closed loop gets few from a target that has become slow.
 """
 
 import math
@@ -15,6 +16,7 @@ from firedamp.judge.objectives import WORDS
 from firedamp.judge.steps import counts, quantile, step_of
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import DriftResult, Finding
+from firedamp.spec.scenario import Scenario
 
 _MEASURES = ("first_token", "total")
 _SLICES = 100
@@ -33,10 +35,10 @@ class DriftTally:
 
     def count(self, rows: Columns) -> None:
         scenario = rows.manifest.scenario
-        if not scenario.drift:
+        if not scenario.drift or not _is_steady(scenario):
             return
         phase = scenario.phases[scenario.main_phase]
-        wanted = rows.among("phase", phase.name) & rows.among("outcome", "useful") & rows.calm
+        wanted = rows.among("phase", phase.name) & rows.among("outcome", "useful") & rows.calm & (rows["turn"] == 1)
         slices = (rows["sent_s"] // (phase.duration_s / _SLICES if phase.duration_s else 1.0)).astype(np.int64)
         for measure in _MEASURES:
             timed = wanted & ~np.isnan(rows.felt_s[measure])
@@ -48,13 +50,14 @@ class DriftTally:
         for (name, at, step), count in sorted(self._times.items()):
             if name == measure:
                 slices.setdefault(at, Counter())[step] = count
-        left = list(slices.values())
-        wanted = max(_LEAST_ANSWERS, _WINDOW_SHARE * sum(each.total() for each in left))
+        if not (left := list(slices)):
+            return None
+        width = _WINDOW_SHARE * (left[-1] - left[0] + 1)
         first: Counter[int] = Counter()
         last: Counter[int] = Counter()
-        for window, end in (first, 0), (last, -1):
-            while left and window.total() < wanted:
-                window.update(left.pop(end))
+        for window, end, edge in (first, 0, left[0]), (last, -1, left[-1]):
+            while left and (abs(left[end] - edge) < width or window.total() < _LEAST_ANSWERS):
+                window.update(slices[left.pop(end)])
         return (first, last) if last.total() >= _LEAST_ANSWERS else None
 
     def results(self, manifest: Manifest) -> list[DriftResult]:
@@ -73,6 +76,11 @@ class DriftTally:
         return results
 
 
+def _is_steady(scenario: Scenario) -> bool:
+    phase = scenario.phases[scenario.main_phase]
+    return not scenario.trace and phase.ramp_to in (None, phase.rate)
+
+
 def _margin(window: Counter[int]) -> float:
     return _SIGMAS * 0.5 / math.sqrt(window.total())
 
@@ -89,7 +97,9 @@ def findings(results: list[DriftResult]) -> list[Finding]:
 
 
 def not_covered(results: list[DriftResult], manifest: Manifest) -> Iterator[str]:
-    if manifest.scenario.drift and all(result.node for result in results):
+    if manifest.scenario.drift and not _is_steady(manifest.scenario):
+        yield "drift in latency (the main phase's own load changes)"
+    elif manifest.scenario.drift and all(result.node for result in results):
         yield f"drift in latency (under {2 * _LEAST_ANSWERS} calm answers in the main phase)"
     if manifest.scenario.drift and not manifest.idle_kv:
         yield "drift in idle KV use (no node was seen idle, with metrics, before and after)"
