@@ -7,7 +7,7 @@ from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
 from firedamp.record.rows import Mark
 from firedamp.spec.objectives import Drift, Objective
-from firedamp.spec.scenario import Phase
+from firedamp.spec.scenario import Change, Phase
 
 QUICK = {"prompt_tokens": 500, "first_token_s": 0.5, "last_token_s": 1.5, "total_s": 2.0, "server_output_tokens": 101}
 
@@ -31,6 +31,7 @@ def judged(rows, *objectives, idle_kv=None, **scenario):
         ({"first_token_s": 1}, {"late_s": 0.6}),
         ({"first_token_s": 1}, {"waited_s": 0.6}),
         ({"between_tokens_s": 0.02}, {"last_token_s": 3.0}),
+        ({"between_tokens_s": 0.02}, {"server_reasoning_tokens": 90}),  # which were never streamed
         ({"total_s": 3}, {"total_s": 3.5}),
     ],
 )
@@ -79,6 +80,14 @@ def test_what_an_objective_leaves_out(narrowed, outside):
     rows = records(5) + records(5, first_token_s=9, **outside)
     (result,) = judged(rows, Objective(first_token_s=1, **narrowed), phases=phases).objectives
     assert (result.met, result.requests) == (True, 5)
+
+
+def test_throughput_leaves_out_warm_ups_and_the_standstill_around_a_change():
+    phases = [Phase("warm", 1, rate=1, warm_up=True), Phase("load", 1, rate=1)]
+    phases += [Phase("left", 1, rate=1, change=Change(leave="amy"))]
+    rows = records(50, phase="warm", first_token_s=9) + records(4, sent_s=10) + records(4, phase="left", sent_s=60)
+    rate = judged(rows, Objective(first_token_s=1), phases=phases).useful_throughput
+    assert (rate.over_s, rate.requests_per_s) == (4, 2)
 
 
 @pytest.mark.parametrize("objective", [Objective(first_token_s=1), Objective(tenants=["bob"], useful_share=0.5)])

@@ -64,7 +64,9 @@ class Columns:
     def felt_s(self) -> dict[str, Floats]:
         """Times as a user feels them: from when the first attempt was due. An unstreamed answer has only its total."""
         before_s, streamed = self["late_s"] + self["waited_s"], np.where(self["stream"], 1.0, np.nan)
-        gaps = np.where(self["server_output_tokens"] > 1, self["server_output_tokens"] - 1, np.nan)
+        unseen_tokens = np.nan_to_num(self["server_reasoning_tokens"]) * (self["reasoning_chars"] == 0)
+        gaps = self["server_output_tokens"] - unseen_tokens - 1
+        gaps = np.where(gaps > 0, gaps, np.nan)
         return {
             "first_token": (before_s + self["first_token_s"]) * streamed,
             "between_tokens": (self["last_token_s"] - self["first_token_s"]) / gaps * streamed,

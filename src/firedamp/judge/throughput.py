@@ -43,15 +43,18 @@ class PhaseTally:
             self._add(phase, sums, float(rows["sent_s"][here].min()), float(ended_s[here].max()))
 
     def overall(self, scenario: Scenario) -> Throughput:
-        spans_s = self.spans_s
+        """No objective holds in a warm-up, so its answers would all count, however slow."""
+        warm_ups = {phase.name for phase in scenario.phases if phase.warm_up}
+        spans_s = {name: span_s for name, span_s in self.spans_s.items() if name not in warm_ups}
         over_s = (
             max(last for _, last in spans_s.values()) - min(first for first, _ in spans_s.values()) if spans_s else 0.0
         )
         # Around a change of access the load stands still, for the operator's command and for the audit.
-        for before, after in itertools.pairwise(phase for phase in scenario.phases if phase.name in spans_s):
-            if before.change or after.change:
-                over_s -= max(0.0, spans_s[after.name][0] - spans_s[before.name][1])
-        return _throughput(sum(self._sums.values(), Counter()), over_s)
+        counted = [(at, phase.name) for at, phase in enumerate(scenario.phases) if phase.name in spans_s]
+        for (first, before), (last, after) in itertools.pairwise(counted):
+            if any(phase.change or phase.warm_up for phase in scenario.phases[first : last + 1]):
+                over_s -= max(0.0, spans_s[after][0] - spans_s[before][1])
+        return _throughput(sum((self._sums[name] for name in spans_s), Counter()), over_s)
 
     def results(self, scenario: Scenario) -> list[PhaseResult]:
         results = []
