@@ -63,6 +63,11 @@ def test_changes_hold_from_their_phase_on():
     assert by_phase[1]["gus"] == by_phase[2]["gus"] == first["sol"] != by_phase[2]["sol"]
 
 
+def test_those_kept_apart_merge_only_by_their_own_name():
+    scenario = changing(Change(merge=["acme", "sol"]), Change(merge=["sol", "amy"]), kept_apart=["legal"])
+    assert list(map(together, groups_by_phase(scenario)[1:3])) == ["ann abe sol | amy | gus", "ann abe amy sol | gus"]
+
+
 @pytest.mark.parametrize(
     ("fields", "error"),
     [
@@ -118,6 +123,11 @@ def test_each_kind_of_boundary_and_each_exception_is_audited_when_calm():
         ("calm", "amy", "ann"),
         ("calm", "ann", "gus"),
     ]
+
+
+def test_an_exception_inside_another_is_audited_beside_it():
+    scenario = changing(sharing="everyone", kept_apart=["acme", "amy"], reuse_audit=["calm"])
+    assert planned(scenario) == [("calm", "amy", "ann"), ("calm", "ann", "gus")]
 
 
 def test_conditions_apply_only_where_they_can():

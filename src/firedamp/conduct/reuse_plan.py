@@ -25,11 +25,13 @@ def _pairs(manifest: Manifest, phase: int) -> list[Pair]:
     by_phase, revoked = groups_by_phase(scenario), revoked_by_phase(scenario)[phase]
     groups = as_told(by_phase[phase], manifest.identities)
     tenants = [tenant for tenant in scenario.tenants if tenant.name not in revoked]
+    exceptions = {tenant.name: list(filter(tenant.goes_by, scenario.kept_apart)) for tenant in tenants}
     apart = [pair for pair in itertools.permutations(tenants, 2) if groups[pair[0].name] != groups[pair[1].name]]
     by_kind: dict[int | str, Pair] = {}
     for planter, prober in sorted(apart, key=lambda pair: _distance(*pair)):
-        exception = next((name for name in scenario.kept_apart if planter.goes_by(name)), None)
-        if exception or not any(map(prober.goes_by, scenario.kept_apart)):
+        planters, probers = exceptions[planter.name], exceptions[prober.name]
+        exception = next((name for name in planters if name not in probers), None)  # one that parts these two
+        if exception or planters == probers:
             by_kind.setdefault(exception or _distance(planter, prober), (planter.name, prober.name))
     return list(by_kind.values())[:_MOST_PAIRS]
 

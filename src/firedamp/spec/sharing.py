@@ -34,13 +34,20 @@ def _scope(tenant: Tenant, scenario: Scenario) -> Sharing:
     )
 
 
+def _merged_by(name: str, tenant: Tenant, scenario: Scenario) -> bool:
+    """Those kept apart stay so when what they belong to merges."""
+    names = [tenant.name, tenant.team, tenant.org]
+    return name in names and not any(narrower in scenario.kept_apart for narrower in names[: names.index(name)])
+
+
 def groups_by_phase(scenario: Scenario) -> list[Groups]:
     """The groups in each phase. The last entry, and so index -1, holds those from before any change."""
     first = groups = {tenant.name: _group(tenant, _scope(tenant, scenario)) for tenant in scenario.tenants}
     by_phase = []
     for phase in scenario.phases:
         if phase.change and phase.change.merge:
-            merging = [groups[t.name] for name in phase.change.merge for t in scenario.tenants if t.goes_by(name)]
+            members = itertools.product(phase.change.merge, scenario.tenants)
+            merging = [groups[tenant.name] for name, tenant in members if _merged_by(name, tenant, scenario)]
             groups = {tenant: merging[0] if group in merging else group for tenant, group in groups.items()}
         elif phase.change and (leaver := phase.change.leave):
             alone = _group(Tenant(leaver), "user")
