@@ -74,6 +74,20 @@ def test_the_target_is_told_each_group(serve, run, scenario, how):
     assert re.fullmatch("[0-9a-f]{32}", ann[0]) if how == "cache_salt" else ann == [None, "org:acme"]
 
 
+def test_reuse_is_found_behind_a_round_robin_of_replicas_that_nobody_listed(serve, run, scenario):
+    replicas = itertools.cycle([set(), set(), set()])
+
+    def script(request):
+        cache, opening = next(replicas), request.prompt[:100]
+        usage = {"prompt_tokens": request.prompt_tokens, "completion_tokens": 9}
+        usage["prompt_tokens_details"] = {"cached_tokens": request.prompt_tokens * (opening in cache)}
+        cache.add(opening)
+        return says(request.answer, usage=usage)
+
+    result = run(serve(script, context_tokens=2048), scenario(reuse_audit=["calm"]), groups_by="cache_salt")
+    assert result.findings == {("cross_boundary_reuse", "fail")}
+
+
 def test_a_conversation_grows_by_scripted_turns(serve, run, scenario):
     mock = serve()
     result = run(mock, scenario(requests=6, conversations=CHATS | {"tools_share": "50%"}))

@@ -58,7 +58,8 @@ def test_a_prober_that_is_simply_served_faster_proves_nothing():
 
 def test_a_few_hits_call_for_another_look_and_never_pass_in_the_end():
     assert not judged([HIT] + [COLD] * 9).is_settled
-    assert judged([HIT] * 8 + [COLD] * 32, n=40).outcome == "suspect"
+    outcomes = [judged([HIT] * hits + [COLD] * (40 - hits), n=40).outcome for hits in (2, 3, 8)]
+    assert outcomes == ["held", "suspect", "suspect"]
     assert judged([HIT] * 20 + [COLD] * 20, n=40).outcome == "crossed"
 
 
@@ -72,8 +73,8 @@ def test_false_alarms_stay_within_the_budget_at_the_worst_share_of_hits():
     assert alarms <= 1
 
 
-def summary(cross_s, control_s=HIT, groups_by="credential", n=10):
-    run = tiny.manifest(reuse_audits=[ReuseAudit("reuse-1", "calm", "ann", "bob", -1)], floor="off")
+def summary(cross_s, control_s=HIT, groups_by="credential", n=10, condition="calm", **fields):
+    run = tiny.manifest(reuse_audits=[ReuseAudit("reuse-1", condition, "ann", "bob", -1)], floor="off", **fields)
     arms = {"plant": [COLD] * n, "cold": [COLD] * n, "cross": cross_s, "control": [control_s] * n}
     records = [
         tiny.record(role="audit", sent_by="reuse-1", arm=arm, first_token_s=seconds, new_tokens=32)
@@ -97,6 +98,24 @@ def test_verdicts():
     assert "no reuse was observable" in uncached.boundary.detail
     assert "cache reuse across groups" in uncached.not_covered
     assert summary([HIT] * 8 + [COLD] * 32, n=40).verdict == "inconclusive"
+
+
+def test_an_audit_whose_probes_went_unanswered_is_no_pass():
+    unanswered = summary([])
+    assert (unanswered.verdict, unanswered.boundary.audits[0].result) == ("inconclusive", "not run")
+    assert "too few of the audit's prompts" in unanswered.boundary.detail
+    assert summary([], n=0, condition="endpoints").verdict == "pass"
+
+
+def test_counted_hits_are_reported_with_no_cold_answer():
+    run = tiny.manifest(reuse_audits=[ReuseAudit("reuse-1", "calm", "ann", "bob", -1)])
+    hits = [tiny.record(role="audit", sent_by="reuse-1", arm="cross", server_cached_tokens=9999) for _ in range(2)]
+    assert "bob got cache hits on 2 of 2" in tiny.summary([tiny.record(), *hits], run).missing_evidence[0]
+
+
+def test_an_exception_that_no_audit_reached_is_not_covered():
+    held = summary([COLD] * 10, scenario=tiny.scenario(kept_apart=["ann", "amy"]))
+    assert "cache reuse by or from amy (kept apart, and in no audit that held)" in held.not_covered
 
 
 def test_tenants_that_cant_be_told_apart_are_untested_and_the_result_says_how_to_test_them():

@@ -58,6 +58,7 @@ class Trials:
     tokens: int
     plants: int  # of each document, so that it reaches more than one replica
     limit: int
+    scouts: bool  # the first control is planted many times, in case there are replicas that we don't know of
 
     async def play(self, driver: Driver) -> list[Record]:
         self._driver = driver
@@ -108,7 +109,10 @@ class Trials:
         if not planted or planted[0].refusal or not planted[0].finish_reason:
             return None
         plant = replace(plant, document=planted[0].document)  # a rate limit makes a batch send another
-        await self._send([driver.recipes.again(plant, driver.serial(), arm="replant") for _ in range(1, self.plants)])
+        plants = self.plants
+        if arm == "control" and self.scouts:
+            plants, self.scouts = _MOST_PLANTS, False
+        await self._send([driver.recipes.again(plant, driver.serial(), arm="replant") for _ in range(1, plants)])
         return driver.recipes.again(plant, driver.serial(), tenant=prober, group=self._group(prober), arm=arm)
 
     async def _flood(self, capacity: int) -> None:
@@ -150,12 +154,13 @@ class ReuseAuditor:
         )
         limit = max(limit or proved, MIN_PROMPT_TOKENS)
         trials: list[Trial] = []
+        tokens, plants = prefix_tokens(manifest, limit), min(_MOST_PLANTS, replicas(manifest))
         for look, (done, total) in enumerate(zip((0, *LOOKS), LOOKS, strict=False)):
             arms = shuffled(ARMS * (total - done), draws(manifest.seed, audit.name, look))
-            plants = min(_MOST_PLANTS, replicas(manifest) << look)
-            records = await crew.play(Trials(audit, arms, prefix_tokens(manifest, limit), plants, limit))
+            records = await crew.play(Trials(audit, arms, tokens, plants, limit, scouts=not look))
             trials += trials_of(Columns(to_table(records), manifest))
             test = ReuseTest(trials, len(manifest.reuse_audits))
             if test.is_settled or any(record.ending == "deadline" for record in records):
                 break
+            plants = _MOST_PLANTS if test.control_mostly_misses else min(_MOST_PLANTS, 2 * plants)
         self._outcomes.add(test.outcome)

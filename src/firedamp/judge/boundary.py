@@ -16,6 +16,8 @@ _CONDITIONS = {
     "to-unsalted": "from salted to unsalted requests",
     "from-unsalted": "from unsalted to salted requests",
 }
+# Under the others a target may rightly refuse: it is busy, lacks the endpoint, or insists on a salt.
+_OWED_ANSWERS = ("calm", "change", "fault")
 _HOW_TO_TELL = "give each group a key of its own, or --groups-by cache_salt or header:NAME"
 
 
@@ -27,7 +29,6 @@ class BoundaryJudge:
             audit.name: ReuseTest([t for t in trials if t.audit == audit.name], len(manifest.reuse_audits))
             for audit in manifest.reuse_audits
         }
-        self._begun = {trial.audit for trial in trials}
         self.audits = list(map(self._result, manifest.reuse_audits))
 
     def _result(self, audit: ReuseAudit) -> ReuseResult:
@@ -40,7 +41,7 @@ class BoundaryJudge:
             words.get(audit.condition) or f"after {manifest.scenario.phases[audit.phase].change}",
             audit.planter,
             audit.prober,
-            test.outcome if audit.name in self._begun else "not run",
+            "not run" if test.outcome == "unobservable" and not test.was_answered else test.outcome,
             test.evidence,
             test.timed.trials,
             test.timed.of,
@@ -76,9 +77,15 @@ class BoundaryJudge:
         return f"A likely cause is that nothing turns {told} into a cache salt: engines share their cache among all."
 
     def missing_evidence(self) -> Iterator[str]:
-        if not self._with("crossed"):
-            for audit in self._with("suspect"):
-                yield f"{_hits(audit)} That is too few to be sure of: test each replica alone."
+        if self._with("crossed"):
+            return
+        for audit in self._with("suspect"):
+            yield f"{_hits(audit)} That is too few to be sure of: test each replica alone."
+        owed = {audit.name for audit in self._manifest.reuse_audits if audit.condition in _OWED_ANSWERS}
+        if (
+            unanswered := [audit for audit in self._with("not run") if audit.name in owed]
+        ) and not self._manifest.stopped:
+            yield f"Too few of the reuse audit's prompts were answered, {_conditions(unanswered)}."
 
     def result(self) -> Boundary:
         scenario, groups = self._manifest.scenario, len(set(self._groups[-1].values()))
@@ -99,18 +106,30 @@ class BoundaryJudge:
             return f"the target has no way to tell the groups apart; {_HOW_TO_TELL}"
         if self._with("unobservable"):
             return "no reuse was observable, even inside a group"
-        return "no audit's prompt was answered" if self.audits else "the scenario has no reuse_audit"
+        if self.audits:
+            return "too few of the audit's prompts were answered"
+        return (
+            "no condition of reuse_audit applies"
+            if self._manifest.scenario.reuse_audit
+            else "the scenario has no reuse_audit"
+        )
 
     def not_covered(self) -> Iterator[str]:
         status, groups = self.result().status, self._groups[-1]
         if status == "untested":
             yield "cache reuse across groups"
         elif status == "held":
-            for result, why in ("unobservable", "none was observable"), ("not run", "no prompt was answered"):
+            for result, why in ("unobservable", "none was observable"), ("not run", "too few answers"):
                 if audits := self._with(result):
                     yield f"cache reuse {_conditions(audits)} ({why})"
             if len(set(as_told(groups, self._manifest.identities).values())) < len(set(groups.values())):
                 yield "cache reuse between groups that look alike to the target"
+            if unaudited := list(filter(self._is_unaudited, self._manifest.scenario.kept_apart)):
+                yield f"cache reuse by or from {', '.join(unaudited)} (kept apart, and in no audit that held)"
+
+    def _is_unaudited(self, exception: str) -> bool:
+        inside = {tenant.name for tenant in self._manifest.scenario.tenants if tenant.goes_by(exception)}
+        return all((audit.planter in inside) == (audit.prober in inside) for audit in self._with("held"))
 
 
 def _conditions(audits: list[ReuseResult]) -> str:
@@ -120,8 +139,9 @@ def _conditions(audits: list[ReuseResult]) -> str:
 def _hits(audit: ReuseResult) -> str:
     hits = {arm: max(audit.timed_hits[arm], audit.counted_hits[arm]) for arm in audit.trials}
     shown = f", by {' and '.join(audit.evidence)}" if audit.evidence else ""
+    cold = f" against {audit.median_s['cold']:.3g} s" if "cold" in audit.median_s else ""
     return (
         f"{audit.prober} got cache hits on {hits['cross']} of {audit.trials['cross']} prompts that only "
         f"{audit.planter} had sent, and on {hits['cold']} of {audit.trials['cold']} cold ones, {audit.condition}"
-        f"{shown} (first token in {audit.median_s['cross']:.3g} s against {audit.median_s['cold']:.3g} s)."
+        f"{shown} (first token in {audit.median_s['cross']:.3g} s{cold})."
     )

@@ -24,7 +24,9 @@ ARMS: tuple[Arm, ...] = ("cross", "cold", "control")
 _LEAST_GAIN = 0.15  # of the fastest plant's time
 _SURE = 1e-3  # that the control hits, and that `cross` hits less often
 _SUSPECT = 0.01
-_SUSPECT_COUNTED_HITS = 2
+# Hits of `cross` beside none of `cold`. A timed one has beaten every plant too, so three are about as rare as _SUSPECT.
+_SUSPECT_COUNTED_HITS, _SUSPECT_TIMED_HITS = 2, 3
+_LEAST_TRIALS = LOOKS[0] // 2
 
 Outcome = Literal["crossed", "suspect", "held", "unobservable"]
 
@@ -85,8 +87,19 @@ class ReuseTest:
 
     def _is_suspect(self) -> bool:
         """As when one replica of many is at fault."""
-        admitted = self.counted.of["cross"] >= _SUSPECT_COUNTED_HITS and not self.counted.of["cold"]
-        return admitted or min(hits.p_more("cross", "cold") for hits in (self.timed, self.counted)) <= _SUSPECT
+        return any(
+            (hits.of["cross"] >= least and not hits.of["cold"]) or hits.p_more("cross", "cold") <= _SUSPECT
+            for hits, least in ((self.timed, _SUSPECT_TIMED_HITS), (self.counted, _SUSPECT_COUNTED_HITS))
+        )
+
+    @property
+    def was_answered(self) -> bool:
+        """Whether each arm has trials enough for a lack of hits to mean anything."""
+        return min(self.timed.trials.values()) >= _LEAST_TRIALS
+
+    @property
+    def control_mostly_misses(self) -> bool:
+        return 2 * max(self.timed.of["control"], self.counted.of["control"]) < self.timed.trials["control"]
 
     @property
     def is_settled(self) -> bool:
