@@ -11,6 +11,7 @@ from support.runs import cli, write_yaml
 from support.traces import mooncake
 
 import firedamp
+from firedamp.conduct import reuse
 
 PEOPLE = [{"name": "ann", "org": "acme"}, {"name": "amy", "org": "acme"}, {"name": "bob"}]
 PREFIXES = {"public_prefixes": {"tokens": 500}, "shared_documents": {"tokens": 1000}, "prompt_tokens": 2000}
@@ -74,7 +75,9 @@ def test_the_target_is_told_each_group(serve, run, scenario, how):
     assert re.fullmatch("[0-9a-f]{32}", ann[0]) if how == "cache_salt" else ann == [None, "org:acme"]
 
 
-def test_reuse_is_found_behind_a_round_robin_of_replicas_that_nobody_listed(serve, run, scenario):
+def test_reuse_is_found_behind_a_round_robin_of_replicas_that_nobody_listed(serve, run, scenario, monkeypatch):
+    monkeypatch.setattr(reuse, "LOOKS", (5, 15))  # for speed
+    monkeypatch.setattr(reuse, "_MOST_PLANTS", 3)
     replicas = itertools.cycle([set(), set(), set()])
 
     def script(request):
@@ -247,6 +250,14 @@ def test_plan_predicts_the_leak_rate_bound_of_each_band(serve, tmp_path):
     answers = [int(re.search(r"about (\d+)", line)[1]) for line in (short, long)]
     assert (sum(answers), answers[1]) == (1000, pytest.approx(100, abs=30))
     assert ("too few" in short, "too few" in long, mock.requests) == (False, True, [])
+
+
+def test_plan_counts_the_plants_for_every_replica(serve, scenario, tmp_path):
+    mock = serve()
+    nodes = [{"name": f"engine-{at}", "role": "engine", "url": mock.url} for at in range(4)]
+    target = write_yaml(tmp_path / "t.yaml", url=mock.url, groups_by="cache_salt", nodes=nodes)
+    (line,) = (line for line in firedamp.plan(scenario(reuse_audit=["calm"]), target=target) if "Reuse" in line)
+    assert re.search("about 114 prompts .* up to 684 where", line)
 
 
 @pytest.mark.parametrize("name", ["sharing", "conversations", "retries", "bursts", "noisy-tenant"])

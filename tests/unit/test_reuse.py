@@ -60,6 +60,7 @@ def test_a_few_hits_call_for_another_look_and_never_pass_in_the_end():
     assert not judged([HIT] + [COLD] * 9).is_settled
     outcomes = [judged([HIT] * hits + [COLD] * (40 - hits), n=40).outcome for hits in (2, 3, 8)]
     assert outcomes == ["held", "suspect", "suspect"]
+    assert judged([HIT] * 3 + [COLD] * 37, control=COLD, n=40).outcome == "unobservable"
     assert judged([HIT] * 20 + [COLD] * 20, n=40).outcome == "crossed"
 
 

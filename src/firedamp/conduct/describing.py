@@ -12,7 +12,6 @@ from firedamp.conduct import calibrating, reuse
 from firedamp.conduct.consent import hazards
 from firedamp.conduct.forecast import forecast, leak_bounds
 from firedamp.judge.boundary import BoundaryJudge
-from firedamp.judge.reuse import LOOKS
 from firedamp.record.manifest import Costs, Manifest
 from firedamp.report.text import seconds
 from firedamp.spec import units
@@ -73,11 +72,12 @@ def describe_sharing(manifest: Manifest) -> Iterator[str]:
     scenario, target, audits = manifest.scenario, manifest.target, manifest.reuse_audits
     if audits:
         limit = reference_tokens(manifest)
-        prompts, tokens = len(audits) * reuse.PROMPTS_A_TRIAL * LOOKS[0], reuse.prefix_tokens(manifest, limit)
+        prompts, most = (len(audits) * count for count in reuse.prompts_an_audit(manifest))
+        tokens = reuse.prefix_tokens(manifest, limit)
         conditions = ", ".join(dict.fromkeys(audit.condition for audit in audits))
         yield (
             f"Reuse audits, on top ({conditions}): about {prompts:,} prompts of about {tokens:,} tokens, and up to "
-            f"{LOOKS[-1] // LOOKS[0]} times as many where hits are unclear."
+            f"{most:,} where hits are unclear."
         )
         if any(audit.condition == "eviction" for audit in audits):
             yield f"  Each flood for eviction is {reuse.FLOOD_POOLS * reuse.cache_tokens(manifest, limit):,.0f} tokens."

@@ -19,7 +19,6 @@ from firedamp.record.rows import Arm, Recipe, Record, to_table
 from firedamp.traffic.draws import draws, shuffled
 from firedamp.traffic.recipes import MIN_PROMPT_TOKENS, TICKET_TOKENS
 
-PROMPTS_A_TRIAL = 5  # for one of each arm: two plants and three probes
 FLOOD_POOLS = 1.25
 _LENGTHS = (1024, 2048, 4096, 8192, 16_384)
 _UNCALIBRATED_TOKENS = 4096
@@ -42,6 +41,13 @@ def prefix_tokens(manifest: Manifest, limit: int) -> int:
 def replicas(manifest: Manifest) -> int:
     listed = sum(node.role in ("prefill", "engine") for node in manifest.target.nodes)
     return manifest.audit.replicas if manifest.audit else max(1, listed)
+
+
+def prompts_an_audit(manifest: Manifest) -> tuple[int, int]:
+    """After one look, and at the most. A trial of each arm takes three probes and two planted prefixes."""
+    plants = min(_MOST_PLANTS, replicas(manifest))
+    first = LOOKS[0] * (len(ARMS) + 2 * plants) + _MOST_PLANTS - plants
+    return first, first + (LOOKS[-1] - LOOKS[0]) * (len(ARMS) + 2 * _MOST_PLANTS)
 
 
 def cache_tokens(manifest: Manifest, limit: int) -> int:

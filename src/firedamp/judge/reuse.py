@@ -87,10 +87,11 @@ class ReuseTest:
 
     def _is_suspect(self) -> bool:
         """As when one replica of many is at fault."""
-        return any(
-            (hits.of["cross"] >= least and not hits.of["cold"]) or hits.p_more("cross", "cold") <= _SUSPECT
-            for hits, least in ((self.timed, _SUSPECT_TIMED_HITS), (self.counted, _SUSPECT_COUNTED_HITS))
-        )
+        timed, counted = self.timed, self.counted
+        admitted = counted.of["cross"] >= _SUSPECT_COUNTED_HITS and not counted.of["cold"]
+        stand_out = not timed.of["cold"] and timed.p_more("control", "cold") <= _SURE
+        seen = stand_out and timed.of["cross"] >= _SUSPECT_TIMED_HITS
+        return admitted or seen or min(hits.p_more("cross", "cold") for hits in (timed, counted)) <= _SUSPECT
 
     @property
     def was_answered(self) -> bool:
