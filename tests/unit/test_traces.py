@@ -98,3 +98,12 @@ def test_a_trace_is_never_held_in_memory(tmp_path):
             tracemalloc.stop()
 
     assert peak(3000) - peak(100) < 100_000
+
+
+@pytest.mark.parametrize(
+    ("counted", "cached", "outcome"),
+    [(10_000, 9000, "useful"), (1000, 9000, "useful"), (1000, 0, "useful"), (2048, 64, "forbidden")],
+)
+def test_a_shared_prefix_that_is_dropped_is_truncation_where_the_server_counts_its_cache(counted, cached, outcome):
+    sent = tiny.record(phase="replay", new_tokens=1000, server_prompt_tokens=counted, server_cached_tokens=cached)
+    assert tiny.judged([sent]).rows["outcome"].to_pylist() == [outcome]

@@ -8,6 +8,7 @@ import numpy as np
 from firedamp.judge.columns import Columns, Mask
 
 _TRUNCATION_SHARE = 0.01
+_PARTS_ERROR_SHARE = 0.1  # their costs are learnt from one probe each, and the errors add up
 _TEMPLATE_TOKENS = 64  # of a chat template, which even a new prompt finds in the cache
 
 
@@ -62,9 +63,12 @@ def truncated_prompt(rows: Columns) -> Found:
     costs = rows.manifest.costs
     if costs.estimated:
         return Found(rows.nothing, rows.nothing)
-    # Some servers leave cached tokens out of their count, so only those that could not have been cached are expected.
+    # Some servers leave cached tokens out of their count. Those that could have been cached, such as earlier turns, are
+    # expected only of one that says how many were.
     counted = rows["server_prompt_tokens"] + np.nan_to_num(rows["server_cached_tokens"])
     expected = rows["new_tokens"] * (1 - max(costs.error_share, _TRUNCATION_SHARE)) - _TEMPLATE_TOKENS
+    sent_before = (rows["prompt_tokens"] - rows["new_tokens"]) * (1 - max(costs.error_share, _PARTS_ERROR_SHARE))
+    expected += sent_before * (rows.ordinary & (rows["server_cached_tokens"] > 0))
     return Found(
         rows.answered & (rows["server_prompt_tokens"] > 0) & (counted < expected) & ~rows.fallback, rows.nothing
     )
