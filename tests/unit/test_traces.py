@@ -1,12 +1,16 @@
 """Trace files as people save them, and the recipes that they become."""
 
+import os
 import tracemalloc
 
 import pytest
 from support import tiny
 from support.traces import mooncake
 
+from firedamp.conduct.forecast import forecast
 from firedamp.spec.errors import InputError
+from firedamp.spec.scenario import Phase
+from firedamp.spec.workloads import Conversations
 from firedamp.traffic import trace_files, traces
 from firedamp.traffic.recipes import Recipes
 from firedamp.traffic.trace_files import Row
@@ -107,3 +111,20 @@ def test_a_trace_is_never_held_in_memory(tmp_path):
 def test_a_shared_prefix_that_is_dropped_is_truncation_where_the_server_counts_its_cache(counted, cached, outcome):
     sent = tiny.record(phase="replay", new_tokens=1000, server_prompt_tokens=counted, server_cached_tokens=cached)
     assert tiny.judged([sent]).rows["outcome"].to_pylist() == [outcome]
+
+
+def test_rows_that_share_one_time_set_no_rate_for_the_load_beyond_their_end(tmp_path):
+    phase = traces.TraceFile(mooncake(tmp_path / "t", *[(0, 300, 50, [1])] * 9), None, None).phase(1.0)
+    assert (phase.rate, phase.concurrency) == (None, 9)
+
+
+def test_a_pipe_is_refused_before_it_is_opened(tmp_path):
+    os.mkfifo(tmp_path / "t")
+    with pytest.raises(InputError, match="can't be a pipe"):
+        traces.TraceFile(tmp_path / "t", None, None)
+
+
+def test_the_forecast_of_long_conversations_is_bounded():
+    chats = tiny.scenario(conversations=Conversations(turns=[30]), phases=[Phase("load", 1000, rate=1)])
+    foreseen = forecast(tiny.manifest(scenario=chats), 0, None)
+    assert (len(foreseen.sample) < 6000, foreseen.requests) == (True, pytest.approx(30_000))

@@ -14,6 +14,7 @@ from firedamp.traffic import sequels, traces
 from firedamp.traffic.recipes import Recipes
 
 _SAMPLES = 2000
+_MOST_WITH_TURNS = 5000
 
 
 class Forecast(NamedTuple):
@@ -37,10 +38,11 @@ def forecast(manifest: Manifest, at: int, trace: traces.TraceFile | None) -> For
     if phase.mean_rate is not None and phase.duration_s:
         due = phase.mean_rate * phase.duration_s
         arrivals = min(due, phase.requests or due)
-    openings = max(1, min(_SAMPLES, round(_SAMPLES if arrivals is None else arrivals)))
-    sample = []
-    for index in range(openings):
-        sample.append(recipes.workload(at, index))
+    most_openings = max(1, min(_SAMPLES, round(_SAMPLES if arrivals is None else arrivals)))
+    sample, openings = [], 0
+    while openings < most_openings and len(sample) < _MOST_WITH_TURNS:
+        sample.append(recipes.workload(at, openings))
+        openings += 1
         while sequel := sequels.next_turn(recipes, at, sample[-1], serials.__next__):
             sample.append(sequel.recipe)
     return Forecast(sample, None if arrivals is None else arrivals / openings)

@@ -38,6 +38,8 @@ class _Mooncake(Struct):
 def read(path: Path) -> Iterator[Row]:
     """Raises InputError, with the line, at the first row that is wrong or out of order."""
     try:
+        if path.is_fifo():
+            raise InputError(f"{path}: a trace is read more than once, so it can't be a pipe; save it as a file")
         with path.open(encoding="utf-8-sig", newline="") as file:
             lines = _Lines(file)
             try:

@@ -14,7 +14,7 @@ import numpy as np
 from firedamp.record.manifest import TraceFacts
 from firedamp.record.rows import Part, Recipe
 from firedamp.spec.lengths import LogNormal, Spread
-from firedamp.spec.scenario import Phase
+from firedamp.spec.scenario import MAX_CONCURRENCY, Phase
 from firedamp.traffic import costs, trace_files
 from firedamp.traffic.draws import draws
 from firedamp.traffic.recipes import MIN_PROMPT_TOKENS, TICKET_TOKENS, Recipes
@@ -56,6 +56,10 @@ class TraceFile:
         for row in itertools.islice(self._all_rows(), self.count):
             yield row._replace(ids=list(itertools.takewhile(lambda each: self._seen[each % _SLOTS] > 1, row.ids)))
 
+    @property
+    def has_pace(self) -> bool:
+        return self.span_s > _LEAST_SPAN_S
+
     def phase(self, speed: float) -> Phase:
         """Its outline, by which the floor is calibrated, faults are timed, and any load beyond its end is made."""
         prompts, outputs = (
@@ -65,9 +69,9 @@ class TraceFile:
             )
         )
         duration_s = self.span_s / speed
-        return Phase(
-            PHASE, duration_s, self.count, rate=self.count / duration_s, prompt_tokens=prompts, output_tokens=outputs
-        )
+        # Rows that all share one time have no rate. They are kept up at as many at once.
+        rate, at_once = (self.count / duration_s, None) if self.has_pace else (None, min(self.count, MAX_CONCURRENCY))
+        return Phase(PHASE, duration_s, self.count, at_once, rate, prompt_tokens=prompts, output_tokens=outputs)
 
 
 def recipe(recipes: Recipes, index: int, row: Row, speed: float, serial: int) -> Recipe:
