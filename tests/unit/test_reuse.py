@@ -106,6 +106,7 @@ def test_an_audit_whose_probes_went_unanswered_is_no_pass():
     assert (unanswered.verdict, unanswered.boundary.audits[0].result) == ("inconclusive", "not run")
     assert "too few of the audit's prompts" in unanswered.boundary.detail
     assert summary([], n=0, condition="endpoints").verdict == "pass"
+    assert "cut short" in summary([COLD] * 10, COLD, stopped="it was interrupted").boundary.detail
 
 
 def test_counted_hits_are_reported_with_no_cold_answer():

@@ -104,6 +104,8 @@ class BoundaryJudge:
     def _why_untested(self) -> str:
         if all(len(set(as_told(groups, self._manifest.identities).values())) == 1 for groups in self._groups):
             return f"the target has no way to tell the groups apart; {_HOW_TO_TELL}"
+        if self.audits and self._manifest.stopped:
+            return "the run was cut short"
         if self._with("unobservable"):
             return "no reuse was observable, even inside a group"
         if self.audits:

@@ -152,5 +152,8 @@ def missing_evidence(results: list[ObjectiveResult]) -> Iterator[str]:
                 f"and there were {result.requests:,} for {result.scope}."
             )
         elif result.met is None:
-            needs = {"first_token": " (it takes streams)", "between_tokens": " (it takes streams with usage)"}
+            needs = {
+                "first_token": " (it takes useful streams)",
+                "between_tokens": " (it takes useful streams with usage)",
+            }
             yield f"The {WORDS[result.measure]} was never measured for {result.scope}{needs.get(result.measure, '')}."
