@@ -4,11 +4,16 @@ import pytest
 from msgspec.structs import replace
 from support import tiny
 
+from firedamp.conduct.consent import check_allowed
 from firedamp.conduct.reuse_plan import plan_reuse_audits
+from firedamp.drive.bodies import Bodies
+from firedamp.record.rows import Mark
+from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
 from firedamp.spec.scenario import Change, Phase, Tenant
 from firedamp.spec.sharing import as_told, groups_by_phase, identities
 from firedamp.spec.target import Target, groups_by
+from firedamp.traffic.recipes import Recipes
 
 PEOPLE = [
     Tenant("ann", org="acme", team="search"),
@@ -142,3 +147,30 @@ def test_conditions_apply_only_where_they_can():
 def test_every_change_is_audited_and_a_revoked_key_takes_no_part():
     changes = Change(merge=["acme", "globex"]), Change(leave="amy"), Change(revoke="amy")
     assert planned(changing(*changes)) == [("change", "sol", "gus"), ("change", "ann", "amy"), ("change", "ann", "sol")]
+
+
+@pytest.mark.parametrize("how", ["cache_salt", "header:X-Org"])
+def test_an_unsalted_request_tells_no_group_even_if_one_is_stated(how):
+    run = tiny.manifest(target=Target(url="http://127.0.0.1:1", groups_by=how, body={"cache_salt": "stated"}))
+
+    def tells(group):
+        bodies, recipe = Bodies(run), Recipes(run).chosen(0, "ann", "audit", 300, 32, group=group)
+        if how == "cache_salt":
+            return b"cache_salt" in b"".join(bodies.build(recipe).chunks)
+        return bool(bodies.headers(recipe, {"x-org": "stated"}))
+
+    assert (tells("org:acme"), tells(None)) == (True, False)
+
+
+def test_a_live_target_is_not_flooded_for_eviction():
+    run = tiny.manifest(scenario=changing(reuse_audit=["eviction"]))
+    run = replace(run, target=replace(run.target, live=True), reuse_audits=plan_reuse_audits(run))
+    with pytest.raises(InputError, match="includes: flood"):
+        check_allowed(run)
+
+
+def test_a_leak_is_placed_by_the_groups_of_its_phase():
+    run = tiny.manifest(scenario=changing(Change(leave="abe")))
+    leaked = [tiny.record(phase=phase, marks=[Mark("x", "dye", "abe", None, False)]) for phase in ("p0", "p1")]
+    crossed = {leak.request: leak.crossed_boundary for leak in tiny.summary(leaked, run).findings[0].leaks}
+    assert [crossed[record.request_id] for record in leaked] == [False, True]
