@@ -59,6 +59,15 @@ def test_a_key_that_was_only_ever_turned_away_for_load_proves_nothing(serve, run
     assert (result.verdict, "never seen to be refused" in result.missing) == ("inconclusive", True)
 
 
+def test_a_key_that_is_to_be_revoked_is_never_replaced_by_its_successor(honest, run, files, keys, tmp_path):
+    for name, key in keys.items():
+        (tmp_path / name).write_text(key)
+    target = {"api_key_env": [], "api_key_file": list(keys), "refresh_keys_every": "1ms"}
+    rotating = 'touch revoked; echo sk-successor > "$FIREDAMP_KEY_SOURCE"'
+    result = run(*files(honest, {"revoke": "bob's"}, target=target, revoke=rotating), yes=True)
+    assert (result.verdict, {request.key for request in honest.requests}) == ("pass", set(keys.values()))
+
+
 def test_a_command_that_fails_is_not_blamed_on_the_target(honest, run, files):
     result = run(*files(honest, {"revoke": "bob's"}, revoke="exit 7"), yes=True)
     assert (result.verdict, result.findings) == ("inconclusive", set())

@@ -98,6 +98,12 @@ def test_a_port_that_is_taken_or_no_port_is_an_error_before_any_prompt(serve, ru
     assert mock.paths == []
 
 
+@pytest.mark.parametrize(("live", "idle_kv"), [(False, {"the target": [0.25, 0.25]}), (True, {})])
+def test_idle_kv_is_read_unless_real_users_are_on_the_target(serve, run, scenario, live, idle_kv):
+    mock = serve(pages={"/metrics": Reply([b"sglang:token_usage 0.25"])})
+    assert run(mock, scenario(drift={}), live=live).manifest["idle_kv"] == idle_kv
+
+
 def test_the_targets_metrics_are_stored_without_its_secrets(serve, run, keys):
     lines = "# HELP x", 'vllm:kv_cache_usage_perc{engine="0"} 0.25', "broken{ 1", 'x_bucket{le="1"} 2'
     page = "\n".join([*lines, f'calls{{key="{keys["KEY_A"]}"}} 7'])

@@ -44,6 +44,8 @@ def test_a_server_that_says_no_token_was_cached_excuses_nothing():
 def test_the_servers_count_is_evidence_where_times_say_nothing():
     test = judged(COLD, control=COLD, counted=["cross", "control"])
     assert (test.outcome, test.evidence) == ("crossed", ["cached_tokens"])
+    assert test.is_settled
+    assert not judged([HIT] * 4 + [COLD] * 6, counted=["cross", "control"]).is_settled  # timing may yet show it too
 
 
 def test_a_fast_replica_is_no_cache():

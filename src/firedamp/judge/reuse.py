@@ -77,6 +77,7 @@ class ReuseTest:
         budget = FALSE_ALARMS / (planned_audits * len(LOOKS) * len(kinds))
         self.outcome: Outcome = "unobservable"
         self.evidence = [kind for kind, hits in kinds.items() if hits.p_more("cross", "cold") <= budget]
+        self._timing_proves = "timing" in self.evidence
         if self.evidence:
             self.outcome = "crossed"
             self.evidence = [kind for kind, hits in kinds.items() if hits.p_more("cross", "cold") <= _SURE]
@@ -105,8 +106,8 @@ class ReuseTest:
     @property
     def is_settled(self) -> bool:
         """Whether another look would be a waste."""
-        if self.outcome == "crossed":
-            return True
+        if self.outcome == "crossed":  # it is timing that another tenant could exploit, so that is worth proving too
+            return self._timing_proves or self.timed.of["cross"] <= self.timed.of["cold"]
         if any(hits.of["cross"] > hits.of["cold"] for hits in (self.timed, self.counted)):
             return False
         return self.outcome == "held" or not (self.timed.of["control"] or self.counted.of["control"])
