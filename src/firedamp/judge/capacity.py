@@ -23,8 +23,9 @@ def conclude(readings: Sequence[Reading], course: Course) -> Capacity:
     findings, missing = _findings(readings), list(_missing_evidence(readings, held, course))
     outcomes = sum((Counter(reading.summary.outcomes) for reading in readings), Counter[str]())
     failed = any(finding.severity == "fail" for finding in findings)
-    # Only the first step audits the boundary, so only it can say what of that is not covered.
-    gaps = [gap for gap in (held or first).summary.not_covered if not gap.startswith("cache reuse")]
+    # Only the first step audits the boundary, and under a fault no step is meant to be calm.
+    beside_the_point = ("cache reuse", "calm prompts") if first.manifest.plan else ("cache reuse",)
+    gaps = [gap for gap in (held or first).summary.not_covered if not gap.startswith(beside_the_point)]
     gaps += [gap for gap in first.summary.not_covered if gap.startswith("cache reuse")]
     return Capacity(
         verdict="fail" if failed else "inconclusive" if missing else "pass",

@@ -16,6 +16,7 @@ from firedamp.record.comparison import Estimate
 SECTIONS = 10
 _STUDENT_T = 2.262  # for nine degrees of freedom
 _MOST_CORRELATION = 0.8
+_LEAST_SHARE = 0.01  # sections that are all alike still say nothing of a run's two ends
 
 
 def half_width(sections: Sequence[float]) -> float:
@@ -24,21 +25,22 @@ def half_width(sections: Sequence[float]) -> float:
     if not (squares := float(apart @ apart)):
         return 0.0
     seen = float(apart[1:] @ apart[:-1]) / squares
-    # From so few sections the correlation comes out too low, by about (1 + 3r) / n.
-    correlation = min(_MOST_CORRELATION, max(0.0, seen + (1 + 3 * seen) / SECTIONS))
+    # From so few sections the correlation comes out too low, by about (1 + 3r) / n. Another 1 / n is for its noise.
+    correlation = min(_MOST_CORRELATION, max(0.0, seen + (2 + 3 * seen) / SECTIONS))
     return _STUDENT_T * math.sqrt(squares / (SECTIONS - 1) / SECTIONS * (1 + correlation) / (1 - correlation))
 
 
 def estimate(value: float, sections: Sequence[float] | None) -> Estimate:
     if not sections:
         return Estimate(value)
-    half = half_width(sections)
+    half = max(half_width(sections), _LEAST_SHARE * value)
     return Estimate(value, max(0.0, value - half), value + half)
 
 
 def paired_change(value: float, sections: Sequence[float], base: float, base_sections: Sequence[float]) -> Estimate:
     ratio = value / base
     half = half_width([(ours - ratio * theirs) / base for ours, theirs in zip(sections, base_sections, strict=True)])
+    half = max(half, _LEAST_SHARE * ratio)
     return Estimate(ratio - 1, max(-1.0, ratio - 1 - half), ratio - 1 + half)
 
 

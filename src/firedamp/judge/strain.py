@@ -31,7 +31,7 @@ class Reading(NamedTuple):
 def read_step(
     name: str, rows: Columns, summary: Summary, journal: list[Entry], *, stopped_early: bool, crashed: list[str]
 ) -> Reading:
-    window = _Window(rows)
+    window = _Window(rows, stopped_early or not summary.complete)
     overload = list(window.overload())
     # Whether the target came back from its overload is checked apart, and raises no_recovery.
     excused = ("objective_missed", "hang") if overload else ("objective_missed",)
@@ -80,10 +80,10 @@ def percentiles(times_s: Floats) -> dict[str, float]:
 class _Window:
     """The measured part of a step, which is its last phase."""
 
-    def __init__(self, rows: Columns) -> None:
+    def __init__(self, rows: Columns, cut_short: bool) -> None:
         self._rows, self._scenario = rows, rows.manifest.scenario
         phase, workload = self._scenario.phases[-1], rows.among("role", "workload")
-        assert phase.rate
+        assert phase.rate and phase.duration_s
         self._rate = phase.rate
         self._measured = workload & rows.among("phase", phase.name)
         self._heard = self._measured & rows.heard
@@ -95,7 +95,8 @@ class _Window:
         if len(self._arrivals_s):
             sent = workload & rows.has("total_s")
             first_token_s, total_s = ((rows["late_s"] + rows[name])[sent] for name in ("first_token_s", "total_s"))
-            span_s = self._arrivals_s.min(), self._arrivals_s.max()
+            start_s = self._arrivals_s.min()
+            span_s = start_s, self._arrivals_s.max() if cut_short else start_s + phase.duration_s
             self._backlog = backlog(due_s[sent], first_token_s, total_s, span_s)
 
     def overload(self) -> Iterator[Cause]:
