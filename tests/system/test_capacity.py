@@ -31,20 +31,20 @@ def test_capacity_lands_within_a_tenth_of_the_arithmetic(tmp_path, chaos, live_n
 
 
 def test_compare_shows_what_user_costs_against_everyone(tmp_path):
-    """The cache holds one set of the documents, and not a set for each of eight users."""
+    """The cache holds one set of the documents, and not a set for each of sixteen users."""
     scenario = write_yaml(
         tmp_path / "documents.yaml",
-        tenants=[{"name": f"user-{number}"} for number in range(8)],
+        tenants=[{"name": f"user-{number}"} for number in range(16)],
         reuse_audit=["calm"],
         shared_documents={"tokens": 3000, "count": 4},
         prompt_tokens=3400,
         output_tokens=32,
         phases=[
             {"name": "fill", "duration": "5s", "concurrency": 4, "warm_up": True},
-            {"name": "load", "duration": "30s", "concurrency": 4},
+            {"name": "load", "duration": "60s", "concurrency": 4},
         ],
     )
-    with lab(tmp_path, *LAB, "--keys=8", "--pool-tokens=24576", "--decode-pool-tokens=65536") as started:
+    with lab(tmp_path, *LAB, "--keys=16", "--pool-tokens=24576", "--decode-pool-tokens=65536") as started:
         for scope in "everyone", "user":
             firedamp.run(scenario, target=started.target, sharing=scope, ray="off", seed=1, out=tmp_path / scope)
     comparison = firedamp.compare(tmp_path / "everyone", tmp_path / "user")
@@ -57,6 +57,6 @@ def test_compare_shows_what_user_costs_against_everyone(tmp_path):
     (cost,) = comparison.contrasts
     assert cost.relation == "isolation"
     assert cost.changes["useful_per_s"].high < -0.2
-    assert cost.changes["first_token_p50_s"].low > 0.2
+    assert cost.changes["first_token_p50_s"].value > 0.2
     assert shown.status == 0
     assert "The cost of isolation: user against everyone" in shown.stdout

@@ -8,6 +8,7 @@ from firedamp.chaos.stopping import Overload
 from firedamp.conduct import stepping
 from firedamp.conduct.preparing import Prepared
 from firedamp.judge.capacity import conclude
+from firedamp.judge.search import next_rate
 from firedamp.record.capacity import Course
 from firedamp.record.journal import Entry
 from firedamp.record.rows import Mark
@@ -44,6 +45,13 @@ def test_the_interval_holds_the_capacity_from_below_and_above(capacity):
 def test_a_rate_that_meets_a_loose_objective_misses_if_its_backlog_grows():
     assert fate(9.9) == ("met", [])
     assert fate(10.5) == ("missed", ["backlog"])
+
+
+def test_a_passing_slowness_does_not_cap_the_search():
+    slow = reading(4, capacity=3.8)
+    assert (slow.step.fate, next_rate([slow.step], SEARCH)) == ("missed", 4)
+    found = conclude([slow, reading(4, 1)], Course(search=SEARCH))
+    assert (found.met_rate, found.missed_rate, next_rate(found.curve, SEARCH)) == (4, None, 8)
 
 
 def test_a_pipeline_that_is_still_filling_is_no_overload():

@@ -24,7 +24,7 @@ def capacity(
     warm_up: Annotated[str | None, _search("D", "Load before each measurement.", "a quarter of that")] = None,
     precision: Annotated[str | None, _search("SHARE", "How narrow the interval gets.", "5%")] = None,
     max_rate: Annotated[str | None, _search("R", "Never send more than this.", "10000")] = None,
-    max_steps: Annotated[str | None, _search("N", "Never take more steps than this.", "16")] = None,
+    max_steps: Annotated[str | None, _search("N", "Never take more steps than this.", "20")] = None,
     first_token: Annotated[str | None, _objective("D", "The longest time to the first token.")] = None,
     between_tokens: Annotated[str | None, _objective("D", "The longest mean time between tokens.")] = None,
     total: Annotated[str | None, _objective("D", "The longest time to the end of an answer.")] = None,

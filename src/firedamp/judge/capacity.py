@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from firedamp.judge.search import bracket, is_settled
+from firedamp.judge.search import bracket, is_settled, standing
 from firedamp.judge.strain import Reading
 from firedamp.record.capacity import Capacity, Course, Step
 from firedamp.record.rows import OUTCOMES
@@ -31,7 +31,7 @@ def conclude(readings: Sequence[Reading], course: Course) -> Capacity:
         verdict="fail" if failed else "inconclusive" if missing else "pass",
         complete=course.stopped is None,
         met_rate=met.rate if met else None,
-        missed_rate=min((step.rate for step in curve if step.fate in ("missed", "failed")), default=None),
+        missed_rate=min((step.rate for step in standing(curve) if step.fate in ("missed", "failed")), default=None),
         gave_way=beyond.causes if beyond else [],
         tester_limited=bool(beyond and beyond.fate == "tester"),
         curve=curve,
@@ -74,7 +74,7 @@ def _missing_evidence(readings: Sequence[Reading], held: Reading | None, course:
     elif not met:
         yield f"No rate was met, down to {min(step.rate for step in curve):g}/s."
     elif not is_settled(curve, course.search):
-        yield f"The search used its {len(curve)} steps (--max-steps) before it had closed in."
+        yield f"The search reached --max-steps, which is {len(curve)}, before it had closed in."
     if beyond and beyond.fate == "tester":
         yield (
             f"The limit at {beyond.rate:g}/s was the tester's own, so the target may hold more: give it more --workers "

@@ -8,6 +8,7 @@ from firedamp.record.capacity import Step
 from firedamp.spec.search import Search
 
 _FEWEST_ARRIVALS = 3  # in a step; the search goes no lower
+_PLAIN_GROWTH = 0.1  # less than this may be a passing slowness, which one step can't tell from overload
 
 
 class Bracket(NamedTuple):
@@ -15,9 +16,18 @@ class Bracket(NamedTuple):
     beyond: Step | None  # the lowest that was not met
 
 
+def standing(curve: Sequence[Step]) -> list[Step]:
+    """A step that was repeated gives way to its repeat."""
+    return list({step.rate: step for step in curve}.values())
+
+
+def _in_doubt(step: Step) -> bool:
+    only_backlog = [cause.kind for cause in step.causes] == ["backlog"]
+    return step.fate in ("unclear", "tester") or (only_backlog and step.backlog_growth < _PLAIN_GROWTH)
+
+
 def bracket(curve: Sequence[Step]) -> Bracket:
-    """A step that was unclear, or the tester's, gives way to its repeat."""
-    latest = {step.rate: step for step in curve}.values()
+    latest = standing(curve)
     beyond = min((s for s in latest if s.fate not in ("met", "unclear")), key=lambda s: s.rate, default=None)
     met = [step for step in latest if step.fate == "met" and (not beyond or step.rate < beyond.rate)]
     return Bracket(max(met, key=lambda step: step.rate, default=None), beyond)
@@ -35,7 +45,7 @@ def next_rate(curve: Sequence[Step], search: Search) -> float | None:
     last, (met, beyond) = curve[-1], bracket(curve)
     if len(curve) >= search.max_steps or last.fate == "failed":
         return None
-    if last.fate in ("unclear", "tester") and sum(step.rate == last.rate for step in curve) == 1:
+    if _in_doubt(last) and sum(step.rate == last.rate for step in curve) == 1:
         return last.rate
     if last.fate == "unclear" or is_settled(curve, search):
         return None

@@ -13,7 +13,7 @@ class Search(Struct, frozen=True, kw_only=True):
     step_s: float = 30.0  # that are measured
     warm_up_s: float | None = None  # by default a quarter of that
     precision: float = 0.05  # the search ends when a rate that missed is this near to one that met
-    max_steps: int = 16
+    max_steps: int = 20
 
     def __post_init__(self) -> None:
         if (self.first_rate or 0) > self.max_rate:
