@@ -57,6 +57,6 @@ def test_compare_shows_what_user_costs_against_everyone(tmp_path):
     (cost,) = comparison.contrasts
     assert cost.relation == "isolation"
     assert cost.changes["useful_per_s"].high < -0.2
-    assert cost.changes["first_token_p50_s"].value > 0.2
+    assert cost.changes["first_token_p50_s"].low > 0.2
     assert shown.status == 0
     assert "The cost of isolation: user against everyone" in shown.stdout
