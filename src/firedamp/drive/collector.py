@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections import Counter
+from collections import Counter, deque
 from pathlib import Path
 
 import pyarrow as pa
@@ -52,6 +52,7 @@ class Collector:
         self._in_flight = SCHEMA.empty_table()
         self._results: list[pa.Table] = []  # since the last part
         self._part_began_at = time.monotonic()
+        self._news: deque[pa.Table] | None = None  # the storing thread adds to it
         self._segment = 0
         self._tally = Tally()
         self._live = LiveTally()
@@ -94,11 +95,21 @@ class Collector:
             self._live.counts.copy(),
         )
 
+    async def news(self) -> pa.Table:
+        """The results that were stored since the last call. None are kept for it before the first."""
+        news = self._news = self._news if self._news is not None else deque()
+        return pa.concat_tables([SCHEMA.empty_table(), *(news.popleft() for _ in range(len(news)))])
+
+    def _note_stored(self, results: pa.Table) -> None:
+        self._results.append(results)
+        if self._news is not None:
+            self._news.append(results)
+
     async def close(self) -> Calibration:
         """Whatever is still an intent is stored as lost. Returns the calibration as the run has left it."""
         self._closing.set()
         await self._committer
-        self._results.append(self._in_flight)
+        self._note_stored(self._in_flight)
         self._folder.write_part(self._segment + 1, pa.concat_tables(self._results))
         self._folder.drop_segments()
         return self._manifest.calibration
@@ -136,7 +147,7 @@ class Collector:
         intents = rows.filter(unfinished)
         self._in_flight = pa.concat_tables([self._in_flight.filter(unfinished), intents]).combine_chunks()
         self._write_segment(pa.concat_tables([intents, results]))
-        self._results.append(results)
+        self._note_stored(results)
         if sum(map(len, self._results)) >= PART_ROWS or time.monotonic() - self._part_began_at > PART_EVERY_S:
             self._compact()
         self._manifest = replace(manifest, calibration=floor.lowered(manifest.calibration, Columns(results, manifest)))
