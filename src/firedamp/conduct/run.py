@@ -1,7 +1,7 @@
 """Takes a run through its steps."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
@@ -63,7 +63,7 @@ def conduct(options: Options) -> Result:
             options.watcher.say(line)
         admit(prepared, options, describe_audit(manifest) if options.audit else describe(manifest, prepared.trace))
         with Interrupts() as interrupts:
-            manifest = _send(prepared, options, folder, interrupts)
+            manifest = send(prepared, options, folder, interrupts)
             return Result(conclude(manifest, folder, options.watcher), folder.path)
 
 
@@ -107,7 +107,9 @@ def hire(
     return Crew(manifest, collector, drivers, timeline)
 
 
-def _send(prepared: Prepared, options: Options, folder: RunFolder, interrupts: Interrupts) -> Manifest:
+def send(
+    prepared: Prepared, options: Options, folder: RunFolder, interrupts: Interrupts, body: Callable[..., Load] = Load
+) -> Manifest:
     watcher = options.watcher
     budget, timeline = Budget(options.max_total_tokens), Timeline(prepared.manifest.scenario)
     watcher.update("probing", 0, {}, 0, [])
@@ -119,7 +121,7 @@ def _send(prepared: Prepared, options: Options, folder: RunFolder, interrupts: I
         interrupts.listen()
         folder.create(manifest)
         crew = hire(host, prepared._replace(manifest=manifest), folder, budget, timeline, workers, prober.next_serial)
-        load = Load(crew, folder, watcher, interrupts, prepared)
+        load = body(crew, folder, watcher, interrupts, prepared)
         with guarded(folder.journal) if manifest.plan or any(all_steps(manifest)) else nullcontext():
             return uvloop.run(load.run(to_table(prober.records)))
 
