@@ -123,6 +123,11 @@ class Coverage:
             cell.floored for cell in self._tally.cells if cell.role in ("workload", "audit")
         ):
             yield "the latency floor (prefill doesn't clearly outweigh overhead)"
+        if manifest.paced_by == "locust":
+            yield "the scenario's pace (Locust's users set it)"
+            reached = self._tally.phases.spans_s
+            if unreached := [phase.name for phase in manifest.scenario.phases if phase.name not in reached]:
+                yield f"the phase(s) {', '.join(unreached)} (the session ended first)"
         if not manifest.plan:
             yield "faults"
         if len(manifest.scenario.tenants) == 1:

@@ -102,6 +102,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     target: Target
     plan: Plan | None = None
     audit: Audit | None = None
+    paced_by: Literal["scenario", "locust"] = "scenario"
     identities: dict[str, int] = {}  # tenants with the same number look alike to the target
     reuse_audits: list[ReuseAudit] = []
     trace: TraceFacts | None = None
