@@ -1,0 +1,67 @@
+"""`firedamp locust`: an ordinary run, whose pace Locust's users set."""
+
+import dataclasses
+from collections.abc import Iterator
+from functools import partial
+
+from msgspec.structs import replace
+
+from firedamp.cluster.hosting import check_reachable
+from firedamp.conduct.describing import describe
+from firedamp.conduct.leaving import Leaving
+from firedamp.conduct.locust_link import check_address
+from firedamp.conduct.locust_load import LocustLoad
+from firedamp.conduct.observing import observed
+from firedamp.conduct.options import Options
+from firedamp.conduct.preparing import Files, prepare, read_files
+from firedamp.conduct.run import Result, admit, checked, conclude, send
+from firedamp.conduct.targets import open_target
+from firedamp.record.folder import RunFolder
+from firedamp.record.manifest import Manifest
+from firedamp.spec.errors import InputError
+from firedamp.spec.swarm import Swarm
+
+_USERS = 4
+
+
+def hold_session(options: Options, swarm: Swarm) -> Result:
+    options, files = _for_users(options, read_files(options))
+    endless = not (swarm.headless or options.overrides.duration_s or options.overrides.requests)
+    name = files.scenario.name if files.scenario else "locust"
+    folder = RunFolder(options.out) if options.out else RunFolder.named_for(name)
+    folder.check_free()
+    check_reachable(options.ray)
+    if not swarm.headless:
+        check_address(swarm)
+    with observed(options) as options, open_target(options) as target:
+        prepared = checked(prepare(options, files, target), options)
+        prepared = prepared._replace(manifest=replace(prepared.manifest, paced_by="locust"))
+        admit(prepared, options, _describe(prepared.manifest, swarm, endless))
+        with Leaving() as leaving:
+            manifest = send(prepared, options, folder, leaving, partial(LocustLoad, swarm=swarm, endless=endless))
+            return Result(conclude(manifest, folder, options.watcher), folder.path)
+
+
+def _for_users(options: Options, files: Files) -> tuple[Options, Files]:
+    """Makes each phase a closed loop, and refuses what needs a pace of its own."""
+    scenario, flags = files.scenario, options.overrides
+    if flags.rate or flags.trace or flags.speed or (scenario and scenario.trace):
+        raise InputError("Locust's users set the pace, so it takes no rate or trace; `firedamp run` does")
+    if scenario and any(phase.change for phase in scenario.phases):
+        raise InputError(
+            f"{scenario.name} changes access, for which the load must stand still; give it to `firedamp run`"
+        )
+    if scenario and scenario.drift:
+        options.watcher.say("Warning: drift is not judged, since latency follows the number of users.")
+        files = files._replace(scenario=replace(scenario, drift=None))
+    stated = max(phase.concurrency or 0 for phase in scenario.phases) if scenario else 0
+    flags = replace(flags, concurrency=flags.concurrency or stated or _USERS)
+    return dataclasses.replace(options, overrides=flags), files
+
+
+def _describe(manifest: Manifest, swarm: Swarm, endless: bool) -> Iterator[str]:
+    yield from describe(manifest)
+    if endless:
+        yield "That is one round of the scenario. The session repeats it, without the faults, until you end it."
+    if not swarm.headless:
+        yield f"Whoever can reach Locust's page on {swarm.web_host} may start any number of users. It has no login."
