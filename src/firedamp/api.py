@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar, get_args
 import msgspec
 
 from firedamp.conduct.capacity import CapacityResult, find_capacity
+from firedamp.conduct.locust import hold_session
 from firedamp.conduct.options import Confirm, Options
 from firedamp.conduct.run import Result, conduct, foresee
 from firedamp.conduct.watch import Watched, keep_watch
@@ -28,6 +29,7 @@ from firedamp.spec.objectives import Objective
 from firedamp.spec.overrides import Overrides
 from firedamp.spec.scenario import Sharing
 from firedamp.spec.search import Search
+from firedamp.spec.swarm import Swarm
 from firedamp.spec.target import groups_by as read_groups_by
 from firedamp.spec.vigil import Vigil
 
@@ -41,6 +43,7 @@ __all__ = [
     "capacity",
     "check",
     "compare",
+    "locust",
     "plan",
     "rejudge",
     "run",
@@ -225,6 +228,27 @@ def watch(
         read_every_s=_positive("read-every", units.duration_s, read_every),
     )
     return keep_watch(options, Vigil(**vigil))
+
+
+def locust(
+    scenario: Named | None = None,
+    *,
+    headless: bool = False,
+    users: int | str | None = None,
+    spawn_rate: float | str | None = None,
+    run_time: float | str | None = None,
+    web_host: str | None = None,
+    web_port: int | None = None,
+    **flags: Any,
+) -> Result:
+    """`firedamp locust`: returns the summary and the run folder. Other keywords are as for `run`."""
+    same = _given(
+        concurrency=_positive("users", units.count, users), duration=_positive("run-time", units.duration_s, run_time)
+    )
+    swarm = _given(
+        spawn_rate=_positive("spawn-rate", units.rate_per_s, spawn_rate), web_host=web_host, web_port=web_port
+    )
+    return hold_session(_options(scenario, **flags | same), Swarm(headless=headless, **swarm))
 
 
 def compare(*runs: Named, max_regression: float | str | None = None) -> Comparison:

@@ -13,6 +13,7 @@ from firedamp.cli.demo import demo
 from firedamp.cli.heal import heal
 from firedamp.cli.init import init
 from firedamp.cli.lab import lab
+from firedamp.cli.locust import locust
 from firedamp.cli.plan import plan
 from firedamp.cli.report import report
 from firedamp.cli.repro import repro
@@ -23,7 +24,7 @@ from firedamp.spec.errors import InputError
 
 # Typer's own tracebacks may show local variables, and keys are among them.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for command in demo, check, run, plan, capacity, watch, init, report, compare, repro, heal, lab:
+for command in demo, check, run, plan, capacity, watch, locust, init, report, compare, repro, heal, lab:
     app.command()(command)
 
 
