@@ -61,10 +61,7 @@ class StepLoad(Load):
             await crew.drain()
             await self._await_calm()
         await crew.drain()
-        progress = await self._look(up_to_date=True)
-        if progress.failing == ["too_fast"] and manifest.floor in ("calibrated", "saved"):
-            await self._calibrate()
-        self._over = True
+        await self._finish()
 
     async def _play(self) -> None:
         crew = self._crew
