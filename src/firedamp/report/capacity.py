@@ -66,7 +66,7 @@ def _parts(capacity: Capacity) -> Iterator[RenderableType]:
     yield Text.assemble((capacity.verdict.upper(), VERDICT_STYLES[capacity.verdict]), plain(what))
     yield from map(finding_line, capacity.findings)
     yield from (labelled("Missing", reason, "bold yellow") for reason in capacity.missing_evidence)
-    yield labelled("Capacity", _interval(capacity))
+    yield labelled("Capacity", capacity_in_words(capacity))
     if capacity.verdict != "fail":
         if held := capacity.held:
             rate = held.useful_throughput
@@ -86,7 +86,7 @@ def _parts(capacity: Capacity) -> Iterator[RenderableType]:
         yield labelled("Not covered", "; ".join(capacity.not_covered))
 
 
-def _interval(capacity: Capacity) -> str:
+def capacity_in_words(capacity: Capacity) -> str:
     met, missed = capacity.met_rate, capacity.missed_rate
     if capacity.verdict == "fail":
         return "none is stated for a target that failed"

@@ -14,7 +14,7 @@ from firedamp.report.terminal import OUTCOME_STYLES
 from firedamp.report.text import amount, console, plain
 
 _ABREAST = 2  # entries in one table, so that it fits 80 columns
-_BOUNDARY_WORDS = {"held": "tested, held", "crossed": "CROSSED", "untested": "not tested", "none": "none to test"}
+BOUNDARY_WORDS = {"held": "tested, held", "crossed": "CROSSED", "untested": "not tested", "none": "none to test"}
 
 
 def show(comparison: Comparison) -> None:
@@ -53,7 +53,7 @@ def _interval(figure: Estimate, shown: Callable[[float], str]) -> str:
     return f"{shown(figure.high)} or less" if figure.low is None else f"{shown(figure.low)} to {shown(figure.high)}"
 
 
-def _figure(name: str, figure: Estimate | None) -> str:
+def figure_in_words(name: str, figure: Estimate | None) -> str:
     if not figure:
         return "-"
     if name == CAPACITY:
@@ -66,27 +66,33 @@ def _side_by_side(entries: list[Entry], positions: range) -> Table:
     shown = [entries[at] for at in positions]
     table = Table("", *map(_label, positions), box=None, pad_edge=False, header_style="bold")
     table.add_row("verdict", *(Text(entry.verdict.upper(), VERDICT_STYLES[entry.verdict]) for entry in shown))
-    table.add_row("scope", *(_scope(entry) for entry in shown))
-    table.add_row("boundary", *(_BOUNDARY_WORDS[entry.boundary.status] for entry in shown))
+    table.add_row("scope", *(scope_in_words(entry) for entry in shown))
+    table.add_row("boundary", *(BOUNDARY_WORDS[entry.boundary.status] for entry in shown))
     for outcome in dict.fromkeys([*OUTCOME_STYLES, *(name for e in shown for name, n in e.outcomes.items() if n)]):
         table.add_row(outcome, *(f"{entry.outcomes.get(outcome, 0):,}" for entry in shown))
     for name, words in FIGURE_WORDS.items():
         if any(name in entry.figures for entry in shown):
             heading = words + ", /s" * (name in (CAPACITY, THROUGHPUT))
-            table.add_row(heading, *(_figure(name, entry.figures.get(name)) for entry in shown))
-    table.add_row("rank", *(_rank(entry, entries) for entry in shown))
+            table.add_row(heading, *(figure_in_words(name, entry.figures.get(name)) for entry in shown))
+    table.add_row("rank", *(rank_in_words(entry, entries) for entry in shown))
     return table
 
 
-def _rank(entry: Entry, entries: list[Entry]) -> str:
+def rank_in_words(entry: Entry, entries: list[Entry]) -> str:
     if not entry.rank:
         return "not ranked"
     return str(entry.rank) + " (no clear difference)" * (sum(other.rank == entry.rank for other in entries) > 1)
 
 
-def _scope(entry: Entry) -> str:
+def scope_in_words(entry: Entry) -> str:
     apart = entry.boundary.kept_apart
     return plain(entry.boundary.sharing + f", {', '.join(apart)} apart" * bool(apart))
+
+
+def change_in_words(name: str, change: Estimate) -> tuple[str, str, str, str]:
+    lost, interval = loss(name, change), _interval(change, lambda end: f"{end:+.0%}")
+    word = "worse" if (lost.low or 0) > 0 else "better" if (lost.high or 0) < 0 else "no clear difference"
+    return FIGURE_WORDS[name], f"{change.value:+.0%}", f"({interval})", word
 
 
 def _contrast(contrast: Contrast, entries: list[Entry]) -> Iterator[RenderableType]:
@@ -100,14 +106,14 @@ def _contrast(contrast: Contrast, entries: list[Entry]) -> Iterator[RenderableTy
         return
     doubt = " (inconclusive)" * ("inconclusive" in (entry.verdict, base.verdict))
     if contrast.relation == "isolation":
-        yield labelled("The cost of isolation", f"{_scope(entry)} against {_scope(base)}, {pair}{doubt}")
+        yield labelled(
+            "The cost of isolation", f"{scope_in_words(entry)} against {scope_in_words(base)}, {pair}{doubt}"
+        )
     else:
         yield labelled(pair, f"the same scope and workload{doubt}")
     table = Table(box=None, show_header=False)
     for name, change in contrast.changes.items():
-        lost, interval = loss(name, change), _interval(change, lambda end: f"{end:+.0%}")
-        word = "worse" if (lost.low or 0) > 0 else "better" if (lost.high or 0) < 0 else "no clear difference"
-        table.add_row(FIGURE_WORDS[name], f"{change.value:+.0%}", f"({interval})", word)
+        table.add_row(*change_in_words(name, change))
     yield table if contrast.changes else Text(" They have no figure in common.")
     if entry.model != base.model:
         yield Text(" The models differ too.", "yellow")

@@ -13,7 +13,7 @@ from firedamp.judge.columns import Columns
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record
-from firedamp.record.summary import Summary
+from firedamp.record.summary import Finding, Summary
 from firedamp.spec.errors import InputError
 
 MAX_DONORS = 12
@@ -77,6 +77,11 @@ def gather(folder: RunFolder, manifest: Manifest, request: str) -> Evidence:
     return Evidence(probe, findings, row["floor_s"], *_surroundings(folder, manifest, probe))
 
 
+def is_reproducible(finding: Finding) -> bool:
+    """Whether `repro` takes this finding's requests."""
+    return finding.kind in (_SCRIPTED | _STATISTICAL if finding.severity == "fail" else _SCRIPTED_WARNINGS)
+
+
 def _listed(folder: RunFolder) -> dict[str, list[str]]:
     """Each request's findings by the summary, which alone has those that span rows. A killed run has none."""
     listed: dict[str, list[str]] = {}
@@ -84,7 +89,7 @@ def _listed(folder: RunFolder) -> dict[str, list[str]]:
         findings = msgspec.json.decode(folder.summary.read_bytes(), type=Summary).findings
         for finding in sorted(findings, key=lambda finding: finding.severity != "fail"):
             for request in finding.requests:
-                if finding.kind in (_SCRIPTED | _STATISTICAL if finding.severity == "fail" else _SCRIPTED_WARNINGS):
+                if is_reproducible(finding):
                     listed.setdefault(request, []).append(finding.kind)
     return listed
 

@@ -69,7 +69,7 @@ def _parts(summary: Summary, folder: Path) -> Iterator[RenderableType]:
     yield _labelled("All requests", outcomes_line(summary))
     yield from _edge(summary.edge, summary.prompt_tokens_sent) if summary.edge else _load(summary)
     yield _labelled("Boundary", _boundary(summary.boundary))
-    yield _labelled("Traffic", "; ".join(_accuracy(summary)))
+    yield _labelled("Traffic", "; ".join(accuracy_in_words(summary)))
     if summary.not_covered:
         yield _labelled("Not covered", "; ".join(summary.not_covered))
     yield _labelled("Data", str(folder))
@@ -112,7 +112,7 @@ def _load(summary: Summary) -> Iterator[RenderableType]:
     if summary.objectives:
         yield _labelled("Objectives", _objectives(summary.objectives))
     if summary.drift:
-        yield _labelled("Drift", _drift(summary.drift))
+        yield _labelled("Drift", drift_in_words(summary.drift))
     if summary.bands:
         yield _bands(summary.bands)
     if summary.faults:
@@ -130,7 +130,7 @@ def _objectives(results: list[ObjectiveResult]) -> str:
     return ", ".join(f"{count} {fate}" for fate, count in fates.items())
 
 
-def _drift(results: list[DriftResult]) -> str:
+def drift_in_words(results: list[DriftResult]) -> str:
     words = [f"median {WORDS[r.measure]} {seconds(r.first)} to {seconds(r.last)}" for r in results if not r.node]
     if worst := max((r for r in results if r.node), key=lambda r: r.last - r.first, default=None):
         words.append(f"idle KV use {worst.first:.0%} to {worst.last:.0%} ({worst.node})")
@@ -181,7 +181,7 @@ def _faults(faults: list[FaultResult]) -> Table:
     return table
 
 
-def _accuracy(summary: Summary) -> Iterator[str]:
+def accuracy_in_words(summary: Summary) -> Iterator[str]:
     accuracy = summary.accuracy
     if accuracy.prompt_tokens_estimated:
         yield "prompt lengths are an estimate, since the probes got no usage to learn from"
