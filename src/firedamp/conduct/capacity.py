@@ -39,7 +39,7 @@ from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import to_table
 from firedamp.report.capacity import objectives_in_words, step_line
-from firedamp.report.stored import read_stored_step
+from firedamp.report.stored import read_stored_step, write_search
 from firedamp.report.text import seconds
 from firedamp.spec.search import Search
 
@@ -113,7 +113,7 @@ class _Searcher:
                 budget.spent = self._spent_tokens
                 stopped = self._step(budget, Timeline(self._prepared.manifest.scenario), to_table([]))
         capacity = conclude(self._readings, replace(self._course, stopped=stopped))
-        self._folder.write(capacity)
+        write_search(self._folder, capacity)
         return capacity
 
     def _step(self, budget: Budget, timeline: Timeline, probes: pa.Table) -> str | None:

@@ -1,6 +1,6 @@
 """Judges a run or a search from its stored rows. A run's own result comes from here too, so the two can't differ."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,7 +10,7 @@ from firedamp.judge.capacity import conclude
 from firedamp.judge.columns import Columns
 from firedamp.judge.entries import run_entry, search_entry
 from firedamp.judge.floor import lowered
-from firedamp.judge.outcomes import judge, with_final_floor
+from firedamp.judge.outcomes import Judged, judge, with_final_floor
 from firedamp.judge.strain import Reading, read_step
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
@@ -18,37 +18,62 @@ from firedamp.record import journal
 from firedamp.record.capacity import Capacity, SearchFolder
 from firedamp.record.comparison import Entry
 from firedamp.record.folder import RunFolder, write_json
+from firedamp.record.manifest import Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.summary import Summary
+from firedamp.report.files import write_reports
+from firedamp.report.html.run import RunPage
+from firedamp.report.html.search import search_page
 from firedamp.spec.errors import InputError
 
 
-def judge_folder(folder: RunFolder) -> Summary:
-    """Rewrites `summary.json`, and leaves the rows as they are."""
-    summary = _summary(folder)
+def judge_folder(folder: RunFolder, *, with_answers: bool = False) -> Summary:
+    """Rewrites `summary.json` and the reports, and leaves the rows as they are."""
+    manifest, page = _manifest(folder), RunPage()
+    summary = _summarise(folder, manifest, page.count)
     try:
         write_json(folder.summary, summary)
     except OSError as error:
         raise InputError(f"cannot write {folder.summary}: {error.strerror}") from None
+    again = (judged.rows for judged in _judged(folder, manifest))
+    write_reports(
+        folder.path,
+        summary,
+        manifest.labels,
+        lambda: page.render(folder, summary, manifest, again, with_answers=with_answers),
+    )
     return summary
 
 
-def _summary(folder: RunFolder) -> Summary:
+def _manifest(folder: RunFolder) -> Manifest:
     manifest = folder.read_manifest()
     if manifest.ended_at is None:
         # A run that was killed never stored what it had learnt of the floor.
         for rows in folder.rows():
             manifest = replace(manifest, calibration=lowered(manifest.calibration, Columns(rows, manifest)))
-    tally = Tally()
+    return manifest
+
+
+def _judged(folder: RunFolder, manifest: Manifest) -> Iterator[Judged]:
     for rows in folder.rows():
-        tally.merge(
-            Tally.of(judge(rows if manifest.ended_at else with_final_floor(rows, manifest), manifest), manifest)
-        )
+        yield judge(rows if manifest.ended_at else with_final_floor(rows, manifest), manifest)
+
+
+def _summarise(folder: RunFolder, manifest: Manifest, also: Callable[[Columns], None] | None = None) -> Summary:
+    tally = Tally()
+    for judged in _judged(folder, manifest):
+        tally.merge(Tally.of(judged, manifest))
+        if also:
+            also(Columns(judged.rows, manifest))
     found = tally.outcomes.total()
     if manifest.requests is not None and found != manifest.requests:
         # A lost part may have held the one forbidden answer.
         manifest = replace(manifest, stopped=f"its folder holds {found:,} rows of the {manifest.requests:,} written")
     return summarise(tally, manifest, journal.read(folder.journal))
+
+
+def _summary(folder: RunFolder) -> Summary:
+    return _summarise(folder, _manifest(folder))
 
 
 def read_stored_step(folder: RunFolder, summary: Summary, *, stopped_early: bool) -> Reading:
@@ -60,11 +85,17 @@ def read_stored_step(folder: RunFolder, summary: Summary, *, stopped_early: bool
     )
 
 
-def judge_search(folder: SearchFolder) -> Capacity:
-    """Rewrites `capacity.json`, and each step's summary."""
-    capacity = _capacity(folder, judge_folder)
-    folder.write(capacity)
+def judge_search(folder: SearchFolder, *, with_answers: bool = False) -> Capacity:
+    """Rewrites `capacity.json`, each step's summary, and the reports of all."""
+    capacity = _capacity(folder, lambda step: judge_folder(step, with_answers=with_answers))
+    write_search(folder, capacity)
     return capacity
+
+
+def write_search(folder: SearchFolder, capacity: Capacity) -> None:
+    folder.write(capacity)
+    first, last = (folder.step(capacity.curve[at].folder).read_manifest() for at in (0, -1))
+    write_reports(folder.path, capacity, first.labels, lambda: search_page(capacity, first, last))
 
 
 def _capacity(folder: SearchFolder, summary_of: Callable[[RunFolder], Summary]) -> Capacity:

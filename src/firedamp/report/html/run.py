@@ -1,0 +1,62 @@
+"""A run's page."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from firedamp.judge.columns import Columns
+from firedamp.record import journal, samples
+from firedamp.record.folder import RunFolder
+from firedamp.record.manifest import Manifest
+from firedamp.record.summary import Summary
+from firedamp.report.html.cloud import Cloud
+from firedamp.report.html.evidence import MOST_REQUESTS, exhibits
+from firedamp.report.html.latency import Latency
+from firedamp.report.html.leaks import Leaks
+from firedamp.report.html.page import render
+from firedamp.report.html.timeline import Timeline
+from firedamp.report.terminal import accuracy_in_words, drift_in_words
+from firedamp.spec.errors import InputError
+
+
+class RunPage:
+    """A fold over judged rows, whose size doesn't grow with their number. It never raises while it counts."""
+
+    def __init__(self) -> None:
+        self._cloud, self._timeline, self._latency, self._leaks = Cloud(), Timeline(), Latency(), Leaks()
+        self._error: Exception | None = None
+
+    def count(self, rows: Columns) -> None:
+        try:
+            for fold in (self._cloud, self._timeline, self._latency, self._leaks) if len(rows.rows) else ():
+                fold.count(rows)
+        except Exception as error:  # the verdict is counted in the same pass, and must stand
+            self._error = error
+
+    def render(
+        self, folder: RunFolder, summary: Summary, manifest: Manifest, judged: Iterable[pa.Table], *, with_answers: bool
+    ) -> str:
+        """Only the requests that findings name are looked up in `judged`."""
+        if self._error:
+            raise self._error
+        entries = journal.read(folder.journal)
+        try:
+            kv_use, kv_damaged = samples.read(folder.path, samples.KV_USE), False
+        except InputError:
+            kv_use, kv_damaged = samples.SCHEMA.empty_table(), True
+        return render(
+            "run.html",
+            result=summary,
+            manifest=manifest,
+            with_answers=with_answers,
+            exhibits=exhibits(judged, summary.findings, with_answers=with_answers),
+            most_requests=MOST_REQUESTS,
+            traffic=list(accuracy_in_words(summary)),
+            drift=drift_in_words(summary.drift),
+            cloud=self._cloud.charts(manifest),
+            over_time=self._timeline.charts(entries, kv_use),
+            kv_missing="its stored metrics are damaged" if kv_damaged else "it gave no metrics" * (not len(kv_use)),
+            leaks=self._leaks.matrix(),
+            latency=self._latency.charts(),
+            lateness=self._timeline.lateness(entries),
+        )

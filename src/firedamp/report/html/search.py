@@ -1,0 +1,88 @@
+"""A capacity search's page, and the curves that a comparison of searches uses too."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from firedamp.judge.objectives import WORDS
+from firedamp.record.capacity import Capacity, Step
+from firedamp.record.manifest import Manifest
+from firedamp.report.capacity import objectives_in_words
+from firedamp.report.html import scales
+from firedamp.report.html.charts import Boxes, Chart, Crosses, Dots, Layer, Line
+from firedamp.report.html.page import render
+
+_RATE = "arrivals a second"
+_FATES = {"met": ("useful", "met"), "missed": ("refused", "missed"), "tester": ("unproven", "the tester fell behind")}
+_FATES |= {"unclear": ("cancelled", "unclear")}
+Figure = Callable[[Step], float | None]
+
+
+def search_page(capacity: Capacity, first: Manifest, last: Manifest) -> str:
+    return render(
+        "search.html",
+        result=capacity,
+        manifest=first,
+        ended_at=last.ended_at,
+        objectives=objectives_in_words(capacity.objectives),
+        charts=list(_charts(capacity)),
+    )
+
+
+def useful_rate(step: Step) -> float:
+    return step.useful_throughput.requests_per_s
+
+
+def percentile(measure: str, name: str) -> Figure:
+    return lambda step: getattr(step, f"{measure}_s").get(name)
+
+
+def points(curve: Sequence[Step], figure: Figure) -> list[tuple[float, float]]:
+    return sorted((step.rate, value) for step in curve if (value := figure(step)) is not None)
+
+
+def against_rate(name: str, title: str, y: scales.Scale, steps: Sequence[Step], layers: list[Layer]) -> Chart:
+    return Chart(name, title, scales.linear(max(step.rate for step in steps)), y, layers, 250, _RATE)
+
+
+def _charts(capacity: Capacity) -> Iterator[Chart]:
+    if not (curve := capacity.curve):
+        return
+    fastest = max(step.rate for step in curve)
+    y = scales.linear(max(fastest, *map(useful_rate, curve)))
+    layers = [
+        *_interval(capacity, y),
+        Line("guide", [(0, 0), (fastest, fastest)], "if every arrival were useful and on time"),
+        Line("ink", points(curve, useful_rate)),
+        *_by_fate(curve, useful_rate),
+    ]
+    yield against_rate("useful-rate", "Useful throughput: requests a second", y, curve, layers)
+    for measure in "first_token", "between_tokens", "total":
+        if not (tail := points(curve, percentile(measure, "p95"))):
+            continue
+        median, limits_s = points(curve, percentile(measure, "p50")), _limits_s(capacity, measure)
+        y = scales.logarithmic([*(time_s for _, time_s in tail + median), *limits_s], scales.short_s)
+        layers = [
+            *_interval(capacity, y),
+            *(Line("guide", [(0, limit_s), (2 * fastest, limit_s)], words) for limit_s, words in limits_s.items()),
+            Line("mid", median, "median"),
+            Dots("mid", median),
+            Line("ink", tail, "p95"),
+            *_by_fate(curve, percentile(measure, "p95")),
+        ]
+        yield against_rate(measure, f"{WORDS[measure].capitalize()}, of useful answers", y, curve, layers)
+
+
+def _limits_s(capacity: Capacity, measure: str) -> Mapping[float, str]:
+    objectives = [objective for objective in capacity.objectives if measure in objective.times_s]
+    return {o.times_s[measure]: f"objective: p{100 * o.met_by:g} within {o.times_s[measure]:g} s" for o in objectives}
+
+
+def _interval(capacity: Capacity, y: scales.Scale) -> Iterator[Layer]:
+    if capacity.verdict != "fail" and capacity.met_rate and capacity.missed_rate:
+        yield Boxes("band phase", [(capacity.met_rate, y.low, capacity.missed_rate, y.high, "")], "capacity lies here")
+
+
+def _by_fate(curve: list[Step], figure: Figure) -> Iterator[Layer]:
+    for fate, (style, words) in _FATES.items():
+        yield Dots(f"large {style}", points([step for step in curve if step.fate == fate], figure), words)
+    failed = points([step for step in curve if step.fate == "failed"], figure)
+    yield Crosses("forbidden", [(*point, "") for point in failed], "failed")
