@@ -21,6 +21,7 @@ from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import KeepAnswers
 from firedamp.record.summary import Summary
 from firedamp.report.exporter import address_of
+from firedamp.report.html.comparison import write_comparison
 from firedamp.report.progress import Watcher
 from firedamp.report.stored import judge_folder, judge_search, read_entry
 from firedamp.spec import units
@@ -251,18 +252,23 @@ def locust(
     return hold_session(_options(scenario, **flags | same), Swarm(headless=headless, **swarm))
 
 
-def compare(*runs: Named, max_regression: float | str | None = None) -> Comparison:
+def compare(*runs: Named, max_regression: float | str | None = None, html: Named | None = None) -> Comparison:
     """`firedamp compare`: sets runs and capacity searches against the first. It changes no folder."""
     allowed = _share("max-regression", max_regression)
     if len(runs) < 2:
         raise InputError("compare takes two runs or more, the baseline first")
-    return comparing.compare([read_entry(Path(run)) for run in runs], allowed)
+    comparison = comparing.compare([read_entry(Path(run)) for run in runs], allowed)
+    if html:
+        write_comparison(Path(html), comparison)
+    return comparison
 
 
-def rejudge(run: Named) -> Summary | Capacity:
+def rejudge(run: Named, *, with_answers: bool = False) -> Summary | Capacity:
     """`firedamp report`: judges a run folder or a capacity search again, and rewrites its result."""
     search = SearchFolder(Path(run))
-    return judge_search(search) if search.result.exists() else judge_folder(RunFolder(Path(run)))
+    if search.result.exists():
+        return judge_search(search, with_answers=with_answers)
+    return judge_folder(RunFolder(Path(run)), with_answers=with_answers)
 
 
 def _labels(given: Sequence[str] | Mapping[str, str]) -> dict[str, str]:

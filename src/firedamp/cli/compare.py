@@ -16,6 +16,7 @@ def compare(
             metavar="SHARE", help="Exit 1 if a run failed or is this much worse than the first; 3 if that is unclear."
         ),
     ] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page, with curves.")] = None,
 ) -> None:
     """Set runs side by side, with intervals. It sends nothing, and changes no folder.
 
@@ -24,6 +25,6 @@ def compare(
     from firedamp import api
     from firedamp.report.compare import show
 
-    comparison = api.compare(*runs, max_regression=max_regression)
+    comparison = api.compare(*runs, max_regression=max_regression, html=html)
     show(comparison)
     raise typer.Exit(comparison.exit_status)
