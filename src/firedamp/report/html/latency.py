@@ -12,6 +12,7 @@ from firedamp.report.html.charts import Boxes, Chart, Dots, Layer, Words
 from firedamp.report.text import plain, seconds
 
 _MOST_TENANTS = 5  # in a band
+_MANY_TENANTS = 50  # beyond which times are counted in steps of 9%, not 1%, to keep the fold small
 _NAME_LETTERS = 12
 
 
@@ -22,10 +23,12 @@ class Latency:
 
     def count(self, rows: Columns) -> None:
         useful = rows.among("role", "workload") & rows.among("outcome", "useful")
+        grain = 1 if len(rows.manifest.scenario.tenants) <= _MANY_TENANTS else 8
         for measure, bands in self._times.items():
             timed = useful & ~np.isnan(rows.felt_s[measure])
             keys = band_of(rows["prompt_tokens"][timed]), rows.rows["tenant"].filter(timed)
-            for (band, tenant, step), count in counts(*keys, step_of(rows.felt_s[measure][timed])).items():
+            steps = (step_of(rows.felt_s[measure][timed]) + grain // 2) // grain * grain
+            for (band, tenant, step), count in counts(*keys, steps).items():
                 tenants = bands.setdefault(band, {})
                 if tenant not in tenants:
                     tenants[tenant] = Counter()
