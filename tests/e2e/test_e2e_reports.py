@@ -67,3 +67,10 @@ def test_the_example_gates_a_deployment(serve, leaks):
     assert ("2 failed" if leaks else "2 passed") in ran.stdout
     assert ("foreign_canary: The answer to" in ran.stdout) == leaks
     assert len(list(Path("runs").glob("*/report.html"))) == 2
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_a_run_never_replaces_a_file_of_the_same_name(tmp_path, name):
+    (tmp_path / name).write_text("the operator's own")
+    with pytest.raises(firedamp.InputError, match=f"already holds {name}"):
+        firedamp.run(target="http://127.0.0.1:1", ray="off", out=tmp_path)

@@ -77,7 +77,8 @@ class RunFolder:
             raise InputError(f"--out {self.path} already holds a run; choose another folder")
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out {self.path} is a file, not a folder")
-        for taken in self._requests, self._segments, self.journal, self.summary:
+        reports = (self.path / name for name in ("report.html", "junit.xml", "summary.md"))
+        for taken in self._requests, self._segments, self.journal, self.summary, *reports:
             if taken.exists():
                 raise InputError(f"--out {self.path} already holds {taken.name}; choose another folder")
         nearest = next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
