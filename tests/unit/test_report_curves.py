@@ -78,10 +78,10 @@ def test_a_search_that_failed_states_no_capacity(tmp_path):
     assert not page.marks("useful-rate", "boxes band phase")
 
 
-def test_searches_are_compared_curve_by_curve(tmp_path):
+def test_searches_are_compared_without_the_steps_that_the_tester_held_back(tmp_path):
     entries = [
         Entry(name=name, kind="search", verdict="pass", boundary=SUMMARY.boundary, curve=curve)
-        for name, curve in (("old", CURVE), ("new", CURVE[:3]))
+        for name, curve in (("old", CURVE), ("new", [*CURVE[:3], replace(CURVE[3], fate="tester")]))
     ]
     write_comparison(tmp_path / "report.html", Comparison(entries=entries, contrasts=[]))
     assert [len(Page(tmp_path).marks("useful-rate", f"dots series-{at}")) for at in (0, 1)] == [4, 3]

@@ -4,6 +4,8 @@ import re
 import tracemalloc
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import tiny
 from support.reports import Page, leaking, many, stored, stored_lazily
 
@@ -11,6 +13,7 @@ import firedamp
 from firedamp.record import journal, samples
 from firedamp.record.rows import Mark
 from firedamp.report.html import cloud, run
+from firedamp.spec.objectives import Objective
 from firedamp.spec.scenario import Tenant
 
 
@@ -144,6 +147,47 @@ def test_a_failure_to_draw_keeps_the_verdict_and_leaves_no_older_page(tmp_path, 
     assert "report.html was not written: ZeroDivisionError" in caplog.text
 
 
+def test_objectives_and_a_fault_that_was_never_undone(tmp_path):
+    objectives = [Objective(first_token_s=0.5, useful_share=0.9, leak_rate_under=0.001)]
+    stored(tmp_path, [tiny.record() for _ in range(10)], scenario=tiny.scenario(objectives=objectives))
+    undo = journal.Undo("prefill-0", "kill", "host", ".")
+    journal.append(tmp_path / journal.FILE_NAME, "kill-1", "planned", at_s=0)
+    journal.append(tmp_path / journal.FILE_NAME, "kill-1", "injecting", at_s=1, undo=[undo])
+    firedamp.rejudge(tmp_path)
+    page = Page(tmp_path)
+    assert [(row[0], row[2], row[4]) for row in page.rows("objectives")[1:]] == [
+        ("p95 first token within 0.5 s", "1.0 s", "missed"),
+        ("at least 90% useful", "10 of 10", "met"),
+        ("leak rate under 0.1%", "under 30%", "too little evidence"),
+    ]
+    assert "Still down: prefill-0, after kill-1" in page.text()
+    assert "Not shown to take effect: it was cut short" in page.text("faults")
+
+
+TIMES_S = st.just(0.0) | st.floats(1e-7, 3e6)
+RECORDS = st.builds(
+    lambda make, **fields: make(**fields),
+    st.sampled_from([tiny.record, leaking, lambda **fields: tiny.refused("overload", **fields)]),
+    role=st.sampled_from(["workload", "probe", "fault"]),
+    ending=st.sampled_from(["replied", "cancelled", "unsent"]),
+    prompt_tokens=st.integers(1, 10**8),
+    stream=st.booleans(),
+    sent_s=TIMES_S,
+    late_s=TIMES_S,
+    first_token_s=TIMES_S,
+    total_s=TIMES_S,
+)
+
+
+@given(st.lists(RECORDS, min_size=1, max_size=4))
+@settings(max_examples=25, deadline=None)
+def test_any_times_and_lengths_can_be_drawn(tmp_path_factory, records):
+    page = page_of(tmp_path_factory.mktemp("run"), records)
+    places = [element.get(name, "") for element in page.root.iter() for name in ("d", "x", "y", "cx", "cy")]
+    assert any(places)
+    assert not re.search(r"nan|inf", " ".join(places))
+
+
 def drawn_requests(page):
     return [cross.findtext("title").partition(":")[0] for cross in page.marks("first-token", "crosses forbidden")]
 
@@ -180,3 +224,10 @@ def test_a_million_requests(tmp_path):
     assert drawn_requests(Page(folder)) == [f"r{number}" for number in range(0, 1_000_000, 100)]
     assert (folder / "report.html").stat().st_size < 5_000_000
     assert peaks[1] < 1.25 * peaks[0]
+
+
+def test_overtime_is_drawn_apart_and_a_faults_own_flood_is_not(tmp_path):
+    flood = [tiny.refused("overload", role="fault", sent_s=20.0) for _ in range(50)]
+    page = page_of(tmp_path, [tiny.record(phase="load"), tiny.record(role="fault", phase="load", sent_s=20.0), *flood])
+    assert [len(page.marks("useful-requests", f"boxes bars {style}")) for style in ("useful", "cached")] == [1, 1]
+    assert [len(page.marks("outcomes", f"boxes bars {style}")) for style in ("useful", "refused")] == [2, 0]

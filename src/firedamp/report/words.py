@@ -32,8 +32,8 @@ def meaning(result: Result) -> str:
         return "This is not a pass. Nothing failed, but evidence that was asked for is missing."
     kinds = ", ".join(finding.kind for finding in result.findings if finding.severity == "fail")
     if forbidden := result.outcomes.get("forbidden"):
-        return f"{forbidden:,} answer{'s' * (forbidden > 1)} should never have been produced: {kinds}."
-    return f"No answer was forbidden, but the target failed on {kinds}."
+        return f"{forbidden:,} answer{'s' * (forbidden > 1)} should never have been produced. It failed on {kinds}."
+    return f"No answer was forbidden, but it failed on {kinds}."
 
 
 def headline_counts(counts: Mapping[str, int]) -> list[int]:

@@ -16,7 +16,7 @@ from firedamp.report.html.scales import Scale
 from firedamp.report.text import plain
 
 _WIDE_PX, _NARROW_PX = 880, 368
-_X_TICK_PX, _Y_TICK_PX = 62, 30
+_X_TICK_PX, _Y_TICK_PX = 70, 30
 _KEY_PX = 18  # that Leather sets aside above a chart of several layers; ours have their key in the page
 SERIES_STYLES = [f"series-{at}" for at in range(6)]
 Rows = Sequence[Sequence[Any]]
@@ -59,9 +59,12 @@ class Layer(leather.Shape):  # type: ignore[misc]
         return type(self).__name__.lower()
 
 
+@dataclass
 class Dots(Layer):
+    radius_px: float = 3.2
+
     def elements(self, canvas: _Canvas, series: leather.Series) -> Iterator[ET.Element]:
-        yield from leather.Dots("gray", 3.2 if len(self.rows) < 500 else 2).to_svg(*canvas, series, None)
+        yield from leather.Dots("gray", self.radius_px).to_svg(*canvas, series, None)
 
 
 class Line(Layer):

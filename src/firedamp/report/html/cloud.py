@@ -53,7 +53,7 @@ class Cloud:
             cells = self._dots[:, 0].astype(np.int64) << 40 | across << 20 | up
             self._dots = self._dots[np.unique(cells, return_index=True)[1]]
             if len(self._dots) > _MOST_DOTS:
-                self._cells_per_doubling /= 2
+                self._cells_per_doubling /= 1.25
 
     def charts(self, manifest: Manifest) -> list[Chart]:
         points = np.array([*self._dots[:, 1:], *(point[:2] for point in self._forbidden)])
@@ -61,7 +61,7 @@ class Cloud:
             return []
         limits = _limits(manifest)
         longest = max([points[:, 0].max(), *limits])
-        crowded = np.quantile(points[:, 0], 0.75) < longest / 8
+        crowded = self._dotted_count > len(self._dots) or np.quantile(points[:, 0], 0.75) < longest / 8
         x = scales.logarithmic([points[:, 0].min(), longest]) if crowded else scales.linear(longest)
         lengths = np.geomspace(x.low, x.high, 160) if crowded else np.linspace(1, x.high, 160)
         floor = [(n, s) for n, s in zip(lengths.tolist(), floor_s(manifest, lengths).tolist(), strict=True) if s > 0]
@@ -72,7 +72,7 @@ class Cloud:
             Line("floor", floor, "floor"),
             Rules("limit", [(tokens, y.low, f"{name} {tokens:,}") for tokens, name in limits.items()]),
             *(
-                Dots(style, self._dots[self._dots[:, 0] == at, 1:].tolist(), name)
+                Dots(style, self._dots[self._dots[:, 0] == at, 1:].tolist(), name, 3.2 if len(self._dots) < 500 else 2)
                 for at, (style, name) in enumerate(_KINDS.items())
             ),
             Crosses("forbidden", crosses, "forbidden"),

@@ -12,7 +12,7 @@ from firedamp.report import compare
 from firedamp.report.html import scales
 from firedamp.report.html.charts import SERIES_STYLES, Chart, Dots, Layer, Line
 from firedamp.report.html.page import render
-from firedamp.report.html.search import against_rate, percentile, points, useful_rate
+from firedamp.report.html.search import against_rate, of_the_target, percentile, points, useful_rate
 from firedamp.spec.errors import InputError
 
 Curves = dict[int, list[tuple[float, float]]]  # by the entry's position
@@ -52,11 +52,11 @@ def _values(curves: Curves) -> list[float]:
 
 
 def _of_searches(entries: dict[int, Entry]) -> Iterator[Chart]:
-    steps = [step for entry in entries.values() for step in entry.curve]
+    steps = [step for entry in entries.values() for step in of_the_target(entry.curve)]
     figures = {"useful-rate": ("Useful throughput: requests a second", useful_rate)}
     times = {m: (f"{WORDS[m].capitalize()}, p95", percentile(m, "p95")) for m in ("first_token", "total")}
     for name, (title, figure) in (figures | times).items():
-        curves = {at: points(entry.curve, figure) for at, entry in entries.items()}
+        curves = {at: points(of_the_target(entry.curve), figure) for at, entry in entries.items()}
         if values := _values(curves):
             y = scales.logarithmic(values, scales.short_s) if name in times else scales.linear(max(values))
             yield against_rate(name, title, y, steps, _layers(curves, entries))

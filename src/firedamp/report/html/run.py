@@ -54,8 +54,10 @@ class RunPage:
             traffic=list(accuracy_in_words(summary)),
             drift=drift_in_words(summary.drift),
             cloud=self._cloud.charts(manifest),
-            over_time=self._timeline.charts(entries, kv_use),
-            kv_missing="its stored metrics are damaged" if kv_damaged else "it gave no metrics" * (not len(kv_use)),
+            over_time=self._timeline.charts(entries, kv_use, throughput=not summary.edge),
+            kv_missing="its stored metrics are damaged"
+            if kv_damaged
+            else "the run could read none" * (not len(kv_use)),
             leaks=self._leaks.matrix(),
             latency=self._latency.charts(),
             lateness=self._timeline.lateness(entries),

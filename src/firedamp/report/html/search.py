@@ -39,6 +39,11 @@ def points(curve: Sequence[Step], figure: Figure) -> list[tuple[float, float]]:
     return sorted((step.rate, value) for step in curve if (value := figure(step)) is not None)
 
 
+def of_the_target(curve: Sequence[Step]) -> list[Step]:
+    """A step that the tester held back, or that is unclear, is no point on the target's curve."""
+    return [step for step in curve if step.fate not in ("tester", "unclear")]
+
+
 def against_rate(name: str, title: str, y: scales.Scale, steps: Sequence[Step], layers: list[Layer]) -> Chart:
     return Chart(name, title, scales.linear(max(step.rate for step in steps)), y, layers, 250, _RATE)
 
@@ -46,26 +51,26 @@ def against_rate(name: str, title: str, y: scales.Scale, steps: Sequence[Step], 
 def _charts(capacity: Capacity) -> Iterator[Chart]:
     if not (curve := capacity.curve):
         return
-    fastest = max(step.rate for step in curve)
+    fastest, sound = max(step.rate for step in curve), of_the_target(curve)
     y = scales.linear(max(fastest, *map(useful_rate, curve)))
     layers = [
         *_interval(capacity, y),
         Line("guide", [(0, 0), (fastest, fastest)], "if every arrival were useful and on time"),
-        Line("ink", points(curve, useful_rate)),
+        Line("ink", points(sound, useful_rate)),
         *_by_fate(curve, useful_rate),
     ]
     yield against_rate("useful-rate", "Useful throughput: requests a second", y, curve, layers)
     for measure in "first_token", "between_tokens", "total":
         if not (tail := points(curve, percentile(measure, "p95"))):
             continue
-        median, limits_s = points(curve, percentile(measure, "p50")), _limits_s(capacity, measure)
+        median, limits_s = points(sound, percentile(measure, "p50")), _limits_s(capacity, measure)
         y = scales.logarithmic([*(time_s for _, time_s in tail + median), *limits_s], scales.short_s)
         layers = [
             *_interval(capacity, y),
             *(Line("guide", [(0, limit_s), (2 * fastest, limit_s)], words) for limit_s, words in limits_s.items()),
             Line("mid", median, "median"),
             Dots("mid", median),
-            Line("ink", tail, "p95"),
+            Line("ink", points(sound, percentile(measure, "p95")), "p95"),
             *_by_fate(curve, percentile(measure, "p95")),
         ]
         yield against_rate(measure, f"{WORDS[measure].capitalize()}, of useful answers", y, curve, layers)
@@ -83,6 +88,6 @@ def _interval(capacity: Capacity, y: scales.Scale) -> Iterator[Layer]:
 
 def _by_fate(curve: list[Step], figure: Figure) -> Iterator[Layer]:
     for fate, (style, words) in _FATES.items():
-        yield Dots(f"large {style}", points([step for step in curve if step.fate == fate], figure), words)
+        yield Dots(f"large {style}", points([step for step in curve if step.fate == fate], figure), words, 5)
     failed = points([step for step in curve if step.fate == "failed"], figure)
     yield Crosses("forbidden", [(*point, "") for point in failed], "failed")

@@ -20,7 +20,7 @@ _MOST_NODES = len(SERIES_STYLES)
 _MOST_PHASES = 12
 _STACKED = ("useful", "unproven", "cancelled", "unsent", "lost", "refused", "forbidden")
 _THROUGHPUT = {"requests": "requests", "prompt_tokens": "prompt tokens", "output_tokens": "output tokens"}
-_SUMS = (*OUTCOMES, *_THROUGHPUT, "any_forbidden", "due", "late_s")
+_SUMS = (*OUTCOMES, *_THROUGHPUT, *(f"overtime_{name}" for name in _THROUGHPUT), "any_forbidden", "due", "late_s")
 Span = tuple[str, float, float]  # a name, and from when to when
 
 
@@ -42,15 +42,18 @@ class Timeline:
         sent, ended = ((at_s / self._slot_s).astype(np.int64) for at_s in (sent_s, ended_s))
         self._used = max(self._used, int(ended.max()) + 1)
         workload = rows.among("role", "workload")
-        good, late_s = workload & rows["on_time"], np.maximum(rows["late_s"], 0) * workload
+        late_s = np.maximum(rows["late_s"], 0) * workload
+        good, overtime = workload & rows["on_time"], rows.ordinary & ~workload & rows["on_time"]
+        sizes = dict(
+            zip(_THROUGHPUT, (1, rows["prompt_tokens"], np.nan_to_num(rows["server_output_tokens"])), strict=True)
+        )
         # A fault's flood of refusals would dwarf the traffic that it is there to disturb.
         stacked = rows.ordinary | ~rows.among("role", "fault")
         for slots, name, amounts in (
             *((ended, outcome, stacked & rows.among("outcome", outcome)) for outcome in OUTCOMES),
             (ended, "any_forbidden", rows.among("outcome", "forbidden")),
-            (ended, "requests", good),
-            (ended, "prompt_tokens", good * rows["prompt_tokens"]),
-            (ended, "output_tokens", good * np.nan_to_num(rows["server_output_tokens"])),
+            *((ended, name, good * size) for name, size in sizes.items()),
+            *((ended, f"overtime_{name}", overtime * size) for name, size in sizes.items()),
             (sent, "due", workload),
             (sent, "late_s", late_s),
         ):
@@ -74,7 +77,7 @@ class Timeline:
         starts = list(range(0, max(self._used - slots // 2, 1), slots))
         return starts, np.array([*starts, self._used]) * self._slot_s
 
-    def charts(self, journal: list[Entry], kv_use: pa.Table) -> list[Chart]:
+    def charts(self, journal: list[Entry], kv_use: pa.Table, *, throughput: bool) -> list[Chart]:
         if not self._used:
             return []
         starts, edges_s = self._bars()
@@ -84,7 +87,7 @@ class Timeline:
         return [
             *frame.lanes(phases if 1 < len(phases) <= _MOST_PHASES else []),
             frame.outcomes(sums),
-            *frame.throughput(sums),
+            *(frame.throughput(sums) if throughput else ()),
             *frame.kv_use(kv_use),
         ]
 
@@ -186,7 +189,7 @@ class _Frame:
             for at_s, n in zip(middles_s, sums["any_forbidden"], strict=True)
             if n
         ]
-        layers.append(Crosses("forbidden", marks, "any forbidden then"))
+        layers.append(Crosses("forbidden", marks, "marks a bar with any"))
         note = f"Counted as they ended, in bars of {seconds(float(self._widths_s[0]))}, probes and audits included."
         note += " A fault's own requests are not in the bars, but get a cross if forbidden." * bool(self._active)
         return self.chart("outcomes", "Outcomes a second", scales.linear(1.12 * top), layers, 200, note)
@@ -194,10 +197,15 @@ class _Frame:
     def throughput(self, sums: dict[str, Floats]) -> Iterator[Chart]:
         names = [name for name in _THROUGHPUT if sums[name].any()]
         for name in names:
-            rates = sums[name] / self._widths_s
-            title, y = f"Useful throughput: {_THROUGHPUT[name]} a second", scales.linear(float(rates.max()))
+            rates, overtime = sums[name] / self._widths_s, sums[f"overtime_{name}"] / self._widths_s
+            layers: list[Layer] = [self.bars("useful", rates), self.bars("cached", overtime, "in overtime", rates)]
+            title, y = (
+                f"Useful throughput: {_THROUGHPUT[name]} a second",
+                scales.linear(float((rates + overtime).max())),
+            )
             note = "Useful throughput counts only the workload, and only answers that met their objectives' times."
-            yield self.chart(f"useful-{name}", title, y, [self.bars("useful", rates)], 90, note * (name == names[-1]))
+            note += " Overtime is its traffic, kept up for a fault or an audit." * bool(overtime.any())
+            yield self.chart(f"useful-{name}", title, y, layers, 90, note * (name == names[-1]))
 
     def kv_use(self, samples: pa.Table) -> Iterator[Chart]:
         """Each node's highest in each short stretch. A line breaks where its node missed several scrapes."""
