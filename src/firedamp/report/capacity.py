@@ -10,8 +10,8 @@ from rich.text import Text
 
 from firedamp.judge.objectives import WORDS, scope_of
 from firedamp.record.capacity import Capacity, Fate, Step
-from firedamp.record.summary import Boundary, Verdict
-from firedamp.report.terminal import OUTCOME_STYLES, finding_line
+from firedamp.record.summary import Verdict
+from firedamp.report.terminal import OUTCOME_STYLES, boundary_in_words, finding_line
 from firedamp.report.text import amount, console, plain, seconds
 from firedamp.spec.objectives import Objective
 
@@ -52,12 +52,6 @@ def objectives_in_words(objectives: list[Objective]) -> str:
 
 def outcomes_in_words(outcomes: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in outcomes.items() if count or name in OUTCOME_STYLES)
-
-
-def boundary_in_words(boundary: Boundary) -> str:
-    apart = f", {', '.join(boundary.kept_apart)} kept apart" * bool(boundary.kept_apart)
-    groups = f" ({boundary.groups:,} groups, by {boundary.groups_by})" * (boundary.groups > 1)
-    return f"{boundary.sharing}{apart}{groups}: {boundary.detail}"
 
 
 def _parts(capacity: Capacity) -> Iterator[RenderableType]:

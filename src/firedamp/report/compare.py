@@ -9,8 +9,8 @@ from rich.text import Text
 from firedamp.judge.compare import FIGURE_WORDS, loss
 from firedamp.judge.entries import CAPACITY, THROUGHPUT
 from firedamp.record.comparison import Comparison, Contrast, Entry, Estimate
-from firedamp.report.capacity import VERDICT_STYLES, boundary_in_words, labelled
-from firedamp.report.terminal import OUTCOME_STYLES
+from firedamp.report.capacity import VERDICT_STYLES, labelled
+from firedamp.report.terminal import OUTCOME_STYLES, boundary_in_words
 from firedamp.report.text import amount, console, plain
 
 _ABREAST = 2  # entries in one table, so that it fits 80 columns

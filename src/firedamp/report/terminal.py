@@ -21,7 +21,7 @@ from firedamp.record.summary import (
     ObjectiveResult,
     Summary,
 )
-from firedamp.report.text import amount, console, plain, seconds
+from firedamp.report.text import amount, console, percent_up, plain, seconds
 
 OUTCOME_STYLES = {"useful": "green", "refused": "yellow", "forbidden": "bold red"}
 _MOST_FAULT_ROWS = 8
@@ -68,7 +68,7 @@ def _parts(summary: Summary, folder: Path) -> Iterator[RenderableType]:
     yield from (_labelled("Missing", reason, "bold yellow") for reason in summary.missing_evidence)
     yield _labelled("All requests", outcomes_line(summary))
     yield from _edge(summary.edge, summary.prompt_tokens_sent) if summary.edge else _load(summary)
-    yield _labelled("Boundary", _boundary(summary.boundary))
+    yield _labelled("Boundary", boundary_in_words(summary.boundary))
     yield _labelled("Traffic", "; ".join(accuracy_in_words(summary)))
     if summary.not_covered:
         yield _labelled("Not covered", "; ".join(summary.not_covered))
@@ -119,7 +119,7 @@ def _load(summary: Summary) -> Iterator[RenderableType]:
         yield _faults(summary.faults)
 
 
-def _boundary(boundary: Boundary) -> str:
+def boundary_in_words(boundary: Boundary) -> str:
     apart = f", {', '.join(boundary.kept_apart)} kept apart" * bool(boundary.kept_apart)
     groups = f" ({boundary.groups:,} groups, by {boundary.groups_by})" * (boundary.groups > 1)
     return f"{boundary.sharing}{apart}{groups}: {boundary.detail}"
@@ -138,7 +138,7 @@ def drift_in_words(results: list[DriftResult]) -> str:
 
 
 def _bound(rate: float | None) -> str:
-    return "-" if rate is None else f"< {100 * rate:.2g}%"
+    return "-" if rate is None else f"< {percent_up(rate)}"
 
 
 def _table(first: str, *others: str) -> Table:

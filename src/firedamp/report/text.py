@@ -1,5 +1,6 @@
 """Numbers and untrusted text, as a terminal should show them."""
 
+import math
 import os
 
 from rich.console import Console
@@ -24,6 +25,12 @@ def seconds(value: float | None) -> str:
 
 def amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def percent_up(share: float) -> str:
+    """To two digits, rounded up, as a bound must be."""
+    places = 1 - math.floor(math.log10(100 * share))
+    return f"{math.ceil(100 * share * 10**places - 1e-9) / 10**places:.{max(places, 0)}f}%"
 
 
 class _Console(Console):

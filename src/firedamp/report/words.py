@@ -1,16 +1,15 @@
 """Wording that the page, the JUnit file and the Markdown summary share."""
 
-import math
 from collections.abc import Mapping
 
 from firedamp.judge.objectives import WORDS
 from firedamp.record.capacity import Capacity
 from firedamp.record.summary import Finding, ObjectiveResult, Summary, Throughput
-from firedamp.report.capacity import boundary_in_words as boundary
 from firedamp.report.capacity import capacity_in_words as capacity
 from firedamp.report.capacity import outcomes_in_words as outcomes
 from firedamp.report.repro_evidence import is_reproducible
-from firedamp.report.text import amount, seconds
+from firedamp.report.terminal import boundary_in_words as boundary
+from firedamp.report.text import amount, percent_up, seconds
 
 __all__ = ["boundary", "capacity", "outcomes"]
 
@@ -49,11 +48,7 @@ def throughput(rate: Throughput) -> str:
 
 
 def bound(rate: float | None) -> str:
-    """Rounded up, since it is a bound."""
-    if not rate:
-        return "no bound"
-    places = 1 - math.floor(math.log10(100 * rate))
-    return f"under {math.ceil(100 * rate * 10**places - 1e-9) / 10**places:.{max(places, 0)}f}%"
+    return f"under {percent_up(rate)}" if rate else "no bound"
 
 
 def objective(result: ObjectiveResult) -> str:

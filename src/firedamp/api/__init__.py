@@ -1,0 +1,183 @@
+"""The commands, as functions."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import msgspec
+
+from firedamp.api.keywords import Named, given, positive, read_options, share
+from firedamp.conduct.capacity import CapacityResult, find_capacity
+from firedamp.conduct.locust import hold_session
+from firedamp.conduct.options import Options
+from firedamp.conduct.run import Result, conduct, foresee
+from firedamp.conduct.watch import Watched, keep_watch
+from firedamp.judge import compare as comparing
+from firedamp.record.capacity import Capacity, SearchFolder
+from firedamp.record.comparison import Comparison
+from firedamp.record.folder import RunFolder
+from firedamp.record.summary import Summary
+from firedamp.report.html.comparison import write_comparison
+from firedamp.report.stored import judge_folder, judge_search, read_entry
+from firedamp.spec import units
+from firedamp.spec.errors import InputError
+from firedamp.spec.objectives import Objective
+from firedamp.spec.overrides import Overrides
+from firedamp.spec.search import Search
+from firedamp.spec.swarm import Swarm
+from firedamp.spec.vigil import Vigil
+
+__all__ = [
+    "Capacity",
+    "CapacityResult",
+    "Comparison",
+    "InputError",
+    "Result",
+    "Summary",
+    "capacity",
+    "check",
+    "compare",
+    "locust",
+    "plan",
+    "rejudge",
+    "run",
+    "watch",
+]
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+
+def _command(do: Callable[[Options], T], read: Callable[P, Options], name: str, doc: str) -> Callable[P, T]:
+    def command(*args: P.args, **keywords: P.kwargs) -> T:
+        return do(read(*args, **keywords))
+
+    command.__name__ = command.__qualname__ = name
+    command.__doc__ = f"{doc} Each keyword is the flag of that name. Bad input raises InputError."
+    command.__signature__ = inspect.signature(read).replace(return_annotation=do.__annotations__["return"])  # type: ignore[attr-defined]
+    return command
+
+
+run = _command(conduct, read_options, "run", "`firedamp run`: returns the summary and the run folder.")
+plan = _command(foresee, read_options, "plan", "`firedamp plan`: returns what a run would send and break, as lines.")
+
+
+def check(target: Named = "lab", *, replicas: int | None = None, into_edge: bool = False, **flags: Any) -> Result:
+    """`firedamp check`: returns the summary and the run folder. Other keywords are as for `run`."""
+    options = read_options(target=target, **flags)
+    if (
+        options.scenario
+        or options.chaos
+        or options.overrides != Overrides(deadline_s=options.overrides.deadline_s, sharing=options.overrides.sharing)
+    ):
+        raise InputError("check makes its own traffic, so it takes no scenario, plan, pace or length")
+    return conduct(
+        replace(options, audit=True, replicas=positive("replicas", units.count, replicas), into_edge=into_edge)
+    )
+
+
+def capacity(
+    scenario: Named | None = None,
+    *,
+    rate: float | str | None = None,
+    duration: float | str | None = None,
+    warm_up: float | str | None = None,
+    precision: float | str | None = None,
+    max_rate: float | str | None = None,
+    max_steps: int | str | None = None,
+    first_token: float | str | None = None,
+    between_tokens: float | str | None = None,
+    total: float | str | None = None,
+    met_by: float | str | None = None,
+    useful_share: float | str | None = None,
+    **flags: Any,
+) -> CapacityResult:
+    """`firedamp capacity`: returns the result and the search's folder. Other keywords are as for `run`."""
+    options = read_options(scenario, **flags)
+    if options.overrides.requests or options.overrides.concurrency or options.overrides.speed:
+        raise InputError("capacity sets its own pace, so it takes no requests, concurrency or speed")
+    search = given(
+        first_rate=positive("rate", units.rate_per_s, rate),
+        step_s=positive("duration", units.duration_s, duration),
+        warm_up_s=positive("warm-up", units.duration_s, warm_up),
+        precision=share("precision", precision),
+        max_rate=positive("max-rate", units.rate_per_s, max_rate),
+        max_steps=positive("max-steps", units.count, max_steps),
+    )
+    times = given(
+        first_token_s=positive("first-token", units.duration_s, first_token),
+        between_tokens_s=positive("between-tokens", units.duration_s, between_tokens),
+        total_s=positive("total", units.duration_s, total),
+    )
+    if met_by is not None and not times:
+        raise InputError("--met-by goes with --first-token, --between-tokens or --total")
+    stated = times | given(met_by=share("met-by", met_by), useful_share=share("useful-share", useful_share))
+    overrides = msgspec.structs.replace(options.overrides, objective=Objective(**stated) if stated else None)
+    return find_capacity(replace(options, overrides=overrides), Search(**search))
+
+
+def watch(
+    scenario: Named | None = None,
+    *,
+    duration: float | str | None = None,
+    tokens_per_hour: int | str | None = None,
+    rotate: float | str | None = None,
+    keep: int | str | None = None,
+    long_every: float | str | None = None,
+    read_every: float | str | None = None,
+    **flags: Any,
+) -> Watched:
+    """`firedamp watch`: returns once `duration` is over, or on a signal. Other keywords are as for `run`."""
+    options = replace(read_options(scenario or "watch", **flags), ray="off", live=True)
+    overrides = options.overrides
+    if options.chaos or options.max_total_tokens or overrides.requests or overrides.concurrency or overrides.trace:
+        raise InputError("watch takes no plan, trace, requests, concurrency or total of tokens; see --tokens-per-hour")
+    vigil = given(
+        duration_s=positive("duration", units.duration_s, duration),
+        tokens_per_hour=positive("tokens-per-hour", units.tokens, tokens_per_hour),
+        rotate_s=positive("rotate", units.duration_s, rotate),
+        keep=positive("keep", units.count, keep),
+        long_every_s=positive("long-every", units.duration_s, long_every),
+        read_every_s=positive("read-every", units.duration_s, read_every),
+    )
+    return keep_watch(options, Vigil(**vigil))
+
+
+def locust(
+    scenario: Named | None = None,
+    *,
+    headless: bool = False,
+    users: int | str | None = None,
+    spawn_rate: float | str | None = None,
+    run_time: float | str | None = None,
+    web_host: str | None = None,
+    web_port: int | None = None,
+    **flags: Any,
+) -> Result:
+    """`firedamp locust`: returns the summary and the run folder. Other keywords are as for `run`."""
+    same = given(
+        concurrency=positive("users", units.count, users), duration=positive("run-time", units.duration_s, run_time)
+    )
+    swarm = given(spawn_rate=positive("spawn-rate", units.rate_per_s, spawn_rate), web_host=web_host, web_port=web_port)
+    return hold_session(read_options(scenario, **flags | same), Swarm(headless=headless, **swarm))
+
+
+def compare(*runs: Named, max_regression: float | str | None = None, html: Named | None = None) -> Comparison:
+    """`firedamp compare`: sets runs and capacity searches against the first. It changes no folder."""
+    allowed = share("max-regression", max_regression)
+    if len(runs) < 2:
+        raise InputError("compare takes two runs or more, the baseline first")
+    comparison = comparing.compare([read_entry(Path(run)) for run in runs], allowed)
+    if html:
+        write_comparison(Path(html), comparison)
+    return comparison
+
+
+def rejudge(run: Named, *, with_answers: bool = False) -> Summary | Capacity:
+    """`firedamp report`: judges a run folder or a capacity search again, and rewrites its result."""
+    search = SearchFolder(Path(run))
+    if search.result.exists():
+        return judge_search(search, with_answers=with_answers)
+    return judge_folder(RunFolder(Path(run)), with_answers=with_answers)

@@ -1,0 +1,131 @@
+"""Reads the keywords of the commands, each as its flag or a file would be read."""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from firedamp.conduct.options import Confirm, Options
+from firedamp.record.manifest import KeepAnswers
+from firedamp.report.exporter import address_of
+from firedamp.report.progress import Watcher
+from firedamp.spec import units
+from firedamp.spec.errors import InputError, suggestion
+from firedamp.spec.overrides import Overrides
+from firedamp.spec.scenario import Sharing
+from firedamp.spec.target import groups_by as read_groups_by
+
+T = TypeVar("T")
+Named = str | PathLike[str]
+
+
+def read_options(
+    scenario: Named | None = None,
+    *,
+    target: Named = "lab",
+    model: str | None = None,
+    api_key_env: str | Sequence[str] | None = None,
+    context_tokens: int | str | None = None,
+    pool_tokens: int | str | None = None,
+    chaos: Named | None = None,
+    requests: int | None = None,
+    duration: float | str | None = None,
+    concurrency: int | None = None,
+    rate: float | str | None = None,
+    prompt_tokens: int | str | None = None,
+    output_tokens: int | str | None = None,
+    trace: Named | None = None,
+    speed: float | str | None = None,
+    seed: int | None = None,
+    ray: str = "local",
+    workers: int | None = None,
+    sharing: Sharing | None = None,
+    groups_by: str | None = None,
+    deadline: float | str | None = None,
+    no_floor: bool = False,
+    floor_from: Named | None = None,
+    strict: bool = False,
+    out: Named | None = None,
+    label: Sequence[str] | Mapping[str, str] | None = None,
+    metrics: int | str | None = None,
+    grafana: str | None = None,
+    max_total_tokens: int | str | None = None,
+    keep_answers: KeepAnswers | None = None,
+    live: bool = False,
+    yes: bool = False,
+    watcher: Watcher | None = None,
+    confirm: Confirm | None = None,
+) -> Options:
+    for name, choice, choices in ("sharing", sharing, Sharing), ("keep-answers", keep_answers, KeepAnswers):
+        if choice is not None and choice not in get_args(choices):
+            raise InputError(f"--{name}: {suggestion(choice, get_args(choices))}")
+    return Options(
+        scenario=fspath(scenario) if scenario else None,
+        target=fspath(target),
+        chaos=fspath(chaos) if chaos else None,
+        overrides=Overrides(
+            requests=positive("requests", units.count, requests),
+            duration_s=positive("duration", units.duration_s, duration),
+            concurrency=positive("concurrency", units.count, concurrency),
+            rate=positive("rate", units.rate_per_s, rate),
+            prompt_tokens=positive("prompt-tokens", units.amount_text, prompt_tokens),
+            output_tokens=positive("output-tokens", units.amount_text, output_tokens),
+            deadline_s=positive("deadline", units.duration_s, deadline),
+            sharing=sharing,
+            trace=fspath(trace) if trace else None,
+            speed=positive("speed", units.factor, speed),
+        ),
+        groups_by=positive("groups-by", read_groups_by, groups_by),
+        model=model,
+        api_key_env=[api_key_env] if isinstance(api_key_env, str) else api_key_env or (),
+        context_tokens=positive("context-tokens", units.tokens, context_tokens),
+        pool_tokens=positive("pool-tokens", units.tokens, pool_tokens),
+        live=live,
+        ray=ray,
+        workers=positive("workers", units.count, workers),
+        out=Path(out) if out else None,
+        labels=_labels(label or {}),
+        metrics=positive("metrics", address_of, metrics),
+        grafana=grafana,
+        seed=seed,
+        no_floor=no_floor,
+        floor_from=Path(floor_from) if floor_from else None,
+        max_total_tokens=positive("max-total-tokens", units.tokens, max_total_tokens),
+        keep_answers=keep_answers,
+        strict=strict,
+        yes=yes,
+        watcher=watcher or Watcher(),
+        confirm=confirm,
+    )
+
+
+def _labels(typed: Sequence[str] | Mapping[str, str]) -> dict[str, str]:
+    if isinstance(typed, Mapping):
+        return {str(name): str(value) for name, value in typed.items()}
+    pairs = [text.partition("=") for text in ([typed] if isinstance(typed, str) else typed)]
+    if not all(name.strip() and equals for name, equals, _ in pairs):
+        raise InputError("--label: write it like NAME=VALUE")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def given(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def share(flag: str, typed: object) -> float | None:
+    if (value := positive(flag, units.share, typed)) and value > 1:
+        raise InputError(f"--{flag} can be at most 100%; write it like 10% or 0.1")
+    return value
+
+
+def positive(flag: str, read: Callable[[str], T], typed: object) -> T | None:
+    """A flag's value is read as it would be in a file."""
+    if typed is None:
+        return None
+    try:
+        value = read(str(typed))
+    except ValueError as error:
+        raise InputError(f"--{flag}: {error}") from None
+    if isinstance(value, int | float) and value <= 0:
+        raise InputError(f"--{flag} must be above zero")
+    return value
