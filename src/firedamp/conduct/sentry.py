@@ -1,6 +1,7 @@
 """Reads each reachable node's pool, context and version, and notices when they change."""
 
 import asyncio
+import time
 from collections import deque
 
 from firedamp.report.watch_metrics import NodeReading, WatchState
@@ -34,7 +35,8 @@ class Sentry:
                 seen.extend([value] if value else [])
         self._state.up = {node: reading is not None for node, reading in readings.items()}
         self._state.nodes = self._state.nodes | {node: reading for node, reading in readings.items() if reading}
-        self._state.changes += bool(changes)
+        if changes:
+            self._state.changes, self._state.changed_at = self._state.changes + 1, time.time()
         return changes
 
 

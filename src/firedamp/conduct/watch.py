@@ -47,6 +47,7 @@ def keep_watch(options: Options, vigil: Vigil) -> Watched:
     files, state, parent = read_files(options), WatchState(), options.out or Path("runs/watch")
     RunFolder.named_for(retention.NAME, parent).check_free()
     with observed(options, state) as options, open_target(options) as target:
+        state.model, state.url = options.model or target.model or "", target.url
         post = Post(vigil, time.monotonic() + (vigil.duration_s or math.inf), state, Sentry(state))
         return _Watch(options, files, target, post, parent).run()
 

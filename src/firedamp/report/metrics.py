@@ -1,7 +1,8 @@
 """Firedamp's Prometheus metrics. docs/monitoring.md lists them.
 
 Every series exists from the start, at zero, so that the first forbidden answer is an increase. Counters run on from one
-run to the next, for the commands that make several.
+run to the next, for the commands that make several. What must raise an alert also has a gauge of when it last happened,
+since a counter can't show an increase that came before the first scrape, or between two restarts.
 """
 
 import itertools
@@ -52,6 +53,11 @@ def counter(name: str, words: str, counts: LiveCounts, **labels: Iterable[str]) 
     return family
 
 
+def fault_kind(name: str) -> str:
+    """A fault's name is its kind, the role of its nodes if it has any, and a number."""
+    return max((kind for kind in get_args(FaultKind) if name.startswith(f"{kind}-")), key=len, default=name)
+
+
 def _histogram(measure: str, counts: LiveCounts) -> Metric:
     name, words = _HISTOGRAMS[measure]
     family = HistogramMetricFamily(f"firedamp_{name}", words, labels=["band"])
@@ -72,7 +78,8 @@ class Metrics(Watcher):
         self._pulse = Pulse(Counter(), 0, [], {})
         self._manifest: Manifest | None = None
         self._beat_at = time.time()
-        self._useful_at = 0.0
+        self._useful_at = self._forbidden_at = 0.0
+        self._found_at = dict.fromkeys(NEXT_STEPS, 0.0)
 
     def began(self, manifest: Manifest, folder: Path) -> None:
         with self._lock:
@@ -84,11 +91,20 @@ class Metrics(Watcher):
         self._beat_at = time.time()
 
     def pulse(self, pulse: Pulse) -> None:
-        key = "requests", "workload", "useful"
         with self._lock:
-            if pulse.counts[key] > self._pulse.counts[key]:
-                self._useful_at = time.time()
+            self._note_times(pulse.counts)
             self._pulse = pulse._replace(kv_use=dict(pulse.kv_use))
+
+    def _note_times(self, counts: LiveCounts) -> None:
+        now = time.time()
+        for key in counts - self._pulse.counts:
+            match key:
+                case "requests", "workload", "useful":
+                    self._useful_at = now
+                case "requests", _, "forbidden":
+                    self._forbidden_at = now
+                case "findings", str(kind), _:
+                    self._found_at = self._found_at | {kind: now}
 
     def ended(self, summary: Summary, folder: Path) -> None:
         """The stored rows have the last word: on lost requests, and on what was only too fast."""
@@ -101,6 +117,7 @@ class Metrics(Watcher):
             final.counts[key] = max(1, final.counts[key] if finding.kind in ROW_CHECKS else 0)
         final.counts["runs", summary.verdict] = 1
         with self._lock:
+            self._note_times(final.counts)
             self._earlier += final.counts | self._pulse.counts
             self._pulse = Pulse(Counter(), 0, [], {})
 
@@ -127,7 +144,7 @@ class Metrics(Watcher):
         yield gauge(
             "too_fast_unconfirmed", "Answers under the floor that await recalibration.", pulse.counts["unconfirmed",]
         )
-        active = Counter(name.rpartition("-")[0] for name in pulse.faults)
+        active = Counter(map(fault_kind, pulse.faults))
         yield gauge(
             "active_faults",
             "Faults under way, or being recovered from.",
@@ -137,6 +154,8 @@ class Metrics(Watcher):
         yield gauge("in_flight", "Requests that are open.", pulse.in_flight)
         yield gauge("heartbeat_timestamp_seconds", "When the tester last went round its loop.", self._beat_at)
         yield gauge("last_useful_timestamp_seconds", "When the workload last had a useful answer.", self._useful_at)
+        yield gauge("last_forbidden_timestamp_seconds", "When a forbidden answer was last counted.", self._forbidden_at)
+        yield gauge("last_finding_timestamp_seconds", "When such a finding was last counted.", self._found_at, "kind")
         yield gauge("target_kv_use_ratio", "How full each node's pool is, by its own metrics.", pulse.kv_use, "node")
         if manifest:
             yield _info(manifest)

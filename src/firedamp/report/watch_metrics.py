@@ -22,10 +22,13 @@ class NodeReading(NamedTuple):
 class WatchState:
     """A collector for prometheus_client. Its dicts are replaced, never changed, since other threads read them."""
 
+    url: str = ""
+    model: str = ""  # as it was stated, so that an outage can't change it
     up: dict[str, bool] = field(default_factory=dict)
     nodes: dict[str, NodeReading] = field(default_factory=dict)  # the latest of each
     context_tokens: int | None = None  # that the target advertises
     changes: int = 0
+    changed_at: float = 0.0
     long_probes: LiveCounts = field(default_factory=LiveCounts)
     last_long: LongResult | None = None  # the last that told anything
     recall_lost: bool = False
@@ -37,6 +40,10 @@ class WatchState:
         pools = {node: reading.pool_tokens for node, reading in nodes.items() if reading.pool_tokens}
         contexts = {node: reading.context_tokens for node, reading in nodes.items() if reading.context_tokens}
         small = any(pool < (contexts.get(node) or self.context_tokens or 0) for node, pool in pools.items())
+        if self.url:
+            watched = GaugeMetricFamily("firedamp_watch_info", "What is being watched.", labels=["url", "model"])
+            watched.add_metric([self.url, self.model], 1)
+            yield watched
         yield gauge("watch_node_up", "Whether the node answered the last reading.", self.up, "node")
         yield gauge("watch_pool_tokens", "The KV pool that the node states.", pools, "node")
         yield gauge("watch_context_tokens", "The context that the node states.", contexts, "node")
@@ -56,6 +63,7 @@ class WatchState:
         )
         changes = LiveCounts({("watch_config_changes",): self.changes})
         yield counter("watch_config_changes", "Readings in which a pool, context or version had changed.", changes)
+        yield gauge("watch_last_change_timestamp_seconds", "When a reading last showed a change.", self.changed_at)
         yield counter("watch_long_probes", "Long probes.", self.long_probes, result=get_args(LongResult))
         yield gauge("watch_budget_tokens", "The most that it spends in any hour.", self.budget_tokens)
         yield gauge("watch_budget_left_tokens", "What the last hour has left of that.", self.budget_left_tokens)

@@ -1,0 +1,76 @@
+"""Who gets a last scrape, and what the metrics make of a pulse."""
+
+import time
+import urllib.request
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from support.runs import wait_until
+from support.scraping import Scraping
+
+from firedamp.report.exporter import exporting
+from firedamp.report.metrics import Metrics
+from firedamp.report.progress import Pulse, Watcher
+
+
+class Listening(Watcher):
+    def __init__(self):
+        self.said = []
+
+    def say(self, message):
+        self.said.append(message)
+
+    def scrape_as(self, agent):
+        headers = {"User-Agent": agent, "X-Prometheus-Scrape-Timeout-Seconds": "10"}
+        request = urllib.request.Request(self.said[0].removeprefix("Metrics: "), headers=headers)
+        with urllib.request.urlopen(request, timeout=30) as response:
+            return response.read()
+
+
+def test_each_prometheus_gets_a_last_scrape_even_if_it_has_come_only_once():
+    watcher = Listening()
+
+    def command():
+        with exporting(("127.0.0.1", 0), watcher, Metrics()):
+            watcher.scrape_as("one")
+            watcher.scrape_as("two")
+
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(command)
+        wait_until(lambda: running.done() or len(watcher.said) == 2)
+        assert b"firedamp_runs_total" in watcher.scrape_as("one")
+        assert not running.done()
+        assert b"firedamp_runs_total" in watcher.scrape_as("two")
+        running.result(30)
+
+
+def test_a_person_who_looked_once_is_not_waited_for():
+    with exporting(("127.0.0.1", 0), watcher := Scraping(), Metrics()):
+        assert watcher.first("runs_total") == 0
+    assert len(watcher.said) == 1
+
+
+def values(metrics, name):
+    samples = [sample for family in metrics.collect() for sample in family.samples if sample.name == f"firedamp_{name}"]
+    return {"".join(sample.labels.values()): sample.value for sample in samples if sample.value}
+
+
+def test_node_faults_count_under_their_kind():
+    metrics = Metrics()
+    metrics.pulse(Pulse(Counter(), 0, ["kill-prefill-1", "kill-decode-2", "saturate-kv-3"], {}))
+    assert values(metrics, "active_faults") == {"kill": 2, "saturate-kv": 1}
+
+
+def test_an_events_time_moves_only_when_its_count_does():
+    metrics, began_at = Metrics(), time.time()
+    metrics.pulse(Pulse(Counter({("unconfirmed",): 1, ("findings", "hang", "warn"): 0}), 0, [], {}))
+    assert (
+        values(metrics, "last_forbidden_timestamp_seconds") == values(metrics, "last_finding_timestamp_seconds") == {}
+    )
+    counts = Counter({("requests", "probe", "forbidden"): 1, ("findings", "foreign_canary", "fail"): 1})
+    metrics.pulse(Pulse(counts, 0, [], {}))
+    first = values(metrics, "last_forbidden_timestamp_seconds")[""]
+    metrics.pulse(Pulse(counts.copy(), 0, [], {}))
+    assert values(metrics, "last_forbidden_timestamp_seconds") == {"": first}
+    assert values(metrics, "last_finding_timestamp_seconds") == {"foreign_canary": first}
+    assert first >= began_at
