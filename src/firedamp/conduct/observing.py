@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from prometheus_client.registry import Collector
 
 from firedamp.conduct.options import Options
+from firedamp.report.annotations import Annotator
 from firedamp.report.exporter import exporting
+from firedamp.report.grafana import Grafana
 from firedamp.report.metrics import Metrics
 from firedamp.report.progress import Watchers
 
@@ -20,4 +22,7 @@ def observed(options: Options, *collectors: Collector) -> Iterator[Options]:
         if options.metrics:
             watchers.append(metrics := Metrics())
             stack.enter_context(exporting(options.metrics, options.watcher, metrics, *collectors))
+        if options.grafana is not None:
+            annotator = Annotator(Grafana(options.grafana), options.watcher)
+            watchers.append(stack.enter_context(contextlib.closing(annotator)))
         yield dataclasses.replace(options, watcher=Watchers(*watchers))
