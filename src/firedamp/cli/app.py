@@ -10,6 +10,7 @@ from firedamp.cli.capacity import capacity
 from firedamp.cli.check import check
 from firedamp.cli.compare import compare
 from firedamp.cli.demo import demo
+from firedamp.cli.grafana import grafana
 from firedamp.cli.heal import heal
 from firedamp.cli.init import init
 from firedamp.cli.lab import lab
@@ -26,6 +27,7 @@ from firedamp.spec.errors import InputError
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 for command in demo, check, run, plan, capacity, watch, locust, init, report, compare, repro, heal, lab:
     app.command()(command)
+app.add_typer(grafana, name="grafana")
 
 
 def _show_version(asked: bool) -> None:
