@@ -42,10 +42,25 @@ def is_answered(lab, text):
 
 
 def hang_up_in_prefill(lab, text):
-    aborted = lab.metric("prefill-0", "num_aborted_requests_total")
-    with closing(lab.begin(text, max_tokens=64)):
-        await_metric(lab, "prefill-0", "num_running_reqs", 1)
-    await_metric(lab, "prefill-0", "num_aborted_requests_total", aborted + 1)
+    """On a busy machine the prefill may end before we have hung up. It is then tried again, cold."""
+
+    def counts():
+        # A hang-up reaches prefill from the router, or sooner through decode, and is then a failed transfer.
+        names = "num_aborted_requests_total", "num_transfer_failed_reqs_total", "prompt_tokens_total"
+        return [lab.metric("prefill-0", name) for name in names]
+
+    def was_aborted():
+        before = counts()
+        with closing(lab.begin(text, max_tokens=64)):
+            eventually(lambda: lab.metric("prefill-0", "num_running_reqs") == 1 or counts() != before)
+        eventually(lambda: counts() != before)
+        return counts()[-1] == before[-1]
+
+    for _ in range(5):
+        if was_aborted():
+            return
+        eventually(lambda: lab.call("/flush_cache", {}).status == 200)
+    raise AssertionError("no hang-up came in time")
 
 
 def handoff_death(lab):

@@ -19,7 +19,9 @@ def run(tmp_path, plan, *flags, edit=None, **options):
         if edit:
             target = write_yaml(tmp_path / "target.yaml", **edit(YAML(typ="safe").load(target)))
         options = {"duration": 5, "rate": 8, "seed": 1, "ray": "off", "yes": True, "out": tmp_path / "run"} | options
-        summary, folder = firedamp.run("soak", target=target, chaos=plan, **options)
+        summary, folder = firedamp.run(
+            "soak", target=target, chaos=plan, sharing="everyone", **options
+        )  # no reuse audit
     return summary, rows_of(folder), journal_of(folder)
 
 

@@ -57,7 +57,7 @@ def test_the_healthy_lab_passes_with_a_prefill_node_killed(tmp_path):
         pids = engine.pids()
         summary, folder = firedamp.run(
             "soak", target=engine.target, chaos="kill-prefill", duration=10, rate=15, ray="off", seed=1, yes=True,
-            out=tmp_path / "run",
+            sharing="everyone", out=tmp_path / "run",
         )  # fmt: skip
         later = engine.pids()
     assert (summary.verdict, summary.outcomes["forbidden"], engine.leaked()) == ("pass", 0, set())

@@ -98,9 +98,9 @@ class SearchFolder:
         return RunFolder(self.path / name)
 
     def check_free(self) -> None:
-        RunFolder(self.path).check_free()
         if self.result.exists() or any(self.path.glob("step-[0-9][0-9]")):
             raise InputError(f"--out {self.path} already holds a search; choose another folder")
+        RunFolder(self.path).check_free()
 
     def create(self) -> None:
         try:
