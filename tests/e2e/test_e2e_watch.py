@@ -1,5 +1,6 @@
 """`watch` against a mock that changes, fails and comes back."""
 
+import errno
 import json
 import random
 import re
@@ -7,14 +8,17 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.mock import document, refusal, says
+from support.mock import document, refusal, says, workload
 from support.runs import Run, finished, started, wait_until, write_yaml
 from support.scraping import Scraping
 
 import firedamp
+from firedamp.conduct import watch as watching
 from firedamp.conduct.retention import prune
+from firedamp.conduct.watch_load import WatchLoad
 from firedamp.drive.budget import HourlyBudget
 from firedamp.judge.recall import RecentRecall
+from firedamp.record.folder import RunFolder
 
 QUICK = "--rate=10", "--read-every=100ms", "--metrics=0", "--out=runs"
 
@@ -58,6 +62,11 @@ class StopsAfter(Scraping):
             signal.raise_signal(signal.SIGINT)
 
 
+def has_answers(load):
+    """Ends a run by what it has seen, whatever the clock says."""
+    return load._counts["answers", "returned"] >= 3
+
+
 def long_ones(mock):
     return [request for request in mock.requests if request.prompt_tokens > 0.5 * 8192]
 
@@ -91,6 +100,20 @@ def test_what_it_must_not_or_cannot_do_is_refused(serve, flags, error):
 def test_a_wrong_key_at_the_start_is_no_outage(serve, keys):
     with pytest.raises(firedamp.InputError, match="rejected"):
         firedamp.watch(target=serve(keys=("other",)).url, api_key_env="KEY_A", duration=30)
+
+
+def test_a_leak_fails_the_watch_though_its_folder_could_not_be_finished(serve, monkeypatch):
+    def revise_on_a_full_disk(folder, revised):
+        monkeypatch.setattr(RunFolder, "revise", revise)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    mock = serve(workload(lambda request: says(mock.requests[0].code) if request is mock.workload[0] else None))
+    revise = RunFolder.revise
+    monkeypatch.setattr(RunFolder, "revise", revise_on_a_full_disk)
+    monkeypatch.setattr(WatchLoad, "_is_over", has_answers)
+    monkeypatch.setattr(watching, "_FIRST_WAIT_S", 0.01)
+    watched = firedamp.watch(target=mock.url, rate=20, rotate="10s", no_floor=True, out="runs", watcher=StopsAfter(1))
+    assert watched.verdict == "fail"
 
 
 def test_short_probes_slow_down_to_fit_the_budget(serve):

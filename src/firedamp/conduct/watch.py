@@ -133,7 +133,12 @@ class _Watch:
         folder.create(prepared.manifest)
         crew = run.hire(Host(), prepared, folder, post.budget, timeline, 1, prober.next_serial)
         load = WatchLoad(crew, folder, watcher, self._interrupts, prepared, post, shares)
-        summary = run.conclude(uvloop.run(load.run(to_table(prober.records))), folder, watcher)
+        try:
+            summary = run.conclude(uvloop.run(load.run(to_table(prober.records))), folder, watcher)
+        except (InputError, OSError):
+            if load.has_failed:  # no later pass may cover that up
+                self._runs["fail"] += 1
+            raise
         self._runs[summary.verdict] += 1
         watcher.say(f"{summary.verdict.upper()}  {folder.path}: {outcomes_line(summary)}")
         retention.prune(self._parent, post.vigil.keep)
