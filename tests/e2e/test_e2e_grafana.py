@@ -194,7 +194,7 @@ def test_a_run_does_not_wait_for_a_grafana_that_hangs(hanging, serve, run):
 
 def test_too_fast_is_annotated_once_recalibration_has_confirmed_it(grafana, serve, run):
     server, mock = grafana(), serve(workload(lambda _: says("Hm.")), prefill_s_per_token=1e-4)
-    run(mock, requests=1, prompt_tokens=3000, no_floor=False, grafana=server.url)
+    run(mock, requests=3, concurrency=1, prompt_tokens=3000, no_floor=False, grafana=server.url)
     assert [annotation["tags"][2:] for annotation in server.tagged("fail")] == [["too_fast", "fail"]]
 
 

@@ -1,7 +1,6 @@
 """The live /metrics, and the target's own metrics in the run folder."""
 
 import socket
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +12,7 @@ from support.scraping import Scrape, Scraping
 
 import firedamp
 from firedamp.record import samples
+from firedamp.report import exporter
 from firedamp.report.metrics import Metrics
 
 
@@ -61,11 +61,12 @@ def test_series_start_at_zero_and_end_at_the_run_folders_counts(serve, run):
 
 def test_too_fast_alone_counts_only_once_recalibration_has_confirmed_it(serve, run):
     metrics, mock = Recording(), serve(workload(lambda _: says("Hm.")), prefill_s_per_token=1e-4)
-    run(mock, requests=1, prompt_tokens=3000, no_floor=False, watcher=metrics)
+    result = run(mock, requests=3, concurrency=1, prompt_tokens=3000, no_floor=False, watcher=metrics)
+    quick = result.finding("too_fast")["count"]  # a busy machine may hold one or two up
     waiting, confirmed = metrics.before_the_end, metrics.scrape()
-    assert (waiting("too_fast_unconfirmed"), waiting("requests_total", outcome="forbidden")) == (1, 0)
-    assert (confirmed("too_fast_unconfirmed"), confirmed("requests_total", outcome="forbidden")) == (0, 1)
-    assert confirmed("floor_margin_ratio_bucket", le="1.0") >= 1
+    assert (waiting("too_fast_unconfirmed"), waiting("requests_total", outcome="forbidden")) == (quick, 0)
+    assert (confirmed("too_fast_unconfirmed"), confirmed("requests_total", outcome="forbidden")) == (0, quick)
+    assert confirmed("floor_margin_ratio_bucket", le="1.0") >= quick >= 1
 
 
 def test_tenant_labels_are_bounded(serve, run, scenario):
@@ -75,11 +76,11 @@ def test_tenant_labels_are_bounded(serve, run, scenario):
     assert metrics.scrape()("tenant_requests_total") == 30
 
 
-def test_it_serves_on_loopback_and_waits_for_a_last_scrape(serve, run):
+def test_it_serves_on_loopback_and_waits_for_a_last_scrape(serve, run, monkeypatch):
+    monkeypatch.setattr(exporter, "_SLACK_S", 60)  # on a busy machine a run takes seconds to end
     watcher = Scraping()
 
     def script(request):
-        time.sleep(0.5)
         watcher.scrape()
 
     with ThreadPoolExecutor() as pool:

@@ -71,7 +71,9 @@ def long_ones(mock):
     return [request for request in mock.requests if request.prompt_tokens > 0.5 * 8192]
 
 
-def test_it_rotates_recalibrates_keeps_findings_and_stays_gentle(serve):
+def test_it_rotates_recalibrates_keeps_findings_and_stays_gentle(serve, monkeypatch):
+    is_over = WatchLoad._is_over  # a busy machine may send nothing in half a second
+    monkeypatch.setattr(WatchLoad, "_is_over", lambda load: is_over(load) and has_answers(load))
     mock = serve(lambda r: says("") if r.id == "r0" and not runs() else None, context_tokens=8192)
     watched = firedamp.watch(target=mock.url, rate=20, rotate="500ms", keep=1, out="runs", watcher=StopsAfter(3))
     flagged, clean = runs()

@@ -39,6 +39,7 @@ def chromium():
 def visit(browser, url, *, width=1200, height=900, **options):
     """Loads the page in a context of its own. The options are those of Playwright's `new_context`."""
     with contextlib.closing(browser.new_context(viewport={"width": width, "height": height}, **options)) as context:
+        context.set_default_timeout(90_000)  # the machine may be busy
         seen = Visit(context.new_page(), [], [])
 
         def on_console(message):

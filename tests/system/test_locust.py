@@ -6,7 +6,6 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -390,10 +389,8 @@ def test_a_fault_waits_for_users_and_is_undone_however_the_session_ends(tmp_path
 
 @slow
 def test_a_web_session_with_a_run_time_ends_itself_and_serves_metrics():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    with Mock() as mock, session(f"--target={mock.url}", "--run-time=2s", f"--metrics={port}", *QUICK) as web:
-        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics", timeout=30) as reply:
+    with Mock() as mock, session(f"--target={mock.url}", "--run-time=2s", "--metrics=0", *QUICK) as web:
+        with build_opener(ProxyHandler({})).open(re.search(r"Metrics: (\S+)", web.said)[1], timeout=30) as reply:
             assert b"firedamp_requests_total" in reply.read()
         web.swarm(2)
         assert agreed(web.ended(), "pass").summary["complete"]

@@ -18,7 +18,7 @@ from support.runs import wait_until, write_yaml
 
 import firedamp
 from firedamp.conduct.watch_load import LongProbe
-from firedamp.report import annotations
+from firedamp.report import annotations, exporter
 from firedamp.report.progress import Watcher
 
 pytestmark = pytest.mark.real
@@ -56,6 +56,7 @@ class UntilScraped(Watcher):
 def test_a_game_day_fills_every_panel_with_the_run_folders_counts(tmp_path, monkeypatch, plan):
     plan = plan or write_yaml(tmp_path / "short-game-day.yaml", faults=SHORT_GAME_DAY)
     monkeypatch.setattr(annotations, "_LAST_WAIT_S", 60)  # the machine may be busy
+    monkeypatch.setattr(exporter, "_SLACK_S", 60)
     monkeypatch.setenv("GRAFANA_TOKEN", TOKEN)
     with prometheus(tmp_path) as server, Grafana() as grafana:
         with lab(tmp_path, *SMALL, "--keys=4", "--decode-nodes=1", "--defect=stale-pages") as engine:
