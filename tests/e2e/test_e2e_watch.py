@@ -84,6 +84,15 @@ def test_it_rotates_recalibrates_keeps_findings_and_stays_gentle(serve, monkeypa
     assert long_ones(mock) == []
 
 
+def test_text_that_an_earlier_run_left_is_traced_and_no_prompt_is_sent_twice(serve, monkeypatch):
+    monkeypatch.setattr(WatchLoad, "_is_over", has_answers)
+    mock = serve(lambda r: says(f"{r.answer} {mock.workload[0].code}") if r.is_workload and runs() else None)
+    watched = firedamp.watch(target=mock.url, rate=20, no_floor=True, out="runs", watcher=StopsAfter(2))
+    assert (watched.verdict, [run.verdict for run in runs()]) == ("fail", ["pass", "fail"])
+    assert {leak["source_request"] for leak in runs()[1].finding("foreign_canary")["leaks"]} == {mock.workload[0].id}
+    assert len({request.code for request in mock.requests}) == len(mock.requests)
+
+
 @pytest.mark.parametrize(
     ("flags", "error"),
     [

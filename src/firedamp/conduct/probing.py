@@ -57,13 +57,13 @@ class _Pause:
 
 
 class Prober:
-    def __init__(self, prepared: Prepared, budget: Budget, timeline: Timeline) -> None:
+    def __init__(self, prepared: Prepared, budget: Budget, timeline: Timeline, first_serial: int = 0) -> None:
         self._prepared = prepared
         self._manifest = prepared.manifest  # with what has been learnt so far
         self._recipes = Recipes(prepared.manifest)
         self._budget = budget
         self._timeline = timeline
-        self._driver = Driver(prepared.manifest, prepared.keys, self, Share())
+        self._driver = Driver(prepared.manifest, prepared.keys, self, Share(), first_serial)
         self._tenants = [tenant.name for tenant in prepared.manifest.scenario.tenants]
         self.records: list[Record] = []
         self._tokens_to_estimate = _WORST_TOKENS_TO_ESTIMATE

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ from firedamp.spec.target import Target
 from firedamp.spec.vigil import Vigil
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 1.0, 30.0
+_NEW_MARKS_AFTER = 1 << 18  # requests, so that the numbers last whatever the count of tenants
 
 
 class Watched(NamedTuple):
@@ -52,6 +54,16 @@ def keep_watch(options: Options, vigil: Vigil) -> Watched:
         return _Watch(options, files, target, post, parent).run()
 
 
+@dataclass
+class _Marks:
+    """Each run takes up the last one's nonce and numbers, so that text which that one left is still known for ours."""
+
+    nonce: str
+    seed: int
+    next_serial: int = 0
+    next_index: int = 0
+
+
 class _Watch:
     def __init__(self, options: Options, files: Files, target: Target, post: Post, parent: Path) -> None:
         self._options, self._files, self._target, self._post, self._parent = options, files, target, post, parent
@@ -60,6 +72,7 @@ class _Watch:
         self._admitted = False
         self._set_up_tokens = 0
         self._runs: Counter[str] = Counter()
+        self._marks: _Marks | None = None
 
     @property
     def _goes_on(self) -> bool:
@@ -81,6 +94,8 @@ class _Watch:
                     if str(error) != trouble:
                         say(f"{(trouble := str(error)).removesuffix('.')}. Trying again until it works.")
                     verdict, summary = "inconclusive", None
+                if summary and not summary.bands and not self._goes_on:
+                    break  # the end came before its first probe, which says nothing against the run before
                 if summary and summary.complete:
                     verdict, wait_s, trouble = summary.verdict, _FIRST_WAIT_S, ""
                 else:
@@ -127,11 +142,19 @@ class _Watch:
     def _one_run(self, prepared: Prepared, shares: Shares) -> Summary:
         watcher, post, timeline = self._options.watcher, self._post, Timeline(prepared.manifest.scenario)
         watcher.update("probing", 0, {}, 0, [])
-        prober = Prober(prepared, post.budget, timeline)
-        prepared = prepared._replace(manifest=uvloop.run(prober.run(self._interrupts)))
+        if not self._marks or max(self._marks.next_index, self._marks.next_serial) > _NEW_MARKS_AFTER:
+            self._marks = _Marks(prepared.manifest.nonce, prepared.manifest.seed)
+        marks = self._marks
+        prepared = prepared._replace(manifest=replace(prepared.manifest, nonce=marks.nonce, seed=marks.seed))
+        prober = Prober(prepared, post.budget, timeline, marks.next_serial)
+        try:
+            prepared = prepared._replace(manifest=uvloop.run(prober.run(self._interrupts)))
+        finally:
+            marks.next_serial = prober.next_serial
         folder = RunFolder.named_for(retention.NAME, self._parent)
         folder.create(prepared.manifest)
         crew = run.hire(Host(), prepared, folder, post.budget, timeline, 1, prober.next_serial)
+        crew.next_indices[0] = marks.next_index
         load = WatchLoad(crew, folder, watcher, self._interrupts, prepared, post, shares)
         try:
             summary = run.conclude(uvloop.run(load.run(to_table(prober.records))), folder, watcher)
@@ -139,6 +162,9 @@ class _Watch:
             if load.has_failed:  # no later pass may cover that up
                 self._runs["fail"] += 1
             raise
+        finally:
+            marks.next_serial = crew.drivers[0].next_serial
+            marks.next_index += math.ceil(shares.rate * timeline.clock_s) + 1  # the most that can have been due
         self._runs[summary.verdict] += 1
         watcher.say(f"{summary.verdict.upper()}  {folder.path}: {outcomes_line(summary)}")
         retention.prune(self._parent, post.vigil.keep)

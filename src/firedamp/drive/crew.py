@@ -35,7 +35,7 @@ class Crew:
         self.calm_period = 0
         self.overtime = False
         self.grace_ends_s: dict[str, float] = {}  # by the tenant whose key was revoked, on the run's clock
-        self._next_indices: dict[int, int] = {}
+        self.next_indices: dict[int, int] = {}  # by phase
 
     async def start(self) -> None:
         await asyncio.gather(self.collector.start(), *(driver.start() for driver in self.drivers))
@@ -70,11 +70,11 @@ class Crew:
         """Carries on with the scenario's main phase for as long as `overtime` is set."""
         main = self.manifest.scenario.main_phase
         await self.renew()
-        await self._play_on_all(Overtime(main, self._next_indices.get(main, 0), role))
+        await self._play_on_all(Overtime(main, self.next_indices.get(main, 0), role))
 
     async def _play_on_all(self, source: Workload) -> None:
         reached = await asyncio.gather(*(driver.play(replace(source)) for driver in self.drivers))
-        self._next_indices[source.phase] = max(source.first_index, *(index or 0 for index in reached))
+        self.next_indices[source.phase] = max(source.first_index, *(index or 0 for index in reached))
 
     async def drain(self) -> None:
         await asyncio.gather(*(driver.drain() for driver in self.drivers))
