@@ -12,10 +12,15 @@ from http.client import HTTPConnection
 from pathlib import Path
 
 import psutil
+import pytest
+import typer
 from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
+from typer.testing import CliRunner
 
+from firedamp.cli.lab import lab as lab_command
 from firedamp.lab.processes import alive
+from firedamp.spec.errors import InputError
 
 COMMAND = [sys.executable, "-c", "import typer; from firedamp.cli.lab import lab; typer.run(lab)"]
 CHAT = "/v1/chat/completions"
@@ -37,6 +42,14 @@ def eventually(condition, within_s=20):
     while not condition():
         assert time.monotonic() < deadline_s, "the condition never came true"
         time.sleep(0.02)
+
+
+def complaint(flags):
+    app = typer.Typer()
+    app.command()(lab_command)
+    with pytest.raises(InputError) as caught:
+        CliRunner().invoke(app, flags.split(), catch_exceptions=False)
+    return str(caught.value)
 
 
 @dataclass

@@ -7,13 +7,9 @@ import sys
 import uuid
 
 import pytest
-import typer
-from lab.harness import ASK, document, eventually, receive, running_lab
-from typer.testing import CliRunner
+from lab.harness import ASK, complaint, document, eventually, receive, running_lab
 
-from firedamp.cli.lab import lab as lab_command
 from firedamp.lab.processes import alive
-from firedamp.spec.errors import InputError
 
 PREFILLS = ("prefill-0", "prefill-1")
 
@@ -86,14 +82,6 @@ def test_the_lab_follows_its_parent_out():
     ):
         parent.stdin.close()
         assert lab.process.wait(timeout=20) == 0
-
-
-def complaint(flags):
-    app = typer.Typer()
-    app.command()(lab_command)
-    with pytest.raises(InputError) as caught:
-        CliRunner().invoke(app, flags.split(), catch_exceptions=False)
-    return str(caught.value)
 
 
 @pytest.mark.parametrize(

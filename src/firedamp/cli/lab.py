@@ -1,7 +1,8 @@
 """`firedamp lab`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
@@ -10,7 +11,7 @@ from firedamp.spec.errors import InputError
 
 
 def lab(
-    port: Annotated[int, Option(help="The router's port; 0 picks a free one.")] = 8000,
+    port: Annotated[int, Option(help="The router's port, or with --role this node's; 0 picks a free one.")] = 8000,
     defect: Annotated[list[str] | None, Option(metavar="NAME", help="Switch a defect on. Repeatable.")] = None,
     context_tokens: Annotated[int, Option(help="The advertised context.")] = 1_048_576,
     pool_tokens: Annotated[
@@ -27,8 +28,8 @@ def lab(
         ),
     ] = None,
     no_prefix_cache: Annotated[bool, Option("--no-prefix-cache", help="Reuse nothing between requests.")] = False,
-    prefill_nodes: Annotated[int, Option(help="How many prefill nodes.")] = 2,
-    decode_nodes: Annotated[int, Option(help="How many decode nodes.")] = 2,
+    prefill_nodes: Annotated[int | None, Option(help="How many prefill nodes.", show_default="2")] = None,
+    decode_nodes: Annotated[int | None, Option(help="How many decode nodes.", show_default="2")] = None,
     prefill_tokens_per_s: Annotated[float, Option(help="A prefill node's speed on short prompts.")] = 250_000,
     token_s: Annotated[float, Option(help="Seconds for each output token.")] = 0.004,
     max_queued: Annotated[int, Option(help="Requests that may wait at a node before it answers 503.")] = 32,
@@ -48,11 +49,32 @@ def lab(
         Path | None, Option("--dir", metavar="DIR", help="The state folder.", show_default="a temporary one")
     ] = None,
     parent: Annotated[int | None, Option(metavar="PID", help="Exit when this process is gone.")] = None,
+    role: Annotated[
+        Literal["router", "prefill", "decode"] | None, Option(help="Run this one node in this process, as in a pod.")
+    ] = None,
+    host: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS", help="With --role, the IP address to bind and be reached at.", show_default="127.0.0.1"
+        ),
+    ] = None,
+    router: Annotated[
+        str | None, Option(metavar="URL", help="With --role prefill or decode, the router to register with.")
+    ] = None,
 ) -> None:
-    """Serve a simulated prefill/decode engine on loopback. Prints its URL, then the path of its target file."""
-    from firedamp.lab import supervisor
+    """Serve a simulated prefill/decode engine on loopback. Prints its URL, then the path of its target file.
+
+    With --role, serve one of its nodes on --host, and print only that node's URL.
+    """
+    from firedamp.lab.addresses import HOST
     from firedamp.lab.settings import LabError, Settings
 
+    if role is None:
+        _refuse({"--host": host, "--router": router}, "needs --role: the whole lab listens on loopback only")
+    else:
+        counts = {"--prefill-nodes": prefill_nodes, "--decode-nodes": decode_nodes}
+        _refuse(counts, "does not go with --role, which runs one node; start a process for each")
+        _refuse({"--dir": folder}, "does not go with --role: such a node has no state folder")
     try:
         settings = Settings(
             port=port,
@@ -62,8 +84,8 @@ def lab(
             decode_pool_tokens=decode_pool_tokens,
             host_tier_tokens=host_tier_tokens,
             prefix_cache=not no_prefix_cache,
-            prefill_nodes=prefill_nodes,
-            decode_nodes=decode_nodes,
+            prefill_nodes=2 if prefill_nodes is None else prefill_nodes,
+            decode_nodes=2 if decode_nodes is None else decode_nodes,
             prefill_tokens_per_s=prefill_tokens_per_s,
             token_s=token_s,
             max_queued=max_queued,
@@ -75,7 +97,23 @@ def lab(
             refuse_in_stream=refuse_in_stream,
             seed=seed,
             ledger=str(ledger.absolute()) if ledger else None,
+            role=role,
+            host=HOST if host is None else host,
+            router_url=router,
         )
-        supervisor.run(settings, folder=folder, parent_pid=parent, announce=typer.echo)
+        if role is None:
+            from firedamp.lab import supervisor
+
+            supervisor.run(settings, folder=folder, parent_pid=parent, announce=typer.echo)
+        else:
+            from firedamp.lab import standalone
+
+            standalone.run(settings, parent_pid=parent, announce=typer.echo)
     except LabError as error:
         raise InputError(str(error)) from None
+
+
+def _refuse(value_by_flag: Mapping[str, object], why: str) -> None:
+    for flag, value in value_by_flag.items():
+        if value is not None:
+            raise InputError(f"{flag} {why}")

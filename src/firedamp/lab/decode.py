@@ -17,7 +17,7 @@ from firedamp.lab.engine import Engine
 from firedamp.lab.protocol import ABORTED, Chat, Refusal
 from firedamp.lab.reply import Channel, Reply
 from firedamp.lab.scope import Scope
-from firedamp.lab.settings import Defect, Layout, Node
+from firedamp.lab.settings import Defect, Node, Setup
 from firedamp.lab.tokens import Tokens, pages_for
 
 _DEFAULT_OUTPUT_TOKENS = 4096
@@ -26,8 +26,8 @@ _DEFAULT_OUTPUT_TOKENS = 4096
 class Decode(Engine):
     max_running = 48
 
-    def __init__(self, layout: Layout, node: Node) -> None:
-        super().__init__(layout, node)
+    def __init__(self, setup: Setup, node: Node) -> None:
+        super().__init__(setup, node)
         self._batch = Batch(restores_order=not self.settings.has(Defect.BATCH_MIXUP))
 
     async def chat(self, request: web.Request) -> web.StreamResponse:

@@ -12,7 +12,7 @@ from firedamp.lab.pool import Pool
 from firedamp.lab.protocol import ABORTED, Abort, Chat, Refusal, TooLong, parse
 from firedamp.lab.scope import Scope
 from firedamp.lab.server import Server
-from firedamp.lab.settings import MODEL_NAME, PAGE_TOKENS, Defect, Layout, Node
+from firedamp.lab.settings import MODEL_NAME, PAGE_TOKENS, Defect, Node, Setup
 from firedamp.lab.tokens import Tokens, render
 
 # Every figure that gives away the pool's size, alone or beside `token_usage`.
@@ -36,8 +36,8 @@ _COUNTERS = (
 class Engine(Server):
     max_running: int
 
-    def __init__(self, layout: Layout, node: Node) -> None:
-        super().__init__(layout, node)
+    def __init__(self, setup: Setup, node: Node) -> None:
+        super().__init__(setup, node)
         self.pool = Pool(node.pool_pages, wipes=self.settings.wipe_pages)
         self.admission = Admission(node.pool_pages, max_running=self.max_running, max_queued=self.settings.max_queued)
         self.pool_tokens = node.pool_pages * PAGE_TOKENS

@@ -12,9 +12,9 @@ from firedamp.lab.protocol import Refusal
 from firedamp.lab.scope import Scope
 from firedamp.lab.settings import PAGE_TOKENS, Node, Role
 
-_PROBE_EVERY_S = 0.25
+PROBE_EVERY_S = 0.25
 # Long enough that a node on a crowded machine isn't taken for a frozen one.
-_FROZEN_AFTER_S = 8.0
+FROZEN_AFTER_S = 8.0
 _REMEMBERED_OPENINGS = 65_536
 # A node keeps the prompts that it has cached until it has this many more requests than another.
 _TOLERATED_IMBALANCE = 16
@@ -60,15 +60,19 @@ class Worker:
     async def watch(self, session: aiohttp.ClientSession) -> None:
         while True:
             try:
-                async with asyncio.timeout(_FROZEN_AFTER_S), session.get(f"{self.node.url}/health") as response:
+                async with asyncio.timeout(FROZEN_AFTER_S), session.get(f"{self.node.url}/health") as response:
                     self.up = response.ok
             except aiohttp.ClientError:
                 self.up = False
             except TimeoutError:
                 self.up = False
-                for scope in self.calls:
-                    scope.interrupt(self._unreachable())
-            await asyncio.sleep(_PROBE_EVERY_S if self.up else _PROBE_EVERY_S / 5)
+                self.abandon()
+            await asyncio.sleep(PROBE_EVERY_S if self.up else PROBE_EVERY_S / 5)
+
+    def abandon(self) -> None:
+        """End every exchange with the node."""
+        for scope in self.calls:
+            scope.interrupt(self._unreachable())
 
     def _unreachable(self) -> Refusal:
         return Refusal(502, f"The connection to {self.node.name} failed.", self.node.role)

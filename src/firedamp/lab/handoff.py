@@ -18,14 +18,17 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
+from firedamp.lab.addresses import HOST, are_neighbours, url_of
 from firedamp.lab.pool import Pool
 from firedamp.lab.protocol import Chat, Refusal
 from firedamp.lab.scope import Scope
-from firedamp.lab.settings import HOST, Defect, Role, Settings
+from firedamp.lab.settings import Defect, Role, Settings
 
 BOOTSTRAP_PATH = "/bootstrap/"
 # Both halves of a request leave the router together, so one that is this late is not coming.
 _MEET_WITHIN_S = 15.0
+# A socket ends after 1.5 times this much silence, which must be well before the router gives the request up.
+_HEARTBEAT_S = 3.0
 
 
 class Queued(msgspec.Struct, tag=True):
@@ -60,6 +63,11 @@ _decoder: msgspec.msgpack.Decoder[_Message] = msgspec.msgpack.Decoder(_Message)
 
 def _lost(peer: Role) -> Refusal:
     return Refusal(500, f"KV transfer failed: the {peer} node is gone.", peer)
+
+
+def _heartbeat_s(settings: Settings) -> float | None:
+    """Under a supervisor a node's death always closes its sockets. A pod's address may just go silent."""
+    return None if settings.role is None else _HEARTBEAT_S
 
 
 class Room:
@@ -119,7 +127,8 @@ class Room:
 class Rooms:
     """Where a request's two halves find each other on a prefill node, whichever comes first."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self._half_full: dict[int, tuple[Room, asyncio.TimerHandle]] = {}
 
     @contextmanager
@@ -134,7 +143,7 @@ class Rooms:
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
         """Decode's half."""
-        socket = web.WebSocketResponse(compress=False)
+        socket = web.WebSocketResponse(compress=False, heartbeat=_heartbeat_s(self._settings))
         await socket.prepare(request)
         await self._enter(int(request.match_info["room"])).attend(socket)
         return socket
@@ -198,15 +207,25 @@ class Link:
         return _decoder.decode(frame.data) if frame.type is aiohttp.WSMsgType.BINARY else None
 
 
+def _prefill_host(chat: Chat, settings: Settings) -> str:
+    if settings.role is None:
+        if chat.bootstrap_host not in (HOST, "localhost"):
+            raise Refusal(400, f"bootstrap_host must be {HOST}: the lab connects to nothing else.")
+        return HOST
+    if not are_neighbours(settings.host, chat.bootstrap_host):
+        raise Refusal(400, "bootstrap_host must be an IP address, on loopback if and only if this node is.")
+    return chat.bootstrap_host
+
+
 @asynccontextmanager
 async def connect(session: aiohttp.ClientSession, chat: Chat, scope: Scope, settings: Settings) -> AsyncIterator[Link]:
     """Join the request's room, and run the block under the scope's guard. However it fails, prefill is told."""
-    if chat.bootstrap_host not in (HOST, "localhost"):
-        raise Refusal(400, f"bootstrap_host must be {HOST}: the lab connects to nothing else.")
-    url = f"http://{HOST}:{chat.bootstrap_port}{BOOTSTRAP_PATH}{chat.bootstrap_room}"
+    url = f"{url_of(_prefill_host(chat, settings), chat.bootstrap_port)}{BOOTSTRAP_PATH}{chat.bootstrap_room}"
     try:
         async with asyncio.timeout(_MEET_WITHIN_S):
-            socket = await session.ws_connect(url, max_msg_size=0, timeout=aiohttp.ClientWSTimeout(ws_close=0.1))
+            socket = await session.ws_connect(
+                url, max_msg_size=0, heartbeat=_heartbeat_s(settings), timeout=aiohttp.ClientWSTimeout(ws_close=0.1)
+            )
     except (aiohttp.ClientError, OSError):
         raise _lost("prefill") from None
     link = Link(socket, scope, settings)

@@ -7,13 +7,16 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import psutil
 import uvloop
 
 from firedamp.lab.processes import alive, signal_nodes, try_lock
-from firedamp.lab.settings import Layout, Node, write_private
+from firedamp.lab.settings import Layout, Node, Setup, write_private
+
+if TYPE_CHECKING:
+    from firedamp.lab.engine import Engine
 
 _WAIT_FOR_PREDECESSOR_S = 5.0
 
@@ -58,21 +61,25 @@ def _follow(supervisor: psutil.Process, layout: Layout) -> None:
 
 
 async def _serve(layout: Layout, node: Node) -> None:
-    # The lab does no linear algebra, and starting NumPy's thread pool for it is a good part of a node's start.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # Imported late, so that the pid file appears at once and the router never loads NumPy.
     if node.role == "router":
         from firedamp.lab.router import Router
 
         await Router(layout, node).serve()
-    elif node.role == "prefill":
+    else:
+        await engine_for(layout, node).serve()
+
+
+def engine_for(setup: Setup, node: Node) -> "Engine":
+    # The lab does no linear algebra, and starting NumPy's thread pool for it is a good part of a node's start.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    if node.role == "prefill":
         from firedamp.lab.prefill import Prefill
 
-        await Prefill(layout, node).serve()
-    else:
-        from firedamp.lab.decode import Decode
+        return Prefill(setup, node)
+    from firedamp.lab.decode import Decode
 
-        await Decode(layout, node).serve()
+    return Decode(setup, node)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from firedamp.lab.offload import HostTier
 from firedamp.lab.pool import NOBODY
 from firedamp.lab.protocol import ABORTED, Chat, Refusal
 from firedamp.lab.reply import Reply
-from firedamp.lab.settings import PAGE_TOKENS, Defect, Layout, Node
+from firedamp.lab.settings import PAGE_TOKENS, Defect, Node, Setup
 from firedamp.lab.tokens import PLACEHOLDER, Tokens
 
 # How long finished pages wait for decode. Without a limit each node could hold what the other's requests wait for.
@@ -21,8 +21,8 @@ class Prefill(Engine):
     # Most of these may be waiting for decode; the accelerator has a limit of its own.
     max_running = 256
 
-    def __init__(self, layout: Layout, node: Node) -> None:
-        super().__init__(layout, node)
+    def __init__(self, setup: Setup, node: Node) -> None:
+        super().__init__(setup, node)
         host = HostTier(
             self.settings.host_tier_pages(node.pool_pages),
             node.pool_pages,
@@ -35,7 +35,7 @@ class Prefill(Engine):
             salts_pool=not self.settings.has(Defect.CACHE_IGNORES_GROUP),
             salts_host=not self.settings.has(Defect.TIER_LOSES_SALT),
         )
-        self._rooms = Rooms()
+        self._rooms = Rooms(self.settings)
         self._accelerator = Accelerator(self.pool, self.settings)
 
     def routes(self) -> list[web.RouteDef]:

@@ -7,7 +7,7 @@ from typing import IO
 
 import psutil
 
-from firedamp.lab.settings import Layout
+from firedamp.lab.settings import LabError, Layout
 
 
 def alive(process: psutil.Process) -> bool:
@@ -15,6 +15,13 @@ def alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def find_parent(pid: int | None) -> psutil.Process | None:
+    try:
+        return None if pid is None else psutil.Process(pid)
+    except (psutil.NoSuchProcess, ValueError):
+        raise LabError(f"--parent: there is no process {pid}") from None
 
 
 def signal_nodes(layout: Layout, number: int) -> list[psutil.Process]:

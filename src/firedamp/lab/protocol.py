@@ -9,12 +9,16 @@ from firedamp.lab.settings import Role
 
 CHAT_PATH = "/v1/chat/completions"
 TEXT_PATH = "/v1/completions"
+REGISTER_PATH = "/register"
 # Tells the lab's router which half of a pair to replace when it retries.
 BLAME_HEADER = "x-lab-blame"
 # Names a stream's completion, so that the router need not parse what it relays.
 ID_HEADER = "x-lab-completion"
 # Marks a refusal for length, so that the router need not recognise its wording.
 TOO_LONG_HEADER = "x-lab-too-long"
+# With `--role`, these name the router on its requests and an engine on its replies.
+ROUTER_HEADER = "x-lab-router"
+NODE_HEADER = "x-lab-node"
 # The status of an operator's abort between nodes. A client sees 200, with `finish_reason: "abort"`.
 ABORTED = 499
 STREAM_END = b"data: [DONE]\n\n"

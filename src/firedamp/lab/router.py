@@ -18,7 +18,7 @@ from firedamp.lab.keyring import Keyring
 from firedamp.lab.protocol import BLAME_HEADER, ID_HEADER, STREAM_END, TOO_LONG_HEADER, Refusal, TooLong, event, parse
 from firedamp.lab.scope import Scope
 from firedamp.lab.server import Server, bearer_key
-from firedamp.lab.settings import HOST, MODEL_NAME, Defect, Layout, Node
+from firedamp.lab.settings import MODEL_NAME, Defect, Node, Setup
 
 _TENANT_HEADER = "X-Tenant-Id"
 _OPENING_BYTES = 256
@@ -31,13 +31,13 @@ class _Salted(msgspec.Struct):
 
 
 class Router(Server):
-    def __init__(self, layout: Layout, node: Node) -> None:
-        super().__init__(layout, node)
-        self._fleet = Fleet(layout.nodes)
-        self._watches = [asyncio.create_task(worker.watch(self.session)) for worker in self._fleet.workers]
+    def __init__(self, setup: Setup, node: Node) -> None:
+        super().__init__(setup, node)
+        self.fleet = Fleet(setup.nodes)
+        self._watches = [asyncio.create_task(worker.watch(self.session)) for worker in self.fleet.workers]
         self._retries = 0
         self._keyring = Keyring(
-            dict(zip(self.keys, layout.key_files, strict=True)),
+            dict(zip(self.keys, setup.key_files, strict=True)),
             expires_accepted=not self.settings.has(Defect.REVOKED_KEY_WORKS),
         )
         # Callers' keys end here. To the nodes, which know nothing of revocation, the router shows one of its own.
@@ -50,6 +50,7 @@ class Router(Server):
             web.get("/v1/models", self._ask_first_prefill),
             web.get("/server_info", self._ask_first_prefill),
             web.get("/get_server_info", self._ask_first_prefill),
+            web.get("/ready", self._readiness),
             web.get("/readiness", self._readiness),
             web.get("/metrics", self._metrics),
             web.post("/abort_request", self._tell_all),
@@ -77,11 +78,15 @@ class Router(Server):
         salt = self._salt(request, parse(body, _Salted).cache_salt)
         failed: list[Worker] = []
         refusal = _no_node()
-        while pair := self._fleet.pair(opening, failed):
+        while pair := self.fleet.pair(opening, failed):
             prefill, decode = pair
             self._retries += bool(failed)
             room = random.getrandbits(63)
-            bootstrap = {"bootstrap_host": HOST, "bootstrap_port": prefill.node.port, "bootstrap_room": room}
+            bootstrap = {
+                "bootstrap_host": prefill.node.host,
+                "bootstrap_port": prefill.node.port,
+                "bootstrap_room": room,
+            }
             forwarded = msgspec.json.encode({**fields, "cache_salt": salt, **bootstrap})
             try:
                 return await self._attempt(request, forwarded, opening, prefill, decode)
@@ -170,20 +175,20 @@ class Router(Server):
             return await _copy(response)
 
     async def _ask_first_prefill(self, request: web.Request) -> web.Response:
-        for worker in self._fleet.available("prefill"):
+        for worker in self.fleet.available("prefill"):
             with suppress(Refusal):
                 return await self._ask(request, b"", worker)
         raise _no_node()
 
     async def _tell_all(self, request: web.Request) -> web.Response:
         body = await request.read()
-        replies = await asyncio.gather(*(self._ask(request, body, each) for each in self._fleet.workers if each.up))
+        replies = await asyncio.gather(*(self._ask(request, body, each) for each in self.fleet.workers if each.up))
         if not replies:
             raise _no_node()
         return max(replies, key=lambda reply: reply.status)
 
     async def _readiness(self, request: web.Request) -> web.Response:
-        if not (self._fleet.available("prefill") and self._fleet.available("decode")):
+        if not (self.fleet.available("prefill") and self.fleet.available("decode")):
             raise _no_node()
         return web.json_response({"status": "ready", **self._census()})
 
@@ -191,7 +196,7 @@ class Router(Server):
         return metrics.expose({**self._census(), "retries_total": self._retries}, prefix="sgl_router_")
 
     def _census(self) -> dict[str, int]:
-        workers = self._fleet.workers
+        workers = self.fleet.workers
         return {"healthy_workers": sum(worker.up for worker in workers), "total_workers": len(workers)}
 
 

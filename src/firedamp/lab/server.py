@@ -1,9 +1,10 @@
-"""What all three kinds of node do alike: listen on loopback, check keys, and drain on SIGTERM."""
+"""What all three kinds of node do alike: listen, check keys, and drain on SIGTERM."""
 
 import abc
 import asyncio
 import logging
 import signal
+from collections.abc import Callable
 
 import aiohttp
 from aiohttp import web
@@ -11,18 +12,18 @@ from aiohttp.http_exceptions import BadHttpMessage
 from aiohttp.typedefs import Handler
 
 from firedamp.lab.protocol import CHAT_PATH, TEXT_PATH, Refusal
-from firedamp.lab.settings import HOST, Layout, Node
+from firedamp.lab.settings import Node, Setup
 
-_KEYLESS_PATHS = ("/health", "/readiness", "/metrics", "/bootstrap/")
+_KEYLESS_PATHS = ("/health", "/ready", "/readiness", "/metrics", "/bootstrap/")
 _BODY_BYTES_PER_TOKEN = 32
 _SMALLEST_BODY_CAP_BYTES = 64 << 20
 
 
 class Server(abc.ABC):
-    def __init__(self, layout: Layout, node: Node) -> None:
+    def __init__(self, setup: Setup, node: Node) -> None:
         self.node = node
-        self.settings = layout.settings
-        self.keys = [path.read_text().strip() for path in layout.key_files]
+        self.settings = setup.settings
+        self.keys = [path.read_text().strip() for path in setup.key_files]
         self.session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout())
         self._draining = asyncio.Event()
         self.open_chats = 0
@@ -40,17 +41,21 @@ class Server(abc.ABC):
         if self._draining.is_set():
             raise Refusal(503, "The server is shutting down.")
 
-    async def serve(self) -> None:
+    async def serve(
+        self, extend: Callable[[web.Application], None] = lambda _: None, listening: Callable[[], None] = lambda: None
+    ) -> None:
         body_cap_bytes = max(_SMALLEST_BODY_CAP_BYTES, _BODY_BYTES_PER_TOKEN * self.settings.context_tokens)
         app = web.Application(middlewares=[self._front_door], client_max_size=body_cap_bytes)
         app.add_routes(web.post(path, self._counted_chat) for path in (CHAT_PATH, TEXT_PATH))
         app.add_routes([web.get("/health", self._health), *self.routes()])
+        extend(app)
         logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
         # Cancelling the handler is how a hang-up frees pages.
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=1)
         await runner.setup()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self._draining.set)
-        await web.TCPSite(runner, HOST, self.node.port, backlog=4096).start()
+        await web.TCPSite(runner, self.node.host, self.node.port, backlog=4096).start()
+        listening()
         await self._draining.wait()
         while self.open_chats:
             await asyncio.sleep(0.05)

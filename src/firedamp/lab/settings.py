@@ -8,10 +8,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
+from urllib.parse import urlsplit
 
 import msgspec
 
-HOST = "127.0.0.1"
+from firedamp.lab.addresses import HOST, is_node_address, url_of
+
 MODEL_NAME = "lab"
 PAGE_TOKENS = 64
 
@@ -78,6 +80,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     refuse_in_stream: bool
     seed: int
     ledger: str | None
+    role: Role | None = None
+    host: str = HOST
+    router_url: str | None = None
 
     def __post_init__(self) -> None:
         for name in self.defects:
@@ -98,11 +103,31 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         _require("--reasoning-tokens", self.reasoning_tokens, 0)
         _require("--start-delay", self.start_delay_s, 0)
         _require("--keys", self.keys, 0, 1000)
+        if self.role is not None:
+            self._check_standalone()
         if len(self.pool_tokens) not in (0, 1, self.prefill_nodes):
             raise LabError(
                 f"--pool-tokens was given {len(self.pool_tokens)} times for {self.prefill_nodes} prefill nodes; "
                 "give it once, or once for each"
             )
+
+    def _check_standalone(self) -> None:
+        if not is_node_address(self.host):
+            raise LabError(f"--host must be the IP address by which others reach this node, not {self.host!r}")
+        if self.role == "router":
+            if self.router_url is not None:
+                raise LabError("--router does not go with --role router: it tells an engine where to register")
+        elif self.router_url is None:
+            raise LabError(f"--role {self.role} needs --router URL, to register there")
+        elif not _is_origin(self.router_url):
+            raise LabError(f"--router must be a URL such as http://10.0.0.1:8000, not {self.router_url!r}")
+        if len(self.pool_tokens) > 1:
+            raise LabError(f"--pool-tokens was given {len(self.pool_tokens)} times, but --role runs one node")
+        if self.keys:
+            raise LabError("--keys does not go with --role: keys live in a state folder, which such nodes don't share")
+        for defect in (Defect.AUTH_FAIL_OPEN, Defect.REVOKED_KEY_WORKS):
+            if self.has(defect):
+                raise LabError(f"--defect {defect} needs --keys, which does not go with --role")
 
     def has(self, defect: Defect) -> bool:
         return defect in self.defects
@@ -130,22 +155,41 @@ def _require(flag: str, value: float, least: int, most: float = math.inf) -> Non
         raise LabError(f"{flag} must be {bounds}, not {value:,}")
 
 
+def _is_origin(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_address = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return has_address and url.rstrip("/") == f"http://{parts.netloc}"
+
+
 class Node(msgspec.Struct, frozen=True):
     name: str
     role: Role
     port: int
     pool_pages: int
+    host: str = HOST
 
     @property
     def url(self) -> str:
-        return f"http://{HOST}:{self.port}"
+        return url_of(self.host, self.port)
 
 
-class Layout(msgspec.Struct, frozen=True, kw_only=True):
-    """A running lab. Nodes read it from the state folder, so their command lines hold no secret and no pool size."""
+class Setup(msgspec.Struct, frozen=True, kw_only=True):
+    """What a node knows when it starts. One that runs on its own knows of no other, and of no keys."""
 
     settings: Settings
     nodes: list[Node]
+
+    @property
+    def key_files(self) -> list[Path]:
+        return []
+
+
+class Layout(Setup, frozen=True, kw_only=True):
+    """A running lab. Nodes read it from the state folder, so their command lines hold no secret and no pool size."""
+
     folder: str
     temporary: bool
     supervisor_pid: int

@@ -4,9 +4,7 @@ import json
 import os
 import secrets
 import signal
-import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,11 +12,10 @@ from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-import psutil
-
+from firedamp.lab.addresses import HOST, reserve
 from firedamp.lab.keyring import siblings
-from firedamp.lab.processes import alive, signal_nodes, try_lock
-from firedamp.lab.settings import HOST, LabError, Layout, Node, Role, Settings, write_private
+from firedamp.lab.processes import alive, find_parent, signal_nodes, try_lock
+from firedamp.lab.settings import LabError, Layout, Node, Role, Settings, write_private
 from firedamp.lab.target import write_target
 
 _START_WITHIN_S = 60.0
@@ -55,10 +52,7 @@ def run(settings: Settings, *, folder: Path | None, parent_pid: int | None, anno
 
 
 def _until_stopped(parent_pid: int | None, stack: ExitStack) -> Callable[[], bool]:
-    try:
-        parent = None if parent_pid is None else psutil.Process(parent_pid)
-    except (psutil.NoSuchProcess, ValueError):
-        raise LabError(f"--parent: there is no process {parent_pid}") from None
+    parent = find_parent(parent_pid)
     received: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         previous = signal.signal(number, lambda number, _: received.append(number))
@@ -107,18 +101,10 @@ def _claim(folder: Path | None, stack: ExitStack) -> Path:
 
 
 def _reserve(port: int, stack: ExitStack) -> int:
-    """Bind a port without listening, so that nothing else is given it while its node is down."""
-    holder = stack.enter_context(socket.socket())
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
-        holder.bind((HOST, port))
+        return reserve(HOST, port, stack)
     except OSError as error:
         raise LabError(f"cannot listen on port {port}: {error.strerror}; --port 0 picks a free one") from None
-    port = int(holder.getsockname()[1])
-    if sys.platform != "linux":
-        # Only Linux lets the node bind beside us.
-        holder.close()
-    return port
 
 
 def _wait_until_serving(
