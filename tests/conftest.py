@@ -1,5 +1,4 @@
 import pytest
-
 from support.kubernetes import control_plane
 
 

@@ -17,6 +17,7 @@ from firedamp.spec.errors import InputError
 from firedamp.spec.objectives import Objective
 from firedamp.spec.plan import load_plan
 from firedamp.spec.scenario import Phase
+from firedamp.spec.target import Target
 from firedamp.spec.workloads import Trace
 
 LEAK = {"marks": [Mark("x", "dye", "bob", None, False)]}
@@ -153,9 +154,11 @@ def test_the_measured_window_must_be_under_the_fault(injected_s, undone_s, took_
 
 
 def test_only_faults_that_stand_together_can_be_held():
-    assert [(fault.at, fault.lasts) for fault in held(load_plan("kill-prefill"), 10).faults] == [("0s", "12.000s")]
+    assert [
+        (fault.at, fault.lasts) for fault in held(load_plan("kill-prefill"), Target(url="http://x"), 10).faults
+    ] == [("0s", "12.000s")]
     with pytest.raises(InputError, match="one after another"):
-        held(load_plan("game-day"), 10)
+        held(load_plan("game-day"), Target(url="http://x"), 10)
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ class Changer:
     def undo(self) -> None:
         while self._undos:
             name, undo = self._undos.pop()
-            if failure := nodes.restore(undo, may_be_draining=False):
+            if failure := nodes.restore(undo, run_is_over=False):
                 failure = f"{failure}. By hand: {nodes.by_hand(undo)}"
                 self._watcher.alarm(f"UNDO FAILED for {undo.node}: {failure}")
             event: journal.Event = "undo_failed" if failure else "undone"

@@ -3,6 +3,7 @@
 import uvloop
 
 from firedamp.chaos import hooks, nodes, process, rejections, schedule
+from firedamp.chaos.pods import guards
 from firedamp.chaos.strike import Sight
 from firedamp.record.manifest import Manifest
 from firedamp.spec.errors import InputError
@@ -13,7 +14,7 @@ from firedamp.wire.engine import HOOKS
 
 def check_plan(manifest: Manifest, keys: Keys) -> None:
     """Changes nothing, and runs none of the operator's commands."""
-    schedule.acts(manifest)
+    guards.check_plan(manifest.target, schedule.acts(manifest))
     for fault in manifest.plan.faults if manifest.plan else []:
         if fault.prompt_tokens:
             Lengths(fault.prompt_tokens, manifest.target.limits)
@@ -25,9 +26,9 @@ def check_plan(manifest: Manifest, keys: Keys) -> None:
 
 def check_nodes(manifest: Manifest, sight: Sight) -> None:
     """Every node that the plan will take down must be up, by the same test that will show it to be down."""
-    chosen = {
-        (node.name, cue.fault.kind): node for act in schedule.acts(manifest) for cue in act.cues for node in cue.nodes
-    }
+    acts = schedule.acts(manifest)
+    guards.check_processes(manifest.target, acts)
+    chosen = {(node.name, cue.fault.kind): node for act in acts for cue in act.cues for node in cue.nodes}
     for (name, kind), node in chosen.items():
         by_process = None if node.commands_for(kind) else node.process
         if not nodes.is_up(node, kind):
@@ -36,7 +37,8 @@ def check_nodes(manifest: Manifest, sight: Sight) -> None:
                 f"the plan would {kind} {name}, which is not up: {sign}. `firedamp heal` undoes earlier faults"
             )
         if node.url and not uvloop.run(sight.healthy(node)):
-            raise InputError(f"the plan would {kind} {name}, and {node.url}/health says that it is not up")
+            hint = "; leave 'port' out if pods can't be reached from here" * bool(node.replica)
+            raise InputError(f"the plan would {kind} {name}, and {node.url}/health says that it is not up{hint}")
         if by_process and kind != "pause" and (why := process.why_not_restartable(by_process)):
             raise InputError(f"the plan would {kind} {name}, and could not bring it back: {why}")
         if by_process and process.holds_us(by_process):

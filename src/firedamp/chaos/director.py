@@ -9,6 +9,9 @@ from firedamp.chaos import rejections, schedule
 from firedamp.chaos.cancel import CancelAndRetry
 from firedamp.chaos.evict import EvictAndRevisit
 from firedamp.chaos.hooks import CallHook
+from firedamp.chaos.pods import replicas
+from firedamp.chaos.pods.roster import Roster
+from firedamp.chaos.pods.strike import PodStrike, ScaleStrike
 from firedamp.chaos.recovery import recover
 from firedamp.chaos.saturate import Saturate
 from firedamp.chaos.schedule import Act, Cue, Due
@@ -20,7 +23,6 @@ from firedamp.drive.seams import Source
 from firedamp.record import journal
 from firedamp.report.progress import Watcher
 from firedamp.spec import units
-from firedamp.spec.target import Node
 
 TRAFFIC_FAULTS: dict[str, Callable[[Setting], Source[Proof]]] = {
     "saturate-kv": Saturate,
@@ -48,7 +50,8 @@ class Director:
         self._watcher = watcher
         self._acts = schedule.acts(crew.manifest)
         self._sight = sight
-        self._struck: dict[str, tuple[Node, Cue, Strike]] = {}
+        self._roster = Roster(crew.manifest.target, sight)
+        self._struck: dict[str, tuple[Cue, Strike]] = {}
         crew.overtime = True
         for act in self._acts:
             for cue in act.cues:
@@ -114,9 +117,9 @@ class Director:
 
     async def _setting(self, cue: Cue) -> Setting:
         progress = await self._crew.collector.progress()
-        return Setting(
-            cue.name, cue.fault, self._seconds(cue.fault.lasts), progress.calibration, progress.slowest_calm_s
-        )
+        nodes = await asyncio.to_thread(replicas.current, self._crew.manifest.target)
+        hold_s = self._seconds(cue.fault.lasts)
+        return Setting(cue.name, cue.fault, hold_s, progress.calibration, progress.slowest_calm_s, nodes)
 
     async def _perform(self, act: Act) -> None:
         lead, *joiners = act.cues
@@ -149,19 +152,27 @@ class Director:
             self._prove(cue, proof)
         self._note(cue.name, "ended")
 
+    def _strike(self, cue: Cue, setting: Setting) -> Strike:
+        common = cue, self._sight, self._note, self._watcher, self._crew.manifest
+        if not cue.nodes[0].replica:
+            return Strike(*common)
+        return (ScaleStrike if cue.fault.kind == "scale-down" else PodStrike)(*common, self._roster, setting)
+
     async def _take_down(self, cue: Cue, setting: Setting, struck: asyncio.Event) -> None:
-        crew, strike = self._crew, Strike(cue, self._sight, self._note, self._watcher)
-        peers = [node for node in crew.manifest.target.nodes if node.role == cue.fault.role]
-        if obstacle := await strike.obstacle(peers, self._plan.blast_radius.leave_standing):
+        crew, strike = self._crew, self._strike(cue, setting)
+        if obstacle := await strike.obstacle():
             self._prove(cue, Proof(False, obstacle))
             return
         await crew.play(Witnesses(setting))
         await self._announce(cue)
-        self._struck |= {node.name: (node, cue, strike) for node in cue.nodes}
+        self._struck |= dict.fromkeys(strike.names, (cue, strike))
         try:
-            self._prove(cue, await strike.inject(crew.in_flight, crew.calm_period))
+            proof = await strike.inject(crew.in_flight, crew.calm_period)
+            self._prove(cue, proof)
             struck.set()
             await self._keep_down(setting)
+            if proof.took_effect and (lapse := await strike.lapse()):
+                self._prove(cue, Proof(False, lapse))
         finally:
             undone = await strike.undo()
         if not undone:
@@ -173,12 +184,12 @@ class Director:
     async def await_nodes(self) -> None:
         """Every node that was ever struck must serve. One may come back, and then die as it loads its model."""
         timeline, within_s = self._crew.timeline, self._crew.manifest.target.recover_within_s
-        give_up_s, down = timeline.clock_s + within_s, list(self._struck.values())
-        while down := [each for each in down if not await self._sight.serves(each[0], each[1].fault.kind)]:
+        give_up_s, down = timeline.clock_s + within_s, self._struck
+        while down := {name: each for name, each in down.items() if not await each[1].is_back(name)}:
             if timeline.clock_s >= give_up_s:
-                for node, cue, strike in down:
-                    strike.leave_outstanding(node.name, "it did not come back up")
-                    self._not_recovered(cue, f"{node.name} was still down", [])
+                for name, (cue, strike) in down.items():
+                    strike.leave_outstanding(name, "it did not come back up")
+                    self._not_recovered(cue, f"{name} was still down", [])
                 raise Abandoned("the target did not recover")
             await asyncio.sleep(4 * _POLL_S)
 

@@ -69,7 +69,7 @@ def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
             raise InputError(f"{path} is another user's, and healing runs the commands in it; heal it as that user")
         healed = []
         for fault, undo in reversed(left):
-            failure = nodes.restore(undo, may_be_draining=True)
+            failure = nodes.restore(undo, run_is_over=True)
             failure = failure and f"{failure}. By hand: {nodes.by_hand(undo)}"
             journal.append(path, fault, "undo_failed" if failure else "undone", node=undo.node, detail=failure or "")
             healed.append(Healed(fault, undo.node, failure))

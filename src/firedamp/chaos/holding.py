@@ -14,17 +14,24 @@ from firedamp.drive.crew import Crew
 from firedamp.report.progress import Watcher
 from firedamp.spec.errors import InputError
 from firedamp.spec.plan import Plan
+from firedamp.spec.target import Target
 
 _SPARE_S = 2.0
 
 
-def held(plan: Plan, seconds: float) -> Plan:
+def held(plan: Plan, target: Target, seconds: float) -> Plan:
     """The plan, with its faults together from the start. Only those made of traffic go by `seconds`."""
     if any(fault.every for fault in plan.faults) or not all(fault.overlap for fault in plan.faults[1:]):
         raise InputError(
             f"capacity holds a plan's faults through each step, and those of {plan.name} come one after another; "
             "give a plan with one fault, like prefill-down, or with faults that overlap"
         )
+    for fault in plan.faults:
+        if fault.kind != "scale-down" and target.kubernetes and target.kubernetes.of(fault.role):
+            raise InputError(
+                f"capacity holds a fault through each step, and Kubernetes would undo a {fault.kind} of pods at once; "
+                "give a plan that scales down, like scale-down-prefill"
+            )
     lasts = f"{seconds + _SPARE_S:.3f}s"
     return replace(plan, faults=[replace(fault, at="0s", lasts=lasts, phase=None) for fault in plan.faults])
 

@@ -1,6 +1,7 @@
 """Engine hooks: abort-all and cache flush, where the engine offers them."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from firedamp.chaos.sender import Proof, Sender, Setting
@@ -8,17 +9,17 @@ from firedamp.chaos.witnesses import Witnesses
 from firedamp.drive.driver import Driver
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
-from firedamp.spec.target import Target
+from firedamp.spec.target import Node, Target
 from firedamp.wire import engine
 from firedamp.wire.client import Client
 
 _REPLY_CHARS = 60
 
 
-async def offered(target: Target, kind: str, keys: Keys) -> dict[str, engine.Hook]:
+async def offered(target: Target, nodes: Sequence[Node], kind: str, keys: Keys) -> dict[str, engine.Hook]:
     """By URL: on each node that is an engine, or with none listed, on the target itself."""
     found = {}
-    for url in [node.url for node in target.nodes if node.url and node.role != "router"] or [target.url]:
+    for url in [node.url for node in nodes if node.url and node.role != "router"] or [target.url]:
         async with Client.to(target, keys, url) as client:
             if hook := await engine.find_hook(client, kind, keys.of(keys.first_tenant)):
                 found[url] = hook
@@ -26,7 +27,7 @@ async def offered(target: Target, kind: str, keys: Keys) -> dict[str, engine.Hoo
 
 
 async def check_offered(target: Target, kind: str, keys: Keys) -> None:
-    if not await offered(target, kind, keys):
+    if not await offered(target, target.nodes, kind, keys):
         paths = " or ".join(hook.path for hook in engine.HOOKS[kind])
         raise InputError(f"the plan has {kind}, and the target offers no {paths}; list its engines' URLs under 'nodes'")
 
@@ -39,7 +40,7 @@ class CallHook:
 
     async def play(self, driver: Driver) -> Proof:
         key = driver.keys.of(driver.manifest.scenario.tenants[0].name)
-        hooks = await offered(driver.manifest.target, self.setting.fault.kind, driver.keys)
+        hooks = await offered(driver.manifest.target, self.setting.nodes, self.setting.fault.kind, driver.keys)
         await Witnesses(self.setting).play(driver)
         sender = Sender(driver, self.setting)
 

@@ -1,4 +1,4 @@
-"""Kill, drain and pause, through whichever back end a node has. These calls block, and none needs the run."""
+"""Node faults, through whichever back end a node has. These calls block, and none needs the run."""
 
 import socket
 from collections.abc import Callable
@@ -7,12 +7,19 @@ from pathlib import Path
 import psutil
 
 from firedamp.chaos import command, process
+from firedamp.chaos.pods import scaling
+from firedamp.chaos.pods.api import ClusterError
 from firedamp.record.journal import Undo
+from firedamp.spec.plan import Fault
 from firedamp.spec.target import Node
 
 
-def can(node: Node, kind: str) -> bool:
-    return bool(node.commands_for(kind) or node.process)
+def can(node: Node, fault: Fault) -> bool:
+    if node.role != fault.role:
+        return False
+    if node.replica:
+        return fault.kind != "pause" and (not fault.selector or fault.selector in node.replica.selected_by)
+    return not fault.needs_pods and bool(node.commands_for(fault.kind) or node.process)
 
 
 def is_up(node: Node, kind: str) -> bool:
@@ -40,19 +47,23 @@ def inject(undo: Undo, amend: Callable[[Undo], None]) -> str | None:
         return str(error)
 
 
-def restore(undo: Undo, *, may_be_draining: bool) -> str | None:
+def restore(undo: Undo, *, run_is_over: bool) -> str | None:
     """Why the undo failed, if it did."""
     try:
-        if undo.commands:
+        if undo.place and undo.scale:
+            (scaling.restore_later if run_is_over else scaling.restore)(undo.place, undo.scale)
+        elif undo.commands:
             command.restore(undo)
         elif undo.host != socket.gethostname():
             return f"it is a process on {undo.host}; heal it there"
         else:
-            process.restore(undo, may_be_draining=may_be_draining)
-    except (OSError, psutil.Error) as error:
+            process.restore(undo, may_be_draining=run_is_over)
+    except (OSError, psutil.Error, ClusterError) as error:
         return str(error)
     return None
 
 
 def by_hand(undo: Undo) -> str:
+    if undo.place and undo.scale:
+        return scaling.by_hand(undo.place, undo.scale)
     return undo.commands.undo if undo.commands else process.by_hand(undo)

@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from firedamp.chaos.sender import Proof, Sender, Setting, answering, ended, hold_tokens
 from firedamp.drive.driver import Driver
 from firedamp.drive.flight import Flight
-from firedamp.spec.target import Target
+from firedamp.spec.target import Node, Target
 from firedamp.wire import engine
 from firedamp.wire.client import Client
 
@@ -18,9 +19,9 @@ _TICK_S = 0.1
 _WAITING = 4  # requests that are kept waiting behind those that are held, at the least
 
 
-def metrics_urls(target: Target) -> list[str]:
+def metrics_urls(target: Target, nodes: Sequence[Node]) -> list[str]:
     """Pages are held where answers are written."""
-    return [node.url for node in target.nodes if node.url and node.role in ("decode", "engine")] or [target.url]
+    return [node.url for node in nodes if node.url and node.role in ("decode", "engine")] or [target.url]
 
 
 @dataclass
@@ -32,7 +33,8 @@ class Saturate:
         async with contextlib.AsyncExitStack() as stack:
             target = driver.manifest.target
             clients = [
-                await stack.enter_async_context(Client.to(target, driver.keys, url)) for url in metrics_urls(target)
+                await stack.enter_async_context(Client.to(target, driver.keys, url))
+                for url in metrics_urls(target, self.setting.nodes)
             ]
             pool = _Filling(stack.enter_context(Sender(driver, self.setting)))
             await pool.begin()

@@ -15,7 +15,7 @@ from firedamp.spec import units
 from firedamp.spec.errors import InputError, suggestion
 from firedamp.spec.plan import Fault
 from firedamp.spec.scenario import Scenario, phase_shares
-from firedamp.spec.target import Node
+from firedamp.spec.target import Node, Target
 from firedamp.traffic.draws import draws, shuffled
 
 MAX_ACTS = 10_000
@@ -105,16 +105,15 @@ def _cues(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> li
     taken: list[Node] = []
     for fault in faults:
         name = "-".join(filter(None, (fault.kind, fault.role, str(next(numbers)))))
-        able = [
-            n for n in manifest.target.nodes if n.role == fault.role and n not in taken and nodes.can(n, fault.kind)
-        ]
+        able = [node for node in manifest.target.nodes if node not in taken and nodes.can(node, fault)]
         if fault.on_nodes and len(able) < fault.count:
-            raise InputError(
-                f"the plan would {fault.kind} {fault.count} {fault.role} node(s), and the target gives a way for "
-                f"{len(able)}: list them under 'nodes' in a target file, each with a 'process' or with 'commands'"
-            )
-        cues.append(Cue(name, fault, shuffled(able, draws(manifest.seed, "nodes", name))[: fault.count]))
+            raise InputError(_too_few(fault, len(able), manifest.target))
+        count = len(able) if fault.selector else fault.count
+        cues.append(Cue(name, fault, shuffled(able, draws(manifest.seed, "nodes", name))[:count]))
         taken += cues[-1].nodes
+    scaled = [fault.role for fault in faults if fault.kind == "scale-down"]
+    if len(set(scaled)) < len(scaled):
+        raise InputError("the plan overlaps two scale-downs of one role; give one of them a larger 'count' instead")
     radius = manifest.plan.blast_radius
     if len(taken) > (radius.max_nodes or len(taken)):
         raise InputError(
@@ -127,3 +126,17 @@ def _cues(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> li
                 f"{radius.leave_standing}; lower leave_standing there if you mean it"
             )
     return cues
+
+
+def _too_few(fault: Fault, able: int, target: Target) -> str:
+    wish = f"the plan would {fault.kind} {fault.count} {fault.role} node(s)"
+    if not (pods := target.kubernetes and target.kubernetes.of(fault.role)):
+        if fault.needs_pods:
+            return f"{wish} as only pods can be: give their selector under 'kubernetes' in a target file"
+        return (
+            f"{wish}, and the target gives a way for {able}: list them in a target file, under 'kubernetes', "
+            "or under 'nodes' each with a 'process' or with 'commands'"
+        )
+    if fault.kind == "pause":
+        return f"{wish}, and pods can't be paused; the plan network-partition shows how to cut one off"
+    return f"{wish}, and {','.join(filter(None, (pods.selector, fault.selector)))!r} matches {able} Ready replica(s)"

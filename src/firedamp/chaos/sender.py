@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +16,7 @@ from firedamp.record.manifest import Calibration, Manifest
 from firedamp.record.rows import Recipe, Record
 from firedamp.spec.lengths import Lengths
 from firedamp.spec.plan import Fault
+from firedamp.spec.target import Node
 from firedamp.traffic.recipes import MIN_PROMPT_TOKENS, Recipes
 
 _POLL_S = 0.005
@@ -37,6 +38,7 @@ class Setting:
     hold_s: float
     calibration: Calibration
     slowest_calm_s: float
+    nodes: Sequence[Node] = ()  # as they are now, since pods come and go
 
 
 def reference_tokens(manifest: Manifest) -> int:

@@ -3,19 +3,21 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from firedamp.chaos import nodes
 from firedamp.chaos.schedule import Cue
 from firedamp.chaos.sender import Proof
 from firedamp.record.journal import Event, Undo
+from firedamp.record.manifest import Manifest
 from firedamp.report.progress import Watcher
 from firedamp.spec.keys import Keys
 from firedamp.spec.target import Node, Target
 from firedamp.wire import engine
 from firedamp.wire.client import Client
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 _DONE = {"kill": "killed", "drain": "drained", "pause": "froze"}
@@ -55,39 +57,56 @@ class Sight:
 
 
 class Strike:
-    def __init__(self, cue: Cue, sight: Sight, note: Note, watcher: Watcher) -> None:
+    def __init__(self, cue: Cue, sight: Sight, note: Note, watcher: Watcher, manifest: Manifest) -> None:
         self._cue = cue
         self._sight = sight
         self._note = note
         self._watcher = watcher
-        self._undos = [nodes.undo_for(node, cue.fault.kind) for node in cue.nodes]
+        self._manifest = manifest
+        self._undos = [nodes.undo_for(node, cue.fault.kind) for node in cue.nodes if not node.replica]
 
-    async def obstacle(self, peers: list[Node], leave_standing: int) -> str | None:
+    @property
+    def names(self) -> list[str]:
+        """What must come back."""
+        return [node.name for node in self._cue.nodes]
+
+    async def is_back(self, name: str) -> bool:
+        return await self._sight.serves(self._cue.nodes[self.names.index(name)], self._cue.fault.kind)
+
+    async def obstacle(self) -> str | None:
         """The blast radius counts the nodes that are up now, not those that the target's file lists."""
         cue = self._cue
+        peers = [node for node in self._manifest.target.nodes if node.role == cue.fault.role]
         ups = await asyncio.gather(*(self._sight.serves(node, cue.fault.kind) for node in peers))
         up = [node for node, is_up in zip(peers, ups, strict=True) if is_up]
         if down := [node.name for node in cue.nodes if node not in up]:
             return f"{', '.join(down)} was down already"
-        if len(up) - len(cue.nodes) < leave_standing:
-            return f"only {len(up)} {cue.fault.role} node(s) were up, so it would have gone beyond the blast radius"
-        return None
+        return self._beyond_radius(len(up), len(cue.nodes))
+
+    def _beyond_radius(self, up: int, taken: int) -> str | None:
+        assert self._manifest.plan
+        if up - taken >= self._manifest.plan.blast_radius.leave_standing:
+            return None
+        return f"only {up} {self._cue.fault.role} node(s) were up, so it would have gone beyond the blast radius"
 
     async def inject(self, in_flight: int, calm_period: int) -> Proof:
-        cue, kind = self._cue, self._cue.fault.kind
+        cue = self._cue
         work = await asyncio.gather(*map(self._sight.work_on, cue.nodes))
         self._note(cue.name, "injecting", undo=self._undos, calm_period=calm_period)
 
         def amend(undo: Undo) -> None:
             self._note(cue.name, "injecting", undo=[undo], calm_period=calm_period)
 
-        failures = await self._to_the_end(lambda undo: nodes.inject(undo, amend))
+        failures = await self._to_the_end(lambda undo: nodes.inject(undo, amend), self._undos)
         problems = [f"{node.name}: {why}" for node, why in zip(cue.nodes, failures, strict=True) if why]
         if problems := problems or [
             f"{node.name}: its URL still answers" for node in cue.nodes if await self._answers(node)
         ]:
             return Proof(False, "; ".join(problems))
-        names = ", ".join(node.name for node in cue.nodes)
+        return self._proof(", ".join(self.names), in_flight, work)
+
+    def _proof(self, names: str, in_flight: int, work: list[int | None]) -> Proof:
+        kind = self._cue.fault.kind
         detail = f"{_DONE[kind]} {names} with {in_flight} requests in flight"
         if all(work):
             return Proof(True, f"{detail}, {sum(filter(None, work))} of them there")
@@ -101,11 +120,15 @@ class Strike:
                 return bool(node.url) and await self._sight.healthy(node)
         return False
 
+    async def lapse(self) -> str | None:
+        """Why a fault that took effect did not last, if it is known not to have."""
+        return None
+
     async def undo(self) -> bool:
-        return all(await self._to_the_end(self._undo))
+        return all(await self._to_the_end(self._undo, self._undos))
 
     def _undo(self, undo: Undo) -> bool:
-        if failure := nodes.restore(undo, may_be_draining=False):
+        if failure := nodes.restore(undo, run_is_over=False):
             self.leave_outstanding(undo.node, failure)
         else:
             with contextlib.suppress(OSError):  # a full disk must not keep the other nodes down
@@ -113,18 +136,19 @@ class Strike:
         return not failure
 
     def leave_outstanding(self, node: str, why: str) -> None:
-        """Makes the node's undo one that `firedamp heal` has yet to do."""
-        by_hand = next(nodes.by_hand(undo) for undo in self._undos if undo.node == node)
+        """Makes the node's undo one that `firedamp heal` has yet to do, if it has an undo."""
+        if not (by_hand := next((nodes.by_hand(undo) for undo in self._undos if undo.node == node), None)):
+            return
         self._watcher.alarm(f"UNDO FAILED: {node} is still down after {self._cue.name}: {why}. By hand: {by_hand}")
         with contextlib.suppress(OSError):
             self._note(self._cue.name, "undo_failed", node=node, detail=f"{why}. By hand: {by_hand}")
 
-    async def _to_the_end(self, step: Callable[[Undo], T]) -> list[T]:
+    async def _to_the_end(self, step: Callable[[S], T], subjects: Sequence[S]) -> list[T]:
         """Takes a blocking step for each node at once. A cancellation waits, or an undo could overtake its fault."""
-        steps = asyncio.gather(*(asyncio.to_thread(step, undo) for undo in self._undos))
+        steps = asyncio.gather(*(asyncio.to_thread(step, subject) for subject in subjects))
         try:
             return await asyncio.shield(steps)
         except asyncio.CancelledError:
             self._watcher.say(f"Waiting for the step of {self._cue.name} that is under way, so that it can be undone.")
-            await steps
+            await asyncio.wait([steps])
             raise

@@ -13,6 +13,7 @@ from firedamp.drive.seams import Stopped
 PER_NODE = 2
 MOST = 16
 PROMPT_SHARE = 1 / 4
+PREFILL_SHARE = 0.3  # of the way through, when the fault strikes
 _OUTPUT_TOKENS = 4096
 _OUTLAST_S = 3.0  # for which long prompts are renewed, and by which long answers outlast the fault
 
@@ -40,7 +41,7 @@ class Witnesses:
         for flight in long:
             _keep_going(sender, flight, time.monotonic() + _OUTLAST_S)
         await until(lambda: all(flight.uploaded or ended(flight) for flight in long), sender.patience_s(tokens))
-        await asyncio.sleep(min(0.3 * prefill_s, 1.0 if role != "prefill" else prefill_s))
+        await asyncio.sleep(min(PREFILL_SHARE * prefill_s, 1.0 if role != "prefill" else prefill_s))
         return True
 
 

@@ -11,6 +11,7 @@ from firedamp.cli.check import check
 from firedamp.cli.compare import compare
 from firedamp.cli.demo import demo
 from firedamp.cli.grafana import grafana
+from firedamp.cli.guardian import guardian
 from firedamp.cli.heal import heal
 from firedamp.cli.init import init
 from firedamp.cli.lab import lab
@@ -25,7 +26,7 @@ from firedamp.spec.errors import InputError
 
 # Typer's own tracebacks may show local variables, and keys are among them.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for command in demo, check, run, plan, capacity, watch, locust, init, report, compare, repro, heal, lab:
+for command in demo, check, run, plan, capacity, watch, locust, init, report, compare, repro, heal, guardian, lab:
     app.command()(command)
 app.add_typer(grafana, name="grafana")
 

@@ -5,7 +5,8 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from firedamp.chaos import access, cancel, evict, process, rejections, saturate, schedule, witnesses
+from firedamp.chaos import access, cancel, evict, nodes, process, rejections, saturate, schedule, witnesses
+from firedamp.chaos.pods import api
 from firedamp.chaos.schedule import Cue, Due
 from firedamp.chaos.sender import hold_tokens, prompt_tokens, reference_tokens
 from firedamp.conduct import calibrating, reuse
@@ -96,6 +97,7 @@ def _faults(manifest: Manifest) -> Iterator[str]:
     manifest = replace(manifest, costs=Costs(error_share=0))  # as it will nearly be, once the probes have run
     assert manifest.plan
     plan, acts = manifest.plan, schedule.acts(manifest)
+    yield from _pods_at_risk(manifest)
     yield f"Faults of {plan.name}, whose own traffic comes on top:"
     for due, cues in acts[:_MOST_ACTS_SHOWN]:
         for cue in cues:
@@ -116,6 +118,15 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         yield f"It heals and stops if under {share:.0%} of the last {plan.stop_when.over_requests} requests are useful."
 
 
+def _pods_at_risk(manifest: Manifest) -> Iterator[str]:
+    target, faults = manifest.target, manifest.plan.faults if manifest.plan else []
+    at_risk = [node for node in target.nodes if node.replica and any(nodes.can(node, fault) for fault in faults)]
+    if target.kubernetes and at_risk:
+        place = target.kubernetes.place
+        yield f"In {place} ({api.server(place)}), it may strike these pods, and those that replace them:"
+        yield from (f"  {node.role}: {_named(node)}" for node in at_risk)
+
+
 def _span(text: str, manifest: Manifest) -> str:
     value, is_share = units.moment(text)
     duration_s = manifest.scenario.duration_s
@@ -131,6 +142,8 @@ def _when(due: Due, manifest: Manifest) -> str:
 
 def _named(node: Node) -> str:
     """With what its pid file names now, so that a wrong one shows before anything is signalled."""
+    if node.replica:
+        return " + ".join(pod.name for pod in node.replica.pods)
     running = node.process and process.find(node.process)
     return f"{node.name} (pid {running.pid}, {running.name()})" if running else node.name
 
@@ -155,4 +168,6 @@ def _what(cue: Cue, manifest: Manifest) -> str:
         case "evict-and-revisit":
             return f"{prompts(evict.PROMPT_SHARE)}, around floods of {evict.flood_tokens(manifest):,} tokens or more"
     names = ", ".join(map(_named, cue.nodes)) or "on each engine"
-    return f"{names}, under {prompts(witnesses.PROMPT_SHARE)}"
+    if fault.kind == "scale-down":
+        names = f"{fault.role} by {fault.count} replica(s), which its controller chooses"
+    return f"{f'{fault.process} in ' if fault.process else ''}{names}, under {prompts(witnesses.PROMPT_SHARE)}"

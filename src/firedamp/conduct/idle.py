@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from firedamp.chaos.pods import replicas
 from firedamp.spec.keys import Keys
 from firedamp.spec.target import Target
 from firedamp.wire import engine
@@ -19,15 +20,22 @@ class IdleUse:
         self._keys = keys
         self._key = keys.of(keys.first_tenant)
         self._allowed_growth = allowed_growth
-        urls = {node.name: node.url for node in target.nodes if node.url and node.role != "router"}
-        self._urls = {} if target.live else urls or {"the target": target.url}  # real users leave it no idle moment
+        self._urls: dict[str, str] = {}
         self._before: dict[str, float] = {}
 
+    async def _find_urls(self) -> None:
+        target, nodes = self._target, await asyncio.to_thread(replicas.current, self._target)
+        urls = {node.name: node.url for node in nodes if node.url and node.role != "router"}
+        self._urls = {} if target.live else urls or {"the target": target.url}  # real users leave it no idle moment
+
     async def read_before(self) -> None:
+        await self._find_urls()
         uses = await asyncio.gather(*map(self._once_idle, self._urls.values()))
         self._before = {name: use for name, use in zip(self._urls, uses, strict=True) if use is not None}
 
     async def before_and_after(self) -> dict[str, list[float]]:
+        await self._find_urls()
+        self._before = {name: use for name, use in self._before.items() if name in self._urls}  # pods may have gone
         uses = await asyncio.gather(*map(self._lowest, self._before))
         return {
             name: [self._before[name], use] for name, use in zip(self._before, uses, strict=True) if use is not None

@@ -125,8 +125,9 @@ def _target_lines(target: Target, prepared: Prepared) -> Iterator[str]:
         yield "\n# Say so if a request with a wrong key, or none, must be refused.\n# requires_key: true"
     if not target.live:
         yield "\n# Say so if real users are on it: it then gets no flood, edge search or fault.\n# live: true"
-    if not target.nodes:
+    if not (target.nodes or target.kubernetes):
         yield f"\n{_NODES}"
+    target = replace(target, nodes=target.stated_nodes)
     defaults = msgspec.to_builtins(Target(url=target.url))
     stated = msgspec.to_builtins(replace(target, ca_pem=None) if target.ca_file else target).items()
     if kept := {name: value for name, value in stated if name not in _FOUND and value != defaults.get(name)}:

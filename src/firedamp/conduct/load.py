@@ -75,7 +75,7 @@ class Load:
             await self._look()
         except Exception as error:
             self._fail(error)
-        return replace(crew.manifest, stopped=self._stopped)
+        return replace(crew.manifest, stopped=self._stopped, images=self._scraper.images)
 
     def _fail(self, error: BaseException) -> None:
         while isinstance(error, ExceptionGroup):

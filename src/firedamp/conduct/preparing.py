@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import uvloop
 from msgspec.structs import replace
 
+from firedamp.chaos.pods import replicas
 from firedamp.conduct.options import Options
 from firedamp.judge import floor
 from firedamp.record.folder import RunFolder
@@ -59,6 +60,7 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
     stated = files.scenario or default_scenario(target.key_count)
     scenario, trace = _with_trace(override(stated, options.overrides), options.overrides)
     keys = Keys(scenario.tenants, target)
+    target = replicas.with_replicas(target, files.plan)
     found = uvloop.run(_discover(target, keys, options.model or target.model))
     target = replace(
         target,
@@ -84,6 +86,7 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         labels={keys.redact(name): keys.redact(value) for name, value in options.labels.items()},
         engine=found.engine,
         engine_version=found.version and keys.redact(found.version),
+        images=replicas.images(target.nodes, {}),
         floor=_floor_source(options, target),
         calibration=files.saved_floor.calibration if files.saved_floor else Calibration(),
         strict=options.strict,

@@ -5,6 +5,7 @@ import contextlib
 from datetime import UTC, datetime
 from pathlib import Path
 
+from firedamp.chaos.pods import replicas
 from firedamp.drive.timeline import Timeline
 from firedamp.record import samples
 from firedamp.record.manifest import Manifest
@@ -23,9 +24,7 @@ _MOST_LABEL_CHARS = 200
 class Scraper:
     def __init__(self, manifest: Manifest, keys: Keys, folder: Path, timeline: Timeline) -> None:
         self._target, self._keys, self._folder, self._timeline = manifest.target, keys, folder, timeline
-        self._urls = {node.name: node.url for node in self._target.nodes if node.url}
-        if self._target.url not in self._urls.values():
-            self._urls["target"] = self._target.url
+        self.images = manifest.images
         duration_s = manifest.scenario.duration_s
         self._every_s = min(max(duration_s / _SCRAPES, _EVERY_S[0]), _EVERY_S[1]) if duration_s else _UNTIMED_EVERY_S
         self._samples: list[Sample] = []
@@ -36,13 +35,29 @@ class Scraper:
         """Until it is cancelled. Each node has its own turn, so that a frozen one holds no other up."""
         try:
             async with asyncio.TaskGroup() as group:
-                for node, url in self._urls.items():
-                    group.create_task(self._follow(node, url))
+                group.create_task(self._follow_all(group))
                 while True:
                     await asyncio.sleep(_PART_EVERY_S)
                     await asyncio.to_thread(self._write)
         finally:
             self._write()
+
+    async def _follow_all(self, group: asyncio.TaskGroup) -> None:
+        """Pods come and go, and the address of one that has gone may be given to a stranger."""
+        following: dict[tuple[str, str], asyncio.Task[None]] = {}
+        while True:
+            nodes = await asyncio.to_thread(replicas.current, self._target)
+            self.images = replicas.images(nodes, self.images)
+            urls = {node.name: node.url for node in nodes if node.url}
+            urls |= {pod.name: pod.url for pod in replicas.pods_of(nodes) if pod.url}
+            urls |= {} if self._target.url in urls.values() else {"target": self._target.url}
+            for node, url in following.keys() - urls.items():
+                following.pop((node, url)).cancel()
+                self.kv_use.pop(node, None)
+            following |= {each: group.create_task(self._follow(*each)) for each in urls.items() - following.keys()}
+            if not self._target.kubernetes:
+                return
+            await asyncio.sleep(self._every_s)
 
     async def _follow(self, node: str, url: str) -> None:
         async with Client.to(self._target, self._keys, url) as client:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 
+from firedamp.chaos.pods import replicas
 from firedamp.report.watch_metrics import NodeReading, WatchState
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
@@ -22,19 +23,23 @@ class Sentry:
 
     async def read(self, target: Target, keys: Keys) -> list[str]:
         """Returns each change in words. A node that is down, or that stops telling, has not changed."""
-        urls = {"target": target.url} | {n.name: n.url for n in target.nodes if n.url and n.url != target.url}
+        nodes = await asyncio.to_thread(replicas.current, target)
+        urls = {"target": target.url} | {n.name: n.url for n in nodes if n.url and n.url != target.url}
+        # A rollout brings pods with new names, so a pod is compared with what its role has shown.
+        roles = {node.name: f"the {node.role} pods" for node in nodes if node.replica}
         readings = dict(
             zip(urls, await asyncio.gather(*(_read(target, keys, url) for url in urls.values())), strict=True)
         )
         changes = []
         for node, reading in readings.items():
             for name, value in reading._asdict().items() if reading else ():
-                seen = self._seen.setdefault((node, name), deque(maxlen=_REMEMBERED))
+                seen = self._seen.setdefault((roles.get(node, node), name), deque(maxlen=_REMEMBERED * len(urls)))
                 if value and seen and value not in seen:
                     changes.append(f"the {name.removesuffix('_tokens')} of {node} went from {seen[-1]} to {value}")
                 seen.extend([value] if value else [])
         self._state.up = {node: reading is not None for node, reading in readings.items()}
-        self._state.nodes = self._state.nodes | {node: reading for node, reading in readings.items() if reading}
+        known = {node: reading for node, reading in self._state.nodes.items() if node in urls}
+        self._state.nodes = known | {node: reading for node, reading in readings.items() if reading}
         if changes:
             self._state.changes, self._state.changed_at = self._state.changes + 1, time.time()
         return changes

@@ -90,7 +90,7 @@ def shaped(stated: Manifest, search: Search) -> Manifest:
         reuse_audit=["calm"],
         drift=None,
     )
-    plan = stated.plan and held(stated.plan, search.warm_up_s + search.step_s)
+    plan = stated.plan and held(stated.plan, stated.target, search.warm_up_s + search.step_s)
     objectives = [
         replace(objective, leak_rate_under=None)
         for objective in scenario.objectives

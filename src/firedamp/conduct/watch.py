@@ -10,6 +10,7 @@ from typing import NamedTuple
 import uvloop
 from msgspec.structs import replace
 
+from firedamp.chaos.pods.api import ClusterError
 from firedamp.conduct import retention, run, watch_plan
 from firedamp.conduct.interrupts import Interrupts
 from firedamp.conduct.observing import observed
@@ -114,7 +115,13 @@ class _Watch:
 
     def _prepare(self) -> tuple[Prepared, Shares]:
         options, post = self._options, self._post
-        prepared = prepare(options, self._files, self._target)
+        try:
+            prepared = prepare(options, self._files, self._target)
+        except ClusterError as error:
+            if not self._admitted:
+                raise
+            options.watcher.say(f"Warning: this run reads no pods: {error}.")
+            prepared = prepare(options, self._files, replace(self._target, kubernetes=None))
         prepared = run.checked(prepared._replace(manifest=watch_plan.as_round(prepared.manifest, post.vigil)), options)
         manifest = prepared.manifest
         try:

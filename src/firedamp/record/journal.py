@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from firedamp.spec.errors import InputError
+from firedamp.spec.pods import Place, Workload
 from firedamp.spec.target import Commands, Process
 
 FILE_NAME = "faults.jsonl"
@@ -24,6 +25,16 @@ class Identity(Struct, frozen=True):
     booted_at: float
 
 
+class Scale(Struct, frozen=True):
+    """A workload that is scaled down, from `before` replicas to `down`."""
+
+    workload: Workload
+    uid: str
+    before: int
+    down: int
+    by: str  # tells this fault from any other, of any run
+
+
 class Undo(Struct, frozen=True, omit_defaults=True):
     """How to bring one node back, with no help from the run that took it down."""
 
@@ -34,6 +45,8 @@ class Undo(Struct, frozen=True, omit_defaults=True):
     process: Process | None = None
     members: list[Identity] = []  # the node's process and its descendants; or the shell of the inject command
     commands: Commands | None = None
+    place: Place | None = None
+    scale: Scale | None = None
 
 
 Event = Literal[

@@ -111,6 +111,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     labels: dict[str, str] = {}  # the operator's own words on what was tested
     engine: str | None = None
     engine_version: str | None = None
+    images: dict[str, list[str]] = {}  # by role: the digests that its pods ran, at any time in the run
     served_models: list[str] = []  # the names under which the target answered before the load
     costs: Costs = Costs()
     padding: list[str] = []

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 
 from firedamp.spec import units
 from firedamp.spec.loading import load, locate
-from firedamp.spec.target import FaultKind, NodeFaultKind, Role
+from firedamp.spec.pods import Selector, Text
+from firedamp.spec.roles import Role
+from firedamp.spec.target import FaultKind, NodeFaultKind
 from firedamp.spec.units import AmountText, Count, MomentText, Name, Share
 
 Rejection = Literal["pool", "context", "queue", "credentials", "pool-edge"]
@@ -23,6 +25,8 @@ class Fault(Struct, frozen=True, omit_defaults=True):
     overlap: bool = False
     role: Role | None = None
     count: Count = 1
+    selector: Selector | None = None  # in place of `count`: every replica of the role that has such a pod
+    process: Text | None = None  # is killed in the pods, which are left in place
     prompt_tokens: AmountText | None = None
     rejections: Annotated[list[Rejection], Meta(min_length=1)] | None = None
     burst: Annotated[int, Meta(gt=0, le=20_000)] = 256
@@ -32,6 +36,12 @@ class Fault(Struct, frozen=True, omit_defaults=True):
             raise ValueError(f"{self.kind} needs a 'role': {', '.join(get_args(Role))}")
         if not self.on_nodes and (self.role or self.count != 1):
             raise ValueError(f"'role' and 'count' choose nodes, which {self.kind} does not")
+        if self.selector and (self.kind not in ("kill", "drain") or self.count != 1):
+            raise ValueError(
+                "'selector' belongs to kill and drain, and takes all that it matches, so it has no 'count'"
+            )
+        if self.process and self.kind != "kill":
+            raise ValueError("'process' belongs to kill")
         if self.rejections and self.kind != "force-rejections":
             raise ValueError("'rejections' belongs to force-rejections")
         if self.overlap and (self.phase or self.every):
@@ -42,6 +52,10 @@ class Fault(Struct, frozen=True, omit_defaults=True):
     @property
     def on_nodes(self) -> bool:
         return self.kind in get_args(NodeFaultKind)
+
+    @property
+    def needs_pods(self) -> bool:
+        return bool(self.kind == "scale-down" or self.selector or self.process)
 
 
 class BlastRadius(Struct, frozen=True):

@@ -13,10 +13,11 @@ from firedamp.spec.errors import InputError
 from firedamp.spec.extras import check_extras
 from firedamp.spec.lengths import Limits
 from firedamp.spec.loading import beside, load
+from firedamp.spec.pods import Kubernetes, Replica
+from firedamp.spec.roles import Role
 from firedamp.spec.units import Name, PositiveSeconds, Seconds, Tokens
 
-Role = Literal["prefill", "decode", "router", "engine"]  # an engine does both prefill and decode
-NodeFaultKind = Literal["kill", "drain", "pause"]
+NodeFaultKind = Literal["kill", "drain", "pause", "scale-down"]
 FaultKind = Literal[
     NodeFaultKind,
     "saturate-kv",
@@ -99,9 +100,10 @@ class Node(Struct, frozen=True):
     url: Url | None = None
     process: Process | None = None
     commands: NodeCommands = NodeCommands()
+    replica: Replica | None = None  # of a node that was found on Kubernetes, not written in the file
 
     def commands_for(self, kind: str) -> Commands | None:
-        found: Commands | None = getattr(self.commands, kind)
+        found: Commands | None = getattr(self.commands, kind, None)
         return found
 
 
@@ -144,10 +146,14 @@ class Target(Struct, frozen=True, kw_only=True):
     live: bool = False
     allow: list[Hazard] = []
     nodes: list[Node] = []
+    kubernetes: Kubernetes | None = None
 
     def __post_init__(self) -> None:
         if len({node.name for node in self.nodes}) < len(self.nodes):
             raise ValueError("two nodes have the same name")
+        for node in self.nodes:
+            if bool(node.replica) != bool(self.kubernetes and self.kubernetes.of(node.role)):
+                raise ValueError(f"give the {node.role} nodes either under 'nodes' or under 'kubernetes', not both")
         check_extras(self.headers, self.body)
         if self.url.endswith(_COMPLETIONS_PATH):
             if self.endpoint == "chat":
@@ -166,6 +172,10 @@ class Target(Struct, frozen=True, kw_only=True):
         return self.groups_by.partition(":")[2] or None
 
     @property
+    def stated_nodes(self) -> list[Node]:
+        return [node for node in self.nodes if not node.replica]
+
+    @property
     def key_count(self) -> int:
         return len(self.api_key_env) + len(self.api_key_file) + len(self.api_key_command)
 
@@ -182,6 +192,10 @@ def load_target(path: Path) -> Target:
         else node
         for node in target.nodes
     ]
+    if target.kubernetes and target.kubernetes.kubeconfig:
+        target = replace(
+            target, kubernetes=replace(target.kubernetes, kubeconfig=beside(path, target.kubernetes.kubeconfig))
+        )
     if target.ca_file:
         ca_file = beside(path, target.ca_file)
         target = replace(target, ca_file=ca_file, ca_pem=_certificates(_read_ca(ca_file), ca_file))

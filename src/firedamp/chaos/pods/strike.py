@@ -1,0 +1,178 @@
+"""One fault on pods. Its replicas are chosen again as it strikes, since those that were planned may be long gone."""
+
+import asyncio
+import contextlib
+import functools
+import secrets
+import socket
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from firedamp.chaos import nodes, witnesses
+from firedamp.chaos.pods import ledger, processes, removal, replicas, scaling
+from firedamp.chaos.pods.api import ClusterError
+from firedamp.chaos.pods.roster import Roster
+from firedamp.chaos.schedule import Cue
+from firedamp.chaos.sender import Proof, Setting, prompt_tokens
+from firedamp.chaos.strike import Note, Sight, Strike
+from firedamp.judge.floor import fastest_s
+from firedamp.record.journal import Scale, Undo
+from firedamp.record.manifest import Manifest
+from firedamp.report.progress import Watcher
+from firedamp.spec.target import Node
+
+_SHOWS_WITHIN_S = 15.0
+_POLL_S = 0.2
+_BEAT_EVERY_S = 2.0
+
+
+async def _soon(condition: Callable[[], Awaitable[bool]], within_s: float) -> bool:
+    give_up_at = time.monotonic() + within_s
+    while not (holds := await condition()) and time.monotonic() < give_up_at:
+        await asyncio.sleep(_POLL_S)
+    return holds
+
+
+class PodStrike(Strike):
+    """Kills or drains. There is nothing to undo: the pods' controller brings others."""
+
+    def __init__(
+        self, cue: Cue, sight: Sight, note: Note, watcher: Watcher, manifest: Manifest, roster: Roster, setting: Setting
+    ) -> None:
+        super().__init__(cue, sight, note, watcher, manifest)
+        cluster = manifest.target.kubernetes
+        pods = cluster and cluster.of(cue.fault.role)
+        assert cluster and pods
+        self._place, self._pods = cluster.place, pods
+        self._roster = roster
+        self._setting = setting
+        self._standing: list[Node] = []
+        self._victims: list[Node] = []
+
+    @property
+    def names(self) -> list[str]:
+        return [f"a {self._pods.role} replica"]
+
+    async def is_back(self, name: str) -> bool:
+        return await self._roster.is_whole(self._pods)
+
+    async def obstacle(self) -> str | None:
+        cue, planned = self._cue, {node.name for node in self._cue.nodes}
+        try:
+            self._standing = await self._roster.standing(self._pods, cue.fault.selector)
+        except ClusterError as error:
+            return str(error)
+        able = [node for node in self._standing if nodes.can(node, cue.fault)]
+        if cue.fault.selector and not 0 < len(able) <= len(planned):
+            return f"{cue.fault.selector!r} matched {len(able)} Ready replica(s) by then, not {len(planned)}"
+        self._victims = sorted(able, key=lambda node: node.name not in planned)[: len(planned)]
+        return self._beyond_radius(len(self._standing), len(self._victims) if cue.fault.selector else len(planned))
+
+    async def inject(self, in_flight: int, calm_period: int) -> Proof:
+        try:
+            async with self._roster.striking:
+                if obstacle := await self.obstacle():
+                    return Proof(False, obstacle)
+                work = await asyncio.gather(*map(self._sight.work_on, self._victims))
+                await self._strike(calm_period)
+            return await self._prove(in_flight, work)
+        except ClusterError as error:
+            return Proof(False, str(error))
+
+    async def _strike(self, calm_period: int) -> None:
+        fault, pods = self._cue.fault, replicas.pods_of(self._victims)
+        self._note(self._cue.name, "injecting", calm_period=calm_period, detail=", ".join(pod.name for pod in pods))
+        self._roster.note_strike(self._pods, len(self._standing), self._victims)
+        if fault.process:
+            kill = functools.partial(processes.kill, self._place, name=fault.process)
+            await self._to_the_end(kill, [replicas.pods_of([node]) for node in self._victims])
+        else:
+            remove = removal.delete if fault.kind == "kill" else removal.evict
+            await self._to_the_end(functools.partial(remove, self._place), pods)
+
+    async def _prove(self, in_flight: int, work: list[int | None]) -> Proof:
+        fault, pods = self._cue.fault, replicas.pods_of(self._victims)
+        names = ", ".join(pod.name for pod in pods)
+        if fault.process:  # whether the rest of the engine notices is part of what is tested
+            return self._proof(f"{fault.process} in {names}", in_flight, work)
+
+        async def gone() -> bool:
+            there = [await asyncio.to_thread(replicas.still_there, self._place, pod) for pod in pods]
+            return not any(there) and not any([await self._answers(node) for node in self._victims])
+
+        within_s = _SHOWS_WITHIN_S + max(pod.grace_s for pod in pods) * (fault.kind == "drain")
+        if not await _soon(gone, within_s):
+            return Proof(False, f"{names} had not gone after {within_s:g} s")
+        proof = self._proof(names, in_flight, work)
+        return proof._replace(not_covered=proof.not_covered + self._spared())
+
+    def _spared(self) -> tuple[str, ...]:
+        """An engine that drains on SIGTERM can finish a quick prefill in the grace that every deleted pod gets."""
+        fault, calibration = self._cue.fault, self._setting.calibration
+        if fault.kind != "kill" or fault.role not in ("prefill", "engine"):
+            return ()
+        tokens = prompt_tokens(fault, self._manifest, witnesses.PROMPT_SHARE)
+        if fastest_s(calibration, tokens) * (1 - witnesses.PREFILL_SHARE) > removal.KUBELET_GRACE_S:
+            return ()
+        return (
+            f"a prefill cut off part-way (one of {tokens:,} tokens may end in the {removal.KUBELET_GRACE_S:g} s that "
+            "even a deleted pod gets; raise the fault's prompt_tokens, or name a process)",
+        )
+
+
+class ScaleStrike(PodStrike):
+    """Scales down. For as long as that lasts it beats in the cluster's journal, and looks out for a revert."""
+
+    _keeping: asyncio.Task[None] | None = None
+    _reverted: str | None = None
+
+    async def _strike(self, calm_period: int) -> None:
+        cue, place = self._cue, self._place
+        workload = await asyncio.to_thread(scaling.workload_behind, place, self._pods, self._victims[0])
+        size = await asyncio.to_thread(scaling.size_to_shrink, place, self._pods, workload, cue.fault.count)
+        await asyncio.to_thread(ledger.check_free, place, workload)
+        before, by = size.spec.replicas, f"{cue.name} ({secrets.token_hex(4)})"
+        self._scale = Scale(workload, size.metadata.uid, before, before - cue.fault.count, by)
+        where = socket.gethostname(), str(Path.cwd())
+        self._undos = [Undo(str(workload), cue.fault.kind, *where, place=place, scale=self._scale)]
+        self._note(cue.name, "injecting", undo=self._undos, calm_period=calm_period)
+        self._roster.note_strike(self._pods, len(self._standing), [])
+        await self._to_the_end(functools.partial(scaling.shrink, place), [self._scale])
+        self._keeping = asyncio.create_task(self._keep_down())
+        if not await _soon(self._has_shrunk, _SHOWS_WITHIN_S) or self._reverted:
+            unmoved = f"{workload} was scaled to {self._scale.down}, and no Ready replica went"
+            raise ClusterError(self._reverted or unmoved)
+
+    async def _has_shrunk(self) -> bool:
+        left = {node.name for node in await self._roster.standing(self._pods)}
+        self._victims = [node for node in self._standing if node.name not in left]
+        return bool(self._reverted) or len(self._victims) >= self._cue.fault.count
+
+    async def _prove(self, in_flight: int, work: list[int | None]) -> Proof:
+        scale, names = self._scale, ", ".join(pod.name for pod in replicas.pods_of(self._victims))
+        return Proof(True, f"scaled {scale.workload} from {scale.before} to {scale.down}, which removed {names}")
+
+    async def _keep_down(self) -> None:
+        while True:
+            await asyncio.sleep(_BEAT_EVERY_S)
+            with contextlib.suppress(ClusterError):
+                await asyncio.to_thread(ledger.beat, self._place, self._scale)
+                await self._look()
+
+    async def _look(self) -> None:
+        scale = self._scale
+        if (now := (await asyncio.to_thread(scaling.size, self._place, scale.workload)).spec.replicas) > scale.down:
+            self._reverted = f"{scale.workload} was scaled to {scale.down}, and something else set it back to {now}"
+
+    async def lapse(self) -> str | None:
+        try:
+            await self._look()
+        except ClusterError as error:
+            return self._reverted or f"{self._scale.workload} is not known to have stayed down: {error}"
+        return self._reverted
+
+    async def undo(self) -> bool:
+        if self._keeping:
+            self._keeping.cancel()
+        return await super().undo()

@@ -1,0 +1,42 @@
+"""`firedamp guardian`."""
+
+import signal
+import sys
+from typing import Annotated
+
+import msgspec
+import typer
+from typer import Option
+
+from firedamp.report.text import plain
+from firedamp.spec.errors import InputError
+from firedamp.spec.pods import DEFAULT_JOURNAL, Place
+
+
+def guardian(
+    context: Annotated[str, Option(metavar="NAME", help="A kubeconfig's context, or in-cluster.")],
+    namespace: Annotated[str, Option(metavar="NAME", help="The target's namespace.")],
+    journal: Annotated[str, Option(metavar="NAME", help="The ConfigMap that holds the undos.")] = DEFAULT_JOURNAL,
+    kubeconfig: Annotated[str | None, Option(metavar="FILE", envvar="KUBECONFIG", help="Holds the context.")] = None,
+    once: Annotated[bool, Option("--once", help="Restore what dead runs have left, and exit.")] = False,
+    close: Annotated[bool, Option("--close", help="Restore everything now, bar further scaling, and exit.")] = False,
+) -> None:
+    """Scale a Kubernetes workload back up when the run that scaled it down has died. It exits 1 if an undo fails.
+
+    Example: firedamp guardian --context staging --namespace inference --once
+    """
+    from firedamp.chaos.pods.guardian import Guardian
+
+    try:
+        place = msgspec.convert(
+            {"context": context, "namespace": namespace, "journal": journal, "kubeconfig": kubeconfig}, Place
+        )
+    except msgspec.ValidationError as error:
+        raise InputError(
+            f"--{str(error).rpartition('$.')[2].strip('`')} is not a name that Kubernetes allows"
+        ) from None
+    keeper = Guardian(place, lambda line: typer.echo(plain(line)))
+    if close or once:
+        raise typer.Exit(0 if (keeper.close if close else keeper.once)() else 1)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a container's first process ignores it otherwise
+    keeper.keep_watch()

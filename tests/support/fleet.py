@@ -1,0 +1,120 @@
+"""Deployments under real controllers, with a stand-in for the kubelet: pods turn Ready, and nothing runs."""
+
+import contextlib
+import itertools
+import json
+import subprocess
+import threading
+
+from support.kubernetes import control_plane, program, until
+
+from firedamp.chaos.pods import api
+from firedamp.chaos.pods.api import ClusterError
+from firedamp.spec.pods import Place
+
+DIGEST = "engine@sha256:" + "ab" * 32
+_numbers = itertools.count()
+
+
+class Fleet:
+    """A namespace of a test's own."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.namespace = f"fleet-{next(_numbers)}"
+        self.place = Place("test", self.namespace, str(cluster.kubeconfig))
+        self.graces = {}  # of the pods that the kubelet was asked to stop
+        self.starts_pods = True
+        api.call(self.place, "POST", "/api/v1/namespaces", dict, {"metadata": {"name": self.namespace}})
+
+    def call(self, method, resource, body=None, version="v1"):
+        return api.call(self.place, method, api.path(self.place, resource, version), dict, body)
+
+    def pods(self, **labels):
+        pods = self.call("GET", "pods")["items"]
+        return {p["metadata"]["name"]: p for p in pods if labels.items() <= p["metadata"]["labels"].items()}
+
+    def ready(self, **labels):
+        pods = self.pods(**labels).items()
+        return {name for name, pod in pods if pod["status"].get("podIP") and "deletionTimestamp" not in pod["metadata"]}
+
+    def deploy(self, name, replicas, **labels):
+        labels = {"app": name} | labels
+        template = {"metadata": {"labels": labels}, "spec": _SPEC}
+        spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
+        self.call("POST", "deployments", {"metadata": {"name": name}, "spec": spec}, "apps/v1")
+        until(lambda: len(self.ready(app=name)) == replicas, 60, f"the pods of {name}")
+
+    def add_pod(self, name, *, owned=True, **labels):
+        owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "absent", "uid": "0", "controller": True}
+        metadata = {"name": name, "labels": labels, "ownerReferences": [owner] * owned}
+        self.call("POST", "pods", {"metadata": metadata, "spec": _SPEC})
+        until(lambda: name in self.ready() or not self.starts_pods, 60, name)
+
+    def size(self, name):
+        return self.call("GET", f"deployments/{name}", version="apps/v1")["spec"]["replicas"]
+
+    def resize(self, name, replicas):
+        self.call("PATCH", f"deployments/{name}/scale", {"spec": {"replicas": replicas}}, "apps/v1")
+
+    def kubeconfig_with(self, folder, rules):
+        """For a service account that has these rights alone."""
+        name, rbac = f"account-{next(_numbers)}", "rbac.authorization.k8s.io/v1"
+        named = {"metadata": {"name": name}}
+        self.call("POST", "serviceaccounts", named)
+        self.call("POST", "roles", named | {"rules": rules}, rbac)
+        binding = {"roleRef": {"kind": "Role", "name": name}, "subjects": [{"kind": "ServiceAccount", "name": name}]}
+        self.call("POST", "rolebindings", named | binding, rbac)
+        config = json.loads(self.cluster.kubeconfig.read_text())
+        token = self.call("POST", f"serviceaccounts/{name}/token", {"spec": {}})["status"]["token"]
+        config["users"][0]["user"]["token"] = token
+        (folder / name).write_text(json.dumps(config))
+        return str(folder / name)
+
+    def _tend(self):
+        for name, pod in self.pods().items():
+            with contextlib.suppress(ClusterError):
+                if "deletionTimestamp" in pod["metadata"]:
+                    self.graces[name] = pod["metadata"]["deletionGracePeriodSeconds"]
+                    self.call("DELETE", f"pods/{name}", {"gracePeriodSeconds": 0})
+                elif self.starts_pods and not pod["status"].get("podIP"):
+                    self.call("PATCH", f"pods/{name}/status", {"status": _RUNNING})
+
+
+_SPEC = {"nodeName": "node", "containers": [{"name": "engine", "image": "engine"}]}
+_RUNNING = {
+    "phase": "Running",
+    "podIP": "127.0.0.1",
+    "conditions": [{"type": "Ready", "status": "True"}],
+    "containerStatuses": [{"name": "engine", "image": "engine", "imageID": DIGEST, "ready": True, "restartCount": 0}],
+}
+
+
+@contextlib.contextmanager
+def managed(folder):
+    """A control plane with the controllers of Deployments and disruption budgets."""
+    with control_plane(folder) as cluster, (folder / "controllers.log").open("w") as log:
+        flags = ["--secure-port=0", "--leader-elect=false", "--controllers=deployment,replicaset,disruption"]
+        flags += [f"--kubeconfig={cluster.kubeconfig}", f"--flex-volume-plugin-dir={folder}"]
+        with subprocess.Popen([program("kube-controller-manager"), *flags], stdout=log, stderr=log) as controllers:
+            try:
+                yield cluster
+            finally:
+                controllers.kill()
+
+
+@contextlib.contextmanager
+def tended(cluster):
+    fleet, over = Fleet(cluster), threading.Event()
+
+    def kubelet():
+        while not over.wait(0.1):
+            fleet._tend()
+
+    thread = threading.Thread(target=kubelet)
+    thread.start()
+    try:
+        yield fleet
+    finally:
+        over.set()
+        thread.join()
