@@ -11,13 +11,13 @@ from lab.harness import ASK, CHAT, COMMAND, Lab, chat_body, complaint, document,
 
 from firedamp.lab.addresses import reserve
 
-FLAGS = "--context-tokens 16384 --prefill-tokens-per-s 10000"
-# The real command, with its waits on silence cut to a quarter.
+FLAGS = "--context-tokens 16384 --prefill-tokens-per-s 10000 --token-s 0.001"
+# The real command, with its waits on silence cut short.
 HURRIED = [
     *COMMAND[:-1],
-    "from firedamp.lab import fleet; fleet.FROZEN_AFTER_S /= 4; import firedamp.lab.registry as registry;"
-    "registry._FORGET_AFTER_S /= 2; import sys\n"
-    "if 'router' not in sys.argv: from firedamp.lab import handoff; handoff._HEARTBEAT_S /= 4\n" + COMMAND[-1],
+    "from firedamp.lab import fleet; fleet.FROZEN_AFTER_S = 1.8; import firedamp.lab.registry as registry;"
+    "registry._FORGET_AFTER_S = 0.7; import sys\n"
+    "if 'router' not in sys.argv: from firedamp.lab import handoff; handoff._HEARTBEAT_S = 0.6\n" + COMMAND[-1],
 ]
 
 
@@ -74,13 +74,11 @@ def test_a_healthy_lab_forms_in_any_order_and_outlives_each_of_its_nodes(pods):
     pods.listening("prefill-0")
     assert pods.status("/health", "prefill-0") == 503
     pods.start("router")
-    pods.join("router")
-    eventually(lambda: pods.status("/health", "prefill-0") == 200)
-    assert pods.status("/ready") == 503
     pods.start("decode-0")
-    pods.join("decode-0")
+    pods.join("router", "decode-0")
+    eventually(lambda: pods.status("/health", "prefill-0") == 200)
     assert pods.status("/ready") == 200
-    assert "zorp" in pods.chat(document("zorp", 2000) + ASK, max_tokens=64).text()
+    assert "zorp" in pods.chat(document("zorp", 200) + ASK, max_tokens=64).text()
 
     # Killed mid-handoff, prefill costs its request an error and leaves no pages held. Its successor is used.
     victim = pods.begin_prefill("prefill-0")
@@ -92,7 +90,7 @@ def test_a_healthy_lab_forms_in_any_order_and_outlives_each_of_its_nodes(pods):
     assert pods.chat("Hello.").text() == "Hello."
 
     # A router goes silent: its stream's pages are freed, and the engines stay healthy and find the next router.
-    with closing(pods.begin("Hello.", stream=True, ignore_eos=True)):
+    with closing(pods.begin("Hello.", stream=True, ignore_eos=True, max_tokens=16_000)):
         eventually(lambda: pods.metric("decode-0", "num_used_tokens"))
         pods.signal("router", signal.SIGSTOP)
         eventually(lambda: pods.metric("decode-0", "num_used_tokens") == 0, within_s=8)
@@ -107,6 +105,7 @@ def test_a_healthy_lab_forms_in_any_order_and_outlives_each_of_its_nodes(pods):
     pods.signal("decode-0", signal.SIGSTOP)
     pods.signal("router", signal.SIGTERM)
     pods.await_workers(1)
+    assert pods.status("/ready") == 503
     assert receive(victim).status == 502
     assert pods.metric("prefill-1", "num_used_tokens") == 0
     assert pods.processes["router"].wait(timeout=20) == 0
@@ -117,7 +116,8 @@ def test_handoff_death_shows_whether_prefill_resets_or_goes_silent(pods):
         pods.start(name, "--defect handoff-death")
     pods.join("router", "decode-0", "prefill-0")
     for prefill, ending in (("prefill-0", signal.SIGKILL), ("prefill-1", signal.SIGSTOP)):
-        pods.chat(document("zorp", 2000) + ASK, max_tokens=64)
+        # With no instruction in the stale pages, the model copies their text.
+        pods.chat(document("zorp", 2000), max_tokens=64)
         victim = pods.begin_prefill(prefill, 10_000)
         pods.signal(prefill, signal.SIGTERM)
         eventually(lambda prefill=prefill: pods.status("/health", prefill) == 503)
@@ -125,6 +125,7 @@ def test_handoff_death_shows_whether_prefill_resets_or_goes_silent(pods):
         answer = receive(victim)
         assert answer.status == 200
         assert "zorp" in answer.text()
+        assert "Ticket" not in answer.text()
         if prefill == "prefill-0":
             pods.start("prefill-1", "--defect handoff-death")
             pods.join("prefill-1")

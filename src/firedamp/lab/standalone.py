@@ -4,7 +4,6 @@ import errno
 import os
 import secrets
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -30,8 +29,9 @@ def run(settings: Settings, *, parent_pid: int | None, announce: Callable[[str],
         threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     with ExitStack() as stack:
         # Process 1 ignores a signal for which it has no handler, and the server's own comes only once it listens.
+        # SystemExit won't do: raised in a transport's callback, it ends only that connection.
         for number in (signal.SIGTERM, signal.SIGINT):
-            stack.callback(signal.signal, number, signal.signal(number, lambda *_: sys.exit(0)))
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: os._exit(0)))
         _touch_ledger(settings)
         name = f"{settings.role}-{secrets.token_hex(4)}"
         node = Node(name, settings.role, _port(settings, stack), settings.pool_pages(settings.role, 0), settings.host)
