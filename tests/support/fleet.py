@@ -6,14 +6,23 @@ import json
 import subprocess
 import threading
 
+import msgspec
+import pytest
 from support.kubernetes import control_plane, program, until
+from support.runs import run_api, write_yaml
 
 from firedamp.chaos.pods import api
 from firedamp.chaos.pods.api import ClusterError
+from firedamp.spec.errors import InputError
 from firedamp.spec.pods import Place
 
 DIGEST = "engine@sha256:" + "ab" * 32
+QUICK = {"requests": 12, "concurrency": 2, "prompt_tokens": 400, "no_floor": True, "sharing": "everyone", "yes": True}
 _numbers = itertools.count()
+
+
+def _is_ready(pod):
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in pod["status"].get("conditions", []))
 
 
 class Fleet:
@@ -36,11 +45,11 @@ class Fleet:
 
     def ready(self, **labels):
         pods = self.pods(**labels).items()
-        return {name for name, pod in pods if pod["status"].get("podIP") and "deletionTimestamp" not in pod["metadata"]}
+        return {name for name, pod in pods if _is_ready(pod) and "deletionTimestamp" not in pod["metadata"]}
 
-    def deploy(self, name, replicas, **labels):
+    def deploy(self, name, replicas, pod=None, **labels):
         labels = {"app": name} | labels
-        template = {"metadata": {"labels": labels}, "spec": _SPEC}
+        template = {"metadata": {"labels": labels}, "spec": pod or _SPEC}
         spec = {"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template}
         self.call("POST", "deployments", {"metadata": {"name": name}, "spec": spec}, "apps/v1")
         until(lambda: len(self.ready(app=name)) == replicas, 60, f"the pods of {name}")
@@ -88,6 +97,33 @@ _RUNNING = {
     "conditions": [{"type": "Ready", "status": "True"}],
     "containerStatuses": [{"name": "engine", "image": "engine", "imageID": DIGEST, "ready": True, "restartCount": 0}],
 }
+
+
+class Site:
+    """A fleet, and a mock that answers in its name."""
+
+    def __init__(self, fleet, mock, folder):
+        self.fleet, self.mock, self.folder = fleet, mock, folder
+
+    def target(self, *others, place=None, recover_within="30s", **prefill):
+        pods = [{"role": "prefill", "selector": "role=prefill"} | prefill, *others]
+        cluster = msgspec.to_builtins(self.fleet.place) | (place or {}) | {"pods": pods}
+        stated = {"url": self.mock.url, "recover_within": recover_within, "context_tokens": 4096}
+        return write_yaml(self.folder / "target.yaml", **stated, kubernetes={k: v for k, v in cluster.items() if v})
+
+    def plan(self, *faults, **keys):
+        return write_yaml(self.folder / "plan.yaml", rest="0s", faults=faults, **keys)
+
+    def run(self, target, plan, **flags):
+        return run_api(target, self.folder / "run", chaos=plan, **QUICK | flags)
+
+    def refusal(self, target, plan, **flags):
+        before = self.fleet.ready()
+        with pytest.raises(InputError) as refused:
+            self.run(target, plan, **flags)
+        assert not self.mock.requests
+        assert self.fleet.ready() == before
+        return str(refused.value)
 
 
 @contextlib.contextmanager

@@ -5,17 +5,16 @@ import re
 import threading
 from pathlib import Path
 
-import msgspec
 import psutil
 import pyarrow.parquet as pq
 import pytest
 from msgspec.structs import replace
 from support.components import require
-from support.fleet import DIGEST, managed, tended
+from support.fleet import DIGEST, QUICK, Site, managed, tended
 from support.kubernetes import BIN, until
 from support.labs import journal_of
 from support.mock import Mock, document, says
-from support.runs import cli, run_api, started, write_yaml
+from support.runs import cli, run_api, started
 
 import firedamp
 from firedamp.chaos import healing
@@ -36,38 +35,12 @@ ROOT = Path(__file__).parents[2]
 KILL, DRAIN = ({"kind": kind, "role": "prefill", "for": "0.2s"} for kind in ("kill", "drain"))
 SCALE = {"kind": "scale-down", "role": "prefill", "for": "1s"}
 LIST_PODS = {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}
-QUICK = {"requests": 12, "concurrency": 2, "prompt_tokens": 400, "no_floor": True, "sharing": "everyone", "yes": True}
 
 
 @pytest.fixture(scope="module")
 def controlled(tmp_path_factory):
     with managed(tmp_path_factory.mktemp("controlled")) as cluster:
         yield cluster
-
-
-class Site:
-    def __init__(self, fleet, mock, folder):
-        self.fleet, self.mock, self.folder = fleet, mock, folder
-
-    def target(self, *others, place=None, recover_within="30s", **prefill):
-        pods = [{"role": "prefill", "selector": "role=prefill"} | prefill, *others]
-        cluster = msgspec.to_builtins(self.fleet.place) | (place or {}) | {"pods": pods}
-        stated = {"url": self.mock.url, "recover_within": recover_within, "context_tokens": 4096}
-        return write_yaml(self.folder / "target.yaml", **stated, kubernetes={k: v for k, v in cluster.items() if v})
-
-    def plan(self, *faults, **keys):
-        return write_yaml(self.folder / "plan.yaml", rest="0s", faults=faults, **keys)
-
-    def run(self, target, plan, **flags):
-        return run_api(target, self.folder / "run", chaos=plan, **QUICK | flags)
-
-    def refusal(self, target, plan, **flags):
-        before = self.fleet.ready()
-        with pytest.raises(InputError) as refused:
-            self.run(target, plan, **flags)
-        assert not self.mock.requests
-        assert self.fleet.ready() == before
-        return str(refused.value)
 
 
 @pytest.fixture
