@@ -40,7 +40,7 @@ image:
 ray:
   # embedded, kuberay or none
   mode: embedded
-  # How many drivers. 0 leaves it to the command; with KubeRay it is one on each node.
+  # How many drivers. 0 leaves it to the command; with KubeRay it is as many as there are nodes.
   drivers: 0
   kuberay:
     workers: 2

@@ -17,6 +17,7 @@ from collections.abc import Callable
 import ray
 
 WITHIN_S = 600
+ATTEMPTS = 3
 
 
 def wait_for(what: str, condition: Callable[[], bool]) -> None:
@@ -49,7 +50,8 @@ def main(address: str, nodes: str, *command: str) -> None:
         "object-store-memory": 100 << 20,
     }
     start = ["ray", "start", *(f"--{flag}={value}" for flag, value in flags.items())]
-    if subprocess.run(start, stdout=sys.stderr).returncode:
+    # On a busy machine a raylet may time out as it starts, and the Job has no second pod.
+    if all(subprocess.run(start, stdout=sys.stderr).returncode for _ in range(ATTEMPTS)):
         sys.exit(2)
     with ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR):
         wait_for(f"{nodes} Ray nodes", lambda: sum(node["Alive"] for node in ray.nodes()) >= int(nodes))
