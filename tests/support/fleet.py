@@ -33,7 +33,7 @@ class Fleet:
         self.namespace = f"fleet-{next(_numbers)}"
         self.place = Place("test", self.namespace, str(cluster.kubeconfig))
         self.graces = {}  # of the pods that the kubelet was asked to stop
-        self.starts_pods = True
+        self.starts_pods = self.stops_pods = True
         api.call(self.place, "POST", "/api/v1/namespaces", dict, {"metadata": {"name": self.namespace}})
 
     def call(self, method, resource, body=None, version="v1"):
@@ -85,7 +85,8 @@ class Fleet:
             with contextlib.suppress(ClusterError):
                 if "deletionTimestamp" in pod["metadata"]:
                     self.graces[name] = pod["metadata"]["deletionGracePeriodSeconds"]
-                    self.call("DELETE", f"pods/{name}", {"gracePeriodSeconds": 0})
+                    if self.stops_pods:
+                        self.call("DELETE", f"pods/{name}", {"gracePeriodSeconds": 0})
                 elif self.starts_pods and not pod["status"].get("podIP"):
                     self.call("PATCH", f"pods/{name}/status", {"status": _RUNNING})
 

@@ -1,6 +1,8 @@
 """The Kubernetes back end and its guards, against a real API server and real controllers."""
 
 import asyncio
+import contextlib
+import json
 import re
 import threading
 from pathlib import Path
@@ -14,11 +16,11 @@ from support.fleet import DIGEST, QUICK, Site, managed, tended
 from support.kubernetes import BIN, until
 from support.labs import journal_of
 from support.mock import Mock, document, says
-from support.runs import cli, run_api, started
+from support.runs import cli, run_api, started, write_yaml
 
 import firedamp
 from firedamp.chaos import healing
-from firedamp.chaos.pods import guardian, ledger, removal, replicas, scaling
+from firedamp.chaos.pods import guardian, ledger, removal, replicas, scaling, strike
 from firedamp.chaos.pods.api import ClusterError
 from firedamp.conduct.sentry import Sentry
 from firedamp.record.journal import Scale
@@ -125,6 +127,10 @@ def test_a_scale_down_that_might_reach_other_pods_is_refused(site):
     assert "one of Firedamp's own" in site.refusal(site.target(workload=ours), site.plan(SCALE))
     fleet.call("PATCH", f"pods/{min(fleet.ready(app='prefill'))}", {"metadata": {"labels": {"role": "canary"}}})
     assert "not matched by 'role=prefill'" in site.refusal(site.target(), site.plan(SCALE))
+    fleet.deploy("rolling", 1, role="rolling")
+    fleet.add_pod("surge", app="rolling", role="rolling")
+    rolling = site.target(selector="role=rolling", workload=ours | {"name": "rolling"})
+    assert "has 2 pods for 1 replica(s), as in a rollout" in site.refusal(rolling, site.plan(SCALE))
 
 
 def test_a_missing_permission_is_named_before_any_load(site):
@@ -178,6 +184,48 @@ def test_a_replica_that_is_lost_after_consent_narrows_the_blast_radius(site):
     assert "injecting" not in {entry["event"] for entry in journal_of(run.folder)}
 
 
+def test_a_bare_pod_that_comes_to_match_is_spared_and_a_smaller_workload_is_no_failure(site):
+    fleet = site.fleet
+    fleet.deploy("prefill", 2, role="prefill")
+
+    def add_one(_):
+        fleet.add_pod("debug", owned=False, role="prefill")  # first by name, and counted among those before
+        return True
+
+    def remove_it(request):
+        if journal.exists() and journal.read_text().count('"injected"') == 3:
+            with contextlib.suppress(ClusterError):
+                fleet.call("PATCH", "pods/debug", {"metadata": {"labels": {"role": "none"}}})
+        return says(request.answer, 0.05)
+
+    journal, site.mock.script = site.folder / "run/faults.jsonl", remove_it
+    run = site.run(site.target(), site.plan(KILL, KILL, KILL | {"for": "1s"}), yes=False, confirm=add_one)
+    assert (run.verdict, set(fleet.pods(role="none"))) == ("pass", {"debug"})
+
+
+def test_a_scale_down_whose_pod_goes_on_serving_did_not_take_effect(site, monkeypatch):
+    monkeypatch.setattr(strike, "_SHOWS_WITHIN_S", 1.0)
+    pod = {
+        "nodeName": "node",
+        "terminationGracePeriodSeconds": 1,
+        "containers": [{"name": "engine", "image": "engine"}],
+    }
+    site.fleet.deploy("prefill", 2, pod, role="prefill")
+    site.fleet.stops_pods = False
+    run = site.run(site.target(), site.plan(SCALE | {"for": "0.1s"}))
+    assert (run.verdict, site.fleet.size("prefill")) == ("inconclusive", 2)
+    assert "had not gone after 2 s" in run.missing
+
+
+def test_a_token_file_may_end_in_a_line_end(site):
+    site.fleet.add_pod("prefill-0", role="prefill")
+    config = json.loads(site.fleet.cluster.kubeconfig.read_text())
+    (site.folder / "token").write_text(config["users"][0]["user"]["token"] + "\n")
+    config["users"][0]["user"] = {"tokenFile": str(site.folder / "token")}
+    target = load_target(site.target(place={"kubeconfig": write_yaml(site.folder / "config", **config).name}))
+    assert [node.name for node in replicas.with_replicas(target, None).nodes] == ["prefill-0"]
+
+
 @pytest.mark.parametrize("remove", [removal.delete, removal.evict])
 def test_a_successor_of_the_same_name_is_not_struck(site, remove):
     fleet = site.fleet
@@ -192,21 +240,30 @@ def test_a_successor_of_the_same_name_is_not_struck(site, remove):
 
 def test_a_blocked_eviction_and_a_reverted_scale_down_did_not_take_effect(site):
     fleet = site.fleet
-    fleet.deploy("prefill", 2, role="prefill")
+    fleet.deploy("prefill", 3, role="prefill")
     budget = {"minAvailable": 2, "selector": {"matchLabels": {"app": "prefill"}}}
     fleet.call("POST", "poddisruptionbudgets", {"metadata": {"name": "both"}, "spec": budget}, "policy/v1")
+    until(
+        lambda: fleet.call("GET", "poddisruptionbudgets/both", None, "policy/v1")["status"]["disruptionsAllowed"],
+        30,
+        "it",
+    )
+
+    fleet.starts_pods = False  # or a quick replacement would make room for the second eviction
 
     def revert():
-        until(lambda: fleet.size("prefill") == 1 and '"took_effect":true' in journal.read_text(), 60, "the scale-down")
-        fleet.resize("prefill", 2)
+        until(lambda: journal.exists() and '"injected"' in journal.read_text(), 60, "the drain")
+        fleet.starts_pods = True
+        until(lambda: fleet.size("prefill") == 2 and '"took_effect":true' in journal.read_text(), 60, "the scale-down")
+        fleet.resize("prefill", 3)
 
     journal, operator = site.folder / "run/faults.jsonl", threading.Thread(target=revert)
     operator.start()
-    run = site.run(site.target(), site.plan(DRAIN, SCALE | {"for": "3s"}))
+    run = site.run(site.target(), site.plan(DRAIN | {"count": 2}, SCALE | {"for": "3s"}))
     operator.join()
     assert (run.verdict, [fault["took_effect"] for fault in run.summary["faults"]]) == ("inconclusive", [False, False])
-    assert "would violate the pod's disruption budget" in run.missing
-    assert "something else set it back to 2" in run.missing
+    assert re.search(r"would violate the pod's disruption budget; only prefill-\S+ went", run.missing)
+    assert "something else set it back to 3" in run.missing
 
 
 def test_each_pod_is_scraped_and_so_is_one_that_comes_later(site):
@@ -274,10 +331,15 @@ def test_closing_the_journal_restores_at_once_and_bars_more(site):
         workload = Workload("apps/v1", "deployments", name)
         scaling.shrink(place, Scale(workload, scaling.size(place, workload).metadata.uid, 3, 2, name))
     fleet.resize("emptied", 0)
+    scale = next(entry.scale for entry in ledger.held(place) if entry.scale.by == "prefill")
     flags = ["--context=test", f"--namespace={fleet.namespace}", f"--kubeconfig={place.kubeconfig}"]
     assert cli("guardian", *flags, "--close").status == 0
     assert (fleet.size("prefill"), fleet.size("emptied"), ledger.held(place)) == (3, 0, [])
-    until(lambda: len(fleet.ready()) == len(fleet.pods()) == 3, 30, "the pods")
+    fleet.resize("prefill", 2)
+    assert not scaling.restore(place, scale)  # as the run, which still lives, will try
+    assert cli("guardian", *flags, "--close", "--journal=new").status == 0
+    assert fleet.call("GET", "configmaps/new")["data"] == {"closed": "true"}
+    until(lambda: len(fleet.ready()) == len(fleet.pods()) == 2, 30, "the pods")
     assert "is closed" in site.refusal(site.target(), site.plan(SCALE))
 
 

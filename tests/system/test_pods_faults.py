@@ -55,7 +55,7 @@ def test_a_kill_cuts_work_off_and_a_drain_lets_it_finish(site, fault):
     assert ("done" in log) == (fault is DRAIN)
 
 
-@pytest.mark.parametrize("after", ["exit 1", "exec tail -f /dev/null"], ids=["engine-dies", "engine-goes-on"])
+@pytest.mark.parametrize("after", ["exit 1", "sleep 1000; exit"], ids=["container-restarts", "process-restarts"])
 def test_a_named_process_is_killed_and_its_pod_stays(site, after):
     before = deploy(site, f"sleep 1000; echo $? >/log/$HOSTNAME; {after}")
     run = site.run(site.target(), site.plan(KILL | {"process": "sleep"}))
@@ -64,6 +64,12 @@ def test_a_named_process_is_killed_and_its_pod_stays(site, after):
     assert (site.folder / struck).read_text() == "137\n"
     assert f"killed sleep in {struck}" in run.summary["faults"][0]["detail"]
     until(lambda: restarts(site.fleet) == [0, after == "exit 1"] and site.fleet.ready() == before, 30, "the pods")
+
+
+def test_a_pod_that_stays_ready_without_its_process_has_not_recovered(site):
+    deploy(site, "sleep 1000; exec tail -f /dev/null")
+    run = site.run(site.target(recover_within="3s"), site.plan(KILL | {"process": "sleep"}))
+    assert run.findings == {("no_recovery", "fail")}
 
 
 def test_a_process_that_cannot_be_killed_is_refused_before_any_load(site):

@@ -50,7 +50,10 @@ class Director:
         self._watcher = watcher
         self._acts = schedule.acts(crew.manifest)
         self._sight = sight
-        self._roster = Roster(crew.manifest.target, sight)
+        target, cluster = crew.manifest.target, crew.manifest.target.kubernetes
+        self._rosters = (
+            {pods.role: Roster(target, cluster.place, pods, sight) for pods in cluster.pods} if cluster else {}
+        )
         self._struck: dict[str, tuple[Cue, Strike]] = {}
         crew.overtime = True
         for act in self._acts:
@@ -156,7 +159,9 @@ class Director:
         common = cue, self._sight, self._note, self._watcher, self._crew.manifest
         if not cue.nodes[0].replica:
             return Strike(*common)
-        return (ScaleStrike if cue.fault.kind == "scale-down" else PodStrike)(*common, self._roster, setting)
+        return (ScaleStrike if cue.fault.kind == "scale-down" else PodStrike)(
+            *common, self._rosters[cue.nodes[0].role], setting
+        )
 
     async def _take_down(self, cue: Cue, setting: Setting, struck: asyncio.Event) -> None:
         crew, strike = self._crew, self._strike(cue, setting)

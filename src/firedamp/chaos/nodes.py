@@ -51,7 +51,7 @@ def restore(undo: Undo, *, run_is_over: bool) -> str | None:
     """Why the undo failed, if it did."""
     try:
         if undo.place and undo.scale:
-            (scaling.restore_later if run_is_over else scaling.restore)(undo.place, undo.scale)
+            scaling.restore(undo.place, undo.scale)
         elif undo.commands:
             command.restore(undo)
         elif undo.host != socket.gethostname():

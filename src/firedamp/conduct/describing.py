@@ -123,7 +123,7 @@ def _pods_at_risk(manifest: Manifest) -> Iterator[str]:
     at_risk = [node for node in target.nodes if node.replica and any(nodes.can(node, fault) for fault in faults)]
     if target.kubernetes and at_risk:
         place = target.kubernetes.place
-        yield f"In {place} ({api.server(place)}), it may strike these pods, and those that replace them:"
+        yield f"In {place} ({api.server(place)}), it may strike these pods, and any that come to match:"
         yield from (f"  {node.role}: {_named(node)}" for node in at_risk)
 
 

@@ -50,7 +50,13 @@ class Object(Struct):
 def _client(place: Place) -> Any:
     from kubernetes import client, config
 
-    settings = client.Configuration(retries=_RETRIES)
+    class Settings(client.Configuration):
+        def get_api_key_with_prefix(self, *arguments: Any, **keywords: Any) -> Any:
+            """A token's file may end in a line end, as kubectl allows. An error about the header would quote it."""
+            token = super().get_api_key_with_prefix(*arguments, **keywords)
+            return token and " ".join(token.split())
+
+    settings = Settings(retries=_RETRIES)
     try:
         if place.context == IN_CLUSTER:
             config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
@@ -66,6 +72,12 @@ def _client(place: Place) -> Any:
 
 def server(place: Place) -> str:
     return str(_client(place).configuration.host)
+
+
+def flags(place: Place) -> list[str]:
+    """For kubectl, and for `firedamp guardian`."""
+    kubeconfig = [f"--kubeconfig={place.kubeconfig}"] if place.kubeconfig else []
+    return [*kubeconfig, f"--context={place.context}", f"--namespace={place.namespace}"]
 
 
 def path(place: Place, resource: str, api_version: str = "v1") -> str:
@@ -92,7 +104,7 @@ def call(place: Place, method: str, path: str, reply: type[T], body: object = No
         words = msgspec.json.decode(data, type=_Status).message
     except msgspec.DecodeError:
         words = f"HTTP {response.status}"
-    raise ClusterError(f"Kubernetes refused: {words}", response.status)
+    raise ClusterError(f"Kubernetes refused: {words.removesuffix('.')}", response.status)
 
 
 class _Status(Struct):

@@ -20,11 +20,13 @@ class Guardian:
 
     def _restore(self, scale: Scale) -> bool:
         try:
-            scaling.restore(self._place, scale)
+            restored = scaling.restore(self._place, scale)
         except ClusterError as error:
             self._say(f"STILL DOWN: {scale.workload}: {error}. By hand: {scaling.by_hand(self._place, scale)}")
             return False
-        self._say(f"{scale.workload}, after {scale.by}: undone")
+        self._say(
+            f"{scale.workload}, after {scale.by}: {'undone' if restored else 'left as somebody has since set it'}"
+        )
         return True
 
     def _restore_all(self, entries: list[ledger.Held]) -> bool:
@@ -48,6 +50,7 @@ class Guardian:
     def close(self) -> bool:
         """Restores everything, of living runs too."""
         ledger.close(self._place)
+        self._say(f"Closed the journal {self._place.journal} in {self._place}.")
         return self._restore_all(ledger.held(self._place))
 
     def keep_watch(self) -> None:

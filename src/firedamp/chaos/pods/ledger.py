@@ -7,6 +7,7 @@ more than scale a workload up.
 
 import contextlib
 import secrets
+import shlex
 from typing import NamedTuple
 
 import msgspec
@@ -47,6 +48,15 @@ def held(place: Place) -> list[Held]:
     return _held(api.read(place, _path(place), _ConfigMap))
 
 
+def is_struck_out(place: Place, scale: Scale) -> bool:
+    """A journal that is gone, or can't be read, is no sign that anybody has restored the workload."""
+    try:
+        found = api.read(place, _path(place), _ConfigMap)
+    except ClusterError:
+        return False
+    return found is not None and all(entry.scale.by != scale.by for entry in _held(found))
+
+
 def _held(found: _ConfigMap | None) -> list[Held]:
     entries = []
     for key, value in found.data.items() if found else ():
@@ -64,9 +74,9 @@ def check_free(place: Place, workload: Workload) -> Metadata | None:
     if _CLOSED in found.data:
         raise ClusterError(f"the journal {place.journal} is closed, as its guardian is going; delete that ConfigMap")
     if _keys(workload)[0] in found.data:
+        command = shlex.join(["firedamp", "guardian", "--once", *api.flags(place), f"--journal={place.journal}"])
         raise ClusterError(
-            f"{workload} is scaled down already, by another run; if that one is dead, `firedamp guardian --once "
-            f"--context {place.context} --namespace {place.namespace} --journal {place.journal}` restores it"
+            f"{workload} is scaled down already, by another run; if that is dead, `{command}` restores it"
         )
     return found.metadata
 
@@ -79,12 +89,15 @@ def enter(place: Place, scale: Scale) -> None:
             if found := check_free(place, scale.workload):
                 _patch(place, found, data)
             else:
-                body = {"metadata": {"name": place.journal}, "data": data}
-                api.call(place, "POST", api.path(place, "configmaps"), Object, body)
+                _create(place, data)
             return
         except ClusterError as error:
             if error.status != 409 or not tries_left:
                 raise
+
+
+def _create(place: Place, data: object) -> None:
+    api.call(place, "POST", api.path(place, "configmaps"), Object, {"metadata": {"name": place.journal}, "data": data})
 
 
 def _patch(place: Place, seen: Metadata, data: object) -> None:
@@ -119,3 +132,5 @@ def close(place: Place) -> None:
     """No run may scale anything down after this."""
     if exists(place):
         api.call(place, "PATCH", _path(place), Object, {"data": {_CLOSED: "true"}})
+    else:
+        _create(place, {_CLOSED: "true"})

@@ -52,9 +52,28 @@ def _restarts(place: Place, pod: Pod) -> int | None:
     )
 
 
-def kill(place: Place, pods: list[Pod], name: str) -> None:
+class Wound(NamedTuple):
+    pod: Pod
+    name: str
+    namesakes: int  # how many ran before
+
+
+def _count(place: Place, pod: Pod, name: str) -> int:
+    return sum(each.name == name for each in _running(place, pod))
+
+
+def has_healed(place: Place, wound: Wound) -> bool:
+    """A pod may go on being Ready without the process, so that must be seen to run again."""
+    try:
+        return _count(place, wound.pod, wound.name) >= wound.namesakes
+    except ClusterError:
+        return False
+
+
+def kill(place: Place, pods: list[Pod], name: str) -> Wound:
     """Raises unless it is then gone, alone or with its container."""
     pod, victim = find(place, pods, name)
+    wound = Wound(pod, victim.name, _count(place, pod, victim.name))
     if (restarts := _restarts(place, pod)) is None:
         raise ClusterError(f"{pod.name} was gone already")
     said = api.run_in(place, pod, f"kill -KILL {victim.pid}").strip()
@@ -62,7 +81,8 @@ def kill(place: Place, pods: list[Pod], name: str) -> None:
     while _restarts(place, pod) == restarts:
         with contextlib.suppress(ClusterError):  # the container may be going down
             if victim not in _running(place, pod):
-                return
+                break
         if time.monotonic() > give_up_at:
             raise ClusterError(f"{name} still runs in {pod.name}" + f" ({said})" * bool(said))
         time.sleep(0.2)
+    return wound

@@ -14,6 +14,7 @@ from firedamp.spec.pods import IN_CLUSTER, Place, Pod, Pods, Replica, Workload
 from firedamp.spec.target import Node, Target
 
 OURS = "firedamp/tester"  # the label of the tester's own pods
+_LWS_GROUP = "leaderworkerset.sigs.k8s.io/group-key"
 
 
 class _Named(Struct):
@@ -92,7 +93,7 @@ def of_role(target: Target, pods: Pods, selectors: Iterable[str] = ()) -> list[N
     for pod in (pod for pod in matching(place, pods.selector) if not pod.ours):
         if pods.replica_label and pods.replica_label not in pod.metadata.labels:
             raise ClusterError(f"the pod {pod.metadata.name} lacks the replica_label {pods.replica_label}")
-        groups.setdefault(pod.metadata.labels.get(pods.replica_label or "", pod.metadata.uid), []).append(pod)
+        groups.setdefault(pod.metadata.labels.get(pods.replica_label or _LWS_GROUP, pod.metadata.uid), []).append(pod)
     at_first = [len(node.replica.pods) for node in target.nodes if node.replica and node.role == pods.role]
     size = max([*at_first, *map(len, groups.values())], default=0)
     chosen = {text: {pod.metadata.uid for pod in matching(place, f"{pods.selector},{text}")} for text in selectors}

@@ -1,46 +1,72 @@
 """Which replicas of each role serve, and how many must before a fault counts as over."""
 
 import asyncio
+import contextlib
+import math
 
-from firedamp.chaos.pods import replicas
+from firedamp.chaos.pods import processes, replicas, scaling
 from firedamp.chaos.pods.api import ClusterError
+from firedamp.chaos.pods.processes import Wound
 from firedamp.chaos.strike import Sight
-from firedamp.spec.pods import Pods
+from firedamp.spec.pods import Place, Pods, Workload
 from firedamp.spec.target import Node, Target
+
+_ASK_AGAIN_S = 0.5
 
 
 class Roster:
-    def __init__(self, target: Target, sight: Sight) -> None:
-        self._target = target
+    """Of one role."""
+
+    def __init__(self, target: Target, place: Place, pods: Pods, sight: Sight) -> None:
+        self._target, self.place, self.pods = target, place, pods
         self._sight = sight
         self.striking = asyncio.Lock()  # faults that overlap choose one after another, or both might pass the radius
-        self._struck: dict[str, set[str]] = {}  # by role, until it has recovered: the UIDs of the pods
-        self._wanted: dict[str, int] = {}
+        self.wounds: list[Wound] = []
+        self._wanted = 0
+        self._recovering = False
+        self._workloads: set[Workload] = set()
+
+    async def _find(self, selector: str | None = None) -> list[Node]:
+        return await asyncio.to_thread(replicas.of_role, self._target, self.pods, [selector] if selector else [])
 
     async def _serving(self, nodes: list[Node]) -> list[Node]:
-        ready = replicas.ready(nodes)
+        uids = {pod.uid for pod in replicas.pods_of(nodes)}
+        for wound in list(self.wounds):
+            if wound.pod.uid not in uids or await asyncio.to_thread(processes.has_healed, self.place, wound):
+                self.wounds = [other for other in self.wounds if other is not wound]
+        wounded = {wound.pod.uid for wound in self.wounds}
+        ready = [node for node in replicas.ready(nodes) if wounded.isdisjoint(p.uid for p in replicas.pods_of([node]))]
         serves = await asyncio.gather(*(self._sight.serves(node, "kill") for node in ready))
         return [node for node, does in zip(ready, serves, strict=True) if does]
 
-    async def standing(self, pods: Pods, selector: str | None = None) -> list[Node]:
-        """A pod whose process was killed stays Ready for a while, and doesn't count."""
-        nodes = await asyncio.to_thread(replicas.of_role, self._target, pods, [selector] if selector else [])
-        struck = self._struck.get(pods.role, set())
-        return await self._serving([n for n in nodes if struck.isdisjoint(pod.uid for pod in replicas.pods_of([n]))])
+    async def standing(self, selector: str | None = None) -> list[Node]:
+        return await self._serving(await self._find(selector))
 
-    def note_strike(self, pods: Pods, standing: int, victims: list[Node]) -> None:
-        earlier = self._wanted[pods.role] if pods.role in self._struck else 0
-        self._wanted[pods.role] = max(earlier, standing)
-        self._struck.setdefault(pods.role, set()).update(pod.uid for pod in replicas.pods_of(victims))
+    async def note_strike(self, standing: list[Node]) -> None:
+        self._wanted, self._recovering = max(self._wanted * self._recovering, len(standing)), True
+        with contextlib.suppress(ClusterError):
+            self._workloads |= await asyncio.to_thread(self._workloads_behind, standing)
 
-    async def is_whole(self, pods: Pods) -> bool:
-        """As many serve as before the fault. Once they have, an autoscaler may take some away, but none may fail."""
+    def _workloads_behind(self, nodes: list[Node]) -> set[Workload]:
+        one_of_each = {node.replica.controller: node for node in nodes if node.replica and node.replica.controller}
+        return {scaling.workload_behind(self.place, self.pods, node) for node in one_of_each.values()}
+
+    def _asked_for(self) -> float:
+        """Fewer than served before, if a rollout has since ended or an autoscaler has acted."""
         try:
-            nodes = await asyncio.to_thread(replicas.of_role, self._target, pods)
+            sizes = [scaling.size(self.place, workload).spec.replicas for workload in self._workloads]
         except ClusterError:
-            return False
-        wanted = self._wanted.get(pods.role, 0)
-        if len(await self._serving(nodes)) < (wanted if pods.role in self._struck else min(wanted, len(nodes))):
-            return False
-        self._struck.pop(pods.role, None)
-        return True
+            return math.inf
+        return sum(sizes) if sizes else math.inf
+
+    async def is_whole(self) -> bool:
+        """As many serve as before the fault. Once they have, some may be taken away, but none may fail."""
+        with contextlib.suppress(ClusterError):
+            nodes = await self._find()
+            serving = len(await self._serving(nodes))
+            wanted = self._wanted if self._recovering else min(self._wanted, len(nodes))
+            if serving >= wanted or serving >= await asyncio.to_thread(self._asked_for):
+                self._recovering = False
+                return True
+        await asyncio.sleep(_ASK_AGAIN_S)
+        return False

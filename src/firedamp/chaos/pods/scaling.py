@@ -35,7 +35,7 @@ def _path(place: Place, workload: Workload) -> str:
 def workload_behind(place: Place, pods: Pods, node: Node) -> Workload:
     if pods.workload:
         return pods.workload
-    if pods.replica_label or not (node.replica and (owner := node.replica.controller)):
+    if pods.replica_label or not (node.replica and not node.replica.pods[1:] and (owner := node.replica.controller)):
         raise ClusterError(f"name the 'workload' of the {pods.role} pods, since {node.name} doesn't show what to scale")
     if owner.resource == "replicasets" and (
         above := api.call(place, "GET", _path(place, owner), Object).metadata.controller
@@ -59,6 +59,11 @@ def size_to_shrink(place: Place, pods: Pods, workload: Workload, count: int) -> 
     if stranger := next((pod for pod in owned if pod.metadata.uid not in allowed), None):
         why = "one of Firedamp's own" if stranger.ours else f"not matched by {pods.selector!r}"
         raise ClusterError(f"scaling {workload} down might remove {stranger.metadata.name}, which is {why}")
+    if len(owned) > found.spec.replicas:
+        raise ClusterError(
+            f"{workload} has {len(owned)} pods for {found.spec.replicas} replica(s), as in a rollout, so "
+            "scaling it down might remove more than the blast radius allows"
+        )
     if found.spec.replicas < count:
         raise ClusterError(f"{workload} has {found.spec.replicas} replica(s), so it can't lose {count}")
     return found
@@ -84,28 +89,29 @@ def shrink(place: Place, scale: Scale) -> None:
             time.sleep(pause_s)
 
 
-def restore(place: Place, scale: Scale) -> None:
-    """Safe to repeat. A workload that somebody has since replaced, scaled further down or scaled back is left alone."""
+def restore(place: Place, scale: Scale) -> bool:
+    """Whether it scaled anything up. Safe to repeat.
+
+    It leaves alone a workload that somebody has since replaced, scaled further down, or restored and shrunk again.
+    """
+    restored = False
     for pause_s in *_RETRY_AFTER_S, None:
         try:
             seen = api.read(place, f"{_path(place, scale.workload)}/scale", Size)
-            if seen and seen.metadata.uid == scale.uid and scale.down <= seen.spec.replicas < scale.before:
+            is_down = seen and seen.metadata.uid == scale.uid and scale.down <= seen.spec.replicas < scale.before
+            if seen and is_down and not ledger.is_struck_out(place, scale):
                 _resize(place, scale.workload, seen, scale.before)
+                restored = True
             ledger.strike_out(place, scale)
-            return
+            break
         except ClusterError:
             if pause_s is None:
                 raise
             time.sleep(pause_s)
-
-
-def restore_later(place: Place, scale: Scale) -> None:
-    """Once a guardian has restored it, a workload that is small again is so by somebody's choice."""
-    if not ledger.exists(place) or any(entry.scale.by == scale.by for entry in ledger.held(place)):
-        restore(place, scale)
+    return restored
 
 
 def by_hand(place: Place, scale: Scale) -> str:
-    context = [] if place.context == IN_CLUSTER else [f"--context={place.context}"]
+    where = api.flags(place)[-1:] if place.context == IN_CLUSTER else api.flags(place)
     workload = f"{scale.workload.resource}.{scale.workload.group}/{scale.workload.name}"
-    return shlex.join(["kubectl", *context, "-n", place.namespace, "scale", workload, f"--replicas={scale.before}"])
+    return shlex.join(["kubectl", *where, "scale", workload, f"--replicas={scale.before}"])

@@ -20,6 +20,7 @@ from firedamp.judge.floor import fastest_s
 from firedamp.record.journal import Scale, Undo
 from firedamp.record.manifest import Manifest
 from firedamp.report.progress import Watcher
+from firedamp.spec.pods import Pod
 from firedamp.spec.target import Node
 
 _SHOWS_WITHIN_S = 15.0
@@ -41,10 +42,7 @@ class PodStrike(Strike):
         self, cue: Cue, sight: Sight, note: Note, watcher: Watcher, manifest: Manifest, roster: Roster, setting: Setting
     ) -> None:
         super().__init__(cue, sight, note, watcher, manifest)
-        cluster = manifest.target.kubernetes
-        pods = cluster and cluster.of(cue.fault.role)
-        assert cluster and pods
-        self._place, self._pods = cluster.place, pods
+        self._place, self._pods = roster.place, roster.pods
         self._roster = roster
         self._setting = setting
         self._standing: list[Node] = []
@@ -55,19 +53,23 @@ class PodStrike(Strike):
         return [f"a {self._pods.role} replica"]
 
     async def is_back(self, name: str) -> bool:
-        return await self._roster.is_whole(self._pods)
+        return await self._roster.is_whole()
 
     async def obstacle(self) -> str | None:
         cue, planned = self._cue, {node.name for node in self._cue.nodes}
         try:
-            self._standing = await self._roster.standing(self._pods, cue.fault.selector)
+            self._standing = await self._roster.standing(cue.fault.selector)
         except ClusterError as error:
             return str(error)
         able = [node for node in self._standing if nodes.can(node, cue.fault)]
+        if cue.fault.kind != "scale-down" and not cue.fault.process:
+            able = [node for node in able if node.replica and node.replica.controller]  # or nothing brings it back
+        if not cue.fault.selector and len(able) < len(planned):
+            return f"only {len(able)} {cue.fault.role} replica(s) could be struck by then"
         if cue.fault.selector and not 0 < len(able) <= len(planned):
             return f"{cue.fault.selector!r} matched {len(able)} Ready replica(s) by then, not {len(planned)}"
         self._victims = sorted(able, key=lambda node: node.name not in planned)[: len(planned)]
-        return self._beyond_radius(len(self._standing), len(self._victims) if cue.fault.selector else len(planned))
+        return self._beyond_radius(len(self._standing), len(self._victims))
 
     async def inject(self, in_flight: int, calm_period: int) -> Proof:
         try:
@@ -83,27 +85,44 @@ class PodStrike(Strike):
     async def _strike(self, calm_period: int) -> None:
         fault, pods = self._cue.fault, replicas.pods_of(self._victims)
         self._note(self._cue.name, "injecting", calm_period=calm_period, detail=", ".join(pod.name for pod in pods))
-        self._roster.note_strike(self._pods, len(self._standing), self._victims)
-        if fault.process:
-            kill = functools.partial(processes.kill, self._place, name=fault.process)
-            await self._to_the_end(kill, [replicas.pods_of([node]) for node in self._victims])
-        else:
-            remove = removal.delete if fault.kind == "kill" else removal.evict
-            await self._to_the_end(functools.partial(remove, self._place), pods)
+        await self._roster.note_strike(self._standing)
+        subjects = [replicas.pods_of([node]) for node in self._victims] if fault.process else [[pod] for pod in pods]
+        failures = await self._to_the_end(self._hit, subjects)
+        if any(failures):
+            struck = [each[0].name for each, failure in zip(subjects, failures, strict=True) if not failure]
+            raise ClusterError("; ".join(filter(None, failures)) + f"; only {', '.join(struck)} went" * bool(struck))
+
+    def _hit(self, pods: list[Pod]) -> str | None:
+        """Why it missed, if it did."""
+        fault = self._cue.fault
+        try:
+            if fault.process:
+                wound = processes.kill(self._place, pods, fault.process)
+                self._roster.wounds.append(wound)
+            else:
+                (removal.delete if fault.kind == "kill" else removal.evict)(self._place, *pods)
+        except ClusterError as error:
+            return str(error)
+        return None
+
+    async def _await_gone(self) -> None:
+        """A pod that is terminating may go on serving for all of its grace."""
+        pods = replicas.pods_of(self._victims)
+
+        async def gone() -> bool:
+            there = [await asyncio.to_thread(replicas.still_there, self._place, pod) for pod in pods]
+            return not any(there) and not any([await self._answers(node) for node in self._victims])
+
+        within_s = _SHOWS_WITHIN_S + max(pod.grace_s for pod in pods) * (self._cue.fault.kind != "kill")
+        if not await _soon(gone, within_s):
+            raise ClusterError(f"{', '.join(pod.name for pod in pods)} had not gone after {within_s:g} s")
 
     async def _prove(self, in_flight: int, work: list[int | None]) -> Proof:
         fault, pods = self._cue.fault, replicas.pods_of(self._victims)
         names = ", ".join(pod.name for pod in pods)
         if fault.process:  # whether the rest of the engine notices is part of what is tested
             return self._proof(f"{fault.process} in {names}", in_flight, work)
-
-        async def gone() -> bool:
-            there = [await asyncio.to_thread(replicas.still_there, self._place, pod) for pod in pods]
-            return not any(there) and not any([await self._answers(node) for node in self._victims])
-
-        within_s = _SHOWS_WITHIN_S + max(pod.grace_s for pod in pods) * (fault.kind == "drain")
-        if not await _soon(gone, within_s):
-            return Proof(False, f"{names} had not gone after {within_s:g} s")
+        await self._await_gone()
         proof = self._proof(names, in_flight, work)
         return proof._replace(not_covered=proof.not_covered + self._spared())
 
@@ -137,19 +156,22 @@ class ScaleStrike(PodStrike):
         where = socket.gethostname(), str(Path.cwd())
         self._undos = [Undo(str(workload), cue.fault.kind, *where, place=place, scale=self._scale)]
         self._note(cue.name, "injecting", undo=self._undos, calm_period=calm_period)
-        self._roster.note_strike(self._pods, len(self._standing), [])
+        await self._roster.note_strike(self._standing)
         await self._to_the_end(functools.partial(scaling.shrink, place), [self._scale])
         self._keeping = asyncio.create_task(self._keep_down())
-        if not await _soon(self._has_shrunk, _SHOWS_WITHIN_S) or self._reverted:
-            unmoved = f"{workload} was scaled to {self._scale.down}, and no Ready replica went"
-            raise ClusterError(self._reverted or unmoved)
+        # A StatefulSet removes its pods one after another.
+        in_turn_s = (cue.fault.count - 1) * max(pod.grace_s for pod in replicas.pods_of(self._standing))
+        if not await _soon(self._has_shrunk, _SHOWS_WITHIN_S + in_turn_s) or self._reverted:
+            went = f"{len(self._victims)} Ready replica(s) went, not {cue.fault.count}"
+            raise ClusterError(self._reverted or f"{workload} was scaled to {self._scale.down}, and {went}")
 
     async def _has_shrunk(self) -> bool:
-        left = {node.name for node in await self._roster.standing(self._pods)}
+        left = {node.name for node in await self._roster.standing()}
         self._victims = [node for node in self._standing if node.name not in left]
         return bool(self._reverted) or len(self._victims) >= self._cue.fault.count
 
     async def _prove(self, in_flight: int, work: list[int | None]) -> Proof:
+        await self._await_gone()
         scale, names = self._scale, ", ".join(pod.name for pod in replicas.pods_of(self._victims))
         return Proof(True, f"scaled {scale.workload} from {scale.before} to {scale.down}, which removed {names}")
 
@@ -164,6 +186,8 @@ class ScaleStrike(PodStrike):
         scale = self._scale
         if (now := (await asyncio.to_thread(scaling.size, self._place, scale.workload)).spec.replicas) > scale.down:
             self._reverted = f"{scale.workload} was scaled to {scale.down}, and something else set it back to {now}"
+        elif await asyncio.to_thread(ledger.is_struck_out, self._place, scale):
+            self._reverted = self._reverted or f"a guardian restored {scale.workload} before the fault was over"
 
     async def lapse(self) -> str | None:
         try:
