@@ -12,6 +12,7 @@ from firedamp.api.keywords import Named, given, positive, read_options, share
 from firedamp.conduct.capacity import CapacityResult, find_capacity
 from firedamp.conduct.locust import hold_session
 from firedamp.conduct.options import Options
+from firedamp.conduct.resuming import resume
 from firedamp.conduct.run import Result, conduct, foresee
 from firedamp.conduct.watch import Watched, keep_watch
 from firedamp.judge import compare as comparing
@@ -60,7 +61,11 @@ def _command(do: Callable[[Options], T], read: Callable[P, Options], name: str, 
     return command
 
 
-run = _command(conduct, read_options, "run", "`firedamp run`: returns the summary and the run folder.")
+def _run(options: Options) -> Result:
+    return resume(options) if options.resume else conduct(options)
+
+
+run = _command(_run, read_options, "run", "`firedamp run`: returns the summary and the run folder.")
 plan = _command(foresee, read_options, "plan", "`firedamp plan`: returns what a run would send and break, as lines.")
 
 

@@ -1,6 +1,7 @@
 """Carries out a fault plan beside the workload, an act at a time, and journals every step before it is taken."""
 
 import asyncio
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,9 @@ class Director:
         self._crew = crew
         self._journal_path = journal_path
         self._watcher = watcher
-        self._acts = schedule.acts(crew.manifest)
+        earlier = journal.read(journal_path)  # of a run that is resumed
+        over = {entry.fault for entry in earlier if entry.event in ("recovered", "not_recovered", "skipped")}
+        self._acts = [act for act in schedule.acts(crew.manifest) if not any(cue.name in over for cue in act.cues)]
         self._sight = sight
         target, cluster = crew.manifest.target, crew.manifest.target.kubernetes
         self._rosters = (
@@ -76,7 +79,7 @@ class Director:
 
     async def run(self) -> None:
         crew, done = self._crew, set()
-        for act, following in zip(self._acts, [*self._acts[1:], None], strict=True):
+        for act, following in itertools.zip_longest(self._acts, self._acts[1:]):
             while not self._is_due(act.due):
                 await asyncio.sleep(_POLL_S)
             if crew.timeline.over and id(act.cues[0].fault) in done:  # a repeat is not worth making the run longer

@@ -58,14 +58,9 @@ def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
     """Safe to repeat: an undo that is done is journalled, and never run again."""
     if not path.is_file():
         raise InputError(f"{path.parent} is not a run folder: it has no {path.name}")
-    with path.open("rb") as held:
-        give_up_at = time.monotonic() + wait_s
-        while not _lock(held.fileno()):
-            if time.monotonic() >= give_up_at:
-                raise StillRunning(f"{path.parent} is still running, or being healed; Ctrl-C makes a run heal and stop")
-            time.sleep(0.1)
+    with locked(path, wait_s):
         left = journal.outstanding(journal.read(path))
-        if left and os.fstat(held.fileno()).st_uid != os.geteuid():
+        if left and path.stat().st_uid != os.geteuid():
             raise InputError(f"{path} is another user's, and healing runs the commands in it; heal it as that user")
         healed = []
         for fault, undo in reversed(left):
@@ -79,6 +74,17 @@ def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
         return healed
 
 
+@contextlib.contextmanager
+def locked(path: Path, wait_s: float = _BUSY_FOR_S) -> Iterator[None]:
+    with path.open("rb") as held:
+        give_up_at = time.monotonic() + wait_s
+        while not _lock(held.fileno()):
+            if time.monotonic() >= give_up_at:
+                raise StillRunning(f"{path.parent} is still running, or being healed; Ctrl-C makes a run heal and stop")
+            time.sleep(0.1)
+        yield
+
+
 def _lock(descriptor: int) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -90,8 +96,7 @@ def _lock(descriptor: int) -> bool:
 @contextlib.contextmanager
 def guarded(path: Path) -> Iterator[None]:
     """Holds the journal's lock, with a guardian waiting for it."""
-    with path.open("rb") as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
+    with locked(path):
         with contextlib.suppress(OSError):  # a home that is read-only costs only the listing
             _listings().mkdir(mode=0o700, parents=True, exist_ok=True)
             _listing(path).symlink_to(path.resolve())

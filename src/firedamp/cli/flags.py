@@ -63,6 +63,9 @@ Strict = Annotated[bool, _option("--strict", panel="Judgement", help="Fail on wa
 Out = Annotated[
     Path | None, _option(panel="Outputs", metavar="DIR", help="The run folder.", show_default="under runs/")
 ]
+Resume = Annotated[
+    Path | None, _option(panel="Outputs", metavar="RUN", help="Carry on a run that was stopped or killed.")
+]
 
 Label = Annotated[
     list[str] | None,
@@ -107,6 +110,7 @@ def _run_flags(
     floor_from: FloorFrom = None,
     strict: Strict = False,
     out: Out = None,
+    resume: Resume = None,
     label: Label = None,
     metrics: MetricsAt = None,
     grafana: Grafana = None,

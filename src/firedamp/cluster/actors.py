@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import ray
+from ray.exceptions import RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from firedamp.drive.collector import Collector
-from firedamp.drive.crew import Host
 from firedamp.drive.driver import Driver
+from firedamp.drive.hosts import Host
+from firedamp.drive.seams import Gone
 
 # A driver may have a call under way for each request that asks the budget.
 _MAX_CALLS = 100_000
@@ -26,7 +28,10 @@ class _StandIn:
             raise AttributeError(name)
 
         async def call(*args: Any, **keywords: Any) -> Any:
-            return await getattr(self.actor, name).remote(*args, **keywords)
+            try:
+                return await getattr(self.actor, name).remote(*args, **keywords)
+            except RayActorError as error:
+                raise Gone from error
 
         return call
 
@@ -45,10 +50,13 @@ def actor_host() -> Iterator[Host]:
 
         return make
 
+    def discard(stand_in: _StandIn, *, silent: bool) -> None:
+        ray.kill(stand_in.actor)
+
     # The run folder is on this node's disk.
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     try:
-        yield Host(maker(Collector, here), maker(Driver, "SPREAD"))
+        yield Host(maker(Collector, here), maker(Driver, "SPREAD"), discard)
     finally:
         for actor in actors:
             ray.kill(actor)

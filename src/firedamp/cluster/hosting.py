@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
 from firedamp.cluster.embedded import embedded_ray, environment
-from firedamp.drive.crew import Host
+from firedamp.drive.hosts import Host
 from firedamp.spec.errors import InputError
 
 

@@ -159,4 +159,5 @@ class _Searcher:
         following = replace(
             manifest, started_at=datetime.now(UTC), floor="saved" if calibrated else manifest.floor, reuse_audits=[]
         )
+        following = replace(following, gaps=[], held_back_s=0.0)
         self._prepared = self._prepared._replace(manifest=following)

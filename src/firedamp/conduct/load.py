@@ -20,9 +20,9 @@ from firedamp.conduct.scraping import Scraper
 from firedamp.drive.collector import Progress
 from firedamp.drive.crew import Crew
 from firedamp.drive.replay import replay
-from firedamp.drive.seams import Stopped
+from firedamp.drive.seams import Overwhelmed, Stopped
 from firedamp.record.folder import RunFolder
-from firedamp.record.manifest import Manifest
+from firedamp.record.manifest import Manifest, ReuseAudit
 from firedamp.report.progress import Pulse, Watcher
 from firedamp.spec.plan import StopWhen
 
@@ -47,6 +47,7 @@ class Load:
         self._stopped: str | None = None
         self._shown: set[tuple[str, str]] = set()
         self._conditions = StopConditions(crew.manifest.plan.stop_when if crew.manifest.plan else StopWhen())
+        self._gaps_shown = len(crew.gaps)
         self._longest_timed = 0
         self._lets_finish = False
         self._over = False  # all that was planned has been done
@@ -56,16 +57,15 @@ class Load:
         crew, scraping = self._crew, asyncio.create_task(self._scraper.run())
         try:
             self._watcher.began(crew.manifest, self._folder.path)
-            await crew.collector.accept(probes)
             await crew.start()
+            await self._take_over(probes)
             await self._beside_heartbeat()
         except Exception as error:
             self._fail(error)
         scraping.cancel()
         await asyncio.wait([scraping])
-        for closed in await asyncio.gather(*(driver.close() for driver in crew.drivers), return_exceptions=True):
-            if isinstance(closed, Exception):
-                self._fail(closed)
+        for failure in await crew.close_drivers():
+            self._fail(failure)
         try:
             self._changer.undo()
         except OSError as error:
@@ -75,14 +75,28 @@ class Load:
             await self._look()
         except Exception as error:
             self._fail(error)
-        return replace(crew.manifest, stopped=self._stopped, images=self._scraper.images)
+        return replace(self._manifest(), stopped=self._stopped)
+
+    async def _take_over(self, probes: pa.Table) -> None:
+        await self._crew.collector.accept(probes)
+
+    def _needs_calibration(self) -> bool:
+        return self._crew.manifest.floor == "calibrated"
+
+    def _is_to_come(self, audit: ReuseAudit) -> bool:
+        return True
+
+    def _manifest(self) -> Manifest:
+        crew = self._crew
+        held_back_s = crew.manifest.held_back_s + crew.held_back_s
+        return replace(crew.manifest, images=self._scraper.images, gaps=list(crew.gaps), held_back_s=held_back_s)
 
     def _fail(self, error: BaseException) -> None:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         error = getattr(error, "cause", None) or error  # Ray wraps an actor's error in its traceback
         words = f"the tester failed ({type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]})"
-        self._stopped = self._stopped or (str(error) if isinstance(error, Abandoned) else words)
+        self._stopped = self._stopped or (str(error) if isinstance(error, Abandoned | Overwhelmed) else words)
 
     async def _beside_heartbeat(self) -> None:
         steps = asyncio.create_task(self._steps())
@@ -113,8 +127,14 @@ class Load:
         for finding in progress.findings:
             self._shown.add((finding.kind, finding.severity))
             self._watcher.found(finding)
+        for gap in crew.gaps[self._gaps_shown :]:
+            self._gaps_shown += 1
+            self._watcher.say(f"Warning: the tester lost its {gap.part}, and replaced it after {gap.seconds:.1f} s.")
+            self._folder.write_manifest(self._manifest())
         self._watcher.update(self._step, crew.timeline.clock_s, progress.outcomes, crew.in_flight, list(crew.faults))
-        self._watcher.pulse(Pulse(progress.live, crew.in_flight, list(crew.faults), self._scraper.kv_use))
+        self._watcher.pulse(
+            Pulse(progress.live, crew.in_flight, list(crew.faults), self._scraper.kv_use, crew.unstored_rows)
+        )
         spent = f"its token budget ({self.budget_flag}) was spent" if progress.budget_spent else None
         reason = self._interrupts.reason or self._conditions.reason(progress) or spent
         if reason and not self._stopped and not self._over:
@@ -129,7 +149,7 @@ class Load:
     async def _calibrate(self, longest: int = 0) -> None:
         self._step, self._longest_timed = "calibrating", max(longest, self._longest_timed)
         await calibrate(self._crew, self._longest_timed)
-        self._folder.write_manifest(self._crew.manifest)
+        self._folder.write_manifest(self._manifest())
 
     async def _play_phase(self, at: int) -> None:
         crew, phase = self._crew, self._crew.manifest.scenario.phases[at]
@@ -147,14 +167,14 @@ class Load:
         director = manifest.plan and Director(
             crew, self._folder.journal, self._watcher, Sight(manifest.target, self._keys)
         )
-        if manifest.floor == "calibrated":
+        if self._needs_calibration():
             await self._calibrate()
         if director:
             await director.prepare()
         auditor = manifest.audit and Auditor(crew, self._folder.journal, self._show, self._calibrate)
         if auditor:
             await auditor.run()
-        await self._reuse.run(lambda audit: audit.condition == "calm")
+        await self._reuse.run(lambda audit: audit.condition == "calm" and self._is_to_come(audit))
         idle = manifest.scenario.drift and IdleUse(manifest.target, self._keys, manifest.scenario.drift.idle_kv)
         if idle:
             await idle.read_before()
@@ -173,7 +193,7 @@ class Load:
             await director.await_nodes()
         if idle:
             crew.manifest = replace(crew.manifest, idle_kv=await idle.before_and_after())
-        await self._reuse.run(lambda audit: audit.condition not in ("calm", "change"))
+        await self._reuse.run(lambda audit: audit.condition not in ("calm", "change") and self._is_to_come(audit))
         await crew.drain()
         if auditor:
             await auditor.confirm_recovery("the audit", long=True)

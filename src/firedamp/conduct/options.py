@@ -26,6 +26,7 @@ class Options:
     ray: str = "local"
     workers: int | None = None
     out: Path | None = None
+    resume: Path | None = None
     seed: int | None = None
     no_floor: bool = False
     floor_from: Path | None = None

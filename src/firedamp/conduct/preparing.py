@@ -42,6 +42,8 @@ class Prepared(NamedTuple):
 
 
 def read_files(options: Options) -> Files:
+    if options.resume:
+        raise InputError("--resume belongs to `run` alone")
     if options.no_floor and options.floor_from:
         raise InputError("give --no-floor or --floor-from, not both")
     saved = RunFolder(options.floor_from).read_manifest() if options.floor_from else None
@@ -61,7 +63,7 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
     scenario, trace = _with_trace(override(stated, options.overrides), options.overrides)
     keys = Keys(scenario.tenants, target)
     target = replicas.with_replicas(target, files.plan)
-    found = uvloop.run(_discover(target, keys, options.model or target.model))
+    found = ask_target(target, keys, options.model or target.model)
     target = replace(
         target,
         model=found.model,
@@ -105,13 +107,17 @@ def _with_trace(scenario: Scenario, flags: Overrides) -> tuple[Scenario, TraceFi
         whole = TraceFile(path, flags.requests, None)
         speed = flags.rate * whole.span_s / whole.count
     trace = TraceFile(path, flags.requests, flags.duration_s and flags.duration_s * speed)
-    return replace(scenario, trace=Trace(str(path), speed), phases=[trace.phase(speed)]), trace
+    return replace(scenario, trace=Trace(str(path.absolute()), speed), phases=[trace.phase(speed)]), trace
 
 
 def _floor_source(options: Options, target: Target) -> Literal["calibrated", "saved", "stated", "off"]:
     if options.no_floor:
         return "off"
     return "saved" if options.floor_from else "stated" if target.floor_tokens_per_s else "calibrated"
+
+
+def ask_target(target: Target, keys: Keys, model: str | None) -> Discovery:
+    return uvloop.run(_discover(target, keys, model))
 
 
 async def _discover(target: Target, keys: Keys, model: str | None) -> Discovery:

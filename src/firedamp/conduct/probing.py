@@ -19,7 +19,7 @@ from firedamp.conduct.interrupts import Interrupts
 from firedamp.conduct.preparing import Prepared
 from firedamp.drive.budget import Budget
 from firedamp.drive.driver import Driver
-from firedamp.drive.seams import Lease
+from firedamp.drive.seams import Claim, Lease
 from firedamp.drive.sources import Batch, asked_wait_s
 from firedamp.drive.timeline import Timeline
 from firedamp.record.manifest import Cost, Manifest
@@ -70,10 +70,11 @@ class Prober:
 
     @property
     def next_serial(self) -> int:
-        return self._driver.next_serial
+        return self._driver.outbox.next_serial
 
-    async def accept(self, rows: pa.Table) -> None:
+    async def accept(self, rows: pa.Table | None, claim: Claim) -> int:
         """The records are kept as objects instead, since their lengths are yet to be learnt."""
+        return claim.batch
 
     async def spend(self, tokens: int) -> bool:
         return self._budget.spend(round(tokens * self._tokens_to_estimate))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 
 from firedamp.chaos.access import all_steps, check_changes
 from firedamp.chaos.checking import check_nodes, check_plan
-from firedamp.chaos.healing import guarded
+from firedamp.chaos.healing import guarded, locked
 from firedamp.chaos.strike import Sight
 from firedamp.cluster.hosting import check_reachable, hosting
 from firedamp.conduct import consent
@@ -28,7 +27,8 @@ from firedamp.conduct.reuse_plan import plan_reuse_audits
 from firedamp.conduct.surveying import describe_audit, survey
 from firedamp.conduct.targets import is_lab, open_target
 from firedamp.drive.budget import Budget
-from firedamp.drive.crew import Crew, Host
+from firedamp.drive.crew import Crew
+from firedamp.drive.hosts import Host
 from firedamp.drive.timeline import Timeline
 from firedamp.judge.outcomes import judge, with_final_floor
 from firedamp.record.folder import RunFolder
@@ -38,7 +38,6 @@ from firedamp.record.summary import Summary
 from firedamp.report.progress import Watcher
 from firedamp.report.stored import judge_folder
 from firedamp.spec.errors import InputError
-from firedamp.traffic.arrivals import Share
 
 
 class Result(NamedTuple):
@@ -58,7 +57,8 @@ def conduct(options: Options) -> Result:
     check_reachable(options.ray)
     with observed(options) as options, open_target(options) as target:
         prepared = checked(prepare(options, files, target), options)
-        manifest = prepared.manifest
+        manifest = replace(prepared.manifest, command="other" if options.audit else "run")
+        prepared = prepared._replace(manifest=manifest)
         for line in describe_audit(manifest) if options.audit and not _must_ask(manifest, options) else ():
             options.watcher.say(line)
         admit(prepared, options, describe_audit(manifest) if options.audit else describe(manifest, prepared.trace))
@@ -101,10 +101,8 @@ def admit(prepared: Prepared, options: Options, lines: Iterable[str]) -> None:
 def hire(
     host: Host, prepared: Prepared, folder: RunFolder, budget: Budget, timeline: Timeline, workers: int, serial: int
 ) -> Crew:
-    manifest = prepared.manifest
-    collector = host.collector(folder.path.absolute(), manifest, budget)
-    drivers = [host.driver(manifest, prepared.keys, collector, Share(at, workers), serial) for at in range(workers)]
-    return Crew(manifest, collector, drivers, timeline)
+    manifest = replace(prepared.manifest, workers=workers)
+    return Crew(host, manifest, prepared.keys, folder.path.absolute(), budget, timeline, serial)
 
 
 def send(
@@ -117,12 +115,13 @@ def send(
     manifest = uvloop.run(prober.run(interrupts))
     where = "off" if interrupts.reason else options.ray
     workers = options.workers or default_workers(where)
+    manifest = replace(manifest, workers=workers)
     with hosting(where, workers) as host:
         interrupts.listen()
         folder.create(manifest)
         crew = hire(host, prepared._replace(manifest=manifest), folder, budget, timeline, workers, prober.next_serial)
         load = body(crew, folder, watcher, interrupts, prepared)
-        with guarded(folder.journal) if manifest.plan or any(all_steps(manifest)) else nullcontext():
+        with (guarded if manifest.plan or any(all_steps(manifest)) else locked)(folder.journal):
             return uvloop.run(load.run(to_table(prober.records)))
 
 

@@ -28,7 +28,7 @@ class Scraper:
         duration_s = manifest.scenario.duration_s
         self._every_s = min(max(duration_s / _SCRAPES, _EVERY_S[0]), _EVERY_S[1]) if duration_s else _UNTIMED_EVERY_S
         self._samples: list[Sample] = []
-        self._parts = 0
+        self._parts = samples.last_part(folder)
         self.kv_use: dict[str, float] = {}  # the latest, by node
 
     async def run(self) -> None:

@@ -21,7 +21,7 @@ from firedamp.conduct.sentry import Sentry
 from firedamp.conduct.targets import open_target
 from firedamp.conduct.watch_load import Post, WatchLoad
 from firedamp.conduct.watch_plan import Shares
-from firedamp.drive.crew import Host
+from firedamp.drive.hosts import Host
 from firedamp.drive.timeline import Timeline
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import to_table
@@ -170,7 +170,7 @@ class _Watch:
                 self._runs["fail"] += 1
             raise
         finally:
-            marks.next_serial = crew.drivers[0].next_serial
+            marks.next_serial = crew.drivers[0].worker.outbox.next_serial
             marks.next_index += math.ceil(shares.rate * timeline.clock_s) + 1  # the most that can have been due
         self._runs[summary.verdict] += 1
         watcher.say(f"{summary.verdict.upper()}  {folder.path}: {outcomes_line(summary)}")

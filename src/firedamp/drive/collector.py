@@ -1,22 +1,30 @@
-"""The collector judges the drivers' rows and stores them. It counts a row only once that row is on disk."""
+"""The collector judges the drivers' rows and stores them. It counts a row only once that row is on disk.
+
+It starts from whatever its folder holds, so the successor of one that was lost, or that of a resumed run, is no
+different from the first.
+"""
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections import Counter, deque
+from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from firedamp.drive.budget import Budget
+from firedamp.drive.seams import Claim
 from firedamp.judge import floor
 from firedamp.judge.columns import Columns
 from firedamp.judge.findings import row_findings
 from firedamp.judge.live import LiveCounts, LiveTally
-from firedamp.judge.outcomes import judge, with_floor
+from firedamp.judge.outcomes import Judged, judge, with_floor
 from firedamp.judge.recall import FALSE_ALARMS, Sample, recall_lost
 from firedamp.judge.tally import BEFORE_FAULTS, Tally
 from firedamp.record.folder import RunFolder
@@ -49,6 +57,8 @@ class Collector:
         self._manifest = manifest
         self._budget = budget
         self._inbox: list[pa.Table] = []
+        self._claims: dict[int, Claim] = {}
+        self._stored_claims: dict[int, Claim] = {}
         self._in_flight = SCHEMA.empty_table()
         self._results: list[pa.Table] = []  # since the last part
         self._part_began_at = time.monotonic()
@@ -61,10 +71,47 @@ class Collector:
         self._committing = asyncio.Lock()
 
     async def start(self) -> None:
+        parts, tail = await asyncio.to_thread(lambda: (self._folder.compacted(), self._folder.tail()))
+        self._segment, is_intent = tail.last_segment, pc.field("ending") == "lost"
+        self._in_flight, self._results = tail.rows.filter(is_intent), [tail.rows.filter(~is_intent)]
+        self._claims = msgspec.json.decode(tail.note or b"{}", type=dict[int, Claim])
+        self._stored_claims = dict(self._claims)
         self._committer = asyncio.create_task(self._keep_committing())
+        # Rows are stored meanwhile, since those of several days take minutes to count again.
+        self._recount = asyncio.create_task(self._count_again(itertools.chain(parts, self._results[:1])))
+        if not tail.last_segment:
+            await self._recount
 
-    async def accept(self, rows: pa.Table) -> None:
-        self._inbox.append(rows)
+    async def _count_again(self, parts: Iterator[pa.Table]) -> None:
+        while (rows := await asyncio.to_thread(next, parts, None)) is not None:
+            if len(rows):
+                async with self._committing:
+                    self._merge(*await asyncio.to_thread(lambda rows: self._counted(judge(rows, self._manifest)), rows))
+
+    async def accept(self, rows: pa.Table | None, claim: Claim) -> int:
+        """Ignores a driver that has been dismissed: its successor has accounted for whatever it may have sent."""
+        known = self._claims.get(claim.worker, Claim(claim.worker))
+        if rows is not None and claim.generation >= known.generation and claim.batch > known.batch:
+            self._claims[claim.worker] = claim
+            self._inbox.append(rows)
+        return self._stored_claims.get(claim.worker, Claim(claim.worker)).batch
+
+    async def dismiss(self, worker: int) -> Claim:
+        """The share's requests in flight are lost. Returns the claim from which its next driver starts."""
+        known = self._claims.get(worker, Claim(worker))
+        self._claims[worker] = replace(known, generation=known.generation + 1)
+        await self._commit()
+        await self._write_off(self._in_flight.filter(pc.field("worker") == worker), "its driver was lost")
+        return self._claims[worker]
+
+    async def clear_up(self) -> None:
+        """Before the drivers of a resumed run send anything: those of its earlier stretch are all gone."""
+        self._claims = {}
+        await self._write_off(self._in_flight, "the run was killed")
+
+    async def _write_off(self, intents: pa.Table, why: str) -> None:
+        self._inbox.append(with_columns(intents, error=pa.repeat(why, len(intents))))
+        await self._commit()
 
     async def spend(self, tokens: int) -> bool:
         return self._budget.spend(tokens)
@@ -74,10 +121,13 @@ class Collector:
         async with self._committing:
             self._manifest = manifest
 
-    async def progress(self, shown: set[tuple[str, str]] | None = None, *, up_to_date: bool = False) -> Progress:
-        """With `shown`, it also tells of findings of any other kind and severity."""
+    async def progress(self, shown: set[tuple[str, str]] | None = None, *, up_to_date: bool = False) -> Progress | None:
+        """With `shown`, it also tells of findings of any other kind and severity. None while it counts again."""
         if self._committer.done():
             self._committer.result()
+        if not (up_to_date or self._recount.done()):
+            return None
+        await asyncio.shield(self._recount)
         if up_to_date:
             await asyncio.shield(self._commit())  # a caller that is cancelled must not leave rows half stored
         new = set() if shown is None else self._tally.findings.keys() - shown
@@ -109,6 +159,7 @@ class Collector:
         """Whatever is still an intent is stored as lost. Returns the calibration as the run has left it."""
         self._closing.set()
         await self._committer
+        await self._recount
         self._note_stored(self._in_flight)
         self._folder.write_part(self._segment + 1, pa.concat_tables(self._results))
         self._folder.drop_segments()
@@ -125,11 +176,15 @@ class Collector:
         async with self._committing:
             if self._inbox:
                 batches, self._inbox = self._inbox, []
+                claims = dict(self._claims)
                 # In a thread, so that drivers in this process keep their timing while the disk is slow.
-                tally, live = await asyncio.to_thread(self._store, pa.concat_tables(batches).combine_chunks())
-                self._tally.merge(tally)
-                self._live.counts.update(live.counts)
-                self._compare()
+                self._merge(*await asyncio.to_thread(self._store, pa.concat_tables(batches).combine_chunks(), claims))
+                self._stored_claims = claims
+
+    def _merge(self, tally: Tally, live: LiveTally) -> None:
+        self._tally.merge(tally)
+        self._live.counts.update(live.counts)
+        self._compare()
 
     def _compare(self) -> None:
         """Recall is tested as the run goes on too, since its test holds however often it is looked at."""
@@ -138,22 +193,28 @@ class Collector:
             if recall_lost(self._tally, FALSE_ALARMS / 2):
                 self._live.counts["findings", "recall_lost", "fail"] = 1
 
-    def _store(self, arrived: pa.Table) -> tuple[Tally, LiveTally]:
+    def _store(self, arrived: pa.Table, claims: dict[int, Claim]) -> tuple[Tally, LiveTally]:
         manifest = self._manifest
         judged = judge(with_floor(arrived, manifest), manifest)
         rows = self._without_unwanted_text(judged.rows)
-        results = rows.filter(pc.field("ending") != "lost")
+        # An intent says `lost` too, but gives no reason.
+        results = rows.filter(pc.or_(pc.not_equal(arrived["ending"], "lost"), pc.is_valid(arrived["error"])))
         unfinished = (pc.field("ending") == "lost") & ~pc.field("number").isin(results["number"].combine_chunks())
         intents = rows.filter(unfinished)
         self._in_flight = pa.concat_tables([self._in_flight.filter(unfinished), intents]).combine_chunks()
-        self._write_segment(pa.concat_tables([intents, results]))
+        note = msgspec.json.encode(claims)
+        self._write_segment(pa.concat_tables([intents, results]), note)
         self._note_stored(results)
         if sum(map(len, self._results)) >= PART_ROWS or time.monotonic() - self._part_began_at > PART_EVERY_S:
-            self._compact()
-        self._manifest = replace(manifest, calibration=floor.lowered(manifest.calibration, Columns(results, manifest)))
-        live = LiveTally()
-        live.count_settled(Columns(results, manifest))
-        return Tally.of(judged._replace(rows=results), manifest), live
+            self._compact(note)
+        return self._counted(judged._replace(rows=results))
+
+    def _counted(self, results: Judged) -> tuple[Tally, LiveTally]:
+        manifest, live = self._manifest, LiveTally()
+        columns = Columns(results.rows, manifest)
+        self._manifest = replace(manifest, calibration=floor.lowered(manifest.calibration, columns))
+        live.count_settled(columns)
+        return Tally.of(results, manifest), live
 
     def _without_unwanted_text(self, rows: pa.Table) -> pa.Table:
         no_text = pa.nulls(len(rows), pa.string())
@@ -164,12 +225,12 @@ class Collector:
             return with_columns(rows, answer=pc.if_else(flagged, rows["answer"], no_text))
         return rows
 
-    def _write_segment(self, rows: pa.Table) -> None:
+    def _write_segment(self, rows: pa.Table, note: bytes) -> None:
         self._segment += 1
-        self._folder.write_segment(self._segment, rows)
+        self._folder.write_segment(self._segment, rows, note)
 
-    def _compact(self) -> None:
+    def _compact(self, note: bytes) -> None:
         # The intents move to a new segment first, since the old ones are about to go.
-        self._write_segment(self._in_flight)
+        self._write_segment(self._in_flight, note)
         self._folder.write_part(self._segment - 1, pa.concat_tables(self._results))
         self._results, self._part_began_at = [], time.monotonic()

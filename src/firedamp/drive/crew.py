@@ -1,36 +1,38 @@
 """A run's drivers and collector, wherever they are hosted."""
 
 import asyncio
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
-from firedamp.drive.collector import Collector
-from firedamp.drive.driver import Driver
+from firedamp.drive.budget import Budget
+from firedamp.drive.desk import Desk
+from firedamp.drive.hosts import Host
 from firedamp.drive.seams import Lease, Source, Stopped
 from firedamp.drive.sources import Overtime, Workload
+from firedamp.drive.station import Station
 from firedamp.drive.timeline import Timeline
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import RequestRole
+from firedamp.spec.keys import Keys
+from firedamp.traffic.arrivals import Share
 
 T = TypeVar("T")
 
-
-@dataclass
-class Host:
-    """Makes drivers and collectors: in this process, or as stand-ins for actors whose methods are awaited alike."""
-
-    collector: Callable[..., Collector] = Collector
-    driver: Callable[..., Driver] = Driver
+_CLOSING_LOOK_S = 0.25
 
 
 class Crew:
-    def __init__(self, manifest: Manifest, collector: Collector, drivers: list[Driver], timeline: Timeline) -> None:
+    def __init__(
+        self, host: Host, manifest: Manifest, keys: Keys, path: Path, budget: Budget, timeline: Timeline, serial: int
+    ) -> None:
         self.manifest = manifest
-        self.collector = collector
-        self.drivers = drivers
         self.timeline = timeline
-        self.in_flight = 0
+        self.collector = Desk(self, host, path, budget)
+        self.drivers = [
+            Station(self, host, keys, Share(at, manifest.workers), serial) for at in range(manifest.workers)
+        ]
+        self.gaps = list(manifest.gaps)
+        self.in_flight = self.unstored_rows = 0
         self.faults: dict[str, bool] = {}  # those under way, and whether each is a node fault
         self.calm_period = 0
         self.overtime = False
@@ -39,22 +41,31 @@ class Crew:
 
     async def start(self) -> None:
         await asyncio.gather(self.collector.start(), *(driver.start() for driver in self.drivers))
+        self.timeline.start()
         await self.renew()
 
-    async def renew(self) -> None:
-        """Renews every driver's lease. Once this returns, they all know of the faults under way."""
-        excused_s = self.manifest.target.recover_within_s if self.faults else 0.0
-        lease = Lease(
+    def lease(self) -> Lease:
+        return Lease(
             self.timeline.clock_s,
             list(self.faults),
             any(self.faults.values()),
-            excused_s,
+            self.manifest.target.recover_within_s if self.faults else 0.0,
             self.calm_period,
             self.overtime,
             [tenant for tenant, ends_s in self.grace_ends_s.items() if ends_s <= self.timeline.clock_s],
         )
-        counts = await asyncio.gather(*(driver.renew(lease) for driver in self.drivers))
-        self.in_flight, self.timeline.sent = map(sum, zip(*counts, strict=True))
+
+    async def renew(self) -> None:
+        """Renews every driver's lease. Once this returns, all that answer promptly know of the faults under way."""
+        await asyncio.gather(*(driver.renew() for driver in self.drivers))
+        statuses = [driver.status for driver in self.drivers]
+        self.in_flight = sum(status.in_flight for status in statuses)
+        self.unstored_rows = sum(status.unstored_rows for status in statuses)
+        self.timeline.sent = sum(status.sent for status in statuses)
+
+    @property
+    def held_back_s(self) -> float:
+        return max(driver.status.held_back_s for driver in self.drivers)
 
     async def play(self, source: Source[T]) -> T:
         """Plays a source on one driver. It must return something other than None."""
@@ -62,22 +73,34 @@ class Crew:
             raise Stopped
         return result
 
-    async def play_phase(self, phase: int) -> None:
-        await self._play_on_all(Workload(phase))
+    async def play_phase(self, phase: int, shares: list[Workload] | None = None) -> None:
+        await self._play_on_all(shares or [Workload(phase) for _ in self.drivers])
         await self.renew()
 
     async def play_overtime(self, role: RequestRole) -> None:
         """Carries on with the scenario's main phase for as long as `overtime` is set."""
         main = self.manifest.scenario.main_phase
         await self.renew()
-        await self._play_on_all(Overtime(main, self.next_indices.get(main, 0), role))
+        await self._play_on_all([Overtime(main, self.next_indices.get(main, 0), role) for _ in self.drivers])
 
-    async def _play_on_all(self, source: Workload) -> None:
-        reached = await asyncio.gather(*(driver.play(replace(source)) for driver in self.drivers))
-        self.next_indices[source.phase] = max(source.first_index, *(index or 0 for index in reached))
+    async def _play_on_all(self, shares: list[Workload]) -> None:
+        reached = await asyncio.gather(
+            *(driver.play(share) for driver, share in zip(self.drivers, shares, strict=True))
+        )
+        phase = shares[0].phase
+        self.next_indices[phase] = max(self.next_indices.get(phase, 0), *(index or 0 for index in reached))
 
     async def drain(self) -> None:
         await asyncio.gather(*(driver.drain() for driver in self.drivers))
 
     async def stop(self, *, hang_up: bool) -> None:
         await asyncio.gather(*(driver.stop(hang_up=hang_up) for driver in self.drivers))
+
+    async def close_drivers(self) -> list[BaseException]:
+        """Returns what went wrong. Their last rows may need a new collector, and one of them may have fallen silent."""
+        closing = asyncio.gather(*(driver.close() for driver in self.drivers), return_exceptions=True)
+        while not (await asyncio.wait([closing], timeout=_CLOSING_LOOK_S))[0]:
+            await asyncio.gather(self.collector.progress(), self.renew(), return_exceptions=True)
+        for driver in self.drivers:
+            driver.abandon()
+        return [error for error in closing.result() if error]

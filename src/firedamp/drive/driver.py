@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 import resource
 import time
+from collections import deque
 from collections.abc import Coroutine
 from typing import TypeVar
 
 import msgspec
 
 from firedamp.drive.flight import Equipment, Flight
-from firedamp.drive.seams import LEASE_S, Lease, Sink, Source, Stopped
+from firedamp.drive.outbox import Outbox
+from firedamp.drive.seams import LEASE_S, Claim, Lease, Sink, Source, Status, Stopped
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import Recipe, Record, request_id, to_table
+from firedamp.record.rows import Ending, Recipe, Record, request_id
 from firedamp.spec.keys import Keys
 from firedamp.traffic.arrivals import Share
 from firedamp.traffic.recipes import Recipes
@@ -21,28 +23,37 @@ T = TypeVar("T")
 
 MAX_IN_FLIGHT = 50_000
 FLUSH_EVERY_S = 0.25
+_LEASES_REMEMBERED = 120  # no more, since two machines' clocks drift apart by seconds a day
 
 
 class Driver:
-    def __init__(self, manifest: Manifest, keys: Keys, sink: Sink, share: Share, first_serial: int = 0) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        keys: Keys,
+        sink: Sink,
+        share: Share,
+        first_serial: int = 0,
+        claim: Claim | None = None,
+    ) -> None:
+        """`claim` is that of the driver whose share this one takes over."""
         self.manifest = manifest
         self.share = share
         self.recipes = Recipes(manifest)
         self.keys = keys
-        self._sink = sink
+        claim = claim or Claim(share.worker)
+        self.outbox = Outbox(sink, msgspec.structs.replace(claim, next_serial=first_serial + share.worker))
         self._flights: dict[int, Flight] = {}
         self._clients: set[asyncio.Task[None]] = set()
-        self._outbox: dict[int, Record] = {}
         self.lease = Lease(0.0)
-        self.next_serial = first_serial + share.worker
-        self._refused_credentials: set[str] = set()
         self._lease_ends_at = 0.0
+        self._clock_offsets_s: deque[float] = deque(maxlen=_LEASES_REMEMBERED)
         self._clock_offset_s = -float("inf")
         self._workload_sent = 0
         self.ordinary_served = 0  # of the scenario's requests, those that came back with their own code
+        self.in_turn = asyncio.Lock()  # for sources that are handed over early, and must play in that order
         self._stopping = asyncio.Event()
         self._closing = asyncio.Event()
-        self._flushing = asyncio.Lock()
         self._failure: BaseException | None = None
 
     # What the run calls
@@ -56,18 +67,23 @@ class Driver:
         self._flusher = asyncio.create_task(self._keep_flushing())
         self._flusher.add_done_callback(self._note_failure)
 
-    async def renew(self, lease: Lease) -> tuple[int, int]:
-        """Returns how many requests are in flight, and how many of the scenario's have been taken up."""
+    async def renew(self, lease: Lease) -> Status:
         if self._failure:
             raise self._failure
-        now = time.monotonic()
-        self.lease, self._lease_ends_at = lease, now + LEASE_S
-        # The lease that travelled fastest tells the run's time best.
-        self._clock_offset_s = max(self._clock_offset_s, lease.clock_s - now)
+        # The lease that travelled fastest tells the run's time best, and one that was held up has less left to run.
+        self._clock_offsets_s.append(lease.clock_s - time.monotonic())
+        self._clock_offset_s = max(self._clock_offsets_s)
+        self.lease, self._lease_ends_at = lease, self.monotonic_at(lease.clock_s) + LEASE_S
         if lease.faults:
             for flight in self._flights.values():
                 flight.meet(lease)
-        return len(self._flights), self._workload_sent
+        outbox = self.outbox
+        return Status(
+            len(self._flights), outbox.unstored_rows, self._workload_sent, outbox.spent_tokens, outbox.held_back_s
+        )
+
+    async def redirect(self, sink: Sink) -> None:
+        await self.outbox.redirect(sink)
 
     async def play(self, source: Source[T]) -> T | None:
         """Returns the source's result, or nothing if the driver was stopped first."""
@@ -93,7 +109,7 @@ class Driver:
         """Waits for every request in flight and its sequels, and for the sink to have their records."""
         while self._flights or self._clients:
             await asyncio.wait([*(flight.done for flight in self._flights.values()), *self._clients])
-        await self._flush()
+        await self.outbox.deliver()
 
     async def close(self) -> None:
         await self.stop(hang_up=True)
@@ -127,30 +143,40 @@ class Driver:
 
     def serial(self) -> int:
         """For a request outside the workload. No other driver gives the same."""
-        self.next_serial += self.share.workers
-        return self.next_serial - self.share.workers
+        self.outbox.next_serial += self.share.workers
+        return self.outbox.next_serial - self.share.workers
 
     def launch(self, recipe: Recipe, due_at: float | None = None) -> Flight:
         """Starts a request and returns at once. `due_at` is on this process's monotonic clock."""
         if self._stopping.is_set():
             raise Stopped
+        record = self._take_up(recipe, time.monotonic())
+        flight = self._flights[record.number] = Flight(record, self._equipment)
+        flight.meet(self.lease)
+        flight.done = asyncio.create_task(self._see_through(flight, due_at))
+        flight.done.add_done_callback(self._note_failure)
+        return flight
+
+    def write_off(self, recipe: Recipe, due_at: float, ending: Ending) -> None:
+        """Gives a row to a request that was due while its share had no driver, or none that was heard from."""
+        record = self._take_up(recipe, due_at)
+        record.ending, record.error = ending, "its driver was lost"
+
+    def _take_up(self, recipe: Recipe, at: float) -> Record:
         deadline_s = self.manifest.scenario.deadline.seconds(recipe.prompt_tokens, recipe.output_tokens)
         record = Record(
             **msgspec.structs.asdict(recipe),
             request_id=request_id(recipe.number),
             worker=self.share.worker,
             calm_period=self.lease.calm_period,
-            credential_refused_before=recipe.credential in self._refused_credentials,
+            credential_refused_before=recipe.credential in self.outbox.refused_credentials,
             in_grace=recipe.credential == "revoked" and recipe.tenant not in self.lease.past_grace,
-            sent_s=time.monotonic() + self._clock_offset_s,
+            sent_s=at + self._clock_offset_s,
             deadline_s=min(deadline_s, recipe.patience_s or deadline_s),
         )
-        flight = self._flights[record.number] = Flight(record, self._equipment)
-        flight.meet(self.lease)
-        flight.done = asyncio.create_task(self._see_through(flight, due_at))
-        flight.done.add_done_callback(self._note_failure)
+        self.outbox.put(record)
         self._workload_sent += recipe.phase is not None and recipe.turn == recipe.attempt == 1
-        return flight
+        return record
 
     async def send(self, recipe: Recipe) -> Record:
         """Sends a request that has no due time, and waits for its record. It outlives a source that is cancelled."""
@@ -158,22 +184,24 @@ class Driver:
         return await asyncio.shield(self.launch(recipe).done)
 
     async def _see_through(self, flight: Flight, due_at: float | None) -> Record:
-        record = self._outbox[flight.record.number] = flight.record
+        record = flight.record
         try:
             if not self.leased:
                 record.ending, record.error = "unsent", "the driver's lease from the run had lapsed"
             elif len(self._flights) > MAX_IN_FLIGHT:
                 record.ending, record.error = "unsent", f"the driver had {MAX_IN_FLIGHT:,} requests in flight"
-            elif self.manifest.max_total_tokens and not await self._sink.spend(self._most_tokens(record)):
+            elif self.outbox.is_full and due_at is not None:
+                record.ending, record.error = "unsent", "the collector had fallen behind"
+            elif self.manifest.max_total_tokens and not await self.outbox.spend(self._most_tokens(record)):
                 record.ending, record.error = "unsent", "the token budget was spent"
                 self._stopping.set()
             else:
                 await flight.fly(due_at)
             self.ordinary_served += record.phase is not None and record.own_code
             if record.refusal == "credentials" and record.credential != "own":
-                self._refused_credentials.add(record.credential)
+                self.outbox.refused_credentials |= {record.credential}
         finally:
-            self._outbox[record.number] = record
+            self.outbox.put(record)
             del self._flights[record.number]
         return record
 
@@ -184,13 +212,7 @@ class Driver:
         while not self._closing.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), FLUSH_EVERY_S)
-            await self._flush()
-
-    async def _flush(self) -> None:
-        async with self._flushing:  # an intent must not overtake its result
-            if self._outbox:
-                rows, self._outbox = to_table(list(self._outbox.values())), {}
-                await self._sink.accept(rows)
+            await self.outbox.flush()
 
     def _note_failure(self, task: asyncio.Task[object]) -> None:
         if not task.cancelled() and task.exception() and not isinstance(task.exception(), Stopped):

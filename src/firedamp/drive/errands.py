@@ -25,6 +25,11 @@ class Errand:
     phase: int
     request: int | Recipe  # an index into the phase, or a sequel's own recipe
 
+    @property
+    def if_lost(self) -> Afterwards:
+        """It may have been sent, so no other driver plays it again."""
+        return Afterwards(BACK_OFF_S, None)
+
     async def play(self, driver: Driver) -> Afterwards:
         recipes = driver.recipes
         recipe = recipes.workload(self.phase, self.request) if isinstance(self.request, int) else self.request

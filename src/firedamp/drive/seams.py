@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol, TypeVar
+import math
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 from msgspec import Struct
@@ -21,9 +22,46 @@ class Source(Protocol[T_co]):
     async def play(self, driver: Driver) -> T_co: ...
 
 
+class Claim(Struct, frozen=True):
+    """How far one share of the load has come. It travels with each batch of rows, and is stored with them.
+
+    So whichever of driver and collector is lost, its successor knows which requests have a row and which have none.
+    """
+
+    worker: int
+    generation: int = 0  # how many drivers the share has had before this one
+    batch: int = 0
+    next_serial: int = 0
+    reached: dict[int, int] = {}  # by phase: each index of the share below this has a row
+    allowed: dict[int, int] = {}  # by phase: a closed loop sends no index from this on until a later claim is heard
+    refused_credentials: frozenset[str] = frozenset()  # the kinds of bad key that the target has turned away
+
+
+class Legacy(Struct, frozen=True):
+    """What a source must know to carry on where another driver left off. Times are on the run's clock."""
+
+    reached: dict[int, int] = {}
+    allowed: dict[int, int] = {}
+    leased_until_s: float = -math.inf  # that driver may have sent what was due before this
+    until_s: float = -math.inf  # and nobody sent what was due from then to this
+
+
+class Status(NamedTuple):
+    """A driver's answer to its lease."""
+
+    in_flight: int = 0
+    unstored_rows: int = 0
+    sent: int = 0  # of the scenario's requests, how many it has taken up
+    spent_tokens: int = 0
+    held_back_s: float = 0.0  # for how long in all it has waited for the collector
+
+
 class Sink(Protocol):
-    async def accept(self, rows: pa.Table) -> None:
-        """Takes intents and results. A request's later row replaces its earlier one."""
+    async def accept(self, rows: pa.Table | None, claim: Claim) -> int:
+        """Takes intents and results, and returns the last of this share's batches that is safely stored.
+
+        A request's later row replaces its earlier one. A batch that is sent twice is taken once.
+        """
 
     async def spend(self, tokens: int) -> bool:
         """Whether the run's token budget has room for one more request."""
@@ -46,3 +84,11 @@ class Lease(Struct, frozen=True):
 
 class Stopped(Exception):
     """The driver takes no more recipes. It unwinds a source, and is no error."""
+
+
+class Gone(Exception):
+    """The process that hosted a driver or the collector has died, or can't be reached."""
+
+
+class Overwhelmed(Exception):
+    """The tester can't go on. The message says why, as the reason why the run was cut short."""

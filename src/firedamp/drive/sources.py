@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from firedamp.drive.driver import Driver
 from firedamp.drive.flight import Flight
+from firedamp.drive.seams import Legacy
 from firedamp.record.rows import Recipe, Record, RequestRole
 from firedamp.spec.scenario import Phase
 from firedamp.traffic import arrivals, sequels
@@ -20,6 +21,7 @@ MOST_RETRY_AFTER_S = 30.0
 RESENDS = 3
 _FIRST_RESEND_S = 0.25  # where the target names no time; it doubles
 _BATCH_PATIENCE_S = 120.0
+_LOOK_EVERY_S = 0.25  # by a slot that was told to stay away, at whether others have taken the last requests
 
 
 def asked_wait_s(record: Record) -> float:
@@ -43,15 +45,48 @@ async def _sequels(driver: Driver, phase: int, sent: Recipe, flight: Flight, end
         flight = driver.launch(sent, due_at)
 
 
-async def launch_when_due(driver: Driver, phase: int, recipe: Recipe, due_at: float, ends_at: float) -> None:
-    await asyncio.sleep(due_at - time.monotonic())
-    flight, scenario = driver.launch(recipe, due_at), driver.manifest.scenario
-    if scenario.retries or scenario.conversations:
-        driver.follow(_sequels(driver, phase, recipe, flight, ends_at))
+@dataclass(kw_only=True)
+class Paced:
+    """A source whose requests are numbered and planned, so that another driver can carry it on."""
+
+    began_s: float | None = None  # on the run's clock, unless it begins now
+    legacy: Legacy = field(default_factory=Legacy)
+
+    def began_at(self, driver: Driver) -> float:
+        return time.monotonic() if self.began_s is None else driver.monotonic_at(self.began_s)
+
+    def has_row(self, stream: int, index: int) -> bool:
+        return index < self.legacy.reached.get(stream, 0)
+
+    async def launch_when_due(
+        self, driver: Driver, stream: int, index: int, recipe: Recipe, due_at: float, ends_at: float
+    ) -> None:
+        """`stream` is the phase, or below zero for a trace."""
+        await asyncio.sleep(due_at - time.monotonic())
+        scenario = driver.manifest.scenario
+        if due_at < driver.monotonic_at(self.legacy.until_s):
+            was_leased = due_at < driver.monotonic_at(self.legacy.leased_until_s)
+            driver.write_off(recipe, due_at, "lost" if was_leased else "unsent")
+        else:
+            flight = driver.launch(recipe, due_at)
+            if scenario.retries or scenario.conversations:
+                driver.follow(_sequels(driver, max(stream, 0), recipe, flight, ends_at))
+        driver.outbox.reach(stream, index)
+
+
+class _Turns:
+    """A closed loop's indices, with a look at the next, since a slot takes none until it can send."""
+
+    def __init__(self, indices: Iterator[int]) -> None:
+        self._indices = indices
+        self.next = next(indices, None)
+
+    def take(self) -> None:
+        self.next = next(self._indices, None)
 
 
 @dataclass
-class Workload:
+class Workload(Paced):
     """This driver's share of one phase. It returns an index above all that it has used.
 
     An open loop leaves its last requests in flight; a closed one awaits them.
@@ -59,41 +94,52 @@ class Workload:
 
     phase: int
     first_index: int = 0
-    next_index: int = field(default=0, init=False)
 
     async def play(self, driver: Driver) -> int:
         await self._pace(driver, driver.manifest.scenario.phases[self.phase])
-        return self.next_index
+        return await self._ended(driver)
+
+    async def _ended(self, driver: Driver) -> int:
+        await driver.outbox.deliver()  # a successor looks for missing rows only in the source under way
+        return driver.outbox.reached.get(self.phase, 0)
 
     def _recipe(self, driver: Driver, index: int, due_s: float | None) -> Recipe:
         return driver.recipes.workload(self.phase, index, due_s)
 
-    def _take(self, driver: Driver, index: int, due_s: float | None) -> Recipe:
-        self.next_index = self.first_index + index + 1
-        return self._recipe(driver, self.first_index + index, due_s)
-
     async def _pace(self, driver: Driver, phase: Phase) -> None:
-        began_at = time.monotonic()
+        began_at = self.began_at(driver)
         ends_at = began_at + (phase.duration_s or math.inf)
         if phase.concurrency:
             slots, indices = arrivals.turns(phase, driver.share)
-            await asyncio.gather(*(self._slot(driver, indices, ends_at) for _ in range(slots)))
+            turns = _Turns(
+                self.first_index + at for at in indices if not self.has_row(self.phase, self.first_index + at)
+            )
+            while turns.next is not None and turns.next < self.legacy.allowed.get(self.phase, 0):
+                driver.write_off(self._recipe(driver, turns.next, None), time.monotonic(), "lost")
+                driver.outbox.reach(self.phase, turns.next)
+                turns.take()
+            await asyncio.gather(*(self._slot(driver, turns, phase.concurrency, ends_at) for _ in range(slots)))
             return
-        for index, due_s in arrivals.schedule(phase, driver.manifest.seed, driver.share):
-            await launch_when_due(driver, self.phase, self._take(driver, index, due_s), began_at + due_s, ends_at)
+        for at, due_s in arrivals.schedule(phase, driver.manifest.seed, driver.share):
+            if not self.has_row(self.phase, index := self.first_index + at):
+                recipe = self._recipe(driver, index, due_s)
+                await self.launch_when_due(driver, self.phase, index, recipe, began_at + due_s, ends_at)
         if phase.duration_s and not phase.requests:
             await asyncio.sleep(ends_at - time.monotonic())
 
-    async def _slot(self, driver: Driver, indices: Iterator[int], ends_at: float) -> None:
+    async def _slot(self, driver: Driver, turns: _Turns, lap: int, ends_at: float) -> None:
         resume_at = 0.0
-        while time.monotonic() < ends_at and (index := next(indices, None)) is not None:
-            # Only with a request in hand, or the phase would wait after its last one too.
+        while time.monotonic() < ends_at and (index := turns.next) is not None:
             if resume_at > time.monotonic():
-                await asyncio.sleep(min(resume_at, ends_at) - time.monotonic())
-                if resume_at >= ends_at:
-                    return
-            await driver.until_leased()
-            flight = driver.launch(recipe := self._take(driver, index, None))
+                await asyncio.sleep(min(resume_at, ends_at, time.monotonic() + _LOOK_EVERY_S) - time.monotonic())
+                continue
+            if not (driver.leased and driver.outbox.allows(self.phase, index)):
+                await driver.until_leased()
+                await driver.outbox.until_allowed(self.phase, index, lap)
+                continue
+            flight = driver.launch(recipe := self._recipe(driver, index, None))
+            driver.outbox.reach(self.phase, index)
+            turns.take()
             record = await asyncio.shield(flight.done)
             resume_at = time.monotonic() + asked_wait_s(record)
             await _sequels(driver, self.phase, recipe, flight, ends_at)
@@ -121,7 +167,7 @@ class Overtime(Workload):
         finally:
             if not pacing.cancel():
                 pacing.result()
-        return self.next_index
+        return await self._ended(driver)
 
 
 @dataclass

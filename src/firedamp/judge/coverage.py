@@ -17,6 +17,7 @@ _GATEWAY_CAUSES = {
     "fallback": "fallback to another model",
 }
 _NEVER_HEARD = ("unsent", "lost", "cancelled")
+_MOST_GAPS_SHOWN = 10
 
 
 def _real_limit_step(cells: Counter[Cell]) -> float:
@@ -31,6 +32,20 @@ def _real_limit_step(cells: Counter[Cell]) -> float:
         if here and refused >= others:
             limit = step
     return limit
+
+
+def _gaps(manifest: Manifest) -> Iterator[str]:
+    for gap in manifest.gaps[:_MOST_GAPS_SHOWN]:
+        span = f"{gap.seconds:,.1f} s from {gap.began_at:%Y-%m-%d %H:%M:%S} UTC"
+        yield {
+            "run": f"a gap of {span} (the run was stopped {gap.at_s:,.0f} s in, and resumed)",
+            "driver": f"the share of driver {gap.worker} for {span} (it was lost, and replaced)",
+            "collector": f"live findings for {span} (the collector was lost, and came back with every row)",
+        }[gap.part]
+    if more := manifest.gaps[_MOST_GAPS_SHOWN:]:
+        yield f"{len(more):,} more such gaps, of {sum(gap.seconds for gap in more):,.0f} s in all"
+    if manifest.held_back_s >= 1:
+        yield f"the full concurrency for {manifest.held_back_s:,.0f} s (the tester waited for its collector)"
 
 
 class Coverage:
@@ -128,6 +143,7 @@ class Coverage:
             reached = self._tally.phases.spans_s
             if unreached := [phase.name for phase in manifest.scenario.phases if phase.name not in reached]:
                 yield f"the phase(s) {', '.join(unreached)} (the session ended first)"
+        yield from _gaps(manifest)
         if not manifest.plan:
             yield "faults"
         if len(manifest.scenario.tenants) == 1:

@@ -59,6 +59,7 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         findings=findings,
         missing_evidence=missing,
         not_covered=not_covered,
+        gaps=manifest.gaps,
         not_undone=faults.not_undone(journal),
         refusals=dict(refusals.most_common()),
         useful_throughput=tally.phases.overall(scenario),

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -21,6 +22,9 @@ from firedamp.record import journal
 from firedamp.record.manifest import FORMAT, Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.spec.errors import InputError
+
+_NOTE = b"note"
+_REPORTS = ("report.html", "junit.xml", "summary.md")
 
 
 def write_whole(path: Path, data: bytes | pa.Buffer) -> None:
@@ -51,11 +55,23 @@ def read_parquet(path: Path, schema: pa.Schema) -> pa.Table:
     return _read(path, schema, lambda path: pq.ParquetFile(path).read())
 
 
+def _open(segment: Path) -> pa.RecordBatchReader:
+    return pa.ipc.open_stream(segment.read_bytes())
+
+
 def _number(path: Path) -> int:
     number = path.stem.partition("-")[2]
     if not number.isdecimal():
         raise InputError(f"{path} is not a file that the run wrote; move it out of the run folder")
     return int(number)
+
+
+class Tail(NamedTuple):
+    """What a run has stored since its last part."""
+
+    last_segment: int
+    rows: pa.Table  # each request's latest
+    note: bytes  # of the last segment
 
 
 class RunFolder:
@@ -77,7 +93,7 @@ class RunFolder:
             raise InputError(f"--out {self.path} already holds a run; choose another folder")
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out {self.path} is a file, not a folder")
-        reports = (self.path / name for name in ("report.html", "junit.xml", "summary.md"))
+        reports = (self.path / name for name in _REPORTS)
         for taken in self._requests, self._segments, self.journal, self.summary, *reports:
             if taken.exists():
                 raise InputError(f"--out {self.path} already holds {taken.name}; choose another folder")
@@ -113,9 +129,10 @@ class RunFolder:
         except msgspec.DecodeError as error:
             raise InputError(f"{self._manifest} is damaged: {error}") from None
 
-    def write_segment(self, number: int, rows: pa.Table) -> None:
+    def write_segment(self, number: int, rows: pa.Table, note: bytes = b"") -> None:
+        """The note is the collector's, for its successor."""
         buffer = pa.BufferOutputStream()
-        with pa.ipc.new_stream(buffer, SCHEMA) as writer:
+        with pa.ipc.new_stream(buffer, SCHEMA.with_metadata({_NOTE: note})) as writer:
             writer.write_table(rows)
         write_whole(self._segments / f"segment-{number:09}.arrow", buffer.getvalue())
 
@@ -127,7 +144,19 @@ class RunFolder:
                 segment.unlink()
 
     def drop_segments(self) -> None:
+        for draft in self._segments.glob(".*.tmp"):  # of a collector that was killed
+            draft.unlink()
         self._segments.rmdir()
+
+    def reopen(self, manifest: Manifest) -> None:
+        """For a run that is to carry on. Its result so far is out of date from here."""
+        try:
+            self._segments.mkdir(mode=0o700, exist_ok=True)
+            self.write_manifest(manifest)
+            for result in self.summary, *(self.path / name for name in _REPORTS):
+                result.unlink(missing_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write in {self.path}: {error.strerror}") from None
 
     def revise(self, revised: Callable[[pa.Table], pa.Table | None]) -> None:
         """Rewrites each part for which `revised` returns rows."""
@@ -137,19 +166,24 @@ class RunFolder:
 
     def rows(self) -> Iterator[pa.Table]:
         """Every request once, a part at a time."""
-        parts = self._parts()
-        for part in parts:
-            yield read_parquet(part, SCHEMA)
-        covered = _number(parts[-1]) if parts else -1
+        yield from self.compacted()
+        if len(rows := self.tail().rows):
+            yield rows
+
+    def compacted(self) -> Iterator[pa.Table]:
+        """The rows of the parts that there are now, each read when it is asked for."""
+        return (read_parquet(part, SCHEMA) for part in self._parts())
+
+    def tail(self) -> Tail:
+        covered = max(map(_number, self._parts()), default=0)
         segments = [path for path in sorted(self._segments.glob("segment-*.arrow")) if _number(path) > covered]
-        if segments:
-            rows = pa.concat_tables(
-                _read(segment, SCHEMA, lambda path: pa.ipc.open_stream(path.read_bytes()).read_all())
-                for segment in segments
-            )
-            rows = rows.append_column("position", pa.array(range(len(rows)), pa.int64()))
-            latest = rows.group_by("number", use_threads=False).aggregate([("position", "max")])["position_max"]
-            yield rows.filter(pc.is_in(rows["position"], latest.combine_chunks())).drop_columns("position")
+        if not segments:
+            return Tail(covered, SCHEMA.empty_table(), b"")
+        rows = pa.concat_tables(_read(segment, SCHEMA, lambda path: _open(path).read_all()) for segment in segments)
+        rows = rows.append_column("position", pa.array(range(len(rows)), pa.int64()))
+        latest = rows.group_by("number", use_threads=False).aggregate([("position", "max")])["position_max"]
+        rows = rows.filter(pc.is_in(rows["position"], latest.combine_chunks())).drop_columns("position")
+        return Tail(_number(segments[-1]), rows, (_open(segments[-1]).schema.metadata or {}).get(_NOTE, b""))
 
     def _parts(self) -> list[Path]:
         return sorted(self._requests.glob("part-*.parquet"), key=_number)

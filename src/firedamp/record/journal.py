@@ -71,9 +71,12 @@ class Entry(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def outstanding(entries: list[Entry]) -> list[tuple[str, Undo]]:
     """Each fault's undos that are not known to be done."""
-    undos = {(entry.fault, undo.node): undo for entry in entries for undo in entry.undo}
-    latest = {(entry.fault, entry.node): entry.event for entry in entries if entry.node}
-    return [(fault, undo) for (fault, node), undo in undos.items() if latest.get((fault, node)) != "undone"]
+    undos: dict[tuple[str, str], Undo] = {}
+    latest: dict[tuple[str, str | None], Event] = {}
+    for entry in entries:  # a resumed run may inject a fault again that was cut short and undone
+        undos |= {(entry.fault, undo.node): undo for undo in entry.undo}
+        latest |= {(entry.fault, node): entry.event for node in (entry.node, *(undo.node for undo in entry.undo))}
+    return [(fault, undo) for (fault, node), undo in undos.items() if latest[fault, node] != "undone"]
 
 
 def append(path: Path, fault: str, event: Event, **fields: Any) -> None:

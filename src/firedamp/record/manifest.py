@@ -88,6 +88,17 @@ class TraceFacts(Struct, frozen=True):
     outputs_lengthened: int
 
 
+class Gap(Struct, frozen=True):
+    """A time for which part of the tester, or all of it, was down."""
+
+    part: Literal["run", "driver", "collector"]
+    began_at: datetime
+    seconds: float
+    at_s: float  # on the run's clock, which stands still while the run itself is down
+    worker: int | None = None
+    first_index: int = 0  # is added to the workload's indices after the run's own gap, to keep clear of any in use
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     generator: int = GENERATOR
@@ -98,6 +109,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     ended_at: datetime | None = None
     stopped: str | None = None  # why the run was cut short
     requests: int | None = None  # how many rows it had when it ended
+    command: Literal["run", "other"] = "other"  # only a run can be resumed
+    workers: int = 1
+    gaps: list[Gap] = []
+    held_back_s: float = 0.0  # the longest that a driver's closed loop waited for the collector, in all
     scenario: Scenario
     target: Target
     plan: Plan | None = None

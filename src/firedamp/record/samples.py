@@ -33,6 +33,11 @@ class Sample(NamedTuple):
     value: float
 
 
+def last_part(run: Path) -> int:
+    """A run that is resumed has some already."""
+    return max((int(part.stem.removeprefix("part-")) for part in (run / FOLDER).glob("part-[0-9]*.parquet")), default=0)
+
+
 def write(run: Path, part: int, samples: Sequence[Sample]) -> None:
     (run / FOLDER).mkdir(mode=0o700, exist_ok=True)
     rows = pa.Table.from_pylist([sample._asdict() for sample in samples], SCHEMA)

@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from firedamp.record.manifest import Gap
+
 Verdict = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -158,6 +160,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     findings: list[Finding]
     missing_evidence: list[str]  # any entry here makes a run that didn't fail inconclusive
     not_covered: list[str]
+    gaps: list[Gap] = []
     not_undone: list[str]  # nodes that a fault has left down
     refusals: dict[str, int]
     useful_throughput: Throughput

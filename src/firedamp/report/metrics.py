@@ -152,6 +152,7 @@ class Metrics(Watcher):
             "kind",
         )
         yield gauge("in_flight", "Requests that are open.", pulse.in_flight)
+        yield gauge("unstored_rows", "Rows that drivers hold until the collector has stored them.", pulse.unstored_rows)
         yield gauge("heartbeat_timestamp_seconds", "When the tester last went round its loop.", self._beat_at)
         yield gauge("last_useful_timestamp_seconds", "When the workload last had a useful answer.", self._useful_at)
         yield gauge("last_forbidden_timestamp_seconds", "When a forbidden answer was last counted.", self._forbidden_at)

@@ -22,6 +22,7 @@ class Pulse(NamedTuple):
     in_flight: int
     faults: list[str]  # those under way, their recovery included
     kv_use: Mapping[str, float]  # by node
+    unstored_rows: int = 0
 
 
 class Watcher:

@@ -29,7 +29,7 @@ from firedamp.spec.errors import InputError
 
 def judge_folder(folder: RunFolder, *, with_answers: bool = False) -> Summary:
     """Rewrites `summary.json` and the reports, and leaves the rows as they are."""
-    manifest, page = _manifest(folder), RunPage()
+    manifest, page = manifest_as_learnt(folder), RunPage()
     summary = _summarise(folder, manifest, page.count)
     try:
         write_json(folder.summary, summary)
@@ -45,7 +45,7 @@ def judge_folder(folder: RunFolder, *, with_answers: bool = False) -> Summary:
     return summary
 
 
-def _manifest(folder: RunFolder) -> Manifest:
+def manifest_as_learnt(folder: RunFolder) -> Manifest:
     manifest = folder.read_manifest()
     if manifest.ended_at is None:
         # A run that was killed never stored what it had learnt of the floor.
@@ -73,7 +73,7 @@ def _summarise(folder: RunFolder, manifest: Manifest, also: Callable[[Columns], 
 
 
 def _summary(folder: RunFolder) -> Summary:
-    return _summarise(folder, _manifest(folder))
+    return _summarise(folder, manifest_as_learnt(folder))
 
 
 def read_stored_step(folder: RunFolder, summary: Summary, *, stopped_early: bool) -> Reading:

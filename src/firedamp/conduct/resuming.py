@@ -1,0 +1,204 @@
+"""`run --resume`: carries a run on in its own folder, from where its rows end."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pyarrow as pa
+import uvloop
+from msgspec.structs import replace
+
+from firedamp.chaos.access import all_steps
+from firedamp.chaos.checking import check_plan
+from firedamp.chaos.healing import guarded, heal, locked
+from firedamp.chaos.pods import replicas
+from firedamp.cluster.hosting import check_reachable, hosting
+from firedamp.conduct import consent, run
+from firedamp.conduct.bookmark import Bookmark, read_bookmark
+from firedamp.conduct.describing import describe
+from firedamp.conduct.interrupts import Interrupts
+from firedamp.conduct.load import Load
+from firedamp.conduct.observing import observed
+from firedamp.conduct.options import Options
+from firedamp.conduct.preparing import Prepared, ask_target
+from firedamp.conduct.targets import is_lab, open_target
+from firedamp.drive.budget import Budget
+from firedamp.drive.crew import Crew
+from firedamp.drive.replay import replay
+from firedamp.drive.seams import Legacy
+from firedamp.drive.sources import Workload
+from firedamp.drive.station import SPARE_SERIALS
+from firedamp.drive.timeline import Timeline
+from firedamp.judge import floor
+from firedamp.record.folder import RunFolder
+from firedamp.record.manifest import GENERATOR, Gap, Manifest, ReuseAudit
+from firedamp.record.rows import SCHEMA
+from firedamp.report.progress import Watcher
+from firedamp.report.stored import manifest_as_learnt
+from firedamp.spec.errors import InputError
+from firedamp.spec.keys import Keys
+from firedamp.spec.target import Target
+from firedamp.traffic.traces import TraceFile
+
+_MAY_CHANGE = ("resume", "ray", "yes", "metrics", "grafana", "max_total_tokens", "watcher", "confirm")
+_UNRECORDED_S = 10.0  # of requests, at the most, were sent and never stored; their numbers are not used again
+_TICK_S = 0.001
+
+
+def resume(options: Options) -> run.Result:
+    assert options.resume
+    folder = RunFolder(options.resume)
+    _check_flags(options)
+    _check_resumable(folder.read_manifest(), folder.path)
+    check_reachable(options.ray)
+    for step in heal(folder.journal):
+        if step.failure:
+            raise InputError(f"{step.node} is still down after {step.fault}: {step.failure}")
+    stored = _check_resumable(manifest_as_learnt(folder), folder.path)
+    bookmark = read_bookmark(folder, stored)
+    if stored.requests not in (None, bookmark.rows):
+        raise InputError(f"{folder.path} holds {bookmark.rows:,} rows of the {stored.requests:,} written")
+    options = dataclasses.replace(options, target=stored.target_given)
+    with observed(options) as options, _target_of(stored, options) as target:
+        prepared = _prepared(stored, target, options)
+        done = f"This carries on from {bookmark.clock_s:.0f} s into the run, after {bookmark.rows:,} requests."
+        run.admit(prepared, options, [*describe(prepared.manifest, prepared.trace), done])
+        with Interrupts() as interrupts:
+            manifest = _send(prepared, bookmark, options, folder, interrupts)
+            return run.Result(run.conclude(manifest, folder, options.watcher), folder.path)
+
+
+def _check_flags(options: Options) -> None:
+    unchanged = dataclasses.replace(Options(), **{name: getattr(options, name) for name in _MAY_CHANGE})
+    if options != unchanged:
+        raise InputError(
+            "--resume takes the scenario, target and plan from the run; beside it, give only --ray, --yes, --metrics, "
+            "--grafana or --max-total-tokens"
+        )
+
+
+def _check_resumable(manifest: Manifest, path: Path) -> Manifest:
+    reasons = {
+        "it ran to its end": manifest.ended_at and not manifest.stopped,
+        "only a `run` can be, and another command made it": manifest.command != "run",
+        "its changes of access were undone when it stopped": any(all_steps(manifest))
+        or any(phase.change for phase in manifest.scenario.phases),
+        f"Firedamp {manifest.firedamp} built its prompts differently": manifest.generator != GENERATOR,
+    }
+    if reason := next((reason for reason, holds in reasons.items() if holds), None):
+        raise InputError(f"{path} can't be resumed: {reason}")
+    return manifest
+
+
+@contextmanager
+def _target_of(stored: Manifest, options: Options) -> Iterator[Target]:
+    """The run's own lab has gone with it, so another is started."""
+    target = stored.target
+    if not is_lab(stored.target_given):
+        yield replicas.with_replicas(target, stored.plan)
+        return
+    sizes = {"context_tokens": target.context_tokens, "pool_tokens": target.pool_tokens}
+    with open_target(dataclasses.replace(options, api_key_env=target.api_key_env, **sizes)) as lab:  # type: ignore[arg-type]
+        yield replace(target, url=lab.url, nodes=lab.nodes, api_key_file=lab.api_key_file, access=lab.access)
+
+
+def _prepared(stored: Manifest, target: Target, options: Options) -> Prepared:
+    """A pass is evidence for one configuration, so the target must still be what it was."""
+    keys = Keys(stored.scenario.tenants, target)
+    found = ask_target(target, keys, target.model)
+    if (version := found.version and keys.redact(found.version)) != stored.engine_version:
+        raise InputError(f"the target's version was {stored.engine_version}, and is now {version}; start a new run")
+    images = replicas.images(target.nodes, {})
+    if new := [image for role in images for image in images[role] if image not in stored.images.get(role, ())]:
+        raise InputError(f"the target's pods now run {new[0]}; start a new run")
+    trace = None
+    if stored.trace and (stated := stored.scenario.trace):
+        trace = TraceFile(Path(stated.file or ""), stored.trace.rows, None)
+        if trace.facts != stored.trace:
+            raise InputError(f"{stated.file} has changed since the run began")
+    budget = options.max_total_tokens or stored.max_total_tokens
+    manifest = replace(stored, target=target, max_total_tokens=budget, ended_at=None, stopped=None, requests=None)
+    consent.check_allowed(manifest)
+    check_plan(manifest, keys)
+    return Prepared(manifest, keys, found.models, trace)
+
+
+def _send(
+    prepared: Prepared, bookmark: Bookmark, options: Options, folder: RunFolder, interrupts: Interrupts
+) -> Manifest:
+    manifest, workers = prepared.manifest, prepared.manifest.workers
+    budget, at_s = Budget(manifest.max_total_tokens), bookmark.clock_s + _TICK_S
+    budget.spent = bookmark.spent_tokens
+    spare = _spare_numbers(manifest, bookmark)
+    earlier = max((gap.first_index for gap in manifest.gaps), default=0)
+    with hosting(options.ray, workers) as host, (guarded if manifest.plan else locked)(folder.journal):
+        interrupts.listen()
+        down_s = max(0.0, (datetime.now(UTC) - bookmark.last_sent_at).total_seconds())
+        gap = Gap("run", bookmark.last_sent_at, down_s, at_s, first_index=earlier + spare)
+        prepared = prepared._replace(manifest=replace(manifest, gaps=[*manifest.gaps, gap]))
+        folder.reopen(prepared.manifest)
+        serial = bookmark.next_serial + spare + SPARE_SERIALS * workers
+        crew = run.hire(host, prepared, folder, budget, Timeline(manifest.scenario, at_s + _TICK_S), workers, serial)
+        crew.calm_period = bookmark.calm_period
+        crew.next_indices[manifest.scenario.main_phase] = max(bookmark.next_index, earlier) + spare
+        return uvloop.run(
+            _Resumed(crew, folder, options.watcher, interrupts, prepared, bookmark).run(SCHEMA.empty_table())
+        )
+
+
+def _spare_numbers(manifest: Manifest, bookmark: Bookmark) -> int:
+    """A prompt that was sent before would be answered from the cache, and seem too fast."""
+    phases = manifest.scenario.phases
+    planned = max(max(phase.rate or 0.0, phase.ramp_to or 0.0) for phase in phases)
+    seen = bookmark.rows / max(_UNRECORDED_S, bookmark.clock_s - min(bookmark.first_sent_s.values(), default=0.0))
+    at_once = max((phase.concurrency or 0) + phase.burst for phase in phases)
+    return math.ceil(max(planned, seen) * _UNRECORDED_S) + 2 * at_once + SPARE_SERIALS
+
+
+class _Resumed(Load):
+    def __init__(
+        self,
+        crew: Crew,
+        folder: RunFolder,
+        watcher: Watcher,
+        interrupts: Interrupts,
+        prepared: Prepared,
+        bookmark: Bookmark,
+    ) -> None:
+        super().__init__(crew, folder, watcher, interrupts, prepared)
+        self._bookmark = bookmark
+        self._first_index = crew.manifest.gaps[-1].first_index
+
+    async def _take_over(self, probes: pa.Table) -> None:
+        await self._crew.collector.clear_up()
+
+    def _needs_calibration(self) -> bool:
+        begun = self._bookmark.phase is not None or floor.succeeded(self._crew.manifest.calibration)
+        return super()._needs_calibration() and not begun
+
+    def _is_to_come(self, audit: ReuseAudit) -> bool:
+        """The latest that has sent anything may have been cut short, and goes on with fresh prefixes."""
+        sent = self._bookmark.audits
+        if audit.condition == "calm" and self._bookmark.phase is not None:
+            return False
+        return audit.name not in sent or sent[audit.name] == max(sent.values())
+
+    async def _play_phase(self, at: int) -> None:
+        crew, bookmark, phase = self._crew, self._bookmark, self._crew.manifest.scenario.phases[at]
+        if at < (bookmark.phase or 0):
+            crew.timeline.begin_next_phase(bookmark.clock_s - bookmark.first_sent_s.get(at, bookmark.clock_s))
+            return
+        self._step, due_s = phase.name, bookmark.last_due_s.get(at)
+        open_s = bookmark.clock_s - bookmark.first_sent_s.get(at, bookmark.clock_s)
+        crew.timeline.begin_next_phase(open_s if phase.concurrency else due_s or 0.0, bookmark.requests[at])
+        if self._trace:
+            await replay(crew, self._trace, due_s)
+            return
+        taken = [self._first_index + bookmark.taken.get((at, worker), 0) for worker in range(len(crew.drivers))]
+        began_s = crew.timeline.phase_began_s[at]
+        await crew.play_phase(
+            at, [Workload(at, self._first_index, began_s=began_s, legacy=Legacy({at: n})) for n in taken]
+        )

@@ -1,0 +1,95 @@
+"""The run's hold on its collector. One that is lost comes back from its segments and the drivers' unstored rows."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import copy
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from firedamp.drive.budget import Budget
+from firedamp.drive.collector import Collector, Progress
+from firedamp.drive.hosts import Host
+from firedamp.drive.seams import Claim, Gone
+from firedamp.drive.succession import START_WITHIN_S, Succession
+from firedamp.record.manifest import Calibration, Gap, Manifest
+from firedamp.record.rows import SCHEMA
+
+if TYPE_CHECKING:
+    from firedamp.drive.crew import Crew
+
+_RUNS_OWN = -1  # stands for a worker, in the claim of rows that the run made itself
+_ANSWER_WITHIN_S = 1.0
+
+
+class Desk(Succession[Collector]):
+    name = "the collector"
+
+    def __init__(self, crew: Crew, host: Host, path: Path, budget: Budget) -> None:
+        super().__init__(host, host.collector(path, crew.manifest, budget))
+        self._crew, self._path = crew, path
+        self._budget = copy.copy(budget)  # as it stood at the start
+        self._latest: Progress | None = None
+
+    async def _replace(self) -> None:
+        crew, budget = self._crew, copy.copy(self._budget)
+        budget.spent += sum(await asyncio.gather(*(driver.spent_tokens() for driver in crew.drivers)))
+        self.worker = self._host.collector(self._path, crew.manifest, budget)
+        await asyncio.wait_for(self.worker.start(), START_WITHIN_S)
+        await asyncio.gather(*(driver.redirect(self.worker) for driver in crew.drivers))
+
+    def _note_gap(self, began_at: datetime, seconds: float) -> None:
+        self._crew.gaps.append(Gap("collector", began_at, seconds, self._crew.timeline.clock_s - seconds))
+
+    async def start(self) -> None:
+        with contextlib.suppress(Gone):
+            await self.attempt(lambda collector: collector.start())
+        await self.progress(up_to_date=True)
+
+    async def accept(self, rows: pa.Table) -> None:
+        """Returns once they are stored."""
+
+        async def store(collector: Collector) -> None:
+            await collector.accept(rows, Claim(_RUNS_OWN, batch=1))
+            await collector.progress(up_to_date=True)
+
+        if len(rows):
+            await self.insist(store)
+
+    async def dismiss(self, worker: int) -> Claim:
+        return await self.insist(lambda collector: collector.dismiss(worker))
+
+    async def clear_up(self) -> None:
+        await self.insist(lambda collector: collector.clear_up())
+
+    async def adopt(self, manifest: Manifest) -> None:
+        await self.insist(lambda collector: collector.adopt(manifest))
+        await self.progress(up_to_date=True)
+
+    async def progress(self, shown: set[tuple[str, str]] | None = None, *, up_to_date: bool = False) -> Progress:
+        """Unless it must be up to date, it never waits long, since the drivers' leases wait too."""
+        if up_to_date:
+            self._latest = await self.insist(lambda collector: collector.progress(shown, up_to_date=True))
+            assert self._latest
+            return self._latest
+        assert self._latest
+        with contextlib.suppress(Gone, TimeoutError):
+            async with asyncio.timeout(_ANSWER_WITHIN_S):
+                if fresh := await self.attempt(lambda collector: collector.progress(shown)):
+                    self._latest = fresh
+                    return fresh
+        return replace(self._latest, findings=[])
+
+    async def news(self) -> pa.Table:
+        try:
+            return await self.attempt(lambda collector: collector.news())
+        except Gone:
+            return SCHEMA.empty_table()
+
+    async def close(self) -> Calibration:
+        return await self.insist(lambda collector: collector.close())

@@ -1,0 +1,24 @@
+"""Where drivers and collectors run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from firedamp.drive.collector import Collector
+from firedamp.drive.driver import Driver
+
+
+def _keep(_: object, *, silent: bool) -> None:
+    """An object in this process can't be lost."""
+
+
+@dataclass
+class Host:
+    """Makes drivers and collectors: in this process, or as stand-ins for actors whose methods are awaited alike.
+
+    A stand-in's methods raise Gone once its process is. `discard` then ends it for good; `silent=True` says that it
+    stopped answering instead, so its machine is no place for a successor.
+    """
+
+    collector: Callable[..., Collector] = Collector
+    driver: Callable[..., Driver] = Driver
+    discard: Callable[..., None] = _keep

@@ -1,0 +1,147 @@
+"""A driver's rows on their way to the collector. Each batch is kept until it is stored, so none dies with a collector.
+
+That is also the back-pressure. With MOST_UNSTORED_ROWS in hand a driver sends nothing more, and one whose rows stay
+unstored for UNSTORED_FOR_S, or pile up to twice that number, ends the run.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from typing import NamedTuple
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from firedamp.drive.seams import Claim, Gone, Overwhelmed, Sink
+from firedamp.record.rows import Record, to_table
+
+MOST_UNSTORED_ROWS = 100_000
+UNSTORED_FOR_S = 120.0
+_AHEAD_S = 2.0  # of a closed loop's requests are claimed in advance
+_NOTICEABLE_S = 0.1
+_RETRY_S = 0.1
+
+
+class _Batch(NamedTuple):
+    rows: pa.Table
+    claim: Claim
+    made_at: float
+
+
+class Outbox:
+    def __init__(self, sink: Sink, claim: Claim) -> None:
+        self._sink = sink
+        self._claim = claim  # of the latest batch
+        self.next_serial = claim.next_serial
+        self.reached = dict(claim.reached)
+        self.refused_credentials = claim.refused_credentials
+        self._records: dict[int, Record] = {}
+        self._unstored: deque[_Batch] = deque()
+        self._unstored_rows = 0
+        self._heard = claim  # the latest that this sink has
+        self._laps: dict[int, int] = {}  # by phase: a closed loop's concurrency
+        self._wanted: dict[int, int] = {}
+        self._claimed_at = time.monotonic()
+        self._flushing = asyncio.Lock()
+        self._waiting = asyncio.Lock()
+        self.held_back_s = 0.0
+        self.spent_tokens = 0
+
+    def put(self, record: Record) -> None:
+        self._records[record.number] = record
+
+    def reach(self, stream: int, index: int) -> None:
+        self.reached[stream] = max(index + 1, self.reached.get(stream, 0))
+
+    @property
+    def unstored_rows(self) -> int:
+        return self._unstored_rows + len(self._records)
+
+    @property
+    def is_full(self) -> bool:
+        return self.unstored_rows > MOST_UNSTORED_ROWS
+
+    def allows(self, phase: int, index: int) -> bool:
+        return index < self._heard.allowed.get(phase, 0) and not self.is_full
+
+    async def until_allowed(self, phase: int, index: int, lap: int) -> None:
+        """For a closed loop, whose requests can't be told from the clock if this driver is lost."""
+        async with self._waiting:
+            began_at, self._laps[phase] = time.monotonic(), lap
+            self._wanted[phase] = max(index, self._wanted.get(phase, 0))
+            while not self.allows(phase, index):
+                await self.flush()
+                await asyncio.sleep(0 if self.allows(phase, index) else _RETRY_S)
+            waited_s = time.monotonic() - began_at
+            self.held_back_s += waited_s if waited_s > _NOTICEABLE_S else 0.0
+
+    async def spend(self, tokens: int) -> bool:
+        while True:
+            with contextlib.suppress(Gone):
+                granted = await self._sink.spend(tokens)
+                self.spent_tokens += tokens * granted
+                return granted
+            await asyncio.sleep(_RETRY_S)
+
+    async def redirect(self, sink: Sink) -> None:
+        async with self._flushing:
+            self._sink, self._heard = sink, replace(self._heard, batch=0)
+        await self.flush()
+
+    async def deliver(self) -> None:
+        """Returns once a collector has every row, which may be its successor."""
+        while not await self.flush():
+            await asyncio.sleep(_RETRY_S)
+
+    async def flush(self) -> bool:
+        """Whether the collector has every row."""
+        async with self._flushing:  # an intent must not overtake its result
+            self._pack()
+            try:
+                await self._send()
+            except Gone:
+                self._check_backlog()
+                return False
+            self._check_backlog()
+            return True
+
+    def _pack(self) -> None:
+        now, last = time.monotonic(), self._claim
+        if not self._records and all(index < last.allowed.get(phase, 0) for phase, index in self._wanted.items()):
+            return
+        allowed = dict(last.allowed)
+        for phase, lap in self._laps.items():
+            reached = self.reached.get(phase, 0)
+            pace = (reached - last.reached.get(phase, reached)) / max(now - self._claimed_at, _NOTICEABLE_S)
+            ahead = max(reached, self._wanted[phase]) + lap + round(pace * _AHEAD_S)
+            allowed[phase] = max(allowed.get(phase, 0), ahead)
+        self._claim = replace(
+            last,
+            batch=last.batch + 1,
+            next_serial=self.next_serial,
+            reached=dict(self.reached),
+            allowed=allowed,
+            refused_credentials=self.refused_credentials,
+        )
+        rows, self._records, self._claimed_at = to_table(list(self._records.values())), {}, now
+        self._unstored.append(_Batch(rows, self._claim, now))
+        self._unstored_rows += len(rows)
+
+    async def _send(self) -> None:
+        if not self._unstored:
+            return
+        stored = None
+        for batch in [batch for batch in self._unstored if batch.claim.batch > self._heard.batch]:
+            stored, self._heard = await self._sink.accept(batch.rows, batch.claim), batch.claim
+        if stored is None:
+            stored = await self._sink.accept(None, self._claim)
+        while self._unstored and self._unstored[0].claim.batch <= stored:
+            self._unstored_rows -= len(self._unstored.popleft().rows)
+
+    def _check_backlog(self) -> None:
+        waited_s = time.monotonic() - self._unstored[0].made_at if self._unstored else 0.0
+        if self.unstored_rows > 2 * MOST_UNSTORED_ROWS or waited_s > UNSTORED_FOR_S:
+            raise Overwhelmed(
+                f"the collector fell behind, leaving {self.unstored_rows:,} rows unstored for {waited_s:.0f} s"
+            )
