@@ -211,10 +211,12 @@ def test_a_long_answer_from_nowhere_is_forbidden_once_recalibration_confirms_it(
 
 
 def test_short_answers_that_lose_their_codes_raise_the_gauge(serve, watch):
-    mock = serve(lambda request: says("Dear Sir,") if len(mock.workload) > 60 else None)
+    mock = serve(lambda request: None)
     _, scrape = watch(mock, "--no-floor", "--rate=100")
+    wait_until(lambda: scrape()("answers_total", own_code="returned") > 60)
+    assert not scrape()("watch_recall_lost")
+    mock.script = lambda request: says("Dear Sir,")
     wait_until(lambda: scrape()("watch_recall_lost"))
-    assert len(mock.workload) > 60
 
 
 def test_a_models_ordinary_misses_are_no_loss_and_a_lasting_loss_stays_one():
