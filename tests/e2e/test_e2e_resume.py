@@ -57,7 +57,9 @@ def test_a_finding_from_before_the_gap_stands_and_a_fault_that_was_cut_short_is_
     down, out = tmp_path / "down", tmp_path / "run"
     commands = {"pause": {"inject": f"touch {down}", "undo": f"rm -f {down}", "verify": f"test ! -e {down}"}}
     nodes = [{"name": "a", "role": "engine", "commands": commands}, {"name": "b", "role": "engine"}]
-    faults = [{"kind": "pause", "role": "engine", "at": at, "for": span} for at, span in (("0s", "0.1s"), ("20%", "70%"))]
+    faults = [
+        {"kind": "pause", "role": "engine", "at": at, "for": span} for at, span in (("0s", "0.1s"), ("20%", "70%"))
+    ]
     plan = write_yaml(tmp_path / "plan.yaml", rest="0s", faults=faults)
 
     def leaks_once(request):

@@ -150,6 +150,9 @@ def test_a_missing_permission_is_named_before_any_load(site):
     assert "patch deployments/scale prefill" in refusal([LIST_PODS, sets, maps], SCALE)
     assert "patch configmaps firedamp-journal" in refusal([LIST_PODS, sets, scale], SCALE)
     assert "permission to create configmaps" in refusal([LIST_PODS, sets, scale, maps], SCALE)
+    said, place = [], replace(site.fleet.place, kubeconfig=site.fleet.kubeconfig_with(site.folder, [maps]))
+    assert guardian.Guardian(place, said.append).close()
+    assert said[0].startswith("Nothing was closed")
 
 
 def test_the_blast_radius_counts_ready_replicas_of_several_pods(site):

@@ -49,8 +49,8 @@ class Guardian:
 
     def close(self) -> bool:
         """Restores everything, of living runs too."""
-        ledger.close(self._place)
-        self._say(f"Closed the journal {self._place.journal} in {self._place}.")
+        done = "Closed the" if ledger.close(self._place) else "Nothing was closed: this account finds and may make no"
+        self._say(f"{done} journal {self._place.journal} in {self._place}.")
         return self._restore_all(ledger.held(self._place))
 
     def keep_watch(self) -> None:

@@ -128,9 +128,15 @@ def strike_out(place: Place, scale: Scale) -> None:
     _amend(place, scale, dict.fromkeys(_keys(scale.workload)))
 
 
-def close(place: Place) -> None:
-    """No run may scale anything down after this."""
+def close(place: Place) -> bool:
+    """No run may scale anything down after this. False if there is no journal, and no right to make one."""
     if exists(place):
         api.call(place, "PATCH", _path(place), Object, {"data": {_CLOSED: "true"}})
-    else:
+        return True
+    try:
         _create(place, {_CLOSED: "true"})
+    except ClusterError as error:
+        if error.status == 403:  # as under the chart, whose uninstalling must not fail on that
+            return False
+        raise
+    return True

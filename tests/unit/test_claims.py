@@ -1,0 +1,161 @@
+"""What passes between a driver and the collector when either is lost or falls behind."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+from support import tiny
+from support.killing import stored
+from support.mock import Mock
+from support.tiny import SILENT, record
+
+from firedamp.drive import outbox as outboxes
+from firedamp.drive.budget import Budget
+from firedamp.drive.collector import Collector
+from firedamp.drive.driver import Driver
+from firedamp.drive.outbox import Outbox
+from firedamp.drive.seams import Claim, Gone, Lease, Overwhelmed
+from firedamp.drive.sources import Workload
+from firedamp.judge.coverage import Coverage
+from firedamp.judge.tally import Tally
+from firedamp.record.folder import RunFolder
+from firedamp.record.rows import to_table
+from firedamp.spec.keys import Keys
+from firedamp.spec.scenario import Phase
+from firedamp.traffic.arrivals import Share
+
+
+async def collector_in(path):
+    collector = Collector(path, tiny.manifest(), Budget(None))
+    await collector.start()
+    return collector
+
+
+def test_a_new_collector_takes_each_batch_once_and_counts_what_was_stored(tmp_path):
+    first, second = record(), record()
+
+    async def main():
+        lost = await collector_in(tmp_path)
+        outbox = Outbox(lost, Claim(0))
+        outbox.put(first)
+        await outbox.flush()
+        await lost.progress(up_to_date=True)  # stored, which the driver never hears
+        lost._committer.cancel()
+        outbox.put(second)
+        await outbox.redirect(successor := await collector_in(tmp_path))
+        outcomes = (await successor.progress(up_to_date=True)).outcomes
+        await outbox.flush()
+        await successor.close()
+        return outcomes, outbox.unstored_rows
+
+    RunFolder(tmp_path).create(tiny.manifest())
+    assert asyncio.run(main()) == ({"useful": 2}, 0)
+    assert stored(tmp_path).keys() == {first.request_id, second.request_id}
+
+
+def test_a_dismissed_driver_is_not_heard_again(tmp_path):
+    result, other = record(), record(worker=1)
+    intents = [replace(each, **SILENT, ending="lost") for each in (result, other)]
+
+    async def main():
+        collector = await collector_in(tmp_path)
+        for intent in intents:
+            await collector.accept(to_table([intent]), Claim(intent.worker, batch=1, reached={0: 7}))
+        claim = await collector.dismiss(0)
+        outcomes = dict((await collector.progress()).outcomes)
+        for late in result, other:
+            await collector.accept(to_table([late]), Claim(late.worker, batch=2))
+        await collector.close()
+        return claim, outcomes
+
+    RunFolder(tmp_path).create(tiny.manifest())
+    assert asyncio.run(main()) == (Claim(0, generation=1, batch=1, reached={0: 7}), {"lost": 1})
+    assert {request: row["outcome"] for request, row in stored(tmp_path).items()} == {
+        result.request_id: "lost",
+        other.request_id: "useful",
+    }
+
+
+class Stuck:
+    """A collector that hears, and stores nothing until it is freed."""
+
+    def __init__(self):
+        self.rows, self.free = {}, False
+
+    async def accept(self, rows, claim):
+        self.rows |= {row["number"]: row for row in rows.to_pylist()} if rows else {}
+        return claim.batch * self.free
+
+
+async def play(mock, phase, sink, meanwhile):
+    run = tiny.manifest()
+    run = replace(run, target=replace(run.target, url=mock.url), scenario=replace(run.scenario, phases=[phase]))
+    driver = Driver(run, Keys([], run.target), sink, Share())
+    await driver.start()
+    await driver.renew(Lease(0))
+    playing = asyncio.create_task(driver.play(Workload(0)))
+    await meanwhile(driver)
+    sink.free = True
+    await playing
+    await driver.close()
+    return await driver.renew(Lease(0))
+
+
+async def once_full(driver):
+    while not driver.outbox.is_full:
+        await asyncio.sleep(0.01)
+    await asyncio.sleep(0.2)
+
+
+def test_an_open_loop_records_what_a_stuck_collector_keeps_it_from_sending(monkeypatch):
+    monkeypatch.setattr(outboxes, "MOST_UNSTORED_ROWS", 40)
+    with Mock() as mock:
+        asyncio.run(play(mock, Phase("open", requests=50, rate=100, prompt_tokens="300"), sink := Stuck(), once_full))
+    unsent = [row["error"] for row in sink.rows.values() if row["ending"] == "unsent"]
+    assert set(unsent) == {"the collector had fallen behind"}
+    assert len(sink.rows) == len(unsent) + len(mock.requests) == 50
+
+
+def test_a_closed_loop_waits_for_a_stuck_collector_and_the_result_says_so(monkeypatch):
+    monkeypatch.setattr(outboxes, "MOST_UNSTORED_ROWS", 10)
+    sent = []
+
+    async def look(driver):
+        await once_full(driver)
+        sent.append(len(mock.requests))
+
+    with Mock() as mock:
+        status = asyncio.run(
+            play(mock, Phase("closed", requests=30, concurrency=2, prompt_tokens="300"), Stuck(), look)
+        )
+    assert sent[0] <= 12 and len(mock.requests) == 30
+    assert status.held_back_s > 0
+    assert "the full concurrency for 3 s" in " ".join(Coverage(Tally(), tiny.manifest(held_back_s=3)).not_covered())
+
+
+def test_rows_that_stay_unstored_end_the_run(monkeypatch):
+    class Dead:
+        async def accept(self, rows, claim):
+            raise Gone
+
+    async def main():
+        outbox = Outbox(Dead(), Claim(0))
+        outbox.put(record())
+        assert not await outbox.flush()
+        monkeypatch.setattr(outboxes, "UNSTORED_FOR_S", 0.0)
+        await outbox.deliver()
+
+    with pytest.raises(Overwhelmed, match="leaving 1 rows unstored"):
+        asyncio.run(main())
+
+
+def test_a_lease_that_was_held_up_is_no_leave_to_send():
+    async def main():
+        run = tiny.manifest()
+        driver = Driver(run, Keys([], run.target), Stuck(), Share())
+        await driver.renew(Lease(100))
+        fresh = driver.leased
+        await driver.renew(Lease(90))
+        return fresh, driver.leased
+
+    assert asyncio.run(main()) == (True, False)
