@@ -1,128 +1,141 @@
-"""Client CPU for each extra 1M-token request: Firedamp, on Ray, against a bare aiohttp client posting a ready body.
+"""Client CPU for each extra request: Firedamp on Ray, beside vllm-rs, aiperf and a bare client.
 
-Each client runs twice against a loopback server that does no work, with a small and a large number of requests. The
-difference in CPU time over its whole process tree, divided by the difference in requests, leaves start-up out.
-Exits 1 if Firedamp costs six times as much as the bare client, or more.
+Each client runs twice against a loopback server that does no work, with few and with many requests. The difference in
+CPU time over its whole process tree, divided by the difference in requests, leaves start-up out. Exits 1 if Firedamp
+misses a bound against vllm-rs on the chat endpoint, or against the bare client. docs/speed.md has the method.
 """
 
 import argparse
-import asyncio
 import contextlib
 import json
-import re
-import socket
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
-import aiohttp
 import psutil
-import uvloop
-from aiohttp import web
+from idle_server import MODEL, idle_server, served
 
-PROMPT_TOKENS = 1 << 20
-BYTES_PER_TOKEN = 4
-CHUNKS = 16
-AT_ONCE = 2
-MAX_RATIO = 6
+CLIENTS = ("firedamp", "vllm-rs", "vllm-rs-ids", "aiperf", "bare")
+PEERS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "firedamp-ci/peers")
 
 
-async def _models(_: web.Request) -> web.Response:
-    return web.json_response({"data": [{"id": "idle", "max_model_len": 2 * PROMPT_TOKENS}]})
+class Workload(NamedTuple):
+    prompt_tokens: int
+    chunks: int
+    gap_s: float
+    at_once: int
+    extra_requests: tuple[int, ...]  # by client: enough that their cost stands well clear of the noise in its start-up
+    most_times: dict[str, float]  # the bounds: Firedamp's cost as a multiple of another client's
 
 
-async def _chat(request: web.Request) -> web.StreamResponse:
-    """Answers with the ticket and the prompt's first words, so that the client has marks to find and judge."""
-    head = tail = b""
-    async for data in request.content.iter_any():
-        head, tail = head or data[:600], (tail + data[-600:])[-600:]
-    ticket = re.search(rb"Ticket \w+", tail)
-    words = [ticket[0].decode() if ticket else "", *(f" {word}" for word in re.findall(r"\w+", head.decode()))]
-    events = [{"choices": [{"delta": {"content": "".join(words[at * 4 : at * 4 + 4])}}]} for at in range(CHUNKS)]
-    usage = {"prompt_tokens": (request.content_length or 0) // BYTES_PER_TOKEN, "completion_tokens": CHUNKS}
-    events.append({"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": usage})
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-    await response.prepare(request)
-    for data in *map(json.dumps, events), "[DONE]":
-        await response.write(f"data: {data}\n\n".encode())
-    return response
+WORKLOADS = {
+    "1k": Workload(1 << 10, 128, 0.02, 64, (1024, 512, 256, 192, 256), {"vllm-rs": 1.25}),
+    "128k": Workload(1 << 17, 16, 0.0, 8, (12_000, 24, 400, 16, 4000), {"vllm-rs": 1 / 250}),
+    "1M": Workload(1 << 20, 16, 0.0, 2, (4000, 4, 60, 2, 1500), {"vllm-rs": 1 / 400, "bare": 6}),
+}
 
 
-def serve(descriptor: int) -> None:
-    app = web.Application()
-    app.add_routes([web.get("/v1/models", _models), web.post("/v1/chat/completions", _chat)])
-    web.run_app(app, sock=socket.socket(fileno=descriptor), print=None, loop=uvloop.new_event_loop())
+def command(client: str, url: str, load: Workload, requests: int, out: Path, options: argparse.Namespace) -> list[str]:
+    """The peers get their cheapest settings: no display, no telemetry, and no counting of tokens that they can skip."""
+    python, peers = sys.executable, options.peers
+    tokens, chunks, at_once = load.prompt_tokens, load.chunks, load.at_once
+    vllm = [
+        *(peers / "vllm-rs", "bench", "serve", "--base-url", url, "--model", MODEL, "--tokenizer", peers / "gpt2"),
+        *("--random-input-len", tokens, "--random-output-len", chunks, "--max-concurrency", at_once),
+        *("--num-prompts", requests, "--disable-tqdm"),
+    ]
+    words = {
+        "firedamp": [
+            *(python, "-m", "firedamp", "run", "--target", url, "--ray", options.ray, "--workers", 1, "--out", out),
+            *("--prompt-tokens", tokens, "--output-tokens", chunks, "--concurrency", at_once, "--requests", requests),
+        ],
+        "vllm-rs": [*vllm, "--backend", "openai-chat"],
+        "vllm-rs-ids": [*vllm, "--backend", "openai", "--prompt-token-ids"],
+        "aiperf": [
+            *(peers / "aiperf/bin/aiperf", "profile", "--url", url, "--model", MODEL, "--tokenizer", peers / "gpt2"),
+            *("--endpoint-type", "chat", "--streaming", "--isl", tokens, "--osl", chunks, "--concurrency", at_once),
+            *("--request-count", requests, "--num-dataset-entries", requests, "--use-server-token-count"),
+            *("--ui", "none", "--no-gpu-telemetry", "--no-server-metrics", "--artifact-dir", out),
+        ],
+        "bare": [python, Path(__file__).with_name("bare_client.py"), url, tokens, chunks, at_once, requests],
+    }
+    return [str(word) for word in words[client]]
 
 
-async def bare(url: str, requests: int) -> None:
-    body = json.dumps({"messages": [{"role": "user", "content": "abc " * PROMPT_TOKENS}], "stream": True}).encode()
-    waiting = iter(range(requests))
-
-    async def slot(session: aiohttp.ClientSession) -> None:
-        for _ in waiting:
-            async with session.post(f"{url}/v1/chat/completions", data=body) as response:
-                async for _data in response.content.iter_any():
-                    pass
-
-    async with aiohttp.ClientSession() as session:
-        await asyncio.gather(*(slot(session) for _ in range(AT_ONCE)))
-
-
-def tree_cpu_s(command: list[str]) -> float:
-    """Sampled, since `getrusage` misses most of Ray's processes."""
+def tree_cpu_s(words: list[str]) -> Counter[str]:
+    """By the name of each process. Sampled, since `getrusage` misses most of Ray's."""
     used: dict[psutil.Process, float] = {}
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while True:
-        ended = process.status() == psutil.STATUS_ZOMBIE
-        for member in process, *process.children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                used[member] = sum(member.cpu_times()[:2])
-        if ended:
-            break
-        time.sleep(0.1)
-    if status := process.wait():
-        raise SystemExit(f"{' '.join(command)} exited with {status}")
-    return sum(used.values())
+    names: dict[psutil.Process, str] = {}
+    with tempfile.TemporaryFile("w+") as log:
+        process = psutil.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        ended = False
+        while not ended:
+            time.sleep(0.1)
+            ended = process.status() == psutil.STATUS_ZOMBIE
+            for member in process, *process.children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    used[member], names[member] = sum(member.cpu_times()[:2]), member.name().partition(".")[0]
+        if status := process.wait():
+            log.seek(0)
+            raise SystemExit(f"{' '.join(words)} exited with {status}:\n{log.read()[-2000:]}")
+    by_name: Counter[str] = Counter()
+    for member, cpu_s in used.items():
+        by_name[names[member]] += cpu_s
+    return by_name
 
 
-def firedamp_cpu_s(url: str, requests: int, ray: str) -> float:
+def run(client: str, url: str, load: Workload, requests: int, options: argparse.Namespace) -> Counter[str]:
+    """A client that skipped some of the work would look cheap, so the server's log must bear it out."""
     with tempfile.TemporaryDirectory() as out:
-        flags = {"target": url, "requests": requests, "concurrency": AT_ONCE, "prompt-tokens": PROMPT_TOKENS}
-        flags |= {"ray": ray, "workers": 1, "out": out}
-        cpu_s = tree_cpu_s([sys.executable, "-m", "firedamp", "run", *(f"--{k}={v}" for k, v in flags.items())])
-        if json.loads(Path(out, "summary.json").read_text())["outcomes"]["useful"] < requests:
-            raise SystemExit("some requests were not judged useful, so the figure would mean nothing")
-        return cpu_s
+        cpu_s = tree_cpu_s(command(client, url, load, requests, Path(out), options))
+        done = sum(each.body_bytes >= 3 * load.prompt_tokens for each in served(url))
+        if client == "firedamp":
+            bands = json.loads(Path(out, "summary.json").read_text())["bands"]
+            done = min(done, sum(band["outcomes"].get("useful", 0) for band in bands))
+    if done < requests:
+        raise SystemExit(f"{client} completed {done:,} of {requests:,} requests, so its figure would mean nothing")
+    return cpu_s
 
 
-def measure(few: int, many: int, ray: str) -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        me = [sys.executable, __file__]
-        server = subprocess.Popen([*me, f"--serve={listener.fileno()}"], pass_fds=[listener.fileno()])
-        try:
-            bare_s = [tree_cpu_s([*me, f"--bare={url}", f"--many={count}"]) for count in (few, many)]
-            firedamp_s = [firedamp_cpu_s(url, count, ray) for count in (few, many)]
-        finally:
-            server.terminate()
-    bare_ms, firedamp_ms = (1000 * (large - small) / (many - few) for small, large in (bare_s, firedamp_s))
-    print(f"bare aiohttp {bare_ms:.2f} ms, Firedamp {firedamp_ms:.2f} ms, ratio {firedamp_ms / bare_ms:.1f}")
-    return int(firedamp_ms >= MAX_RATIO * bare_ms)
+def cost_ms(client: str, url: str, load: Workload, options: argparse.Namespace) -> float:
+    extra = load.at_once * max(1, round(load.extra_requests[CLIENTS.index(client)] * options.scale / load.at_once))
+    few, many = (run(client, url, load, load.at_once + more, options) for more in (0, extra))
+    many.subtract(few)
+    parts = ", ".join(f"{name} {1000 * cpu_s / extra:.2f}" for name, cpu_s in many.most_common() if cpu_s > 0.05)
+    cost = 1000 * many.total() / extra
+    print(f"  {client:12} {cost:9,.2f} ms  ({extra:,} extra requests{f'; {parts}' * options.by_process})", flush=True)
+    return cost
+
+
+def holds(name: str, options: argparse.Namespace) -> bool:
+    load = WORKLOADS[name]
+    print(f"{name} tokens, {load.chunks} chunks {1000 * load.gap_s:g} ms apart, {load.at_once} at once", flush=True)
+    with idle_server(gap_s=load.gap_s) as url:
+        costs = {client: cost_ms(client, url, load, options) for client in options.clients}
+    held = True
+    for other, most in load.most_times.items():
+        if {"firedamp", other} <= costs.keys():
+            times = costs["firedamp"] / costs[other]
+            met = 0 < times <= most  # at or under zero, noise has swamped the figure
+            words = f"{1 / times:,.0f} times lower (at least {1 / most:g})" if most < 1 else f"{times:.2f} times (at most {most})"
+            print(f"  against {other}: {words}: {'met' if met else 'MISSED'}", flush=True)
+            held &= met
+    return held
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--few", type=int, default=200)
-    parser.add_argument("--many", type=int, default=4200)
-    parser.add_argument("--ray", default="local")
-    parser.add_argument("--serve", type=int, help=argparse.SUPPRESS)
-    parser.add_argument("--bare", help=argparse.SUPPRESS)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=CLIENTS)
+    parser.add_argument("--peers", type=Path, default=PEERS, help="holds vllm-rs, aiperf/ and gpt2/; see .ci/setup")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the numbers of extra requests")
+    parser.add_argument("--ray", choices=("local", "off"), default="local")
+    parser.add_argument("--by-process", action="store_true", help="also show each process's part, in ms")
     arguments = parser.parse_args()
-    if arguments.serve:
-        serve(arguments.serve)
-    elif arguments.bare:
-        uvloop.run(bare(arguments.bare, arguments.many))
-    else:
-        sys.exit(measure(arguments.few, arguments.many, arguments.ray))
+    verdicts = [holds(name, arguments) for name in arguments.workloads]
+    sys.exit(0 if all(verdicts) else 1)
