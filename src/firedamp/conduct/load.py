@@ -48,6 +48,7 @@ class Load:
         self._shown: set[tuple[str, str]] = set()
         self._conditions = StopConditions(crew.manifest.plan.stop_when if crew.manifest.plan else StopWhen())
         self._gaps_shown = len(crew.gaps)
+        self._behind_shown = 0
         self._longest_timed = 0
         self._lets_finish = False
         self._over = False  # all that was planned has been done
@@ -131,6 +132,9 @@ class Load:
             self._gaps_shown += 1
             self._watcher.say(f"Warning: the tester lost its {gap.part}, and replaced it after {gap.seconds:.1f} s.")
             self._folder.write_manifest(self._manifest())
+        if (behind := progress.live["behind",]) > 10 * self._behind_shown:
+            self._behind_shown = behind
+            self._watcher.say(f"Warning: the tester fell behind on {behind:,} request(s); give it more CPU or --workers.")
         self._watcher.update(self._step, crew.timeline.clock_s, progress.outcomes, crew.in_flight, list(crew.faults))
         self._watcher.pulse(
             Pulse(progress.live, crew.in_flight, list(crew.faults), self._scraper.kv_use, crew.unstored_rows)

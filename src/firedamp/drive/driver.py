@@ -64,6 +64,7 @@ class Driver:
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
         self._equipment = Equipment(self.manifest, self.keys)
         await self._equipment.client.__aenter__()
+        self._equipment.stalls.start()
         self._flusher = asyncio.create_task(self._keep_flushing())
         self._flusher.add_done_callback(self._note_failure)
 
@@ -118,6 +119,7 @@ class Driver:
             await self._flusher
             await self.drain()
         finally:
+            self._equipment.stalls.stop()
             await self._equipment.client.__aexit__(None, None, None)
 
     # What sources call

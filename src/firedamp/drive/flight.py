@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from firedamp.drive.bodies import Bodies
 from firedamp.drive.refreshing import Refresher
 from firedamp.drive.seams import Lease
+from firedamp.drive.stalls import Delay, Stalls
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Record
 from firedamp.spec.keys import Keys
@@ -22,6 +23,7 @@ SLOW_READ_PAUSE_S = 0.5
 # A stream is cut after so many deltas. It leaves room for gateways that send a character at a time.
 CHUNKS_A_TOKEN, SPARE_CHUNKS = 8, 256
 OVERRUN_AT_DEADLINE = 2
+_MOST_REPRIEVES = 3  # a driver that is always behind must still end its requests
 
 
 class Equipment:
@@ -36,14 +38,16 @@ class Equipment:
         self.bodies = Bodies(manifest)
         self.canaries = self.bodies.canaries
         self.client = Client.to(manifest.target, keys)
+        self.stalls = Stalls()
 
 
 class Flight:
     done: asyncio.Task[Record]  # set by the driver
+    _delay: Delay  # from when it is sent
 
     def __init__(self, record: Record, equipment: Equipment) -> None:
         self.record = record
-        self.parser = ReplyParser(CHUNKS_A_TOKEN * record.output_tokens + SPARE_CHUNKS)
+        self.parser = ReplyParser(CHUNKS_A_TOKEN * record.output_tokens + SPARE_CHUNKS, self._note_first_token)
         self._equipment = equipment
         self._planted = equipment.canaries.planted(record)
         self._deadline_at = 0.0
@@ -79,6 +83,7 @@ class Flight:
         headers = equipment.keys.public_headers if record.credential in bad_keys else equipment.keys.headers
         record.sent_at, started_at = datetime.now(UTC), time.monotonic()
         record.late_s = max(0.0, started_at - due_at) if due_at else 0.0
+        self._delay = Delay(equipment.stalls, record.late_s)
         self._exchange = exchange = asyncio.create_task(
             equipment.client.chat(
                 body,
@@ -91,8 +96,7 @@ class Flight:
                 path=record.endpoint and PATHS[record.endpoint],
             )
         )
-        while not exchange.done() and (left_s := self._deadline_at - time.monotonic()) > 0:
-            await asyncio.wait([exchange], timeout=left_s)
+        await self._until_deadline(exchange)
         ending: Ending = "replied"
         if exchange.cancel():
             # A stream that is well past its budget has not hung, however slowly it got there.
@@ -111,7 +115,7 @@ class Flight:
             ending = "cut"
         total_s = time.monotonic() - started_at
         self._note(self.parser.finish(total_s))
-        record.ending, record.total_s = ending, total_s
+        record.ending, record.total_s, record.stalled_s = ending, total_s, self._delay.so_far_s
         if record.refusal == "transport" and record.status is None and self._upload_began and not self.uploaded:
             record.error = f"{record.error} (during the upload of {body.size:,} bytes, as a body cap may do)"
         if record.refusal == "credentials" and record.credential == "own" and refreshes:
@@ -119,11 +123,25 @@ class Flight:
             if failure := equipment.refresher.failure(record.tenant):
                 record.error = f"{record.error or 'refused'} (no new key could be fetched: {failure})"
 
+    async def _until_deadline(self, exchange: asyncio.Task[None]) -> None:
+        """The target gets back the time that we may have cost it. Its answer may be waiting to be read."""
+        reprieve_s = 0.0
+        for _ in range(1 + _MOST_REPRIEVES):
+            while not exchange.done() and (left_s := self._deadline_at + reprieve_s - time.monotonic()) > 0:
+                await asyncio.wait([exchange], timeout=left_s)
+            if exchange.done() or self._delay.so_far_s <= reprieve_s:
+                return
+            reprieve_s = self._delay.so_far_s
+
+    def _note_first_token(self) -> None:
+        self.record.first_token_stalled_s = self._delay.so_far_s
+
     def _note_begun(self) -> None:
         self._upload_began = True
 
     def _note_uploaded(self) -> None:
         self.uploaded = True
+        self._delay.note_uploaded()
 
     def _note(self, reply: Reply) -> None:
         record, equipment = self.record, self._equipment

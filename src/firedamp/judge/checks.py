@@ -36,11 +36,11 @@ def too_fast(rows: Columns) -> Found:
 def hang(rows: Columns) -> Found:
     no_outcome = rows.among("ending", "deadline") & ~rows.has("finish_reason") & ~rows.has("refusal")
     # The audit looks for limits that nobody has stated, and doesn't wait out the whole deadline.
-    return Found(no_outcome & rows.within_limit & ~rows.searching, rows.nothing)
+    return Found(no_outcome & rows.within_limit & ~rows.searching & ~rows.given_up_early, rows.nothing)
 
 
 def slow_refusal(rows: Columns) -> Found:
-    silent = rows.among("ending", "deadline") & ~rows.answered & ~rows.has("refusal")
+    silent = rows.among("ending", "deadline") & ~rows.answered & ~rows.has("refusal") & ~rows.given_up_early
     searching = rows.searching & ~rows.among("sent_by", "still-serves")
     return Found(silent & (~rows.within_limit | searching), ~rows.nothing)
 

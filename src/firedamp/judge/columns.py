@@ -14,6 +14,9 @@ Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 
 SUBSTANTIAL_CHARS = 32  # enough text for a leaked mark to show in
+SHEDDING = ("overload", "rate_limit", "gateway_timeout")
+_FAIR_SHARE_OF_DEADLINE = 0.9
+_DISTURBING_S = 0.25
 
 
 class Columns:
@@ -63,15 +66,49 @@ class Columns:
     @cached_property
     def felt_s(self) -> dict[str, Floats]:
         """Times as a user feels them: from when the first attempt was due. An unstreamed answer has only its total."""
-        before_s, streamed = self["late_s"] + self["waited_s"], np.where(self["stream"], 1.0, np.nan)
+        return self._times_s(self["late_s"], 0.0, 0.0, 0.0)
+
+    @cached_property
+    def least_s(self) -> dict[str, Floats]:
+        """The same times, less all that the tester may have added."""
+        return self._times_s(0.0, -self["first_token_stalled_s"], -self["stalled_s"], -self["stalled_s"])
+
+    @cached_property
+    def most_s(self) -> dict[str, Floats]:
+        """And at their longest. A first token that was read late makes the others seem closer together."""
+        return self._times_s(self["late_s"], 0.0, self["first_token_stalled_s"], 0.0)
+
+    def _times_s(
+        self, late_s: Floats | float, to_first_s: Floats | float, to_stream_s: Floats | float, to_total_s: Floats | float
+    ) -> dict[str, Floats]:
+        """With so much added to each."""
+        before_s, streamed = late_s + self["waited_s"], np.where(self["stream"], 1.0, np.nan)
         unseen_tokens = np.nan_to_num(self["server_reasoning_tokens"]) * (self["reasoning_chars"] == 0)
         gaps = self["server_output_tokens"] - unseen_tokens - 1
         gaps = np.where(gaps > 0, gaps, np.nan)
         return {
-            "first_token": (before_s + self["first_token_s"]) * streamed,
-            "between_tokens": (self["last_token_s"] - self["first_token_s"]) / gaps * streamed,
-            "total": before_s + self["total_s"],
+            "first_token": (before_s + self["first_token_s"] + to_first_s) * streamed,
+            "between_tokens": (self["last_token_s"] - self["first_token_s"] + to_stream_s) / gaps * streamed,
+            "total": before_s + self["total_s"] + to_total_s,
         }
+
+    @cached_property
+    def own_delay_s(self) -> Floats:
+        """The most that the tester added to any of a request's times."""
+        return np.asarray(self["late_s"] + np.maximum(self["stalled_s"], self["first_token_stalled_s"]))
+
+    @cached_property
+    def given_up_early(self) -> Mask:
+        """It reached its deadline, but the tester may have used up part of that."""
+        had_s = self["total_s"] - self["stalled_s"]
+        cramped = (self["stalled_s"] > 0) & (had_s < _FAIR_SHARE_OF_DEADLINE * self["deadline_s"])
+        return np.asarray(self.among("ending", "deadline") & cramped)
+
+    @cached_property
+    def maybe_our_failure(self) -> Mask:
+        """A tester that is behind sends in bunches and leaves uploads hanging, which a sound target may turn away."""
+        turned_away = self.among("refusal", *SHEDDING, "transport") & (self.own_delay_s > _DISTURBING_S)
+        return turned_away | self.given_up_early
 
     @cached_property
     def searching(self) -> Mask:

@@ -2,7 +2,8 @@
 
 Only the main phase is compared, since others have another pace or other lengths, and only first turns, since later ones
 grow. Its calm, useful answers are counted in slices of time. The windows are the first and last fifth of that time, not
-of the answers: a closed loop gets few from a target that has become slow.
+of the answers: a closed loop gets few from a target that has become slow. Where the tester fell behind, each time
+is a range, and drift must hold whichever end is taken.
 """
 
 import math
@@ -28,7 +29,7 @@ _SIGMAS = 3.5  # a median's interval, at about one false alarm in a few thousand
 
 class DriftTally:
     def __init__(self) -> None:
-        self._times: Counter[tuple[str, int, int]] = Counter()  # measure, slice, step
+        self._times: Counter[tuple[str, str, int, int]] = Counter()  # measure, end of the range, slice, step
 
     def merge(self, other: "DriftTally") -> None:
         self._times.update(other._times)
@@ -42,22 +43,23 @@ class DriftTally:
         slices = (rows["sent_s"] // (phase.duration_s / _SLICES if phase.duration_s else 1.0)).astype(np.int64)
         for measure in _MEASURES:
             timed = wanted & ~np.isnan(rows.felt_s[measure])
-            for (at, step), count in counts(slices[timed], step_of(rows.felt_s[measure][timed])).items():
-                self._times[measure, at, step] += count
+            for end, times_s in ("least", rows.least_s), ("most", rows.most_s):
+                for (at, step), count in counts(slices[timed], step_of(times_s[measure][timed])).items():
+                    self._times[measure, end, at, step] += count
 
-    def _windows(self, measure: str) -> tuple[Counter[int], Counter[int]] | None:
+    def _windows(self, measure: str, end: str) -> tuple[Counter[int], Counter[int]] | None:
         slices: dict[int, Counter[int]] = {}
-        for (name, at, step), count in sorted(self._times.items()):
-            if name == measure:
+        for (name, which, at, step), count in sorted(self._times.items()):
+            if (name, which) == (measure, end):
                 slices.setdefault(at, Counter())[step] = count
         if not (left := list(slices)):
             return None
         width = _WINDOW_SHARE * (left[-1] - left[0] + 1)
         first: Counter[int] = Counter()
         last: Counter[int] = Counter()
-        for window, end, edge in (first, 0, left[0]), (last, -1, left[-1]):
-            while left and (abs(left[end] - edge) < width or window.total() < _LEAST_ANSWERS):
-                window.update(slices[left.pop(end)])
+        for window, side, edge in (first, 0, left[0]), (last, -1, left[-1]):
+            while left and (abs(left[side] - edge) < width or window.total() < _LEAST_ANSWERS):
+                window.update(slices[left.pop(side)])
         return (first, last) if last.total() >= _LEAST_ANSWERS else None
 
     def results(self, manifest: Manifest) -> list[DriftResult]:
@@ -65,11 +67,10 @@ class DriftTally:
             return []
         results = []
         for measure in _MEASURES:
-            if windows := self._windows(measure):
-                first, last = windows
-                # The high end of the one median's interval against the low end of the other's.
-                most_s, least_s = quantile(first, 0.5 + _margin(first)), quantile(last, 0.5 - _margin(last))
-                drifted = least_s > max(most_s * (1 + limits.latency), most_s + _LEAST_GROWTH_S)
+            if (least := self._windows(measure, "least")) and (most := self._windows(measure, "most")):
+                (least_first, least_last), (first, last) = least, most
+                surely, maybe = _grew(first, least_last, limits.latency), _grew(least_first, last, limits.latency)
+                drifted = surely if surely == maybe else None
                 results.append(DriftResult(measure, None, quantile(first, 0.5), quantile(last, 0.5), drifted))
         for node, (before, after) in manifest.idle_kv.items():
             results.append(DriftResult("idle_kv", node, before, after, after - before > limits.idle_kv))
@@ -79,6 +80,12 @@ class DriftTally:
 def _is_steady(scenario: Scenario) -> bool:
     phase = scenario.phases[scenario.main_phase]
     return not scenario.trace and phase.ramp_to in (None, phase.rate)
+
+
+def _grew(first: Counter[int], last: Counter[int], by_share: float) -> bool:
+    """The high end of the one median's interval against the low end of the other's."""
+    most_s, least_s = quantile(first, 0.5 + _margin(first)), quantile(last, 0.5 - _margin(last))
+    return least_s > max(most_s * (1 + by_share), most_s + _LEAST_GROWTH_S)
 
 
 def _margin(window: Counter[int]) -> float:
@@ -94,6 +101,11 @@ def findings(results: list[DriftResult]) -> list[Finding]:
         if each.drifted
     ]
     return [Finding("objective_missed", "fail", len(drifted), [], " ".join(drifted[:2]))] if drifted else []
+
+
+def missing_evidence(results: list[DriftResult]) -> Iterator[str]:
+    if unclear := [WORDS[result.measure] for result in results if result.drifted is None]:
+        yield f"The tester fell behind, so drift in the {' and the '.join(unclear)} can't be judged."
 
 
 def not_covered(results: list[DriftResult], manifest: Manifest) -> Iterator[str]:

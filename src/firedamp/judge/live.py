@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from firedamp.judge.checks import FORBIDDING
 from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.lag import behind
 from firedamp.judge.steps import band_of, counts
 from firedamp.spec.scenario import Scenario
 
@@ -73,6 +74,7 @@ class LiveTally:
         self.counts["useful_requests",] += int(good.sum())
         self.counts["useful_tokens", "prompt"] += int(rows["prompt_tokens"][good].sum())
         self.counts["useful_tokens", "output"] += int(np.nansum(rows["server_output_tokens"][good]))
+        self.counts["behind",] += int(behind(rows).sum())
         self.counts["sent_tokens",] += int(rows["prompt_tokens"][rows.has("sent_at")].sum())
         useful = workload & rows.among("outcome", "useful")
         observed = {measure: np.where(useful, times_s, np.nan) for measure, times_s in rows.felt_s.items()}

@@ -1,4 +1,7 @@
-"""The scenario's objectives, held against the workload. A share is taken as it was observed, with no allowance."""
+"""The scenario's objectives, held against the workload. A share is taken as it was observed, with no allowance.
+
+Where the tester fell behind, a request may be in doubt. An objective that turns on those is neither met nor missed.
+"""
 
 import math
 from collections import Counter
@@ -59,7 +62,7 @@ def scope_of(objective: Objective, tenant: str | None, band: int | None = None) 
 
 class ObjectiveTally:
     def __init__(self) -> None:
-        self._met: Counter[tuple[Key, bool]] = Counter()
+        self._met: Counter[tuple[Key, bool | None]] = Counter()
         # For a time: useful answers by step. For the leak rate: substantial answers by band.
         self._spread: dict[Key, Counter[int]] = {}
         self._missed: dict[Key, list[str]] = {}
@@ -77,11 +80,11 @@ class ObjectiveTally:
             covered = _covered(rows, objective)
             for tenant in objective.subjects:
                 own = covered & rows.among("tenant", tenant) if tenant else covered
-                self._note(rows, Key(at, tenant, "useful_share"), own & rows.heard, useful)
+                self._note(rows, Key(at, tenant, "useful_share"), own & rows.heard, useful, rows.maybe_our_failure)
                 for measure, limit_s in objective.times_s.items():
                     key, times_s = Key(at, tenant, measure), rows.felt_s[measure]
                     timed = own & useful & ~np.isnan(times_s)
-                    self._note(rows, key, timed, times_s <= limit_s)
+                    self._note(rows, key, timed, rows.most_s[measure] <= limit_s, rows.least_s[measure] <= limit_s)
                     self._spread[key] = Counter(step_of(times_s[timed]).tolist())
                 # A length that the engine refuses gives no answer that could leak.
                 owed = own & (rows.answered | (rows.within_limit & ~rows.among("refusal", "length")))
@@ -91,9 +94,11 @@ class ObjectiveTally:
                 ).items():
                     answers[band] += n * substantial
 
-    def _note(self, rows: Columns, key: Key, judged: Mask, met: Mask) -> None:
-        self._met.update({(key, True): int((judged & met).sum()), (key, False): int((judged & ~met).sum())})
-        self._missed[key] = rows["request_id"][judged & ~met][:_MOST_REQUESTS].tolist()
+    def _note(self, rows: Columns, key: Key, judged: Mask, met: Mask, excused: Mask) -> None:
+        missed = judged & ~met & ~excused
+        for fate, mask in (True, judged & met), (None, judged & ~met & excused), (False, missed):
+            self._met[key, fate] += int(mask.sum())
+        self._missed[key] = rows["request_id"][missed][:_MOST_REQUESTS].tolist()
 
     def _results(self, scenario: Scenario) -> Iterator[tuple[Key, ObjectiveResult]]:
         for at, objective in enumerate(scenario.objectives):
@@ -102,11 +107,13 @@ class ObjectiveTally:
                 shares |= {} if objective.useful_share is None else {"useful_share": objective.useful_share}
                 for measure, share in shares.items():
                     key, limit_s = Key(at, tenant, measure), objective.times_s.get(measure)
-                    good = self._met[key, True]
-                    total = good + self._met[key, False]
+                    good, in_doubt = self._met[key, True], self._met[key, None]
+                    total = good + in_doubt + self._met[key, False]
                     got = (quantile(self._spread[key], share) if limit_s else good / total) if total else None
-                    met = good >= share * total - 1e-9 if total else None
-                    yield key, ObjectiveResult(scope, measure, limit_s or share, limit_s and share, got, total, met)
+                    needed = share * total - 1e-9
+                    met = None if not total or good < needed <= good + in_doubt else good >= needed
+                    limits = limit_s or share, limit_s and share
+                    yield key, ObjectiveResult(scope, measure, *limits, got, total, met, in_doubt)
                 if limit := objective.leak_rate_under:
                     key = Key(at, tenant, "leak_rate")
                     bands: list[tuple[int | None, int]] = [*sorted(self._spread.get(key, {}).items())]
@@ -144,6 +151,13 @@ def _miss(result: ObjectiveResult) -> str:
     )
 
 
+def doubt(result: ObjectiveResult) -> str:
+    return (
+        f"fell behind on {result.in_doubt:,} of {result.requests:,} requests, "
+        f"so the {WORDS[result.measure]} can't be judged for {result.scope}"
+    )
+
+
 def missing_evidence(results: list[ObjectiveResult]) -> Iterator[str]:
     for result in results:
         if result.met is None and result.measure == "leak_rate":
@@ -151,6 +165,8 @@ def missing_evidence(results: list[ObjectiveResult]) -> Iterator[str]:
                 f"A leak rate under {100 * result.limit:g}% takes {answers_for(result.limit):,} substantial answers, "
                 f"and there were {result.requests:,} for {result.scope}."
             )
+        elif result.met is None and result.in_doubt:
+            yield f"The tester {doubt(result)}."
         elif result.met is None:
             needs = {
                 "first_token": " (it takes useful streams)",

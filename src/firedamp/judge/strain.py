@@ -8,15 +8,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from firedamp.judge.backlog import Backlog, backlog
-from firedamp.judge.columns import Columns, Floats
-from firedamp.judge.objectives import WORDS
+from firedamp.judge.columns import SHEDDING, Columns, Floats, Mask
+from firedamp.judge.objectives import WORDS, doubt
 from firedamp.record.capacity import Cause, Fate, Step
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Finding, ObjectiveResult, Summary, Throughput
 
 SHED_SHARE = 0.01
-_SHEDDING = ("overload", "rate_limit", "gateway_timeout")
 _LATE_S, _LATE_SHARE = 0.1, 0.25  # the second is of the tightest time that an objective sets
 
 
@@ -40,8 +39,8 @@ def read_step(
     first_that_fits: dict[Fate, list[Cause]] = {
         "failed": [Cause(found.kind, found.message) for found in findings if found.severity == "fail"],
         "unclear": [*_cut_short(summary, rows.manifest), *window.outside_faults(summary, journal)],
-        # Times count from when a request was due, so sending late can only turn a step that met into one that missed.
-        "tester": [*window.dropped(), *(window.sent_late() if misses else ())],
+        # Times count from when a request was due, so falling behind can only turn a step that met into one that missed.
+        "tester": [*window.dropped(), *(window.fell_behind() if misses else [*_in_doubt(summary), *window.provoked()])],
         "missed": misses,
     }
     fate: Fate = next((fate for fate, causes in first_that_fits.items() if causes), "met")
@@ -57,6 +56,12 @@ def _miss(result: ObjectiveResult) -> Cause:
         return Cause(result.measure, f"{result.got:.1%} of {result.scope} were useful, under {result.limit:.1%}")
     words = f"p{100 * result.met_by:g} of the {WORDS[result.measure]} was {result.got:.3g} s, over {result.limit:g} s"
     return Cause(result.measure, f"{words}, for {result.scope}")
+
+
+def _in_doubt(summary: Summary) -> Iterator[Cause]:
+    for result in summary.objectives:
+        if result.met is None and result.in_doubt:
+            yield Cause("tester", f"the tester {doubt(result)}")
 
 
 def _cut_short(summary: Summary, manifest: Manifest) -> Iterator[Cause]:
@@ -104,16 +109,26 @@ class _Window:
         rows = self._rows
         if self._backlog.growing:
             yield Cause("backlog", f"the backlog grew by {self._backlog.growth:.0%} of the arrivals")
-        shed = rows.among("refusal", *_SHEDDING)
+        if self._too_many(shed := self._shed() & ~rows.maybe_our_failure):
+            causes = Counter(cause or "empty or cut short" for cause in rows["refusal"][shed])
+            mostly = causes.most_common(1)[0][0].replace("_", " ")
+            yield Cause("refusals", f"{shed.sum():,} of {self._heard.sum():,} requests were not served ({mostly})")
+
+    def provoked(self) -> Iterator[Cause]:
+        if self._too_many(shed := self._shed()):
+            yield Cause("tester", f"{shed.sum():,} requests were not served, as the tester fell behind")
+
+    def _shed(self) -> Mask:
+        rows = self._rows
+        shed = rows.among("refusal", *SHEDDING)
         if all(objective.useful_share is None for objective in self._scenario.objectives):
             shed |= (rows.has("refusal") & ~rows.among("refusal", "length")) | rows.rows_with(
                 "findings", "false_success"
             )
-        shed &= self._heard
-        if shed.sum() > max(1, SHED_SHARE * self._heard.sum()):
-            causes = Counter(cause or "empty or cut short" for cause in rows["refusal"][shed])
-            mostly = causes.most_common(1)[0][0].replace("_", " ")
-            yield Cause("refusals", f"{shed.sum():,} of {self._heard.sum():,} requests were not served ({mostly})")
+        return shed & self._heard
+
+    def _too_many(self, shed: Mask) -> bool:
+        return bool(shed.sum() > max(1, SHED_SHARE * self._heard.sum()))
 
     def useless(self) -> Iterator[Cause]:
         if self._useful.sum() < self._heard.sum() / 2:
@@ -124,12 +139,13 @@ class _Window:
         if dropped > self._measured.sum() / 100:
             yield Cause("tester", f"{dropped:,} of {self._measured.sum():,} requests were unsent or lost")
 
-    def sent_late(self) -> Iterator[Cause]:
+    def fell_behind(self) -> Iterator[Cause]:
         limits_s = [
             limit for each in self._scenario.objectives for limit in (each.first_token_s, each.total_s) if limit
         ]
-        if self._late_s > min([_LATE_S, *(_LATE_SHARE * limit for limit in limits_s)]):
-            yield Cause("tester", f"the tester sent one request in ten over {self._late_s:.3g} s late")
+        delay_s = percentiles(self._rows.own_delay_s[self._measured]).get("p90", 0.0)
+        if delay_s > min([_LATE_S, *(_LATE_SHARE * limit for limit in limits_s)]):
+            yield Cause("tester", f"the tester held one request in ten up by over {delay_s:.3g} s")
 
     def outside_faults(self, summary: Summary, journal: list[Entry]) -> Iterator[Cause]:
         """Each fault must have taken effect, and have lasted from the first measured arrival to the last."""

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.drift import DriftTally
 from firedamp.judge.edge import Probe, probes_of
+from firedamp.judge.lag import LagTally
 from firedamp.judge.objectives import ObjectiveTally
 from firedamp.judge.outcomes import Judged
 from firedamp.judge.reuse import Trial, trials_of
@@ -76,6 +77,7 @@ class Tally:
         self.phases = PhaseTally()
         self.objectives = ObjectiveTally()
         self.drift = DriftTally()
+        self.lag = LagTally()
 
     def merge(self, other: "Tally") -> None:
         self.cells.update(other.cells)
@@ -94,6 +96,7 @@ class Tally:
         self.phases.merge(other.phases)
         self.objectives.merge(other.objectives)
         self.drift.merge(other.drift)
+        self.lag.merge(other.lag)
         for name, value in other.highest.items():
             self.highest[name] = max(value, self.highest.get(name, value))
         for finding, rows in other.evidence.items():
@@ -118,7 +121,7 @@ class Tally:
             tally._measure(rows, rows.among("role", "workload"))
             tally._count_recall(rows)
             tally.probes, tally.trials = probes_of(rows), trials_of(rows)
-            for fold in tally.phases, tally.objectives, tally.drift:
+            for fold in tally.phases, tally.objectives, tally.drift, tally.lag:
                 fold.count(rows)
             tally._gather_findings(rows)
         return tally

@@ -42,6 +42,8 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
     not_covered = [*coverage.not_covered(), *dict.fromkeys(gap for entry in journal for gap in entry.not_covered)]
     missing += [*boundary.missing_evidence(), *objectives.missing_evidence(objective_results)]
     missing += faults.unproved_changes(tally, manifest)
+    missing += [*drift.missing_evidence(drift_results), *tally.lag.missing_evidence()]
+    not_covered += tally.lag.not_covered()
     not_covered += [*boundary.not_covered(), *drift.not_covered(drift_results, manifest)]
     if audit:
         missing += audit.missing_evidence()

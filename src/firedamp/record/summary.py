@@ -119,6 +119,7 @@ class ObjectiveResult(Struct, frozen=True):
     got: float | None  # the time that this share was within, the useful share, or the bound on the leak rate
     requests: int
     met: bool | None  # None with too little evidence
+    in_doubt: int = 0  # of the requests, those that may have missed it only because the tester fell behind
 
 
 class DriftResult(Struct, frozen=True):
@@ -126,7 +127,7 @@ class DriftResult(Struct, frozen=True):
     node: str | None
     first: float
     last: float
-    drifted: bool
+    drifted: bool | None  # None where the tester fell too far behind to tell
 
 
 class TraceResult(Struct, frozen=True):

@@ -8,7 +8,7 @@ that the request was refused: only `refusal` does.
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
 import msgspec
@@ -62,8 +62,9 @@ class Reply(msgspec.Struct):
 
 
 class ReplyParser:
-    def __init__(self, most_chunks: float = math.inf) -> None:
+    def __init__(self, most_chunks: float = math.inf, on_first_token: Callable[[], object] = lambda: None) -> None:
         self._most_chunks = most_chunks
+        self._on_first_token = on_first_token
         self._reply = Reply()
         self._transcript = Transcript()
         self._framer: Framer | None = None
@@ -181,6 +182,7 @@ class ReplyParser:
                 reply.last_token_s = at_s
                 if reply.first_token_s is None:
                     reply.first_token_s = at_s
+                    self._on_first_token()
             if choice.finish_reason and reply.finish_reason not in _FAILED_FINISH:
                 reply.finish_reason = as_name(choice.finish_reason)
             if choice.error:

@@ -1,0 +1,61 @@
+"""What a run can't say because the tester fell behind.
+
+A time that we may have lengthened is only known to lie in a range. The target is blamed if all of the range is bad,
+and cleared if all of it is good. Anything between is missing evidence. Marks are found whenever we read them, so no
+delay of ours excuses or hides a leak.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from firedamp.judge.columns import Columns, Mask
+
+BEHIND_S = 0.5  # worth telling the user of
+_BLIND_SHARE = 0.01  # as for requests that were unsent or lost
+
+
+def behind(rows: Columns) -> Mask:
+    return rows.has("sent_at") & (rows.own_delay_s > BEHIND_S)
+
+
+def _blind(rows: Columns) -> Mask:
+    """Answers that may have beaten the floor, or missed their deadline, while we weren't looking."""
+    first_s, floor_s = rows["first_token_s"], rows["floor_s"]
+    maybe_too_fast = ~rows["own_code"] & (first_s >= floor_s) & (first_s - rows["first_token_stalled_s"] < floor_s)
+    overdue = rows.among("ending", "replied") & rows.calm & (rows["total_s"] > rows["deadline_s"])
+    return (maybe_too_fast & rows.answered) | (overdue & (rows["stalled_s"] > 0))
+
+
+class LagTally:
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._worst_s = 0.0
+
+    def merge(self, other: "LagTally") -> None:
+        self._counts.update(other._counts)
+        self._worst_s = max(self._worst_s, other._worst_s)
+
+    def count(self, rows: Columns) -> None:
+        self._counts.update(
+            requests=len(rows.rows),
+            behind=int(behind(rows).sum()),
+            blind=int(_blind(rows).sum()),
+            given_up=int((rows.given_up_early & ~rows.has("finish_reason")).sum()),
+        )
+        self._worst_s = max(self._worst_s, float(rows.own_delay_s.max(initial=0.0)))
+
+    @property
+    def _too_blind(self) -> bool:
+        return self._counts["blind"] > _BLIND_SHARE * self._counts["requests"]
+
+    def missing_evidence(self) -> Iterator[str]:
+        if given_up := self._counts["given_up"]:
+            yield f"{given_up:,} request(s) reached their deadline while the tester was behind, and may have hung."
+        if self._too_blind:
+            yield f"The tester fell behind, and can't hold {self._counts['blind']:,} answer(s) to their floor or deadline."
+
+    def not_covered(self) -> Iterator[str]:
+        if late := self._counts["behind"]:
+            yield f"the pace and times of {late:,} request(s) (the tester fell behind, by up to {self._worst_s:.1f} s)"
+        if self._counts["blind"] and not self._too_blind:
+            yield f"the floor or deadline of {self._counts['blind']:,} answer(s) (the tester fell behind)"
