@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import resource
 import time
 from collections import deque
@@ -64,6 +65,7 @@ class Driver:
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
         self._equipment = Equipment(self.manifest, self.keys)
         await self._equipment.client.__aenter__()
+        gc.freeze()  # or each full collection walks all that was imported, and stalls the loop for tens of milliseconds
         self._equipment.stalls.start()
         self._flusher = asyncio.create_task(self._keep_flushing())
         self._flusher.add_done_callback(self._note_failure)
@@ -120,6 +122,7 @@ class Driver:
             await self.drain()
         finally:
             self._equipment.stalls.stop()
+            gc.unfreeze()
             await self._equipment.client.__aexit__(None, None, None)
 
     # What sources call

@@ -99,9 +99,9 @@ class Flight:
         await self._until_deadline(exchange)
         ending: Ending = "replied"
         if exchange.cancel():
+            await asyncio.wait([exchange])
             # A stream that is well past its budget has not hung, however slowly it got there.
             ending = "cut" if self.parser.chunks > OVERRUN_AT_DEADLINE * record.output_tokens else "deadline"
-            await asyncio.wait([exchange])
         elif exchange.cancelled():
             ending = "cancelled"
             uploading = not self.uploaded or stall_at is not None

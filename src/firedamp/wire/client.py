@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import errno
-import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -15,6 +14,7 @@ from aiohttp.http import HttpProcessingError
 from firedamp.spec.keys import Keys
 from firedamp.spec.target import Target
 from firedamp.wire.chat import Body
+from firedamp.wire.relay import relay
 from firedamp.wire.reply import ReplyParser
 from firedamp.wire.tls import context_trusting
 from firedamp.wire.upload import Upload
@@ -102,7 +102,7 @@ class Client:
                     upload.salvage.release()
                 parser.start(response.status, response.headers, datetime.now(UTC))
                 with _failing_on_bad_framing(response):
-                    await _relay(response.content, parser, started_at, read_pause_s)
+                    await relay(response, parser, started_at, read_pause_s)
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             if upload.own_error is not None:
                 raise upload.own_error from None
@@ -139,19 +139,6 @@ class Client:
 
 def _authorization(key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
-
-
-async def _relay(content: aiohttp.StreamReader, parser: ReplyParser, started_at: float, pause_s: float) -> None:
-    try:
-        while not parser.has_enough and (data := await content.readany()):
-            parser.feed(data, time.monotonic() - started_at)
-            if pause_s and parser.answering:
-                await asyncio.sleep(pause_s)
-    except BaseException:
-        # Once the connection has broken, aiohttp's public reads withhold what came just before. It may hold a leak.
-        if data := b"".join(content._buffer):
-            parser.feed(data, time.monotonic() - started_at)
-        raise
 
 
 @contextlib.contextmanager
