@@ -105,7 +105,20 @@ def test_outputs_over_a_tenth_short_make_the_figure_inconclusive(tokens, verdict
     assert search(flaw={"server_output_tokens": tokens}).verdict == verdict
 
 
-@pytest.mark.parametrize("flaw", [{"late_s": 2.0}, tiny.SILENT | {"ending": "unsent", "total_s": None}])
+def test_a_stall_of_the_tester_is_no_miss_even_if_it_held_up_few_requests():
+    stalled = {"first_token_s": 3.0, "first_token_stalled_s": 2.9}
+    assert fate(5, flaw=stalled, every=15, objective=Objective(first_token_s=1)) == ("tester", ["tester"])
+    assert fate(5, flaw=SHED | {"stalled_s": 1.0}, every=20) == ("tester", ["tester"])
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"late_s": 2.0},
+        {"first_token_s": 2.0, "first_token_stalled_s": 1.9},
+        tiny.SILENT | {"ending": "unsent", "total_s": None},
+    ],
+)
 def test_the_testers_own_limit_gives_only_a_lower_bound(flaw, capsys, tmp_path):
     found = search(objective=Objective(first_token_s=1), flaw=above(6, flaw), every=2)
     assert (found.verdict, found.tester_limited, found.missed_rate) == ("inconclusive", True, None)

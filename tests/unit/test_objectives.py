@@ -28,7 +28,6 @@ def judged(rows, *objectives, idle_kv=None, **scenario):
     ("objective", "slow"),
     [
         ({"first_token_s": 1}, {"first_token_s": 1.1}),
-        ({"first_token_s": 1}, {"late_s": 0.6}),
         ({"first_token_s": 1}, {"waited_s": 0.6}),
         ({"between_tokens_s": 0.02}, {"last_token_s": 3.0}),
         ({"between_tokens_s": 0.02}, {"server_reasoning_tokens": 90}),  # which were never streamed

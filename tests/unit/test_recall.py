@@ -88,3 +88,9 @@ def test_looking_again_and_again_keeps_within_the_budget():
 )
 def test_degeneration(text, degenerate):
     assert is_degenerate(text) is degenerate
+
+
+def test_the_shortest_runs_that_count_are_found_wherever_they_start():
+    runs = ["q" * 24, *("abcdefghijkl"[:unit] * 16 for unit in range(2, 13))]
+    before = "ZYXWVUTSRQPONMLKJ"
+    assert all(is_degenerate(before[:offset] + run) for run in runs for offset in range(len(before)))

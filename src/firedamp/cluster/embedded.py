@@ -16,6 +16,14 @@ from pathlib import Path
 
 _TOKEN = secrets.token_hex(32)  # one a process, since Ray reads it only once
 _OBJECT_STORE_BYTES = 100 << 20
+# Nobody reads an embedded Ray's metrics, and it has one node to schedule on. These halve the CPU that it uses when idle.
+_QUIET = {
+    "RAY_enable_metrics_collection": "0",
+    "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
+    "RAY_raylet_check_gc_period_milliseconds": "1000",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
+}
 
 
 @contextmanager
@@ -39,6 +47,7 @@ def embedded_ray(actors: int) -> Iterator[None]:
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=_TOKEN,
         RAY_worker_niceness="0",  # Ray's own 15 starves drivers on a busy machine, which spoils their timing
+        **_QUIET,
     )
     # Under /tmp, since the paths of Ray's sockets must stay short.
     with private, tempfile.TemporaryDirectory(prefix="fd", dir="/tmp", ignore_cleanup_errors=True) as home:
