@@ -122,7 +122,11 @@ def holds(name: str, options: argparse.Namespace) -> bool:
         if {"firedamp", other} <= costs.keys():
             times = costs["firedamp"] / costs[other]
             met = 0 < times <= most  # at or under zero, noise has swamped the figure
-            words = f"{1 / times:,.0f} times lower (at least {1 / most:g})" if most < 1 else f"{times:.2f} times (at most {most})"
+            words = (
+                f"{1 / times:,.0f} times lower (at least {1 / most:g})"
+                if most < 1
+                else f"{times:.2f} times (at most {most})"
+            )
             print(f"  against {other}: {words}: {'met' if met else 'MISSED'}", flush=True)
             held &= met
     return held

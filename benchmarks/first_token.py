@@ -29,7 +29,9 @@ def errors_ms(seconds: int, ray: str) -> dict[str, list[float]]:
         phases = [{"name": "load", "duration": f"{seconds}s", "rate": 50}]
         scenario.write_text(json.dumps({"tenants": TENANTS, "output_tokens": 32, "stream_share": 1, "phases": phases}))
         flags = f"--target={url}", f"--ray={ray}", f"--out={out}", "--workers=1", "--no-floor"
-        done = subprocess.run([sys.executable, "-m", "firedamp", "run", scenario, *flags], capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-m", "firedamp", "run", scenario, *flags], capture_output=True, text=True
+        )
         if done.returncode:
             raise SystemExit(f"the run exited with {done.returncode}:\n{done.stdout}{done.stderr}")
         own_s = {each.request_id.rpartition("-")[2]: each.first_token_s for each in served(url)}

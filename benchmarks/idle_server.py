@@ -26,7 +26,9 @@ MODEL = "gpt2"
 BYTES_PER_TOKEN = 4
 _ENDS_BYTES = 2000
 _BUDGET = re.compile(rb'"max_(?:completion_)?tokens": ?(\d+)')
-_OPENING = f'data: {{"id":"chatcmpl-0123456789abcdef","object":"chunk","created":1767225600,"model":"{MODEL}","choices":['
+_OPENING = (
+    f'data: {{"id":"chatcmpl-0123456789abcdef","object":"chunk","created":1767225600,"model":"{MODEL}","choices":['
+)
 
 
 class Served(NamedTuple):

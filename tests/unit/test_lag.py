@@ -1,6 +1,5 @@
 """A tester that falls behind: how that is measured, and what it does to a verdict."""
 
-
 import pytest
 from support import tiny
 
@@ -63,7 +62,10 @@ def test_no_delay_excuses_a_leak_or_an_answer_under_the_floor():
     behind = {"late_s": 9.0, "stalled_s": 9.0, "first_token_stalled_s": 9.0}
     leak = records(1, marks=[Mark("x", "dye", "bob", None, False)], **behind)
     too_fast = records(1, prompt_tokens=10_000, first_token_s=0.1, own_code=False, **behind)
-    assert [finding.kind for finding in judged(records(20) + leak + too_fast).findings] == ["foreign_canary", "too_fast"]
+    assert [finding.kind for finding in judged(records(20) + leak + too_fast).findings] == [
+        "foreign_canary",
+        "too_fast",
+    ]
 
 
 @pytest.mark.parametrize(

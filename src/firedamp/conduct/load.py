@@ -134,7 +134,9 @@ class Load:
             self._folder.write_manifest(self._manifest())
         if (behind := progress.live["behind",]) > 10 * self._behind_shown:
             self._behind_shown = behind
-            self._watcher.say(f"Warning: the tester fell behind on {behind:,} request(s); give it more CPU or --workers.")
+            self._watcher.say(
+                f"Warning: the tester fell behind on {behind:,} request(s); give it more CPU or --workers."
+            )
         self._watcher.update(self._step, crew.timeline.clock_s, progress.outcomes, crew.in_flight, list(crew.faults))
         self._watcher.pulse(
             Pulse(progress.live, crew.in_flight, list(crew.faults), self._scraper.kv_use, crew.unstored_rows)

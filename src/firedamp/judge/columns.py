@@ -79,7 +79,11 @@ class Columns:
         return self._times_s(self["late_s"], 0.0, self["first_token_stalled_s"], 0.0)
 
     def _times_s(
-        self, late_s: Floats | float, to_first_s: Floats | float, to_stream_s: Floats | float, to_total_s: Floats | float
+        self,
+        late_s: Floats | float,
+        to_first_s: Floats | float,
+        to_stream_s: Floats | float,
+        to_total_s: Floats | float,
     ) -> dict[str, Floats]:
         """With so much added to each."""
         before_s, streamed = late_s + self["waited_s"], np.where(self["stream"], 1.0, np.nan)

@@ -52,7 +52,8 @@ class LagTally:
         if given_up := self._counts["given_up"]:
             yield f"{given_up:,} request(s) reached their deadline while the tester was behind, and may have hung."
         if self._too_blind:
-            yield f"The tester fell behind, and can't hold {self._counts['blind']:,} answer(s) to their floor or deadline."
+            blind = self._counts["blind"]
+            yield f"The tester fell behind, so {blind:,} answer(s) can't be held to their floor or deadline."
 
     def not_covered(self) -> Iterator[str]:
         if late := self._counts["behind"]:

@@ -1,7 +1,7 @@
 """Passes a reply's bytes to its parser, each with the time at which it came.
 
 A stream is hundreds of small reads, and waking a task to parse each one costs more than all the rest of a request. So
-once the first token is in, we take the bytes as aiohttp unframes them, note the time, and parse several at once.
+we take the bytes as aiohttp unframes them and note the time. After the first token, several are parsed at once.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ async def relay(response: ClientResponse, parser: ReplyParser, started_at: float
     may_tap = not pause_s and "Content-Encoding" not in response.headers
     try:
         while not parser.has_enough:
-            if may_tap and parser.answering and not (content._buffer or content.is_eof() or content.exception()):
+            if may_tap and not (content._buffer or content.is_eof() or content.exception()):
                 await _Tap(content, parser, started_at).until_end()
                 return
             if not (data := await content.readany()):
@@ -61,7 +61,7 @@ class _Tap:
     def take(self, data: bytes) -> None:
         self._held.append((data, now := time.monotonic()))
         self._held_bytes += len(data)
-        if self._held_bytes > _HELD_BYTES or now - self._held[0][1] > _HELD_FOR_S:
+        if not self._parser.answering or self._held_bytes > _HELD_BYTES or now - self._held[0][1] > _HELD_FOR_S:
             self._parse()
             if self._parser.has_enough:
                 self._content.set_exception(_Enough())

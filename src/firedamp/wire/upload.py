@@ -11,7 +11,8 @@ from aiohttp.payload import Payload
 from firedamp.wire.chat import Body
 from firedamp.wire.salvage import Salvage
 
-_SLICE_BYTES = 2**16
+_SLICE_BYTES = 2**18
+_SURELY_BUFFERED_BYTES = 2**16  # a smaller body is written before any refusal can come
 
 
 class Upload(Payload):
@@ -32,7 +33,7 @@ class Upload(Payload):
     async def write(self, writer: AbstractStreamWriter) -> None:
         assert isinstance(writer, StreamWriter)
         self._transport = writer.transport
-        if self._body.size > _SLICE_BYTES:
+        if self._body.size > _SURELY_BUFFERED_BYTES:
             self.salvage.hold(writer)
         self._body.on_begun()
         try:
