@@ -40,6 +40,7 @@ class Request:
     prompt_tokens: int
     at: float = field(default_factory=time.monotonic)
     output_tokens: int = 0  # of an honest reply
+    peer: str = ""  # the address that it came from
 
     @property
     def prompt(self):
@@ -145,6 +146,7 @@ class Mock:
     body_cap_bytes: int | None = None
     at_body_cap: object = None  # the Reply to a larger body, which is left unread
     pages: dict = field(default_factory=dict)  # replies to GET, by path
+    host: str = "127.0.0.1"
 
     def __enter__(self):
         if self.honours is None:
@@ -156,9 +158,9 @@ class Mock:
         self._open = 0
         self._lock = threading.Lock()
         self.stopping = threading.Event()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _Server((self.host, 0), _Handler)
         self._server.mock = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"http://{self.host}:{self._server.server_port}"
         if self.tls:
             self._server.socket = self.tls.wrap_socket(self._server.socket, server_side=True)
             self.url = self.url.replace("http:", "https:")
@@ -290,7 +292,7 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         texts = [body["prompt"]] if self.path == "/v1/completions" else [item["content"] for item in body["messages"]]
         texts += [json.dumps(body["tools"])] if "tools" in body else []
-        request = Request(headers, body, 5 + sum(map(mock.tokenizer, texts)))
+        request = Request(headers, body, 5 + sum(map(mock.tokenizer, texts)), peer=self.client_address[0])
         with mock.serving(request):
             self._send((mock.script and mock.script(request)) or mock.honest(request), end=False)
         # Only now can the client send its next request, so that one is never counted beside this one.

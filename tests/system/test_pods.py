@@ -193,7 +193,7 @@ def test_a_run_joins_the_ray_cluster_and_keeps_its_results(release):
     until(lambda: not release.kubectl("get", "rayclusters", check=False).returncode, 30, "the definition")
     address = service_ip()
     release.install(
-        ray={"mode": "kuberay", "drivers": 6, "kuberay": {"workers": 1, "resources": {"requests": {"cpu": "50m"}}}},
+        ray={"mode": "kuberay", "kuberay": {"workers": 1, "resources": {"requests": {"cpu": "50m"}}}},
         hostAliases=[{"ip": address, "hostnames": [f"firedamp-head-svc.{release.namespace}.svc"]}],
         args=["--concurrency=6"],
     )
@@ -210,8 +210,7 @@ def test_a_run_joins_the_ray_cluster_and_keeps_its_results(release):
     actors = json.loads(listing)
     assert [ip for kind, ip in actors if kind == "Collector"] == [run_ip]
     drivers = [ip for kind, ip in actors if kind == "Driver"]
-    assert len(drivers) == 6
-    assert set(drivers) & {head_ip, worker_ip}
+    assert sorted(drivers) == sorted([run_ip, head_ip, worker_ip])
     ask = ["ray", "health-check", f"--address={address}:6379"]
     assert not release.kubectl("exec", pod, "--", *ask, check=False).returncode
     assert release.kubectl("exec", pod, "--", "env", "RAY_AUTH_TOKEN=wrong", *ask, check=False).returncode

@@ -1,62 +1,110 @@
 """Hosts the plain Driver and Collector classes as Ray actors."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+import asyncio
+import contextlib
+import math
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from firedamp.cluster import key_relay
+from firedamp.cluster.nodes import Node, Nodes
+from firedamp.cluster.stand_ins import LateStandIn, StandIn, answer_to
+from firedamp.drive import driver
 from firedamp.drive.collector import Collector
-from firedamp.drive.driver import Driver
 from firedamp.drive.hosts import Host
+from firedamp.drive.refreshing import Refresher
 from firedamp.drive.seams import Gone
+from firedamp.record.manifest import Manifest
+from firedamp.spec.keys import Keys
 
 # A driver may have a call under way for each request that asks the budget.
 _MAX_CALLS = 100_000
 
 
-class _StandIn:
-    """Makes `await actor.method(...)` read as it does on the object itself."""
+class Driver(driver.Driver):
+    """It gets its arguments in a call. Ray's head keeps those of a constructor, in Redis if it has one."""
 
-    def __init__(self, actor: Any) -> None:
-        self.actor = actor
+    def __init__(self) -> None:
+        pass
 
-    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        if name.startswith("_") or name == "actor":  # as pickle asks before there is an actor
-            raise AttributeError(name)
+    async def equip(self, manifest: Manifest, keys: Keys, *rest: Any) -> None:
+        self._key_relay = key_relay.Relay(keys)
+        super().__init__(manifest, keys, *rest)
 
-        async def call(*args: Any, **keywords: Any) -> Any:
-            try:
-                return await getattr(self.actor, name).remote(*args, **keywords)
-            except RayActorError as error:
-                raise Gone from error
-
-        return call
+    async def next_want(self, answer: key_relay.Answer | None) -> key_relay.Want:
+        return await self._key_relay.next_want(answer)
 
 
-@contextmanager
-def actor_host() -> Iterator[Host]:
-    actors = []
+def _start(kind: type, node: Node, *args: Any) -> Any:
+    remote: Any = ray.remote(kind)
+    return remote.options(max_concurrency=_MAX_CALLS, **node.placing).remote(*args)
 
-    def maker(kind: type, strategy: Any) -> Callable[..., Any]:
-        def make(*args: Any) -> _StandIn:
-            remote: Any = ray.remote(kind)
-            actors.append(
-                remote.options(num_cpus=0, max_concurrency=_MAX_CALLS, scheduling_strategy=strategy).remote(*args)
-            )
-            return _StandIn(actors[-1])
 
-        return make
+class _Actors:
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self._collectors: dict[StandIn, Any] = {}
+        self._drivers: dict[StandIn, Future[tuple[Node, Any]]] = {}
+        self._relays: dict[StandIn, asyncio.Task[None]] = {}
+        self._refreshers: dict[Keys, Refresher] = {}
+        # Choosing a node may wait for the network, and the leases must not. Only this thread touches the counts.
+        self._placer = ThreadPoolExecutor(1)
+        self._counts: Counter[Node] = Counter()
 
-    def discard(stand_in: _StandIn, *, silent: bool) -> None:
-        ray.kill(stand_in.actor)
+    def collector(self, *args: Any) -> Any:
+        actor = _start(Collector, self._nodes.here, *args)  # the run folder is on this node's disk
+        self._collectors[stand_in := StandIn(actor)] = actor
+        return stand_in
 
-    # The run folder is on this node's disk.
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    try:
-        yield Host(maker(Collector, here), maker(Driver, "SPREAD"), discard)
-    finally:
-        for actor in actors:
-            ray.kill(actor)
+    def driver(self, manifest: Manifest, keys: Keys, *rest: Any) -> Any:
+        placed = self._placer.submit(self._place)
+
+        async def equipped() -> Any:
+            _, actor = await asyncio.shield(asyncio.wrap_future(placed))
+            await answer_to(actor.equip.remote(manifest, key_relay.for_travel(keys), *rest))
+            if any(source.refresh_every_s < math.inf for source in keys.sources.values()):
+                self._relays[stand_in] = asyncio.create_task(self._relay(StandIn(actor), keys))
+            return actor
+
+        self._drivers[stand_in := LateStandIn(equipped)] = placed
+        return stand_in
+
+    def _place(self) -> tuple[Node, Any]:
+        node = self._nodes.choose(self._counts)
+        self._counts[node] += 1
+        return node, _start(Driver, node)
+
+    async def _relay(self, stand_in: StandIn, keys: Keys) -> None:
+        with contextlib.suppress(Gone):
+            await key_relay.serve(stand_in.next_want, keys, self._refreshers.setdefault(keys, Refresher(keys)))
+
+    def discard(self, stand_in: StandIn, *, silent: bool) -> None:
+        if relay := self._relays.pop(stand_in, None):
+            relay.cancel()
+        if stand_in in self._collectors:
+            ray.kill(self._collectors.pop(stand_in))
+        elif stand_in in self._drivers:
+            self._placer.submit(self._remove, self._drivers.pop(stand_in), silent)
+
+    def _remove(self, placed: Future[tuple[Node, Any]], silent: bool) -> None:
+        node, actor = placed.result()
+        self._counts[node] -= 1
+        if silent:
+            self._nodes.shun(node)
+        ray.kill(actor)
+
+    def close(self) -> None:
+        self._relays.clear()  # they ended with their event loop
+        for stand_in in [*self._drivers, *self._collectors]:
+            self.discard(stand_in, silent=False)
+        self._placer.shutdown()
+
+
+@contextlib.contextmanager
+def actor_host(nodes: Nodes) -> Iterator[Host]:
+    with contextlib.closing(_Actors(nodes)) as actors:
+        yield Host(actors.collector, actors.driver, actors.discard)

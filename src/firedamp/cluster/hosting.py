@@ -1,15 +1,27 @@
 """Chooses where drivers and the collector run: `off`, `local` or a cluster's address. Ray is imported only if used."""
 
+from __future__ import annotations
+
 import logging
+import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from firedamp.cluster.embedded import embedded_ray, environment
+from firedamp.cluster.sizing import MOST_DRIVERS, drivers_for
 from firedamp.drive.hosts import Host
 from firedamp.spec.errors import InputError
+from firedamp.spec.keys import Keys
+from firedamp.spec.target import Target
+
+if TYPE_CHECKING:
+    from firedamp.cluster.nodes import Nodes
+
+_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # `ray job submit` sets it for its command, beside RAY_ADDRESS
 
 
 def check_reachable(where: str) -> None:
@@ -28,22 +40,62 @@ def check_reachable(where: str) -> None:
 
 
 @contextmanager
-def hosting(where: str, workers: int) -> Iterator[Host]:
-    """Where this process is connected to Ray already, that connection is used and left open."""
+def joined(where: str, target: Target, keys: Keys, say: Callable[[str], None]) -> Iterator[Nodes | None]:
+    """Joins an existing cluster and checks its nodes, if `where` means one."""
+    if where == "off" or (_resolved(where) == "local" and not _is_connected()):
+        yield None
+        return
+    if keys.redact(job := os.environ.get(_JOB, "")) != job:
+        say("Warning: a key is in this Ray job's runtime environment or metadata, which Ray stores. Use a key file.")
+    with _on_ray(where, 1):
+        from firedamp.cluster.nodes import Nodes
+
+        nodes = Nodes(say, only_here=target.is_on_loopback)
+        nodes.check()
+        yield nodes
+
+
+def default_workers(where: str, nodes: Nodes | None = None) -> int:
+    if where == "off":
+        return 1
+    return min(MOST_DRIVERS, nodes.default_workers()) if nodes else drivers_for(os.cpu_count() or 1)
+
+
+@contextmanager
+def hosting(where: str, workers: int, nodes: Nodes | None = None) -> Iterator[Host]:
+    """`nodes` are those of `joined`. Without them, all runs on this node."""
     if where == "off":
         yield Host()
         return
+    with _on_ray(where, workers):
+        from firedamp.cluster.actors import actor_host
+        from firedamp.cluster.nodes import Nodes
+
+        with actor_host(nodes or Nodes(only_here=True)) as host:
+            yield host
+
+
+def _resolved(where: str) -> str:
+    return os.environ.get("RAY_ADDRESS", "auto") if where == "local" and _JOB in os.environ else where
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
+
+
+@contextmanager
+def _on_ray(where: str, workers: int) -> Iterator[None]:
+    """Where this process is connected to Ray already, that connection is used and left open."""
+    where = _resolved(where)
     with ExitStack() as stack:
-        if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
+        if not _is_connected():
             # The second setting keeps `uv run` from building another environment for the actors.
             stack.enter_context(environment(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0"))
             try:
                 stack.enter_context(embedded_ray(workers + 1) if where == "local" else _connected(where))
             except Exception as error:
                 raise InputError(f"--ray {where}: Ray did not start ({error}); --ray off runs without it") from None
-        from firedamp.cluster.actors import actor_host
-
-        yield stack.enter_context(actor_host())
+        yield
 
 
 @contextmanager

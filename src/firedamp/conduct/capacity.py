@@ -17,7 +17,7 @@ import uvloop
 from msgspec.structs import replace
 
 from firedamp.chaos.healing import guarded
-from firedamp.cluster.hosting import check_reachable, hosting
+from firedamp.cluster.hosting import check_reachable, default_workers, hosting, joined
 from firedamp.conduct import run, stepping
 from firedamp.conduct.describing import describe
 from firedamp.conduct.interrupts import Interrupts
@@ -93,6 +93,12 @@ class _Searcher:
         self._next_serial = self._next_index = self._spent_tokens = 0
 
     def run(self) -> Capacity:
+        options, prepared = self._options, self._prepared
+        with joined(options.ray, prepared.manifest.target, prepared.keys, options.watcher.say) as self._nodes:
+            self._interrupts.listen()
+            return self._search()
+
+    def _search(self) -> Capacity:
         options, prepared, search = self._options, self._prepared, self._course.search
         budget, timeline = Budget(options.max_total_tokens), Timeline(prepared.manifest.scenario)
         options.watcher.update("probing", 0, {}, 0, [])
@@ -100,8 +106,9 @@ class _Searcher:
         self._prepared = prepared._replace(manifest=uvloop.run(prober.run(self._interrupts)))
         self._next_serial = prober.next_serial
         where = "off" if self._interrupts.reason else options.ray
-        self._options = dataclasses.replace(options, ray=where, workers=options.workers or run.default_workers(where))
-        with hosting(where, self._options.workers or 1):
+        workers = options.workers or default_workers(where, self._nodes)
+        self._options = dataclasses.replace(options, ray=where, workers=workers)
+        with hosting(where, workers):
             self._interrupts.listen()
             self._folder.create()
             stopped = self._step(budget, timeline, to_table(prober.records))
@@ -122,7 +129,7 @@ class _Searcher:
         name, workers = step_name(len(readings)), options.workers or 1
         folder, manifest = self._folder.step(name), prepared.manifest
         # Hosting within hosting shares the cluster, and ends this step's actors with the step.
-        with hosting(options.ray, workers) as host:
+        with hosting(options.ray, workers, self._nodes) as host:
             folder.create(manifest)
             self._course = replace(self._course, steps=[*self._course.steps, name])
             self._folder.write(conclude(readings, self._course) if readings else self._course)

@@ -1,8 +1,6 @@
 """Whether a run may go ahead, and whether to ask first."""
 
-import ipaddress
 from collections.abc import Iterator
-from urllib.parse import urlsplit
 
 from firedamp.chaos.access import all_steps
 from firedamp.record.manifest import Manifest
@@ -34,12 +32,7 @@ def check_allowed(manifest: Manifest) -> None:
 
 
 def must_ask(manifest: Manifest, *, own_lab: bool) -> bool:
-    host = urlsplit(manifest.target.url).hostname or ""
-    try:
-        loopback = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        loopback = host == "localhost"
-    return not own_lab and (not loopback or manifest.plan is not None or any(all_steps(manifest)))
+    return not own_lab and (not manifest.target.is_on_loopback or manifest.plan is not None or any(all_steps(manifest)))
 
 
 def warnings(manifest: Manifest, keys: Keys) -> Iterator[str]:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from firedamp.cluster.hosting import check_reachable, hosting
+from firedamp.cluster.hosting import check_reachable, default_workers, hosting
 from firedamp.conduct.options import Options
-from firedamp.conduct.run import conduct, default_workers
+from firedamp.conduct.run import conduct
 from firedamp.record.folder import RunFolder
 from firedamp.report import demo, text
 from firedamp.report.progress import TerminalWatcher
@@ -19,10 +19,13 @@ def run_demo(out: Path | None, ray: str) -> int:
         RunFolder(parent / name).check_free()
     check_reachable(ray)
     console, summaries = text.console(), []
-    with hosting(ray, default_workers(ray)):  # once for both runs
+    workers = default_workers(ray)
+    with hosting(ray, workers):  # once for both runs
         for name, target in _ENGINES.items():
             with TerminalWatcher(findings=False) as watcher:
-                options = Options(scenario="incident", target=target, out=parent / name, ray=ray, watcher=watcher)
+                options = Options(
+                    scenario="incident", target=target, out=parent / name, ray=ray, workers=workers, watcher=watcher
+                )
                 summary, folder = conduct(options)
             for line in demo.story(name, summary, RunFolder(folder)):
                 console.print(line, soft_wrap=not console.is_terminal)

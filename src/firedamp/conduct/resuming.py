@@ -15,7 +15,7 @@ from firedamp.chaos.access import all_steps
 from firedamp.chaos.checking import check_plan
 from firedamp.chaos.healing import guarded, heal, locked
 from firedamp.chaos.pods import replicas
-from firedamp.cluster.hosting import check_reachable, hosting
+from firedamp.cluster.hosting import check_reachable, hosting, joined
 from firedamp.conduct import consent, run
 from firedamp.conduct.bookmark import Bookmark, read_bookmark
 from firedamp.conduct.describing import describe
@@ -134,7 +134,11 @@ def _send(
     budget.spent = bookmark.spent_tokens
     spare = _spare_numbers(manifest, bookmark)
     earlier = max((gap.first_index for gap in manifest.gaps), default=0)
-    with hosting(options.ray, workers) as host, (guarded if manifest.plan else locked)(folder.journal):
+    with (
+        joined(options.ray, manifest.target, prepared.keys, options.watcher.say) as nodes,
+        hosting(options.ray, workers, nodes) as host,
+        (guarded if manifest.plan else locked)(folder.journal),
+    ):
         interrupts.listen()
         down_s = max(0.0, (datetime.now(UTC) - bookmark.last_sent_at).total_seconds())
         gap = Gap("run", bookmark.last_sent_at, down_s, at_s, first_index=earlier + spare)

@@ -1,6 +1,5 @@
 """Takes a run through its steps."""
 
-import os
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,7 +13,7 @@ from firedamp.chaos.access import all_steps, check_changes
 from firedamp.chaos.checking import check_nodes, check_plan
 from firedamp.chaos.healing import guarded, locked
 from firedamp.chaos.strike import Sight
-from firedamp.cluster.hosting import check_reachable, hosting
+from firedamp.cluster.hosting import check_reachable, default_workers, hosting, joined
 from firedamp.conduct import consent
 from firedamp.conduct.describing import describe
 from firedamp.conduct.interrupts import Interrupts
@@ -43,10 +42,6 @@ from firedamp.spec.errors import InputError
 class Result(NamedTuple):
     summary: Summary
     folder: Path
-
-
-def default_workers(ray: str) -> int:
-    return 1 if ray == "off" else max(1, min(4, (os.cpu_count() or 1) // 2))
 
 
 def conduct(options: Options) -> Result:
@@ -109,20 +104,24 @@ def send(
     prepared: Prepared, options: Options, folder: RunFolder, interrupts: Interrupts, body: Callable[..., Load] = Load
 ) -> Manifest:
     watcher = options.watcher
-    budget, timeline = Budget(options.max_total_tokens), Timeline(prepared.manifest.scenario)
-    watcher.update("probing", 0, {}, 0, [])
-    prober = Prober(prepared, budget, timeline)
-    manifest = uvloop.run(prober.run(interrupts))
-    where = "off" if interrupts.reason else options.ray
-    workers = options.workers or default_workers(where)
-    manifest = replace(manifest, workers=workers)
-    with hosting(where, workers) as host:
+    with joined(options.ray, prepared.manifest.target, prepared.keys, watcher.say) as nodes:
         interrupts.listen()
-        folder.create(manifest)
-        crew = hire(host, prepared._replace(manifest=manifest), folder, budget, timeline, workers, prober.next_serial)
-        load = body(crew, folder, watcher, interrupts, prepared)
-        with (guarded if manifest.plan or any(all_steps(manifest)) else locked)(folder.journal):
-            return uvloop.run(load.run(to_table(prober.records)))
+        budget, timeline = Budget(options.max_total_tokens), Timeline(prepared.manifest.scenario)
+        watcher.update("probing", 0, {}, 0, [])
+        prober = Prober(prepared, budget, timeline)
+        manifest = uvloop.run(prober.run(interrupts))
+        where = "off" if interrupts.reason else options.ray
+        workers = options.workers or default_workers(where, nodes)
+        manifest = replace(manifest, workers=workers)
+        with hosting(where, workers, nodes) as host:
+            interrupts.listen()
+            folder.create(manifest)
+            crew = hire(
+                host, prepared._replace(manifest=manifest), folder, budget, timeline, workers, prober.next_serial
+            )
+            load = body(crew, folder, watcher, interrupts, prepared)
+            with (guarded if manifest.plan or any(all_steps(manifest)) else locked)(folder.journal):
+                return uvloop.run(load.run(to_table(prober.records)))
 
 
 def conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary:

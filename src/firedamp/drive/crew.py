@@ -1,6 +1,7 @@
 """A run's drivers and collector, wherever they are hosted."""
 
 import asyncio
+import time
 from pathlib import Path
 from typing import TypeVar
 
@@ -53,6 +54,7 @@ class Crew:
             self.calm_period,
             self.overtime,
             [tenant for tenant, ends_s in self.grace_ends_s.items() if ends_s <= self.timeline.clock_s],
+            time.time() - self.timeline.clock_s,
         )
 
     async def renew(self) -> None:

@@ -200,6 +200,8 @@ class Driver:
             elif self.manifest.max_total_tokens and not await self.outbox.spend(self._most_tokens(record)):
                 record.ending, record.error = "unsent", "the token budget was spent"
                 self._stopping.set()
+            elif not self.leased:  # the budget's answer may come when a partition heals
+                record.ending, record.error = "unsent", "the driver's lease from the run had lapsed"
             else:
                 await flight.fly(due_at)
             self.ordinary_served += record.phase is not None and record.own_code

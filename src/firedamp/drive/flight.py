@@ -51,6 +51,7 @@ class Flight:
         self._equipment = equipment
         self._planted = equipment.canaries.planted(record)
         self._deadline_at = 0.0
+        self._zero_unix_s: float | None = None
         self._exchange: asyncio.Task[None] | None = None
         self._hung_up = False
         self._upload_began = False
@@ -61,7 +62,13 @@ class Flight:
         """Notes the faults that are under way. The deadline starts afresh once their allowed recovery is over."""
         self.record.faults = list(dict.fromkeys(self.record.faults + lease.faults))
         self.record.node_fault |= lease.node_fault
+        self._zero_unix_s = lease.zero_unix_s
         self._deadline_at = max(self._deadline_at, time.monotonic() + lease.excused_s + self.record.deadline_s)
+
+    def _on_runs_calendar(self, at: float) -> datetime:
+        if self._zero_unix_s is None:  # this is the run's own process
+            return datetime.now(UTC)
+        return datetime.fromtimestamp(self._zero_unix_s + self.record.sent_s + at - self.launched_at, UTC)
 
     def hang_up(self) -> None:
         self._hung_up = True
@@ -81,7 +88,7 @@ class Flight:
         bad_keys = {"wrong": f"wrong-{equipment.manifest.nonce}", "none": None}
         key = bad_keys.get(record.credential, equipment.keys.of(record.tenant))
         headers = equipment.keys.public_headers if record.credential in bad_keys else equipment.keys.headers
-        record.sent_at, started_at = datetime.now(UTC), time.monotonic()
+        record.sent_at = self._on_runs_calendar(started_at := time.monotonic())
         record.late_s = max(0.0, started_at - due_at) if due_at else 0.0
         self._delay = Delay(equipment.stalls, record.late_s)
         self._exchange = exchange = asyncio.create_task(

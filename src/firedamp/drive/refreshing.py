@@ -38,6 +38,12 @@ class Refresher:
         if source in self._asking:
             await asyncio.wait([self._asking[source]], timeout=_LONGEST_WAIT_S)
 
+    async def supersede(self, tenant: str, key: str) -> None:
+        """For a driver that wants another key than this. One that was just fetched for another driver will do."""
+        source = self._keys.sources[tenant]
+        if source.key == key or time.time() - source.asked_at >= source.refresh_every_s:
+            await asyncio.shield(self._ask(source))
+
     def failure(self, tenant: str) -> str | None:
         """Why the last fetch of the tenant's key failed, if it did."""
         source = self._keys.sources.get(tenant)

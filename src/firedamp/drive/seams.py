@@ -80,6 +80,7 @@ class Lease(Struct, frozen=True):
     calm_period: int = 0
     overtime: bool = False  # a fault or an audit needs the load to go on past the scenario's end
     past_grace: list[str] = []  # the tenants whose revoked keys must be refused by now
+    zero_unix_s: float | None = None  # when the run's clock read zero, by the calendar of the run's machine
 
 
 class Stopped(Exception):

@@ -23,7 +23,7 @@ class KeySource:
         self._where = where
         self.name = name  # for messages
         self.key = self.fetch()
-        self.asked_at = time.time()  # the one clock that workers share
+        self.asked_at = time.time()
 
     def fetch(self) -> str:
         """The key as it is now. It may block, and raises InputError."""

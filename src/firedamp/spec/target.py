@@ -1,5 +1,6 @@
 """A target: the service under test, and how to reach its nodes. It holds where keys are found, never the keys."""
 
+import ipaddress
 import re
 import ssl
 from pathlib import Path
@@ -174,6 +175,14 @@ class Target(Struct, frozen=True, kw_only=True):
     @property
     def stated_nodes(self) -> list[Node]:
         return [node for node in self.nodes if not node.replica]
+
+    @property
+    def is_on_loopback(self) -> bool:
+        host = urlsplit(self.url).hostname or ""
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
 
     @property
     def key_count(self) -> int:
