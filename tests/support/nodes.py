@@ -22,6 +22,7 @@ _RAY_NODE = Path(__file__).parents[3] / "shared/tools/ray_node.py"
 _LINK = "fdnode"
 _NOBODY = "02:00:00:00:00:01"
 _BOOT = 'mount --bind "$1" "$2" && mount -t tmpfs none "$3" && mount -t tmpfs none /dev/shm && echo && exec sleep 3600'
+_PLAIN_RAY = {"aiohttp_cors.py": "raise ImportError"}  # so Ray starts as if it had no extras
 _DAY_S = 86_400
 
 
@@ -99,7 +100,8 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, root):
+    def __init__(self, root, jobs):
+        self._jobs = jobs
         self.root, self.disk, self.nodes = root, root / "d", []
         self.disk.mkdir()
         self.bridge = f"{_LINK}{secrets.token_hex(3)}"
@@ -121,15 +123,15 @@ class Cluster:
     def address(self):
         return f"{self.head.address}:6379"
 
-    def add(self, cpus=1, env=None, files=None, jobs=False):
+    def add(self, cpus=1, env=None, files=None):
         """The first is the head. `files` come first on its Python path."""
         path = os.pathsep.join(filter(None, (f"{self.disk}/site", os.environ.get("PYTHONPATH"))))
         self.nodes.append(node := Node(self, len(self.nodes) + 1, {"PYTHONPATH": path} | (env or {})))
-        for name, text in (files or {}).items():
+        for name, text in ((files or {}) | ({} if self._jobs else _PLAIN_RAY)).items():
             (node.disk / "site" / name).parent.mkdir(parents=True, exist_ok=True)
             (node.disk / "site" / name).write_text(text)
         if node is self.head:
-            node.start_ray(cpus, "--head", f"--temp-dir={self.disk}/r", f"--include-dashboard={jobs}")
+            node.start_ray(cpus, "--head", f"--temp-dir={self.disk}/r", f"--include-dashboard={self._jobs}")
         else:
             node.start_ray(cpus, f"--address={self.address}")
         return node
@@ -167,13 +169,13 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def ray_cluster():
-    """With no nodes yet."""
+def ray_cluster(jobs=False):
+    """With no nodes yet. With `jobs`, they have `ray[default]`."""
     require(_is_isolated(), "a network namespace with no route out, as root,")
     require(_RAY_NODE.exists(), "ray_node.py")
     # Under /tmp, since the paths of Ray's sockets must stay short.
     with tempfile.TemporaryDirectory(prefix="fd", dir="/tmp") as root:
-        cluster = Cluster(Path(root))
+        cluster = Cluster(Path(root), jobs)
         # With an address of its own, or it would take another whenever a node leaves.
         _ip("link", "add", cluster.bridge, "address", "02:00:00:00:00:02", "type", "bridge")
         try:

@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.ray, pytest.mark.slow, pytest.mark.timeout(600)]
 FLAGS = ["--no-floor", "--sharing=everyone"]
 SHORT = [*FLAGS, "--prompt-tokens=300"]
 NODES_KEY = f"sk-{secrets.token_hex(12)}"
-# Ray's daemons don't start under faketime, so only the calendar of its Python workers is wrong.
+# A wrong calendar for a node's Python workers.
 THREE_DAYS_BEHIND = """
 import datetime, sys, time
 if any("default_worker" in word for word in sys.orig_argv):
@@ -64,8 +64,8 @@ with hosting(sys.argv[1], 1) as host:
 
 @pytest.fixture(scope="module")
 def nodes():
-    with ray_cluster() as cluster:
-        cluster.add(cpus=0, jobs=True, env={"NODES_KEY": NODES_KEY})
+    with ray_cluster(jobs=True) as cluster:
+        cluster.add(cpus=0, env={"NODES_KEY": NODES_KEY})
         cluster.add()
         cluster.add(files={"sitecustomize.py": THREE_DAYS_BEHIND})
         yield cluster
