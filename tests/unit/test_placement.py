@@ -80,7 +80,9 @@ def test_another_version_is_refused_by_name(cluster, name, node):
     cluster.versions[node] = {name: "99.0"}
     with pytest.raises(InputError) as raised:
         cluster.of(here=0, a=1).check()
-    assert f"Ray node {node} (host) has {name} 99.0, and this run has {name} {versions.ours()[name]}" in str(raised.value)
+    assert f"Ray node {node} (host) has {name} 99.0, and this run has {name} {versions.ours()[name]}" in str(
+        raised.value
+    )
 
 
 def test_what_hosts_no_driver_and_pythons_patch_level_do_not_matter(cluster):

@@ -23,6 +23,7 @@ from firedamp.spec.keys import Keys
 
 # A driver may have a call under way for each request that asks the budget.
 _MAX_CALLS = 100_000
+_RETRY_S = 1.0
 
 
 class Driver(driver.Driver):
@@ -66,7 +67,7 @@ class _Actors:
         async def equipped() -> Any:
             _, actor = await asyncio.shield(asyncio.wrap_future(placed))
             await answer_to(actor.equip.remote(manifest, key_relay.for_travel(keys), *rest))
-            if any(source.refresh_every_s < math.inf for source in keys.sources.values()):
+            if stand_in in self._drivers and any(each.refresh_every_s < math.inf for each in keys.sources.values()):
                 self._relays[stand_in] = asyncio.create_task(self._relay(StandIn(actor), keys))
             return actor
 
@@ -79,8 +80,11 @@ class _Actors:
         return node, _start(Driver, node)
 
     async def _relay(self, stand_in: StandIn, keys: Keys) -> None:
-        with contextlib.suppress(Gone):
-            await key_relay.serve(stand_in.next_want, keys, self._refreshers.setdefault(keys, Refresher(keys)))
+        refresher = self._refreshers.setdefault(keys, Refresher(keys))
+        while True:  # a driver may outlive one broken call; `discard` ends this
+            with contextlib.suppress(Gone):
+                await key_relay.serve(stand_in.next_want, keys, refresher)
+            await asyncio.sleep(_RETRY_S)
 
     def discard(self, stand_in: StandIn, *, silent: bool) -> None:
         if relay := self._relays.pop(stand_in, None):

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import GetTimeoutError, RayError
+from ray.exceptions import GetTimeoutError, NodeDiedError, RayError, TaskUnschedulableError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from firedamp.cluster import versions
@@ -24,6 +24,10 @@ _FIRST_CHECK_WITHIN_S = 120.0  # a job's packages may have to be installed first
 _LATER_CHECK_WITHIN_S = 20.0  # a share of the load is waiting
 _CONNECT_WITHIN_S = 2.0
 _LEAST_RESOURCE = 0.0001
+
+
+class _NoAnswer(Exception):
+    pass
 
 
 class Node(NamedTuple):
@@ -91,11 +95,11 @@ class Nodes:
         for node in [self.here, *others]:
             try:
                 if node not in asked:
-                    raise GetTimeoutError
+                    raise _NoAnswer
                 if flaw := _flaw(asked[node], 0):
                     raise InputError(f"{node} {flaw}; install the same on every node")
                 self._fit[node.id] = True
-            except GetTimeoutError:
+            except _NoAnswer:
                 if node == self.here:
                     raise InputError(f"{node}, which is this run's own, starts no worker") from None
                 self.shun(node)
@@ -129,13 +133,13 @@ class Nodes:
     def _is_ready(self, node: Node) -> bool:
         try:
             if not node.listens():
-                raise GetTimeoutError
+                raise _NoAnswer
             if node.id not in self._fit:
                 flaw = _flaw(versions.ask(**node.placing), _LATER_CHECK_WITHIN_S)
                 self._fit[node.id] = not flaw
                 if flaw:
                     self._say(f"Warning: {node} {flaw}, so it gets no driver.")
-        except GetTimeoutError:
+        except _NoAnswer:
             self.shun(node)
             return False
         return self._fit[node.id]
@@ -144,7 +148,7 @@ class Nodes:
 def _flaw(answer: Any, within_s: float) -> str | None:
     try:
         return versions.mismatch(ray.get(answer, timeout=within_s))
-    except GetTimeoutError:
-        raise
+    except (GetTimeoutError, NodeDiedError, TaskUnschedulableError) as error:
+        raise _NoAnswer from error
     except RayError as error:
         return f"could not run a task ({type(error).__name__}: {str(error).strip().splitlines()[-1][:200]})"
