@@ -22,7 +22,7 @@ _RAY_NODE = Path(__file__).parents[3] / "shared/tools/ray_node.py"
 _LINK = "fdnode"
 _NOBODY = "02:00:00:00:00:01"
 _BOOT = 'mount --bind "$1" "$2" && mount -t tmpfs none "$3" && mount -t tmpfs none /dev/shm && echo && exec sleep 3600'
-_PLAIN_RAY = {"aiohttp_cors.py": "raise ImportError"}  # so Ray starts as if it had no extras
+_PLAIN_RAY = {"aiohttp_cors.py": "raise ModuleNotFoundError"}  # so Ray starts as if it had no extras
 _DAY_S = 86_400
 
 
@@ -113,6 +113,7 @@ class Cluster:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_worker_niceness": "0",
+            "RAY_raylet_start_wait_time_s": "90",
         }
 
     @property

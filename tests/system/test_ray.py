@@ -112,14 +112,12 @@ def test_the_demo_catches_the_defect_and_passes_the_fix(tmp_path):
     assert verdicts == ["fail", "pass"]
 
 
-def test_embedded_actors_run_at_the_runs_own_priority_with_no_extra_servers():
+def test_embedded_actors_run_at_the_runs_own_priority():
     code = """
-import os, psutil
+import os
 from firedamp.cluster.hosting import hosting
 with hosting("local", 1):
     import ray
     print(ray.get(ray.remote(lambda: os.nice(0)).remote()) - os.nice(0))
-    (raylet,) = (child for child in psutil.Process().children() if child.name() == "raylet")
-    print(any("--minimal" in word for word in raylet.cmdline()))
 """
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "0\nTrue\n"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "0\n"

@@ -41,19 +41,6 @@ def environment(**values: str) -> Iterator[None]:
 
 
 @contextmanager
-def _without_extras() -> Iterator[None]:
-    """Where `ray[default]` is installed, Ray would also start servers for jobs and metrics, which take CPU."""
-    from ray._private import utils
-
-    ask = utils.get_dashboard_dependency_error
-    utils.get_dashboard_dependency_error = lambda: ImportError("they are not wanted")
-    try:
-        yield
-    finally:
-        utils.get_dashboard_dependency_error = ask
-
-
-@contextmanager
 def embedded_ray(actors: int) -> Iterator[None]:
     private = environment(
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # off, on any system, means loopback only
@@ -71,7 +58,7 @@ def embedded_ray(actors: int) -> Iterator[None]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # with this file, Ray asks no metadata service
         try:
             # Python's own user folder is found through HOME too, and Firedamp may be installed there.
-            with environment(HOME=home, PYTHONUSERBASE=site.getuserbase()), _without_extras():
+            with environment(HOME=home, PYTHONUSERBASE=site.getuserbase()):
                 ray.init(
                     address="local",
                     num_cpus=actors,
