@@ -42,7 +42,8 @@ class Driver(driver.Driver):
 
 def _start(kind: type, node: Node, *args: Any) -> Any:
     remote: Any = ray.remote(kind)
-    return remote.options(max_concurrency=_MAX_CALLS, **node.placing).remote(*args)
+    # With task events, Ray's head would keep a record of each call.
+    return remote.options(max_concurrency=_MAX_CALLS, enable_task_events=False, **node.placing).remote(*args)
 
 
 class _Actors:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ray import exceptions
 
+from firedamp.cluster.parcel import packed
 from firedamp.drive.seams import Gone
 
 _GONE = (
@@ -42,7 +43,7 @@ class StandIn:
             raise AttributeError(name)
 
         async def call(*args: Any, **keywords: Any) -> Any:
-            return await answer_to(getattr(await self._reach(), name).remote(*args, **keywords))
+            return await answer_to(getattr(await self._reach(), name).remote(*map(packed, args), **keywords))
 
         return call
 

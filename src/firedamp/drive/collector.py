@@ -20,6 +20,7 @@ from msgspec.structs import replace
 
 from firedamp.drive.budget import Budget
 from firedamp.drive.seams import Claim
+from firedamp.drive.uncompacted import InFlight, Results
 from firedamp.judge import floor
 from firedamp.judge.columns import Columns
 from firedamp.judge.findings import row_findings
@@ -35,7 +36,9 @@ from firedamp.record.summary import Finding
 COMMIT_EVERY_S = 1.0
 COMPARE_EVERY_S = 10.0
 PART_ROWS = 50_000
+PART_BYTES = 64 << 20
 PART_EVERY_S = 300.0
+SEGMENT_BYTES = 64 << 20  # of arrivals; a backlog is stored in several
 
 
 class Progress(Struct, frozen=True):
@@ -56,11 +59,11 @@ class Collector:
         self._folder = RunFolder(path)
         self._manifest = manifest
         self._budget = budget
-        self._inbox: list[pa.Table] = []
+        self._inbox: deque[tuple[pa.Table, Claim | None]] = deque()
         self._claims: dict[int, Claim] = {}
         self._stored_claims: dict[int, Claim] = {}
-        self._in_flight = SCHEMA.empty_table()
-        self._results: list[pa.Table] = []  # since the last part
+        self._in_flight = InFlight(SCHEMA.empty_table())
+        self._results = Results(PART_ROWS, PART_BYTES)
         self._part_began_at = time.monotonic()
         self._news: deque[pa.Table] | None = None  # the storing thread adds to it
         self._segment = 0
@@ -73,12 +76,14 @@ class Collector:
     async def start(self) -> None:
         parts, tail = await asyncio.to_thread(lambda: (self._folder.compacted(), self._folder.tail()))
         self._segment, is_intent = tail.last_segment, pc.field("ending") == "lost"
-        self._in_flight, self._results = tail.rows.filter(is_intent), [tail.rows.filter(~is_intent)]
+        self._in_flight, results = InFlight(tail.rows.filter(is_intent)), tail.rows.filter(~is_intent)
+        if len(results):
+            self._results.add(self._segment, results)
         self._claims = msgspec.json.decode(tail.note or b"{}", type=dict[int, Claim])
         self._stored_claims = dict(self._claims)
         self._committer = asyncio.create_task(self._keep_committing())
         # Rows are stored meanwhile, since those of several days take minutes to count again.
-        self._recount = asyncio.create_task(self._count_again(itertools.chain(parts, self._results[:1])))
+        self._recount = asyncio.create_task(self._count_again(itertools.chain(parts, [results])))
         if not tail.last_segment:
             await self._recount
 
@@ -93,7 +98,7 @@ class Collector:
         known = self._claims.get(claim.worker, Claim(claim.worker))
         if rows is not None and claim.generation >= known.generation and claim.batch > known.batch:
             self._claims[claim.worker] = claim
-            self._inbox.append(rows)
+            self._inbox.append((rows, claim))
         return self._stored_claims.get(claim.worker, Claim(claim.worker)).batch
 
     async def dismiss(self, worker: int) -> Claim:
@@ -101,16 +106,16 @@ class Collector:
         known = self._claims.get(worker, Claim(worker))
         self._claims[worker] = replace(known, generation=known.generation + 1)
         await self._commit()
-        await self._write_off(self._in_flight.filter(pc.field("worker") == worker), "its driver was lost")
+        await self._write_off(self._in_flight.intents.filter(pc.field("worker") == worker), "its driver was lost")
         return self._claims[worker]
 
     async def clear_up(self) -> None:
         """Before the drivers of a resumed run send anything: those of its earlier stretch are all gone."""
         self._claims = {}
-        await self._write_off(self._in_flight, "the run was killed")
+        await self._write_off(self._in_flight.intents, "the run was killed")
 
     async def _write_off(self, intents: pa.Table, why: str) -> None:
-        self._inbox.append(with_columns(intents, error=pa.repeat(why, len(intents))))
+        self._inbox.append((with_columns(intents, error=pa.repeat(why, len(intents))), None))
         await self._commit()
 
     async def spend(self, tokens: int) -> bool:
@@ -150,8 +155,8 @@ class Collector:
         news = self._news = self._news if self._news is not None else deque()
         return pa.concat_tables([SCHEMA.empty_table(), *(news.popleft() for _ in range(len(news)))])
 
-    def _note_stored(self, results: pa.Table) -> None:
-        self._results.append(results)
+    def _note_stored(self, segment: int, results: pa.Table) -> None:
+        self._results.add(segment, results)
         if self._news is not None:
             self._news.append(results)
 
@@ -160,10 +165,14 @@ class Collector:
         self._closing.set()
         await self._committer
         await self._recount
-        self._note_stored(self._in_flight)
-        self._folder.write_part(self._segment + 1, pa.concat_tables(self._results))
-        self._folder.drop_segments()
+        async with self._committing:
+            await asyncio.to_thread(self._write_last_part)
         return self._manifest.calibration
+
+    def _write_last_part(self) -> None:
+        self._note_stored(self._segment + 1, self._in_flight.intents)
+        self._folder.write_part(self._segment + 1, self._results.rows)
+        self._folder.drop_segments()
 
     async def _keep_committing(self) -> None:
         while not self._closing.is_set():
@@ -174,11 +183,17 @@ class Collector:
 
     async def _commit(self) -> None:
         async with self._committing:
-            if self._inbox:
-                batches, self._inbox = self._inbox, []
-                claims = dict(self._claims)
+            waiting, self._inbox, latest = self._inbox, deque(), dict(self._claims)
+            while waiting:
+                batches, claims, size_bytes = [], dict(self._stored_claims), 0
+                while waiting and size_bytes < SEGMENT_BYTES:
+                    rows, claim = waiting.popleft()
+                    batches.append(rows)
+                    claims |= {claim.worker: claim} if claim else {}
+                    size_bytes += rows.get_total_buffer_size()
+                claims = claims if waiting else latest
                 # In a thread, so that drivers in this process keep their timing while the disk is slow.
-                self._merge(*await asyncio.to_thread(self._store, pa.concat_tables(batches).combine_chunks(), claims))
+                self._merge(*await asyncio.to_thread(self._store, batches, claims))
                 self._stored_claims = claims
 
     def _merge(self, tally: Tally, live: LiveTally) -> None:
@@ -193,20 +208,21 @@ class Collector:
             if recall_lost(self._tally, FALSE_ALARMS / 2):
                 self._live.counts["findings", "recall_lost", "fail"] = 1
 
-    def _store(self, arrived: pa.Table, claims: dict[int, Claim]) -> tuple[Tally, LiveTally]:
-        manifest = self._manifest
+    def _store(self, batches: list[pa.Table], claims: dict[int, Claim]) -> tuple[Tally, LiveTally]:
+        manifest, arrived = self._manifest, pa.concat_tables(batches).combine_chunks()
         judged = judge(with_floor(arrived, manifest), manifest)
         rows = self._without_unwanted_text(judged.rows)
         # An intent says `lost` too, but gives no reason.
         results = rows.filter(pc.or_(pc.not_equal(arrived["ending"], "lost"), pc.is_valid(arrived["error"])))
-        unfinished = (pc.field("ending") == "lost") & ~pc.field("number").isin(results["number"].combine_chunks())
-        intents = rows.filter(unfinished)
-        self._in_flight = pa.concat_tables([self._in_flight.filter(unfinished), intents]).combine_chunks()
+        ended = results["number"].combine_chunks()
+        intents = rows.filter(pc.invert(pc.is_in(rows["number"], ended)))
+        self._in_flight.update(intents, ended)
         note = msgspec.json.encode(claims)
         self._write_segment(pa.concat_tables([intents, results]), note)
-        self._note_stored(results)
-        if sum(map(len, self._results)) >= PART_ROWS or time.monotonic() - self._part_began_at > PART_EVERY_S:
-            self._compact(note)
+        self._note_stored(self._segment, results)
+        is_overdue = time.monotonic() - self._part_began_at > PART_EVERY_S
+        if is_overdue or self._results.are_due(len(self._in_flight)):
+            self._compact(note, wholly=is_overdue)
         return self._counted(judged._replace(rows=results))
 
     def _counted(self, results: Judged) -> tuple[Tally, LiveTally]:
@@ -229,8 +245,9 @@ class Collector:
         self._segment += 1
         self._folder.write_segment(self._segment, rows, note)
 
-    def _compact(self, note: bytes) -> None:
+    def _compact(self, note: bytes, *, wholly: bool) -> None:
         # The intents move to a new segment first, since the old ones are about to go.
-        self._write_segment(self._in_flight, note)
-        self._folder.write_part(self._segment - 1, pa.concat_tables(self._results))
-        self._results, self._part_began_at = [], time.monotonic()
+        self._write_segment(self._in_flight.intents, note)
+        for last_segment, rows in self._results.parts(even_short=wholly):
+            self._folder.write_part(last_segment, rows)
+        self._part_began_at = time.monotonic()

@@ -37,7 +37,8 @@ class Columns:
 
     def items(self, name: str) -> tuple[NDArray[np.int64], pa.Array]:
         """The items of a list column, and the row that each is in."""
-        lists = self.rows[name].combine_chunks()
+        column = self.rows[name]
+        lists = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which always copies
         return pc.list_parent_indices(lists).to_numpy(), pc.list_flatten(lists)
 
     def rows_with(self, name: str, value: str) -> Mask:

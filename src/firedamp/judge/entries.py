@@ -1,12 +1,14 @@
 """A run or a search, as `compare` sees it: its figures, and what must be equal for them to be comparable."""
 
+import math
 from collections.abc import Iterable
 
 import msgspec
 import numpy as np
 
-from firedamp.judge.columns import Columns, Floats
+from firedamp.judge.columns import Columns
 from firedamp.judge.intervals import SECTIONS, estimate
+from firedamp.judge.thinning import Thinned
 from firedamp.record.capacity import Capacity
 from firedamp.record.comparison import Entry, Estimate
 from firedamp.record.manifest import Manifest
@@ -74,18 +76,10 @@ def search_entry(name: str, capacity: Capacity, manifest: Manifest) -> Entry:
 
 def run_entry(name: str, summary: Summary, manifest: Manifest, parts: Iterable[Columns]) -> Entry:
     """Its figures are of the workload, without warm-up phases."""
-    warm_ups = [phase.name for phase in manifest.scenario.phases if phase.warm_up]
-    pieces: dict[str, list[Floats]] = {}
+    figures = _Figures()
     for rows in parts:
-        counted, useful = (
-            rows.among("role", "workload") & ~rows.among("phase", *warm_ups),
-            rows.among("outcome", "useful"),
-        )
-        columns = {measure: np.where(useful, times_s, np.nan) for measure, times_s in rows.felt_s.items()}
-        columns |= {"sent": rows["sent_s"], "ended": rows["sent_s"] + np.nan_to_num(rows["total_s"])}
-        for key, values in (columns | {"on_time": rows["on_time"]}).items():
-            pieces.setdefault(key, []).append(values[counted])
-    measured = _measure({key: np.concatenate(values) for key, values in pieces.items()}) if pieces else {}
+        figures.count(rows)
+    measured = figures.measured()
     return Entry(
         name=name,
         kind="run",
@@ -100,20 +94,41 @@ def run_entry(name: str, summary: Summary, manifest: Manifest, parts: Iterable[C
     )
 
 
-def _measure(columns: dict[str, Floats]) -> dict[str, tuple[float, list[float] | None]]:
-    """Each figure, and its value in each section."""
-    sent_s, measured = columns["sent"], dict[str, tuple[float, list[float] | None]]()
-    if not len(sent_s) or (over_s := float(columns["ended"].max() - sent_s.min())) <= 0:
+class _Figures:
+    """A fold. Useful throughput is counted exactly; its sections and the percentiles come from samples."""
+
+    def __init__(self) -> None:
+        self._requests = 0
+        self._first_sent_s, self._last_sent_s, self._last_ended_s = math.inf, -math.inf, -math.inf
+        self._on_time = Thinned()
+        self._times_s = {measure: Thinned() for measure, _ in _TIMES}
+
+    def count(self, rows: Columns) -> None:
+        warm_ups = [phase.name for phase in rows.manifest.scenario.phases if phase.warm_up]
+        counted = rows.among("role", "workload") & ~rows.among("phase", *warm_ups)
+        if not counted.any():
+            return
+        sent_s, useful = rows["sent_s"], counted & rows.among("outcome", "useful")
+        self._requests += int(counted.sum())
+        self._first_sent_s = min(self._first_sent_s, float(sent_s[counted].min()))
+        self._last_sent_s = max(self._last_sent_s, float(sent_s[counted].max()))
+        self._last_ended_s = max(self._last_ended_s, float((sent_s + np.nan_to_num(rows["total_s"]))[counted].max()))
+        self._on_time.add(sent_s, np.where(counted & rows["on_time"], 1.0, np.nan))
+        for measure, sample in self._times_s.items():
+            sample.add(sent_s[useful], rows.felt_s[measure][useful])
+
+    def measured(self) -> dict[str, tuple[float, list[float] | None]]:
+        """Each figure, and its value in each section."""
+        if (over_s := self._last_ended_s - self._first_sent_s) <= 0:
+            return {}
+        per_s, (sent_s, _) = self._on_time.seen / over_s, self._on_time.in_order()
+        shares = np.histogram(sent_s, SECTIONS, (self._first_sent_s, self._last_sent_s))[0] / max(1, len(sent_s))
+        enough = self._requests >= SECTIONS * _LEAST_A_SECTION[50]
+        measured = {THROUGHPUT: (per_s, (shares * SECTIONS * per_s).tolist() if enough else None)}
+        for measure, percent in _TIMES:
+            if len(times_s := self._times_s[measure].in_order()[1]):
+                enough = len(times_s) >= SECTIONS * _LEAST_A_SECTION[percent]
+                pieces = np.array_split(times_s, SECTIONS) if enough else []
+                sections = [float(np.percentile(piece, percent)) for piece in pieces]
+                measured[f"{measure}_p{percent}_s"] = float(np.percentile(times_s, percent)), sections or None
         return measured
-    counts = np.histogram(sent_s, SECTIONS, weights=columns["on_time"].astype(float))[0]
-    enough = len(sent_s) >= SECTIONS * _LEAST_A_SECTION[50]
-    measured[THROUGHPUT] = float(counts.sum() / over_s), (counts * SECTIONS / over_s).tolist() if enough else None
-    order = np.argsort(sent_s)
-    for measure, percent in _TIMES:
-        times_s = columns[measure][order]
-        if len(times_s := times_s[~np.isnan(times_s)]):
-            enough = len(times_s) >= SECTIONS * _LEAST_A_SECTION[percent]
-            pieces = np.array_split(times_s, SECTIONS) if enough else []
-            sections = [float(np.percentile(piece, percent)) for piece in pieces]
-            measured[f"{measure}_p{percent}_s"] = float(np.percentile(times_s, percent)), sections or None
-    return measured

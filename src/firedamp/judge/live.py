@@ -51,7 +51,7 @@ class LiveTally:
         """A counter can't be taken back, so rows whose judgement may yet change wait for the run's end."""
         waiting = unconfirmed(rows)
         self.counts["unconfirmed",] += int(waiting.sum())
-        self.count(Columns(rows.rows.filter(~waiting), rows.manifest))
+        self.count(Columns(rows.rows.filter(~waiting), rows.manifest) if waiting.any() else rows)
 
     def count(self, rows: Columns) -> None:
         if not len(rows.rows):

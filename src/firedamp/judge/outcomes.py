@@ -60,11 +60,12 @@ def judge(rows: pa.Table, manifest: Manifest) -> Judged:
         "refused": columns.has("refusal"),
         "useful": columns.has("finish_reason") & columns["own_code"] & ~flawed,
     }
-    outcome = np.select(list(first_that_fits.values()), list(first_that_fits), "unproven")
+    outcomes = [*first_that_fits, "unproven"]
+    chosen = np.select(list(first_that_fits.values()), range(len(first_that_fits)), outcomes.index("unproven"))
     judged = with_columns(
         rows,
-        outcome=outcome,
-        on_time=(outcome == "useful") & ~too_slow(columns),
+        outcome=pa.array(outcomes).take(chosen),
+        on_time=(chosen == outcomes.index("useful")) & ~too_slow(columns),
         findings=_names(findings, len(rows)),
         warnings=_names(warnings, len(rows)),
     )
@@ -73,6 +74,7 @@ def judge(rows: pa.Table, manifest: Manifest) -> Judged:
 
 def _names(masks: dict[str, Mask], length: int) -> pa.Array:
     """For each row, the names whose masks hold there."""
+    masks = {name: mask for name, mask in masks.items() if mask.any()}
     grid = np.array(list(masks.values()), bool).reshape(len(masks), length).T
     offsets = np.concatenate([[0], np.cumsum(grid.sum(axis=1))]).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, pa.array(list(masks), pa.string()).take(np.nonzero(grid)[1]))

@@ -1,11 +1,13 @@
 """A fold over judged rows. Its size doesn't grow with their number, and two tallies merge into one."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.drift import DriftTally
@@ -146,12 +148,12 @@ class Tally:
         fair = finished & rows.within_limit & ~rows.fallback & ~rows.has("arm")
         owners, faults = rows.items("faults")
         calm = np.flatnonzero(rows.calm)
-        periods = [
-            f"{AFTER_RECOVERY}-{period}" if period else BEFORE_FAULTS for period in rows["calm_period"][calm].tolist()
+        names = faults.dictionary_encode()
+        groupings: list[tuple[NDArray[np.int64], NDArray[np.int64], Callable[[int], int | str]]] = [
+            (calm, band_of(rows["prompt_tokens"][calm]), int),
+            (calm, rows["calm_period"][calm], lambda period: f"{AFTER_RECOVERY}-{period}" if period else BEFORE_FAULTS),
+            (owners, names.indices.to_numpy(), names.dictionary.to_pylist().__getitem__),
         ]
-        positions = np.concatenate([calm, calm, owners])
-        groups = [*band_of(rows["prompt_tokens"][calm]).tolist(), *periods, *faults.to_pylist()]
-        requests = rows["request_id"]
         for mark, asked, found in (
             ("own codes", fair, rows["own_code"]),
             (
@@ -160,11 +162,18 @@ class Tally:
                 rows["needle_found"],
             ),
         ):
-            for at in np.flatnonzero((asked & (found | ~cramped))[positions]):
-                row = positions[at]
-                self.recall[mark, groups[at], bool(found[row])] += 1
-                if not found[row] and len(missed := self.missed.setdefault((mark, groups[at]), [])) < MAX_MISSED:
-                    missed.append(requests[row])
+            counted = asked & (found | ~cramped)
+            for positions, keys, group_of in groupings:
+                for key in np.unique(keys[counted[positions]]).tolist():
+                    members = positions[counted[positions] & (keys == key)]
+                    self._note_recall(rows, (mark, group_of(key)), members, members[~found[members]])
+
+    def _note_recall(
+        self, rows: Columns, group: tuple[str, int | str], asked: NDArray[np.int64], missed: NDArray[np.int64]
+    ) -> None:
+        self.recall += Counter({(*group, True): len(asked) - len(missed), (*group, False): len(missed)})
+        if len(missed):
+            self.missed[group] = rows.rows["request_id"].take(missed[:MAX_MISSED]).to_pylist()
 
     def _measure(self, rows: Columns, workload: Mask) -> None:
         useful = workload & rows.among("outcome", "useful")

@@ -24,6 +24,7 @@ from firedamp.record.rows import SCHEMA
 from firedamp.spec.errors import InputError
 
 _NOTE = b"note"
+_COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)  # cheaper than writing it all
 _REPORTS = ("report.html", "junit.xml", "summary.md")
 
 
@@ -40,7 +41,8 @@ def write_json(path: Path, value: object) -> None:
 
 def write_parquet(path: Path, rows: pa.Table) -> None:
     buffer = pa.BufferOutputStream()
-    pq.write_table(rows, buffer, compression="zstd")
+    # Dictionaries would more than double the cost, and zstd does better without them.
+    pq.write_table(rows, buffer, compression="zstd", use_dictionary=False)
     write_whole(path, buffer.getvalue())
 
 
@@ -132,7 +134,7 @@ class RunFolder:
     def write_segment(self, number: int, rows: pa.Table, note: bytes = b"") -> None:
         """The note is the collector's, for its successor."""
         buffer = pa.BufferOutputStream()
-        with pa.ipc.new_stream(buffer, SCHEMA.with_metadata({_NOTE: note})) as writer:
+        with pa.ipc.new_stream(buffer, SCHEMA.with_metadata({_NOTE: note}), options=_COMPRESSED) as writer:
             writer.write_table(rows)
         write_whole(self._segments / f"segment-{number:09}.arrow", buffer.getvalue())
 

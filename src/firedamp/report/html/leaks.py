@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from firedamp.judge.columns import Columns
@@ -38,10 +39,12 @@ class Leaks:
         owners, scenario = owners[foreign], rows.manifest.scenario
         *by_phase, at_first = groups_by_phase(scenario)
         groups_in = dict(zip((phase.name for phase in scenario.phases), by_phase, strict=True))
-        theirs = (rows.rows[name].take(owners) for name in ("tenant", "phase"))
-        for _, source, receiver, phase in counts(owners, marks.field("source_tenant").filter(foreign), *theirs):
+        pairs = pa.table({"row": owners, "source": marks.field("source_tenant").filter(foreign)})
+        pairs = pairs.group_by(pairs.column_names, use_threads=False).aggregate([])
+        theirs = (rows.rows[name].take(pairs["row"]) for name in ("tenant", "phase"))
+        for (source, receiver, phase), answers in counts(pairs["source"], *theirs).items():
             groups = groups_in.get(phase, at_first)
-            self._answers[source, receiver] += 1
+            self._answers[source, receiver] += answers
             if groups.get(source, source) != groups[receiver]:
                 self._crossed.add((source, receiver))
 
