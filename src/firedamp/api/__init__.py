@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import msgspec
@@ -19,6 +18,7 @@ from firedamp.judge import compare as comparing
 from firedamp.record.capacity import Capacity, SearchFolder
 from firedamp.record.comparison import Comparison
 from firedamp.record.folder import RunFolder
+from firedamp.record.store import Location, locate, on_disk
 from firedamp.record.summary import Summary
 from firedamp.report.html.comparison import write_comparison
 from firedamp.report.stored import judge_folder, judge_search, read_entry
@@ -169,20 +169,22 @@ def locust(
     return hold_session(read_options(scenario, **flags | same), Swarm(headless=headless, **swarm))
 
 
-def compare(*runs: Named, max_regression: float | str | None = None, html: Named | None = None) -> Comparison:
+def compare(
+    *runs: Named | Location, max_regression: float | str | None = None, html: Named | None = None
+) -> Comparison:
     """`firedamp compare`: sets runs and capacity searches against the first. It changes no folder."""
     allowed = share("max-regression", max_regression)
     if len(runs) < 2:
         raise InputError("compare takes two runs or more, the baseline first")
-    comparison = comparing.compare([read_entry(Path(run)) for run in runs], allowed)
+    comparison = comparing.compare([read_entry(locate(run)) for run in runs], allowed)
     if html:
-        write_comparison(Path(html), comparison)
+        write_comparison(on_disk(html, "--html"), comparison)
     return comparison
 
 
-def rejudge(run: Named, *, with_answers: bool = False) -> Summary | Capacity:
+def rejudge(run: Named | Location, *, with_answers: bool = False) -> Summary | Capacity:
     """`firedamp report`: judges a run folder or a capacity search again, and rewrites its result."""
-    search = SearchFolder(Path(run))
-    if search.result.exists():
+    search = SearchFolder(locate(run))
+    if search.exists():
         return judge_search(search, with_answers=with_answers)
-    return judge_folder(RunFolder(Path(run)), with_answers=with_answers)
+    return judge_folder(RunFolder(locate(run)), with_answers=with_answers)

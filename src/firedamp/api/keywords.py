@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike, fspath
-from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from firedamp.conduct.options import Confirm, Options
 from firedamp.record.manifest import KeepAnswers
+from firedamp.record.store import Location, locate
 from firedamp.report.exporter import address_of
 from firedamp.report.progress import Watcher
 from firedamp.spec import units
@@ -43,10 +43,10 @@ def read_options(
     groups_by: str | None = None,
     deadline: float | str | None = None,
     no_floor: bool = False,
-    floor_from: Named | None = None,
+    floor_from: Named | Location | None = None,
     strict: bool = False,
-    out: Named | None = None,
-    resume: Named | None = None,
+    out: Named | Location | None = None,
+    resume: Named | Location | None = None,
     label: Sequence[str] | Mapping[str, str] | None = None,
     metrics: int | str | None = None,
     grafana: str | None = None,
@@ -84,14 +84,14 @@ def read_options(
         live=live,
         ray=ray,
         workers=positive("workers", units.count, workers),
-        out=Path(out) if out else None,
-        resume=Path(resume) if resume else None,
+        out=locate(out) if out else None,
+        resume=locate(resume) if resume else None,
         labels=_labels(label or {}),
         metrics=positive("metrics", address_of, metrics),
         grafana=grafana,
         seed=seed,
         no_floor=no_floor,
-        floor_from=Path(floor_from) if floor_from else None,
+        floor_from=locate(floor_from) if floor_from else None,
         max_total_tokens=positive("max-total-tokens", units.tokens, max_total_tokens),
         keep_answers=keep_answers,
         strict=strict,

@@ -158,4 +158,8 @@ class Changer:
                 failure = f"{failure}. By hand: {nodes.by_hand(undo)}"
                 self._watcher.alarm(f"UNDO FAILED for {undo.node}: {failure}")
             event: journal.Event = "undo_failed" if failure else "undone"
-            journal.append(self._journal_path, name, event, node=undo.node, detail=failure or "")
+            try:
+                journal.append(self._journal_path, name, event, node=undo.node, detail=failure or "")
+            except OSError:  # a full disk must not keep the other changes in place
+                self.undo()
+                raise

@@ -6,12 +6,10 @@ under way are also listed in the user's state folder, so that they can be found 
 """
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +17,11 @@ from typing import NamedTuple
 import psutil
 
 from firedamp.chaos import nodes
-from firedamp.record import journal
+from firedamp.record import copies, journal
+from firedamp.record.folder import RunFolder
+from firedamp.record.s3 import Address
+from firedamp.record.store import Location, state_folder, trouble
+from firedamp.record.tenure import StillRunning, lock
 from firedamp.spec.errors import InputError
 
 _BUSY_FOR_S = 5.0
@@ -31,20 +33,18 @@ class Healed(NamedTuple):
     failure: str | None
 
 
-class StillRunning(InputError):
-    pass
-
-
 def _listing(path: Path) -> Path:
     return _listings() / hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]
 
 
 def _listings() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "firedamp" / "unhealed"
+    return state_folder() / "unhealed"
 
 
-def heal_runs(folder: Path | None) -> list[Healed]:
+def heal_runs(folder: Location | None) -> list[Healed]:
     """That run, or else every listed one that is over."""
+    if isinstance(folder, Address):
+        return _heal_copies(folder)
     if folder:
         return heal(folder / journal.FILE_NAME)
     healed = []
@@ -52,6 +52,18 @@ def heal_runs(folder: Path | None) -> list[Healed]:
         with contextlib.suppress(StillRunning):
             healed += heal(link.resolve(), wait_s=0) if link.exists() else []
     return healed
+
+
+def _heal_copies(folder: Address) -> list[Healed]:
+    """What this machine knows of is healed first, since the store may be down."""
+    if healed := [step for copy in copies.all_of(folder) for step in heal(copy)]:
+        return healed
+    copy = RunFolder(folder).journal
+    try:
+        copies.check_no_strange_undo(folder, copies.merged(folder, copy), copy)
+    except OSError as error:
+        raise InputError(f"cannot read {trouble(error)}") from None
+    return []
 
 
 def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
@@ -66,31 +78,23 @@ def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
         for fault, undo in reversed(left):
             failure = nodes.restore(undo, run_is_over=True)
             failure = failure and f"{failure}. By hand: {nodes.by_hand(undo)}"
-            journal.append(path, fault, "undo_failed" if failure else "undone", node=undo.node, detail=failure or "")
+            with contextlib.suppress(OSError):  # a full disk must not keep the other nodes down
+                event: journal.Event = "undo_failed" if failure else "undone"
+                journal.append(path, fault, event, node=undo.node, detail=failure or "")
             healed.append(Healed(fault, undo.node, failure))
         if not any(step.failure for step in healed):
             with contextlib.suppress(OSError):
                 _listing(path).unlink()
+        with contextlib.suppress(OSError):  # a report made here reads the copy too, and the next heal tries again
+            copies.send_home(path)
         return healed
 
 
 @contextlib.contextmanager
 def locked(path: Path, wait_s: float = _BUSY_FOR_S) -> Iterator[None]:
     with path.open("rb") as held:
-        give_up_at = time.monotonic() + wait_s
-        while not _lock(held.fileno()):
-            if time.monotonic() >= give_up_at:
-                raise StillRunning(f"{path.parent} is still running, or being healed; Ctrl-C makes a run heal and stop")
-            time.sleep(0.1)
+        lock(held.fileno(), wait_s, copies.folder_of(path))
         yield
-
-
-def _lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 @contextlib.contextmanager

@@ -17,10 +17,11 @@ from firedamp.cli.init import init
 from firedamp.cli.lab import lab
 from firedamp.cli.locust import locust
 from firedamp.cli.plan import plan
-from firedamp.cli.report import report
+from firedamp.cli.report import report, show
 from firedamp.cli.repro import repro
 from firedamp.cli.run import run
 from firedamp.cli.watch import watch
+from firedamp.record.unfinished import Unfinished
 from firedamp.report.text import plain
 from firedamp.spec.errors import InputError
 
@@ -52,6 +53,11 @@ def firedamp(
 def main() -> None:
     try:
         app(prog_name="firedamp")
+    except Unfinished as error:
+        if error.result:
+            show(error.result, error.folder)
+        typer.echo(f"firedamp: {plain(str(error))}", err=True)
+        sys.exit(error.exit_status)
     except InputError as error:
         typer.echo(f"firedamp: {plain(str(error))}", err=True)
         sys.exit(2)

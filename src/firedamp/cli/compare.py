@@ -8,7 +8,7 @@ import typer
 
 def compare(
     runs: Annotated[
-        list[Path], typer.Argument(metavar="RUN RUN...", help="Run folders or capacity searches, the baseline first.")
+        list[str], typer.Argument(metavar="RUN RUN...", help="Run folders or capacity searches, the baseline first.")
     ],
     max_regression: Annotated[
         str | None,

@@ -1,6 +1,5 @@
 """`firedamp demo`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,7 +8,7 @@ from firedamp.cli import flags
 
 
 def demo(
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where its two run folders go.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Where its two run folders go.")] = None,
     ray: flags.Ray = "local",
 ) -> None:
     """Catch a cross-tenant leak on a simulated engine, then pass the fixed one. Needs no GPU.
@@ -17,5 +16,6 @@ def demo(
     Example: firedamp demo
     """
     from firedamp.conduct.demo import run_demo
+    from firedamp.record.store import locate
 
-    raise typer.Exit(run_demo(out, ray))
+    raise typer.Exit(run_demo(locate(out) if out else None, ray))

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -58,13 +57,19 @@ GroupsBy = Annotated[
 ]
 Deadline = Annotated[str | None, _option(panel="Judgement", metavar="D", help="One deadline for every request.")]
 NoFloor = Annotated[bool, _option("--no-floor", panel="Judgement", help="Skip calibration, and the too_fast check.")]
-FloorFrom = Annotated[Path | None, _option(panel="Judgement", metavar="RUN", help="Reuse that run's calibration.")]
+FloorFrom = Annotated[str | None, _option(panel="Judgement", metavar="RUN", help="Reuse that run's calibration.")]
 Strict = Annotated[bool, _option("--strict", panel="Judgement", help="Fail on warnings about the service too.")]
 Out = Annotated[
-    Path | None, _option(panel="Outputs", metavar="DIR", help="The run folder.", show_default="under runs/")
+    str | None,
+    _option(
+        panel="Outputs",
+        metavar="DIR",
+        help="The run folder: a path, or s3://BUCKET/PREFIX.",
+        show_default="under runs/",
+    ),
 ]
 Resume = Annotated[
-    Path | None, _option(panel="Outputs", metavar="RUN", help="Carry on a run that was stopped or killed.")
+    str | None, _option(panel="Outputs", metavar="RUN", help="Carry on a run that was stopped or killed.")
 ]
 
 Label = Annotated[

@@ -1,6 +1,5 @@
 """`firedamp heal`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +9,7 @@ from firedamp.report.text import plain
 
 def heal(
     run: Annotated[
-        Path | None, typer.Argument(metavar="[RUN]", help="A run folder.", show_default="every unhealed run")
+        str | None, typer.Argument(metavar="[RUN]", help="A run folder.", show_default="every unhealed run")
     ] = None,
 ) -> None:
     """Undo the faults that a run has left behind. It is safe to repeat, and exits 1 if an undo fails.
@@ -18,8 +17,9 @@ def heal(
     Example: firedamp heal runs/game-day
     """
     from firedamp.chaos.healing import heal_runs
+    from firedamp.record.store import locate
 
-    steps = heal_runs(run)
+    steps = heal_runs(locate(run) if run else None)
     for step in steps:
         outcome = f"STILL DOWN: {step.failure}" if step.failure else "undone"
         typer.echo(plain(f"{step.node}, after {step.fault}: {outcome}"), err=bool(step.failure))

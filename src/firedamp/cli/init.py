@@ -28,6 +28,8 @@ def init(
     Example: firedamp init http://localhost:8000 --api-key-env KEY_A --api-key-env KEY_B
     """
     from firedamp.conduct.init import read_flags, write_files
+    from firedamp.record.store import on_disk
 
+    out = on_disk(out, "--out")
     for line in write_files(read_flags(named, target, model, api_key_env or [], context_tokens, pool_tokens), out):
         typer.echo(plain(line))

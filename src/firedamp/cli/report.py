@@ -1,13 +1,16 @@
 """`firedamp report`."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+if TYPE_CHECKING:
+    from firedamp.api import Capacity, Summary
+    from firedamp.record.store import Location
+
 
 def report(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or a capacity search.")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a capacity search.")],
     with_answers: Annotated[
         bool, typer.Option("--with-answers", help="Show kept answers in report.html. They may hold customers' text.")
     ] = False,
@@ -17,11 +20,19 @@ def report(
     Example: firedamp report runs/nightly
     """
     from firedamp import api
+    from firedamp.record.store import locate
+
+    folder = locate(run)
+    result = api.rejudge(folder, with_answers=with_answers)
+    show(result, folder)
+    raise typer.Exit(result.exit_status)
+
+
+def show(result: "Summary | Capacity", folder: "Location") -> None:
+    from firedamp.record.capacity import Capacity
     from firedamp.report import capacity, terminal
 
-    result = api.rejudge(run, with_answers=with_answers)
-    if isinstance(result, api.Capacity):
-        capacity.show(result, run)
+    if isinstance(result, Capacity):
+        capacity.show(result, folder)
     else:
-        terminal.show(result, run)
-    raise typer.Exit(result.exit_status)
+        terminal.show(result, folder)

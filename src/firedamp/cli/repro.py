@@ -9,7 +9,7 @@ from firedamp.report.text import plain
 
 
 def repro(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")],
     request: Annotated[str, typer.Argument(metavar="REQUEST", help="A request with a finding, like r12.")],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Where to write it.", show_default="RUN/repro-REQUEST.py")
@@ -21,9 +21,10 @@ def repro(
 
     Example: firedamp repro runs/nightly r12
     """
+    from firedamp.record.store import locate, on_disk
     from firedamp.report.repro import reproduce
 
-    made = reproduce(run, request, out)
+    made = reproduce(locate(run), request, out and on_disk(out, "--out"))
     typer.echo(plain(made.advice), err=True)
     typer.echo(plain(made.result))
     raise typer.Exit(made.exit_status)

@@ -1,6 +1,5 @@
 """`firedamp watch`."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -26,7 +25,7 @@ def watch(
     ] = None,
     read_every: Annotated[str | None, _watch("D", "Between readings of pools, contexts and versions.", "30s")] = None,
     duration: Annotated[str | None, _watch("D", "Stop after this long.", "never")] = None,
-    out: Annotated[Path | None, _watch("DIR", "Where the run folders go.", "runs/watch")] = None,
+    out: Annotated[str | None, _watch("DIR", "Where the run folders go.", "runs/watch")] = None,
     target: flags.TargetName = "lab",
     model: flags.Model = None,
     api_key_env: flags.ApiKeyEnv = None,

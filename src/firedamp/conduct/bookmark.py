@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow.compute as pc
 
 from firedamp.judge.columns import Columns
-from firedamp.record import journal
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 
@@ -67,7 +66,7 @@ def read_bookmark(folder: RunFolder, manifest: Manifest) -> Bookmark:
     for rows in folder.rows():
         if len(rows):
             bookmark._note(Columns(rows, manifest))
-    entries = journal.read(folder.journal)
+    entries = folder.read_journal()
     bookmark.clock_s = max(
         [bookmark.clock_s, *(entry.at_s or 0.0 for entry in entries), *(g.at_s for g in manifest.gaps)]
     )

@@ -8,7 +8,6 @@ import dataclasses
 from collections.abc import Iterator
 from contextlib import nullcontext
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +37,8 @@ from firedamp.record.capacity import Capacity, Course, SearchFolder, step_name
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import to_table
+from firedamp.record.store import Location
+from firedamp.record.unfinished import Unfinished
 from firedamp.report.capacity import objectives_in_words, step_line
 from firedamp.report.stored import read_stored_step, write_search
 from firedamp.report.text import seconds
@@ -46,7 +47,7 @@ from firedamp.spec.search import Search
 
 class CapacityResult(NamedTuple):
     capacity: Capacity
-    folder: Path
+    folder: Location
 
 
 def find_capacity(options: Options, search: Search) -> CapacityResult:
@@ -125,9 +126,15 @@ class _Searcher:
 
     def _step(self, budget: Budget, timeline: Timeline, probes: pa.Table) -> str | None:
         """Returns why it was cut short, if it was."""
+        with self._folder.step(step_name(len(self._readings))) as folder:
+            try:
+                return self._step_in(folder, budget, timeline, probes)
+            except Unfinished as error:  # a step's verdict is not the search's
+                raise Unfinished(str(error), self._folder.path, failed=folder.holds_failure) from None
+
+    def _step_in(self, folder: RunFolder, budget: Budget, timeline: Timeline, probes: pa.Table) -> str | None:
         options, prepared, readings = self._options, self._prepared, self._readings
-        name, workers = step_name(len(readings)), options.workers or 1
-        folder, manifest = self._folder.step(name), prepared.manifest
+        name, workers, manifest = folder.path.name, options.workers or 1, prepared.manifest
         # Hosting within hosting shares the cluster, and ends this step's actors with the step.
         with hosting(options.ray, workers, self._nodes) as host:
             folder.create(manifest)

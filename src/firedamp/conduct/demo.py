@@ -1,18 +1,17 @@
 """The incident on the lab: the defective engine, then the fixed one."""
 
-from pathlib import Path
-
 from firedamp.cluster.hosting import check_reachable, default_workers, hosting
 from firedamp.conduct.options import Options
 from firedamp.conduct.run import conduct
 from firedamp.record.folder import RunFolder
+from firedamp.record.store import Location
 from firedamp.report import demo, text
 from firedamp.report.progress import TerminalWatcher
 
 _ENGINES = {"defective": "lab:stale-pages", "fixed": "lab"}
 
 
-def run_demo(out: Path | None, ray: str) -> int:
+def run_demo(out: Location | None, ray: str) -> int:
     """Returns the exit status: 0 if it caught the defect and passed the fix."""
     parent = out or RunFolder.named_for("demo").path
     for name in _ENGINES:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -23,6 +24,8 @@ from firedamp.drive.replay import replay
 from firedamp.drive.seams import Overwhelmed, Stopped
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest, ReuseAudit
+from firedamp.record.store import trouble
+from firedamp.record.tenure import Ousted
 from firedamp.report.progress import Pulse, Watcher
 from firedamp.spec.plan import StopWhen
 
@@ -51,6 +54,8 @@ class Load:
         self._behind_shown = 0
         self._longest_timed = 0
         self._lets_finish = False
+        self._saver = ThreadPoolExecutor(1)  # the heartbeat must never wait for the store
+        self._saves: list[asyncio.Future[None]] = []
         self._over = False  # all that was planned has been done
 
     async def run(self, probes: pa.Table) -> Manifest:
@@ -63,19 +68,24 @@ class Load:
             await self._beside_heartbeat()
         except Exception as error:
             self._fail(error)
-        scraping.cancel()
-        await asyncio.wait([scraping])
         for failure in await crew.close_drivers():
             self._fail(failure)
         try:
             self._changer.undo()
         except OSError as error:
             self._fail(error)
+        scraping.cancel()
+        await asyncio.wait([scraping])
         try:
+            with contextlib.suppress(OSError):
+                self._folder.check_held()  # closing would drop the segments of a run that has taken the folder over
             crew.manifest = replace(crew.manifest, calibration=await crew.collector.close())
             await self._look()
         except Exception as error:
             self._fail(error)
+        for failure in filter(None, await asyncio.gather(*self._saves, return_exceptions=True)):
+            self._fail(failure)
+        self._saver.shutdown()
         return replace(self._manifest(), stopped=self._stopped)
 
     async def _take_over(self, probes: pa.Table) -> None:
@@ -92,12 +102,18 @@ class Load:
         held_back_s = crew.manifest.held_back_s + crew.held_back_s
         return replace(crew.manifest, images=self._scraper.images, gaps=list(crew.gaps), held_back_s=held_back_s)
 
+    def _save_manifest(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._saves.append(loop.run_in_executor(self._saver, self._folder.write_manifest, self._manifest()))
+
     def _fail(self, error: BaseException) -> None:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         error = getattr(error, "cause", None) or error  # Ray wraps an actor's error in its traceback
         words = f"the tester failed ({type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]})"
-        self._stopped = self._stopped or (str(error) if isinstance(error, Abandoned | Overwhelmed) else words)
+        if isinstance(error, OSError) and error.filename:
+            words = f"it could not use {trouble(error)}"
+        self._stopped = self._stopped or (str(error) if isinstance(error, Abandoned | Overwhelmed | Ousted) else words)
 
     async def _beside_heartbeat(self) -> None:
         steps = asyncio.create_task(self._steps())
@@ -105,6 +121,7 @@ class Load:
             while not steps.done() and not self._stopped:
                 await self._crew.renew()
                 await self._look()
+                self._folder.check_held()
                 await asyncio.wait([steps], timeout=HEARTBEAT_S)
         finally:
             steps.cancel()  # a fault under way is undone as it unwinds
@@ -128,10 +145,11 @@ class Load:
         for finding in progress.findings:
             self._shown.add((finding.kind, finding.severity))
             self._watcher.found(finding)
+        self._folder.holds_failure |= any(kind != "too_fast" for kind in progress.failing)  # which may be withdrawn
         for gap in crew.gaps[self._gaps_shown :]:
             self._gaps_shown += 1
             self._watcher.say(f"Warning: the tester lost its {gap.part}, and replaced it after {gap.seconds:.1f} s.")
-            self._folder.write_manifest(self._manifest())
+            self._save_manifest()
         if (behind := progress.live["behind",]) > 10 * self._behind_shown:
             self._behind_shown = behind
             self._watcher.say(
@@ -155,7 +173,8 @@ class Load:
     async def _calibrate(self, longest: int = 0) -> None:
         self._step, self._longest_timed = "calibrating", max(longest, self._longest_timed)
         await calibrate(self._crew, self._longest_timed)
-        self._folder.write_manifest(self._manifest())
+        self._save_manifest()
+        await asyncio.shield(self._saves[-1])
 
     async def _play_phase(self, at: int) -> None:
         crew, phase = self._crew, self._crew.manifest.scenario.phases[at]

@@ -37,7 +37,7 @@ def hold_session(options: Options, swarm: Swarm) -> Result:
         prepared = checked(prepare(options, files, target), options)
         prepared = prepared._replace(manifest=replace(prepared.manifest, paced_by="locust"))
         admit(prepared, options, _describe(prepared.manifest, swarm, endless))
-        with Leaving() as leaving:
+        with Leaving() as leaving, folder:
             manifest = send(prepared, options, folder, leaving, partial(LocustLoad, swarm=swarm, endless=endless))
             return Result(conclude(manifest, folder, options.watcher), folder.path)
 

@@ -24,8 +24,9 @@ from firedamp.conduct.preparing import Prepared
 from firedamp.drive.collector import Progress
 from firedamp.drive.crew import Crew
 from firedamp.drive.errands import Errand, Rounds
-from firedamp.record.folder import RunFolder, write_whole
+from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
+from firedamp.record.store import write_whole
 from firedamp.report.locust_entries import UNCONFIRMED, Entries
 from firedamp.report.progress import Watcher
 from firedamp.spec.swarm import Swarm

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from firedamp.record.manifest import KeepAnswers
+from firedamp.record.store import Location
 from firedamp.report.progress import Watcher
 from firedamp.spec.overrides import Overrides
 
@@ -25,11 +25,11 @@ class Options:
     live: bool = False
     ray: str = "local"
     workers: int | None = None
-    out: Path | None = None
-    resume: Path | None = None
+    out: Location | None = None
+    resume: Location | None = None
     seed: int | None = None
     no_floor: bool = False
-    floor_from: Path | None = None
+    floor_from: Location | None = None
     max_total_tokens: int | None = None
     keep_answers: KeepAnswers | None = None
     audit: bool = False

@@ -27,6 +27,7 @@ from firedamp.conduct.preparing import Prepared, ask_target
 from firedamp.conduct.targets import is_lab, open_target
 from firedamp.drive.budget import Budget
 from firedamp.drive.crew import Crew
+from firedamp.drive.outbox import UNSTORED_FOR_S
 from firedamp.drive.replay import replay
 from firedamp.drive.seams import Legacy
 from firedamp.drive.sources import Workload
@@ -36,6 +37,7 @@ from firedamp.judge import floor
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import GENERATOR, Gap, Manifest, ReuseAudit
 from firedamp.record.rows import SCHEMA
+from firedamp.record.store import Location
 from firedamp.report.progress import Watcher
 from firedamp.report.stored import manifest_as_learnt
 from firedamp.spec.errors import InputError
@@ -44,7 +46,9 @@ from firedamp.spec.target import Target
 from firedamp.traffic.traces import TraceFile
 
 _MAY_CHANGE = ("resume", "ray", "yes", "metrics", "grafana", "max_total_tokens", "watcher", "confirm")
-_UNRECORDED_S = 10.0  # of requests, at the most, were sent and never stored; their numbers are not used again
+# Of requests, at the most, were sent and never stored, as when a store froze. Their numbers are not used again.
+_UNRECORDED_S = UNSTORED_FOR_S + 10.0
+_SHORTEST_PACED_S = 1.0
 _TICK_S = 0.001
 
 
@@ -54,6 +58,12 @@ def resume(options: Options) -> run.Result:
     _check_flags(options)
     _check_resumable(folder.read_manifest(), folder.path)
     check_reachable(options.ray)
+    with folder:
+        folder.take_over()
+        return _carry_on(folder, options)
+
+
+def _carry_on(folder: RunFolder, options: Options) -> run.Result:
     for step in heal(folder.journal):
         if step.failure:
             raise InputError(f"{step.node} is still down after {step.fault}: {step.failure}")
@@ -80,7 +90,7 @@ def _check_flags(options: Options) -> None:
         )
 
 
-def _check_resumable(manifest: Manifest, path: Path) -> Manifest:
+def _check_resumable(manifest: Manifest, path: Location) -> Manifest:
     reasons = {
         "it ran to its end": manifest.ended_at and not manifest.stopped,
         "only a `run` can be, and another command made it": manifest.command != "run",
@@ -157,7 +167,7 @@ def _spare_numbers(manifest: Manifest, bookmark: Bookmark) -> int:
     """A prompt that was sent before would be answered from the cache, and seem too fast."""
     phases = manifest.scenario.phases
     planned = max(max(phase.rate or 0.0, phase.ramp_to or 0.0) for phase in phases)
-    seen = bookmark.rows / max(_UNRECORDED_S, bookmark.clock_s - min(bookmark.first_sent_s.values(), default=0.0))
+    seen = bookmark.rows / max(_SHORTEST_PACED_S, bookmark.clock_s - min(bookmark.first_sent_s.values(), default=0.0))
     at_once = max((phase.concurrency or 0) + phase.burst for phase in phases)
     return math.ceil(max(planned, seen) * _UNRECORDED_S) + 2 * at_once + SPARE_SERIALS
 

@@ -1,18 +1,18 @@
 """Clears out a watch's old run folders."""
 
 import contextlib
-import shutil
-from pathlib import Path
 
 import msgspec
 
+from firedamp.record import store
 from firedamp.record.folder import RunFolder
+from firedamp.record.store import Location
 from firedamp.record.summary import Summary
 
 NAME = "watch"
 
 
-def _is_clean(path: Path) -> bool:
+def _is_clean(path: Location) -> bool:
     """One that can't be read is kept: it was never judged, or is not ours."""
     try:
         findings = msgspec.json.decode(RunFolder(path).summary.read_bytes(), type=Summary).findings
@@ -22,9 +22,9 @@ def _is_clean(path: Path) -> bool:
     return all((finding.kind, finding.severity) == ("too_fast", "warn") for finding in findings)
 
 
-def prune(parent: Path, keep: int) -> None:
+def prune(parent: Location, keep: int) -> None:
     """Keeps every folder with a finding, and the latest `keep` of the others."""
-    ours = (path for path in parent.glob(f"[0-9]*-[0-9]*-{NAME}-????") if not path.is_symlink())
-    for path in sorted(filter(_is_clean, ours), key=lambda path: (path / "run.json").stat().st_mtime_ns)[:-keep]:
+    ours = (path for path in parent.glob(f"[0-9]*-[0-9]*-{NAME}-????") if not store.is_link(path))
+    for path in sorted(filter(_is_clean, ours), key=lambda path: store.modified_ns(path / "run.json"))[:-keep]:
         with contextlib.suppress(OSError):
-            shutil.rmtree(path)
+            store.remove_tree(path)

@@ -1,8 +1,8 @@
 """Takes a run through its steps."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -33,15 +33,17 @@ from firedamp.judge.outcomes import judge, with_final_floor
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import to_table
+from firedamp.record.store import Location, trouble
 from firedamp.record.summary import Summary
+from firedamp.record.unfinished import Unfinished
 from firedamp.report.progress import Watcher
-from firedamp.report.stored import judge_folder
+from firedamp.report.stored import judge_folder, summary_of_rows
 from firedamp.spec.errors import InputError
 
 
 class Result(NamedTuple):
     summary: Summary
-    folder: Path
+    folder: Location
 
 
 def conduct(options: Options) -> Result:
@@ -57,7 +59,7 @@ def conduct(options: Options) -> Result:
         for line in describe_audit(manifest) if options.audit and not _must_ask(manifest, options) else ():
             options.watcher.say(line)
         admit(prepared, options, describe_audit(manifest) if options.audit else describe(manifest, prepared.trace))
-        with Interrupts() as interrupts:
+        with Interrupts() as interrupts, folder:
             manifest = send(prepared, options, folder, interrupts)
             return Result(conclude(manifest, folder, options.watcher), folder.path)
 
@@ -134,14 +136,32 @@ def conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary
             watcher.say(f"Withdrawn: too_fast on {before - after:,} request(s), since the floor has come down.")
         return None if final.equals(rows) else final
 
+    cause = f"The run was cut short: {manifest.stopped}. Then it could not" if manifest.stopped else "The run could not"
     try:
-        folder.revise(revised)
-        requests = sum(map(len, folder.rows()))
-        folder.write_manifest(replace(manifest, ended_at=datetime.now(UTC), requests=requests))
-    except OSError as error:
-        raise InputError(
-            f"cannot finish {folder.path}: {error.strerror}; `firedamp report` reads what is there"
-        ) from None
-    summary = judge_folder(folder)
+        _end(manifest, folder, revised)
+        summary = judge_folder(folder)
+    except (OSError, InputError) as error:
+        words = trouble(error) if isinstance(error, OSError) else error
+        advice = "Once that is mended, `firedamp report` reads what was written"
+        message = f"{cause} finish its folder: {words}. {advice}"
+        raise Unfinished(message, folder.path, _as_it_is(folder), failed=folder.holds_failure) from None
     watcher.ended(summary, folder.path)
     return summary
+
+
+def _end(manifest: Manifest, folder: RunFolder, revised: Callable[[pa.Table], pa.Table | None]) -> None:
+    with contextlib.suppress(OSError):  # the store may be back
+        folder.check_held()
+    folder.send_journal()
+    if manifest.stopped and folder.has_segments():  # its rows are judged as those of a run that was killed
+        folder.write_manifest(manifest)
+        return
+    folder.revise(revised)
+    requests = sum(map(len, folder.rows()))
+    folder.write_manifest(replace(manifest, ended_at=datetime.now(UTC), requests=requests))
+
+
+def _as_it_is(folder: RunFolder) -> Summary | None:
+    with contextlib.suppress(OSError, InputError):
+        return summary_of_rows(folder)
+    return None

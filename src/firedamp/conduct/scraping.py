@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 from datetime import UTC, datetime
-from pathlib import Path
 
 from firedamp.chaos.pods import replicas
 from firedamp.drive.timeline import Timeline
 from firedamp.record import samples
 from firedamp.record.manifest import Manifest
 from firedamp.record.samples import Sample
+from firedamp.record.store import Location
 from firedamp.spec.keys import Keys
 from firedamp.wire import engine
 from firedamp.wire.client import Client
@@ -22,7 +22,7 @@ _MOST_LABEL_CHARS = 200
 
 
 class Scraper:
-    def __init__(self, manifest: Manifest, keys: Keys, folder: Path, timeline: Timeline) -> None:
+    def __init__(self, manifest: Manifest, keys: Keys, folder: Location, timeline: Timeline) -> None:
         self._target, self._keys, self._folder, self._timeline = manifest.target, keys, folder, timeline
         self.images = manifest.images
         duration_s = manifest.scenario.duration_s

@@ -25,6 +25,7 @@ from firedamp.drive.hosts import Host
 from firedamp.drive.timeline import Timeline
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import to_table
+from firedamp.record.store import Location
 from firedamp.record.summary import EXIT_STATUS, Summary, Verdict
 from firedamp.report.terminal import outcomes_line
 from firedamp.report.watch_metrics import WatchState
@@ -39,7 +40,7 @@ _NEW_MARKS_AFTER = 1 << 18  # requests, so that the numbers last whatever the co
 class Watched(NamedTuple):
     verdict: Verdict  # fail if any run failed; otherwise that of the last one that was not cut short
     runs: dict[str, int]  # by verdict
-    folder: Path
+    folder: Location
 
     @property
     def exit_status(self) -> int:
@@ -66,7 +67,7 @@ class _Marks:
 
 
 class _Watch:
-    def __init__(self, options: Options, files: Files, target: Target, post: Post, parent: Path) -> None:
+    def __init__(self, options: Options, files: Files, target: Target, post: Post, parent: Location) -> None:
         self._options, self._files, self._target, self._post, self._parent = options, files, target, post, parent
         self._interrupts = Interrupts()
         self._began_at = time.monotonic()
@@ -158,21 +159,28 @@ class _Watch:
             prepared = prepared._replace(manifest=uvloop.run(prober.run(self._interrupts)))
         finally:
             marks.next_serial = prober.next_serial
-        folder = RunFolder.named_for(retention.NAME, self._parent)
-        folder.create(prepared.manifest)
+        with RunFolder.named_for(retention.NAME, self._parent) as folder:
+            folder.create(prepared.manifest)
+            summary = self._load(folder, prepared, shares, prober, timeline)
+        self._runs[summary.verdict] += 1
+        watcher.say(f"{summary.verdict.upper()}  {folder.path}: {outcomes_line(summary)}")
+        retention.prune(self._parent, post.vigil.keep)
+        return summary
+
+    def _load(
+        self, folder: RunFolder, prepared: Prepared, shares: Shares, prober: Prober, timeline: Timeline
+    ) -> Summary:
+        watcher, post, marks = self._options.watcher, self._post, self._marks
+        assert marks
         crew = run.hire(Host(), prepared, folder, post.budget, timeline, 1, prober.next_serial)
         crew.next_indices[0] = marks.next_index
         load = WatchLoad(crew, folder, watcher, self._interrupts, prepared, post, shares)
         try:
-            summary = run.conclude(uvloop.run(load.run(to_table(prober.records))), folder, watcher)
+            return run.conclude(uvloop.run(load.run(to_table(prober.records))), folder, watcher)
         except (InputError, OSError):
-            if load.has_failed:  # no later pass may cover that up
+            if folder.holds_failure:  # no later pass may cover that up
                 self._runs["fail"] += 1
             raise
         finally:
             marks.next_serial = crew.drivers[0].worker.outbox.next_serial
             marks.next_index += math.ceil(shares.rate * timeline.clock_s) + 1  # the most that can have been due
-        self._runs[summary.verdict] += 1
-        watcher.say(f"{summary.verdict.upper()}  {folder.path}: {outcomes_line(summary)}")
-        retention.prune(self._parent, post.vigil.keep)
-        return summary

@@ -85,11 +85,6 @@ class WatchLoad(Load):
         self._counts = LiveCounts()
         self._changed = False
 
-    @property
-    def has_failed(self) -> bool:
-        """By the findings so far. `too_fast` may yet be withdrawn."""
-        return any(severity == "fail" and kind != "too_fast" for kind, severity in self._shown)
-
     async def _look(self, *, up_to_date: bool = False) -> Progress:
         progress, post = await super()._look(up_to_date=up_to_date), self._post
         for returned, key in (False, ("answers", "missed")), (True, ("answers", "returned")):

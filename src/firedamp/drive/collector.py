@@ -10,7 +10,6 @@ import itertools
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
 import pyarrow as pa
@@ -31,6 +30,7 @@ from firedamp.judge.tally import BEFORE_FAULTS, Tally
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Calibration, Manifest
 from firedamp.record.rows import SCHEMA, with_columns
+from firedamp.record.store import Location
 from firedamp.record.summary import Finding
 
 COMMIT_EVERY_S = 1.0
@@ -55,7 +55,7 @@ class Progress(Struct, frozen=True):
 
 
 class Collector:
-    def __init__(self, path: Path, manifest: Manifest, budget: Budget) -> None:
+    def __init__(self, path: Location, manifest: Manifest, budget: Budget) -> None:
         self._folder = RunFolder(path)
         self._manifest = manifest
         self._budget = budget

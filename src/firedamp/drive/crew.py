@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from pathlib import Path
 from typing import TypeVar
 
 from firedamp.drive.budget import Budget
@@ -14,6 +13,7 @@ from firedamp.drive.station import Station
 from firedamp.drive.timeline import Timeline
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import RequestRole
+from firedamp.record.store import Location
 from firedamp.spec.keys import Keys
 from firedamp.traffic.arrivals import Share
 
@@ -24,7 +24,14 @@ _CLOSING_LOOK_S = 0.25
 
 class Crew:
     def __init__(
-        self, host: Host, manifest: Manifest, keys: Keys, path: Path, budget: Budget, timeline: Timeline, serial: int
+        self,
+        host: Host,
+        manifest: Manifest,
+        keys: Keys,
+        path: Location,
+        budget: Budget,
+        timeline: Timeline,
+        serial: int,
     ) -> None:
         self.manifest = manifest
         self.timeline = timeline

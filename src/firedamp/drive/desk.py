@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import copy
 from datetime import datetime
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -19,6 +18,7 @@ from firedamp.drive.seams import Claim, Gone
 from firedamp.drive.succession import START_WITHIN_S, Succession
 from firedamp.record.manifest import Calibration, Gap, Manifest
 from firedamp.record.rows import SCHEMA
+from firedamp.record.store import Location
 
 if TYPE_CHECKING:
     from firedamp.drive.crew import Crew
@@ -30,7 +30,7 @@ _ANSWER_WITHIN_S = 1.0
 class Desk(Succession[Collector]):
     name = "the collector"
 
-    def __init__(self, crew: Crew, host: Host, path: Path, budget: Budget) -> None:
+    def __init__(self, crew: Crew, host: Host, path: Location, budget: Budget) -> None:
         super().__init__(host, host.collector(path, crew.manifest, budget))
         self._crew, self._path = crew, path
         self._budget = copy.copy(budget)  # as it stood at the start

@@ -1,13 +1,14 @@
 """A search folder: `capacity.json`, beside an ordinary run folder for each step."""
 
-from pathlib import Path
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from firedamp.record.folder import RunFolder, write_json
+from firedamp.record.store import Location, listed, make_private
 from firedamp.record.summary import EXIT_STATUS, Boundary, Finding, Throughput, Verdict
+from firedamp.record.unfinished import Unfinished
 from firedamp.spec.errors import InputError
 from firedamp.spec.objectives import Objective
 from firedamp.spec.search import Search
@@ -90,7 +91,7 @@ class _Stored(Struct):
 
 
 class SearchFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self.path = path
         self.result = path / "capacity.json"
 
@@ -98,15 +99,19 @@ class SearchFolder:
         return RunFolder(self.path / name)
 
     def check_free(self) -> None:
-        if self.result.exists() or any(self.path.glob("step-[0-9][0-9]")):
+        if self.exists() or listed(self.path, "step-[0-9][0-9]"):
             raise InputError(f"--out {self.path} already holds a search; choose another folder")
         RunFolder(self.path).check_free()
 
+    def exists(self) -> bool:
+        try:
+            return self.result.exists()
+        except OSError as error:
+            raise InputError(f"{self.path} can't be read: {error.strerror}") from None
+
     def create(self) -> None:
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not any(self.path.iterdir()):
-                self.path.chmod(0o700)
+            make_private(self.path)
         except OSError as error:
             raise InputError(f"--out {self.path}: {error.strerror}") from None
 
@@ -115,7 +120,8 @@ class SearchFolder:
         try:
             write_json(self.result, result if isinstance(result, Capacity) else {"format": FORMAT, "course": result})
         except OSError as error:
-            raise InputError(f"cannot write {self.result}: {error.strerror}") from None
+            judged = result if isinstance(result, Capacity) else None
+            raise Unfinished(f"cannot write {self.result}: {error.strerror}", self.path, judged) from None
 
     def read_course(self) -> Course:
         try:

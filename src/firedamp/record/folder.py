@@ -6,21 +6,27 @@ at whatever moment a run is killed, each request is read exactly once: from its 
 it only ever had an intent, as `lost`.
 """
 
+import contextlib
+import errno
 import os
-import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from firedamp.record import journal
+from firedamp.record import copies, journal, store
+from firedamp.record.journal import Entry
 from firedamp.record.manifest import FORMAT, Manifest
 from firedamp.record.rows import SCHEMA
+from firedamp.record.s3 import Address
+from firedamp.record.store import Location, trouble, write_whole
+from firedamp.record.tenure import Tenure, lock
 from firedamp.spec.errors import InputError
 
 _NOTE = b"note"
@@ -28,40 +34,39 @@ _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)  # ch
 _REPORTS = ("report.html", "junit.xml", "summary.md")
 
 
-def write_whole(path: Path, data: bytes | pa.Buffer) -> None:
-    """A reader sees all of the file or none, and only its owner may read it."""
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", suffix=".tmp", delete=False) as draft:
-        draft.write(data)
-    Path(draft.name).replace(path)
-
-
-def write_json(path: Path, value: object) -> None:
+def write_json(path: Location, value: object) -> None:
     write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
 
 
-def write_parquet(path: Path, rows: pa.Table) -> None:
+def write_parquet(path: Location, rows: pa.Table) -> None:
     buffer = pa.BufferOutputStream()
     # Dictionaries would more than double the cost, and zstd does better without them.
     pq.write_table(rows, buffer, compression="zstd", use_dictionary=False)
     write_whole(path, buffer.getvalue())
 
 
-def _read(path: Path, schema: pa.Schema, reader: Callable[[Path], pa.Table]) -> pa.Table:
+def _read(path: Location, schema: pa.Schema, reader: Callable[[Location], pa.Table]) -> pa.Table:
     try:
         return reader(path).select(schema.names).cast(schema)
     except (OSError, KeyError, pa.ArrowException) as error:
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(f"cannot read {trouble(error)}") from None
         raise InputError(f"{path} is damaged: {error}") from None
 
 
-def read_parquet(path: Path, schema: pa.Schema) -> pa.Table:
-    return _read(path, schema, lambda path: pq.ParquetFile(path).read())
+def read_parquet(path: Location, schema: pa.Schema) -> pa.Table:
+    return _read(path, schema, _parquet)
 
 
-def _open(segment: Path) -> pa.RecordBatchReader:
+def _parquet(path: Location) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(path.read_bytes())).read()
+
+
+def _open(segment: Location) -> pa.RecordBatchReader:
     return pa.ipc.open_stream(segment.read_bytes())
 
 
-def _number(path: Path) -> int:
+def _number(path: Location) -> int:
     number = path.stem.partition("-")[2]
     if not number.isdecimal():
         raise InputError(f"{path} is not a file that the run wrote; move it out of the run folder")
@@ -77,45 +82,94 @@ class Tail(NamedTuple):
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    """A run holds it from `create` or `take_over` until the end of its `with` block."""
+
+    def __init__(self, path: Location) -> None:
         self.path = path
-        self.journal = path / journal.FILE_NAME
         self.summary = path / "summary.json"
         self._manifest = path / "run.json"
         self._requests = path / "requests"
         self._segments = path / "segments"
+        self._nonce: str | None = None
+        self._held = contextlib.ExitStack()
+        self._tenure: Tenure | None = None
+        self.holds_failure = False  # as its run has seen, which stays known if the store goes away
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    @property
+    def journal(self) -> Path:
+        """The file to lock and append to, which is always on this machine."""
+        if isinstance(self.path, Path):
+            return self.path / journal.FILE_NAME
+        self._nonce = self._nonce or self.read_manifest().nonce
+        return copies.path_of(self.path, self._nonce)
+
+    def read_journal(self) -> list[Entry]:
+        if isinstance(self.path, Path):
+            return journal.read(self.journal)
+        try:
+            return journal.parse(copies.merged(self.path, self.journal), self.path / journal.FILE_NAME)
+        except OSError as error:
+            raise InputError(f"cannot read {trouble(error)}") from None
+
+    def send_journal(self) -> None:
+        if self._tenure:
+            self._tenure.send_journal()
+
+    def check_held(self) -> None:
+        """Raises if the store was lost. It never waits."""
+        if self._tenure and self._tenure.failure:
+            raise self._tenure.failure
+
+    def _hold(self, nonce: str, *, resumed: bool) -> None:
+        self._nonce = nonce
+        owner = copies.begin(self.path, nonce) if isinstance(self.path, Address) else ""
+        descriptor = os.open(self.journal.parent, os.O_RDONLY)
+        self._held.callback(weakref.finalize(self, os.close, descriptor))
+        lock(descriptor, 0, self.path)
+        if isinstance(self.path, Address):
+            self._tenure = Tenure(self.path, owner, self.journal)
+            self._tenure.clear_the_dead()
+            self._tenure.claim()
+            self._held.callback(self._tenure.release)
+            if resumed:
+                copies.catch_up(self.path, self.journal)
+            self._tenure.keep()
 
     @classmethod
-    def named_for(cls, name: str, parent: Path = Path("runs")) -> "RunFolder":
+    def named_for(cls, name: str, parent: Location = Path("runs")) -> "RunFolder":
         safe = "".join(letter if letter.isalnum() else "-" for letter in name)[:60]
         return cls(parent / f"{datetime.now():%Y%m%d-%H%M%S}-{safe}-{os.urandom(2).hex()}")
 
     def check_free(self) -> None:
-        if self._manifest.exists():
-            raise InputError(f"--out {self.path} already holds a run; choose another folder")
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"--out {self.path} is a file, not a folder")
-        reports = (self.path / name for name in _REPORTS)
-        for taken in self._requests, self._segments, self.journal, self.summary, *reports:
-            if taken.exists():
-                raise InputError(f"--out {self.path} already holds {taken.name}; choose another folder")
-        nearest = next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise InputError(f"--out {self.path}: cannot write in {nearest}")
+        try:
+            if self._manifest.exists():
+                raise InputError(f"--out {self.path} already holds a run; choose another folder")
+            store.check_writable(self.path)
+            others = (self.path / name for name in (journal.FILE_NAME, *_REPORTS))
+            for taken in self._requests, self._segments, self.summary, *others:
+                if taken.exists():
+                    raise InputError(f"--out {self.path} already holds {taken.name}; choose another folder")
+        except OSError as error:
+            raise InputError(f"--out {self.path}: {error.strerror}") from None
 
     def create(self, manifest: Manifest) -> None:
         self.check_free()
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            # A folder that holds other things keeps its mode; all that we put in it is private anyway.
-            if not any(self.path.iterdir()):
-                self.path.chmod(0o700)
-            self._requests.mkdir(mode=0o700)  # fails for the second of two runs that race for the folder
+            store.make_private(self.path)
+            self._hold(manifest.nonce, resumed=False)
+            self.check_free()  # another may have come and gone meanwhile
+            self._requests.mkdir(mode=0o700)
             self._segments.mkdir(mode=0o700)
-            self.journal.touch(mode=0o600)
+            store.write_whole(self.path / journal.FILE_NAME, b"")
             self.write_manifest(manifest)
         except OSError as error:
-            raise InputError(f"--out {self.path}: {error.strerror}") from None
+            raise InputError(f"--out: cannot write {trouble(error)}") from None
 
     def write_manifest(self, manifest: Manifest) -> None:
         write_json(self._manifest, manifest)
@@ -127,7 +181,8 @@ class RunFolder:
                 raise InputError(f"{self._manifest}: format {stored.get('format')} is not one that this Firedamp reads")
             return msgspec.convert(stored, Manifest, str_keys=True)
         except OSError as error:
-            raise InputError(f"{self.path} is not a run folder: run.json: {error.strerror}") from None
+            what = "can't be read" if error.errno == errno.EIO else "is not a run folder"
+            raise InputError(f"{self.path} {what}: run.json: {error.strerror}") from None
         except msgspec.DecodeError as error:
             raise InputError(f"{self._manifest} is damaged: {error}") from None
 
@@ -141,14 +196,21 @@ class RunFolder:
     def write_part(self, last_segment: int, rows: pa.Table) -> None:
         """Stores the results of the segments up to this one, and drops those segments."""
         write_parquet(self._requests / f"part-{last_segment:09}.parquet", rows)
-        for segment in self._segments.glob("segment-*.arrow"):
-            if _number(segment) <= last_segment:
-                segment.unlink()
+        store.remove([path for path in self._segments.glob("segment-*.arrow") if _number(path) <= last_segment])
 
     def drop_segments(self) -> None:
-        for draft in self._segments.glob(".*.tmp"):  # of a collector that was killed
-            draft.unlink()
-        self._segments.rmdir()
+        store.remove_tree(self._segments)
+
+    def has_segments(self) -> bool:
+        """Its collector has not closed."""
+        return bool(store.listed(self._segments, "segment-*.arrow"))
+
+    def take_over(self) -> None:
+        """Raises while its run lives."""
+        try:
+            self._hold(self.read_manifest().nonce, resumed=True)
+        except OSError as error:
+            raise InputError(f"cannot write {trouble(error)}") from None
 
     def reopen(self, manifest: Manifest) -> None:
         """For a run that is to carry on. Its result so far is out of date from here."""
@@ -163,7 +225,7 @@ class RunFolder:
     def revise(self, revised: Callable[[pa.Table], pa.Table | None]) -> None:
         """Rewrites each part for which `revised` returns rows."""
         for part in self._parts():
-            if (rows := revised(pq.ParquetFile(part).read())) is not None:
+            if (rows := revised(_parquet(part))) is not None:
                 write_parquet(part, rows)
 
     def rows(self) -> Iterator[pa.Table]:
@@ -178,7 +240,7 @@ class RunFolder:
 
     def tail(self) -> Tail:
         covered = max(map(_number, self._parts()), default=0)
-        segments = [path for path in sorted(self._segments.glob("segment-*.arrow")) if _number(path) > covered]
+        segments = [path for path in store.listed(self._segments, "segment-*.arrow") if _number(path) > covered]
         if not segments:
             return Tail(covered, SCHEMA.empty_table(), b"")
         rows = pa.concat_tables(_read(segment, SCHEMA, lambda path: _open(path).read_all()) for segment in segments)
@@ -187,5 +249,5 @@ class RunFolder:
         rows = rows.filter(pc.is_in(rows["position"], latest.combine_chunks())).drop_columns("position")
         return Tail(_number(segments[-1]), rows, (_open(segments[-1]).schema.metadata or {}).get(_NOTE, b""))
 
-    def _parts(self) -> list[Path]:
+    def _parts(self) -> list[Location]:
         return sorted(self._requests.glob("part-*.parquet"), key=_number)

@@ -81,17 +81,27 @@ def outstanding(entries: list[Entry]) -> list[tuple[str, Undo]]:
 
 def append(path: Path, fault: str, event: Event, **fields: Any) -> None:
     line = msgspec.json.encode(Entry(fault=fault, event=event, at=datetime.now(UTC), **fields)) + b"\n"
-    with _APPENDING, path.open("r+b") as journal:
-        if journal.seek(0, os.SEEK_END) and os.pread(journal.fileno(), 1, journal.tell() - 1) != b"\n":
-            journal.truncate(journal.seek(path.read_bytes().rfind(b"\n") + 1))  # a line that a crash cut short
-        journal.write(line)
-        journal.flush()
-        os.fsync(journal.fileno())
+    try:
+        with _APPENDING, path.open("r+b") as journal:
+            if journal.seek(0, os.SEEK_END) and os.pread(journal.fileno(), 1, journal.tell() - 1) != b"\n":
+                journal.truncate(journal.seek(path.read_bytes().rfind(b"\n") + 1))  # a line that a crash cut short
+            journal.write(line)
+            journal.flush()
+            os.fsync(journal.fileno())
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def read(path: Path) -> list[Entry]:
+    try:
+        return parse(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def parse(lines: bytes, source: object) -> list[Entry]:
     """A last line without its line end was cut by a crash, before its step was taken."""
     try:
-        return [msgspec.json.decode(line, type=Entry) for line in path.read_bytes().split(b"\n")[:-1] if line.strip()]
-    except (OSError, msgspec.DecodeError) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+        return [msgspec.json.decode(line, type=Entry) for line in lines.split(b"\n")[:-1] if line.strip()]
+    except msgspec.DecodeError as error:
+        raise InputError(f"{source} is damaged: {error}") from None

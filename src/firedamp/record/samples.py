@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from firedamp.record.folder import read_parquet, write_parquet
+from firedamp.record.store import Location, listed
 
 FOLDER = "target-metrics"
 KV_USE = "firedamp:kv_use"  # from 0 to 1, whatever the engine calls it
@@ -33,18 +33,18 @@ class Sample(NamedTuple):
     value: float
 
 
-def last_part(run: Path) -> int:
+def last_part(run: Location) -> int:
     """A run that is resumed has some already."""
     return max((int(part.stem.removeprefix("part-")) for part in (run / FOLDER).glob("part-[0-9]*.parquet")), default=0)
 
 
-def write(run: Path, part: int, samples: Sequence[Sample]) -> None:
+def write(run: Location, part: int, samples: Sequence[Sample]) -> None:
     (run / FOLDER).mkdir(mode=0o700, exist_ok=True)
     rows = pa.Table.from_pylist([sample._asdict() for sample in samples], SCHEMA)
     write_parquet(run / FOLDER / f"part-{part:09}.parquet", rows)
 
 
-def read(run: Path, name: str) -> pa.Table:
+def read(run: Location, name: str) -> pa.Table:
     """One metric's samples, in order of time. A target with no metrics leaves none."""
-    parts = (read_parquet(part, SCHEMA) for part in sorted((run / FOLDER).glob("part-*.parquet")))
+    parts = (read_parquet(part, SCHEMA) for part in listed(run / FOLDER, "part-*.parquet"))
     return pa.concat_tables([SCHEMA.empty_table(), *(part.filter(pc.field("name") == name) for part in parts)])

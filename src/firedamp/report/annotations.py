@@ -9,11 +9,11 @@ import queue
 import threading
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
-from firedamp.record import journal
+from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
+from firedamp.record.store import Location
 from firedamp.record.summary import Finding, Summary
 from firedamp.report.grafana import Grafana, GrafanaError
 from firedamp.report.metrics import fault_kind
@@ -45,7 +45,7 @@ class Annotator(Watcher):
         self._sender = threading.Thread(target=self._keep_sending, name="grafana", daemon=True)
         self._sender.start()
 
-    def began(self, manifest: Manifest, folder: Path) -> None:
+    def began(self, manifest: Manifest, folder: Location) -> None:
         self._follow([])
         self._run, self._marked, self._too_fast_at = folder.name, set(), None
 
@@ -61,12 +61,12 @@ class Annotator(Watcher):
         else:
             self._mark(finding, time.time())
 
-    def ended(self, summary: Summary, folder: Path) -> None:
+    def ended(self, summary: Summary, folder: Location) -> None:
         self._follow([])
         for finding in summary.findings:
             self._mark(finding, (finding.kind == "too_fast" and self._too_fast_at) or time.time())
         # A fault may come and go between two pulses.
-        entries = journal.read(folder / journal.FILE_NAME) if summary.faults else []
+        entries = RunFolder(folder).read_journal() if summary.faults else []
         last_at = {entry.fault: entry.at.timestamp() for entry in entries}
         for entry in entries:
             if entry.event == "injecting" and entry.fault not in self._marked:

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -10,6 +9,7 @@ from rich.text import Text
 
 from firedamp.judge.objectives import WORDS, scope_of
 from firedamp.record.capacity import Capacity, Fate, Step
+from firedamp.record.store import Location
 from firedamp.record.summary import Verdict
 from firedamp.report.terminal import OUTCOME_STYLES, boundary_in_words, finding_line
 from firedamp.report.text import amount, console, plain, seconds
@@ -19,7 +19,7 @@ VERDICT_STYLES: dict[Verdict, str] = {"pass": "bold green", "fail": "bold red", 
 _FATE_STYLES: dict[Fate, str] = {"met": "green", "failed": "bold red"}
 
 
-def show(capacity: Capacity, folder: Path) -> None:
+def show(capacity: Capacity, folder: Location) -> None:
     out = console()
     for part in _parts(capacity):
         out.print(part)

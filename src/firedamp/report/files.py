@@ -3,9 +3,8 @@
 import contextlib
 import logging
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
-from firedamp.record.folder import write_whole
+from firedamp.record.store import Location, write_whole
 from firedamp.report.junit import junit
 from firedamp.report.markdown import markdown
 from firedamp.report.text import plain
@@ -14,7 +13,7 @@ from firedamp.report.words import Result
 _log = logging.getLogger(__name__)
 
 
-def write_reports(folder: Path, result: Result, labels: Mapping[str, str], page: Callable[[], str]) -> None:
+def write_reports(folder: Location, result: Result, labels: Mapping[str, str], page: Callable[[], str]) -> None:
     writers = {"junit.xml": lambda: junit(result, labels), "summary.md": lambda: markdown(result, labels)}
     for name, text in (writers | {"report.html": page}).items():
         try:

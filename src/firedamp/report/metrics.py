@@ -10,7 +10,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -24,6 +23,7 @@ from firedamp.judge.steps import BAND_EDGES, band_name
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import OUTCOMES, RequestRole
+from firedamp.record.store import Location
 from firedamp.record.summary import Summary, Verdict
 from firedamp.report.progress import Pulse, Watcher
 from firedamp.spec.target import FaultKind
@@ -81,7 +81,7 @@ class Metrics(Watcher):
         self._useful_at = self._forbidden_at = 0.0
         self._found_at = dict.fromkeys(NEXT_STEPS, 0.0)
 
-    def began(self, manifest: Manifest, folder: Path) -> None:
+    def began(self, manifest: Manifest, folder: Location) -> None:
         with self._lock:
             self._manifest = manifest
             self._earlier += self._pulse.counts  # of a run that never ended
@@ -106,7 +106,7 @@ class Metrics(Watcher):
                 case "findings", str(kind), _:
                     self._found_at = self._found_at | {kind: now}
 
-    def ended(self, summary: Summary, folder: Path) -> None:
+    def ended(self, summary: Summary, folder: Location) -> None:
         """The stored rows have the last word: on lost requests, and on what was only too fast."""
         stored, final = RunFolder(folder), LiveTally()
         manifest = stored.read_manifest()

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple, Self
 
 from rich.live import Live
@@ -10,6 +9,7 @@ from rich.text import Text
 
 from firedamp.judge.live import LiveCounts
 from firedamp.record.manifest import Manifest
+from firedamp.record.store import Location
 from firedamp.record.summary import Finding, Summary
 from firedamp.report import text
 from firedamp.report.terminal import OUTCOME_STYLES, finding_line
@@ -28,11 +28,11 @@ class Pulse(NamedTuple):
 class Watcher:
     """Hears how a run is going. This one keeps it to itself. No method may block, since the run's leases wait."""
 
-    def began(self, manifest: Manifest, folder: Path) -> None: ...
+    def began(self, manifest: Manifest, folder: Location) -> None: ...
 
     def pulse(self, pulse: Pulse) -> None: ...
 
-    def ended(self, summary: Summary, folder: Path) -> None: ...
+    def ended(self, summary: Summary, folder: Location) -> None: ...
 
     def say(self, message: str) -> None: ...
 
@@ -53,7 +53,7 @@ class Watchers(Watcher):
     def __init__(self, *watchers: Watcher) -> None:
         self._watchers = watchers
 
-    def began(self, manifest: Manifest, folder: Path) -> None:
+    def began(self, manifest: Manifest, folder: Location) -> None:
         for watcher in self._watchers:
             watcher.began(manifest, folder)
 
@@ -61,7 +61,7 @@ class Watchers(Watcher):
         for watcher in self._watchers:
             watcher.pulse(pulse)
 
-    def ended(self, summary: Summary, folder: Path) -> None:
+    def ended(self, summary: Summary, folder: Location) -> None:
         for watcher in self._watchers:
             watcher.ended(summary, folder)
 

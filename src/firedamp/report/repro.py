@@ -5,8 +5,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from firedamp.record.folder import RunFolder, write_whole
+from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import GENERATOR
+from firedamp.record.store import Location, at_hand, write_whole
 from firedamp.report.repro_case import case_of
 from firedamp.report.repro_evidence import gather
 from firedamp.report.repro_rerun import rerun_command
@@ -21,7 +22,7 @@ class Made(NamedTuple):
     exit_status: int
 
 
-def reproduce(run: Path, request: str, out: Path | None = None) -> Made:
+def reproduce(run: Location, request: str, out: Path | None = None) -> Made:
     folder = RunFolder(run)
     manifest = folder.read_manifest()
     evidence = gather(folder, manifest, request)
@@ -34,10 +35,10 @@ def reproduce(run: Path, request: str, out: Path | None = None) -> Made:
         if manifest.generator != GENERATOR:
             raise InputError(f"{run}: its prompts were worded differently; use Firedamp {manifest.firedamp}")
         case = case_of(evidence, manifest)
-        path = out or run / f"repro-{probe.request_id}.py"
+        path = out or at_hand(run) / f"repro-{probe.request_id}.py"
         write_whole(path, _script(case).encode())
     except OSError as error:
-        raise InputError(f"cannot write {out or f'in {run}'}: {error.strerror}") from None
+        raise InputError(f"cannot write {out or f'in {at_hand(run)}'}: {error.strerror}") from None
     variables = dict.fromkeys(f"${tenant['key_env']}" for tenant in case["tenants"].values())
     attempts = case["attempts"] * (2 if "over_limit_tokens" in case["look_for"] else 1)
     tokens = attempts * sum(sent["tokens"] for sent in [*case["donors"], case["probe"]])

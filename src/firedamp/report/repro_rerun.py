@@ -5,8 +5,9 @@ import shlex
 import msgspec
 from msgspec.structs import replace
 
-from firedamp.record.folder import RunFolder, write_whole
+from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
+from firedamp.record.store import at_hand, write_whole
 from firedamp.report.repro_yaml import as_yaml
 
 
@@ -14,7 +15,7 @@ def rerun_command(folder: RunFolder, manifest: Manifest) -> str:
     """Writes the scenario and plan as they were resolved, so the flags that shaped them need no repeating."""
 
     def saved(name: str, value: object) -> str:
-        path = folder.path / f"repro-{name}.yaml"
+        path = at_hand(folder.path) / f"repro-{name}.yaml"
         write_whole(path, f"{as_yaml(msgspec.to_builtins(value))}\n".encode())
         return str(path)
 

@@ -1,7 +1,6 @@
 """Judges a run or a search from its stored rows. A run's own result comes from here too, so the two can't differ."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -14,17 +13,17 @@ from firedamp.judge.outcomes import Judged, judge, with_final_floor
 from firedamp.judge.strain import Reading, read_step
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
-from firedamp.record import journal
 from firedamp.record.capacity import Capacity, SearchFolder
 from firedamp.record.comparison import Entry
 from firedamp.record.folder import RunFolder, write_json
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import SCHEMA
+from firedamp.record.store import Location
 from firedamp.record.summary import Summary
+from firedamp.record.unfinished import Unfinished
 from firedamp.report.files import write_reports
 from firedamp.report.html.run import RunPage
 from firedamp.report.html.search import search_page
-from firedamp.spec.errors import InputError
 
 
 def judge_folder(folder: RunFolder, *, with_answers: bool = False) -> Summary:
@@ -34,7 +33,7 @@ def judge_folder(folder: RunFolder, *, with_answers: bool = False) -> Summary:
     try:
         write_json(folder.summary, summary)
     except OSError as error:
-        raise InputError(f"cannot write {folder.summary}: {error.strerror}") from None
+        raise Unfinished(f"cannot write {folder.summary}: {error.strerror}", folder.path, summary) from None
     again = (judged.rows for judged in _judged(folder, manifest))
     write_reports(
         folder.path,
@@ -69,17 +68,17 @@ def _summarise(folder: RunFolder, manifest: Manifest, also: Callable[[Columns], 
     if manifest.requests is not None and found != manifest.requests:
         # A lost part may have held the one forbidden answer.
         manifest = replace(manifest, stopped=f"its folder holds {found:,} rows of the {manifest.requests:,} written")
-    return summarise(tally, manifest, journal.read(folder.journal))
+    return summarise(tally, manifest, folder.read_journal())
 
 
-def _summary(folder: RunFolder) -> Summary:
+def summary_of_rows(folder: RunFolder) -> Summary:
     return _summarise(folder, manifest_as_learnt(folder))
 
 
 def read_stored_step(folder: RunFolder, summary: Summary, *, stopped_early: bool) -> Reading:
     manifest = folder.read_manifest()
     rows, crashed = judge(pa.concat_tables([SCHEMA.empty_table(), *folder.rows()]), manifest)
-    entries = journal.read(folder.journal)
+    entries = folder.read_journal()
     return read_step(
         folder.path.name, Columns(rows, manifest), summary, entries, stopped_early=stopped_early, crashed=crashed
     )
@@ -87,7 +86,10 @@ def read_stored_step(folder: RunFolder, summary: Summary, *, stopped_early: bool
 
 def judge_search(folder: SearchFolder, *, with_answers: bool = False) -> Capacity:
     """Rewrites `capacity.json`, each step's summary, and the reports of all."""
-    capacity = _capacity(folder, lambda step: judge_folder(step, with_answers=with_answers))
+    try:
+        capacity = _capacity(folder, lambda step: judge_folder(step, with_answers=with_answers))
+    except Unfinished as error:  # a step's verdict is not the search's
+        raise Unfinished(str(error), folder.path, _capacity(folder, summary_of_rows)) from None
     write_search(folder, capacity)
     return capacity
 
@@ -108,12 +110,12 @@ def _capacity(folder: SearchFolder, summary_of: Callable[[RunFolder], Summary]) 
     return conclude(readings, course)
 
 
-def read_entry(path: Path) -> Entry:
+def read_entry(path: Location) -> Entry:
     """For `compare`, which trusts no stored verdict and writes nothing."""
-    if (search := SearchFolder(path)).result.exists():
-        capacity = _capacity(search, _summary)
+    if (search := SearchFolder(path)).exists():
+        capacity = _capacity(search, summary_of_rows)
         return search_entry(str(path), capacity, search.step(capacity.course.steps[0]).read_manifest())
     folder = RunFolder(path)
     manifest = folder.read_manifest()
     parts = (Columns(judge(rows, manifest).rows, manifest) for rows in folder.rows())
-    return run_entry(str(path), _summary(folder), manifest, parts)
+    return run_entry(str(path), summary_of_rows(folder), manifest, parts)

@@ -4,13 +4,13 @@ import itertools
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from firedamp.judge.objectives import WORDS
+from firedamp.record.store import Location
 from firedamp.record.summary import (
     Band,
     Boundary,
@@ -47,7 +47,7 @@ def outcomes_line(summary: Summary) -> Text:
     return Text(", ").join(parts)
 
 
-def show(summary: Summary, folder: Path) -> None:
+def show(summary: Summary, folder: Location) -> None:
     out = console()
     for part in _parts(summary, folder):
         out.print(part, soft_wrap=isinstance(part, Text) and not out.is_terminal)
@@ -57,7 +57,7 @@ def _labelled(label: str, words: str | Text, style: str = "bold") -> Text:
     return Text.assemble((f"{label}: ", style), plain(words) if isinstance(words, str) else words)
 
 
-def _parts(summary: Summary, folder: Path) -> Iterator[RenderableType]:
+def _parts(summary: Summary, folder: Location) -> Iterator[RenderableType]:
     chaos = f" with {summary.plan}" if summary.plan else ""
     what = f"  {summary.scenario}{chaos} on {summary.url} ({summary.model}), seed {summary.seed}"
     yield Text.assemble(verdict_word(summary), plain(what))

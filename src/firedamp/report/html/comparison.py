@@ -7,7 +7,7 @@ from firedamp.judge.compare import FIGURE_WORDS
 from firedamp.judge.entries import CAPACITY, THROUGHPUT
 from firedamp.judge.objectives import WORDS
 from firedamp.record.comparison import Comparison, Entry
-from firedamp.record.folder import write_whole
+from firedamp.record.store import write_whole
 from firedamp.report import compare
 from firedamp.report.html import scales
 from firedamp.report.html.charts import SERIES_STYLES, Chart, Dots, Layer, Line

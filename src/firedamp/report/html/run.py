@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from firedamp.judge.columns import Columns
-from firedamp.record import journal, samples
+from firedamp.record import samples
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Summary
@@ -39,7 +39,7 @@ class RunPage:
         """Only the requests that findings name are looked up in `judged`."""
         if self._error:
             raise self._error
-        entries = journal.read(folder.journal)
+        entries = folder.read_journal()
         try:
             kv_use, kv_damaged = samples.read(folder.path, samples.KV_USE), False
         except InputError:
