@@ -40,6 +40,8 @@ def test_values_are_read_as_people_mean_them(tmp_path):
     [
         GOOD.encode("utf-8-sig"),
         GOOD.encode("utf-16"),
+        GOOD.encode("cp1252"),
+        GOOD.replace(": ", ":\xa0").replace("  - ", "\xa0\xa0-\xa0"),
         GOOD.replace("\n", "\r\n"),
         GOOD.replace("prompt_tokens", "Prompt-Tokens"),
         f"---\n# mine\n\n{GOOD}sharing:\n",
@@ -72,7 +74,7 @@ for level in range(12):
         ("phases: [{name: a, duration: 1}]", "exactly one of 'rate' and 'concurrency'"),
         ("name: x", "'phases' is missing"),
         ("a: b: c", "line 1: not valid YAML"),
-        (b"name: caf\xe9 au lait", "not valid YAML"),
+        (b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\x03\xcb\xc8", "not text in any one encoding"),
         pytest.param("a: " + "[" * 100_000, "not valid YAML", id="deep"),
         pytest.param(f"{PHASES}prompt_tokens: {{mix: [{BOMB}]}}", "aliases expand", id="bomb"),
         (PHASES + "prompt_tokens: &loop {mix: [{tokens: *loop}]}", "aliases expand"),

@@ -1,6 +1,8 @@
 """Trace files as people save them, and the recipes that they become."""
 
+import gzip
 import os
+import re
 import tracemalloc
 
 import pytest
@@ -37,6 +39,14 @@ def read(tmp_path, data):
         "\n" + AZURE.lower().replace(",", ", ").rstrip(),
         AZURE.replace("1374", '"1,374"').replace("TIMESTAMP", '"TIMESTAMP"'),
         AZURE.replace("900,", "900+00:00,"),
+        AZURE.replace(",", "\t").encode("utf-16"),
+        ("Verkehr im November, gekürzt\n\n" + AZURE.replace(",", ";").replace(".", ",")).encode("cp1252"),
+        *(AZURE.replace("2023-11-16", date) for date in ("16.11.2023", "11/16/23", "01/02/2024", "16 Nov 2023")),
+        AZURE.replace("2023-11-16 18:15:46", "12/11/2023 23:59:58").replace(
+            "2023-11-16 18:15:50", "13/11/2023 0:00:02"
+        ),
+        AZURE.replace("2023-11-16 18:", "").replace("805900", ""),
+        AZURE.replace("1374", "1.374E+03").replace(",44", ",44.00"),
         "GeneratedTokens,note,Context Tokens,Timestamp\n44,x,1374,2023-11-16T18:15:00\n109,,2,2023-11-16T18:15:03.5\n",
     ],
 )
@@ -47,6 +57,7 @@ def test_azure_as_it_is_saved(tmp_path, text):
 def test_mooncake_keeps_whole_blocks_and_counts_milliseconds(tmp_path):
     text = "\ufeff" + LINE.replace("\n", "\r\n\r\n") + LINE.replace(": 5", ": 2005")
     assert read(tmp_path, text) == [Row(0, 600, 9, [0]), Row(2.0, 600, 9, [0])]
+    assert read(tmp_path, text[1:].encode("utf-16")) == read(tmp_path, text)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +70,16 @@ def test_mooncake_keeps_whole_blocks_and_counts_milliseconds(tmp_path):
         (AZURE.replace("1374", "1,374"), "line 2: 4 cells under 3 headings"),
         (AZURE.replace(",109", ""), "line 3: 2 cells"),
         (AZURE.replace("15:50", "14:50"), "line 3: its time is before"),
-        (AZURE.encode("utf-16"), "not UTF-8"),
+        (gzip.compress(AZURE.encode(), mtime=0), "not text|expected a Mooncake trace"),
+        (AZURE.replace(":46.6805900", "").replace(":50.1805900", ""), "line 2: .* is not a time with seconds"),
+        (
+            AZURE.replace("2023-11-16", "01/02/2024", 1).replace("2023-11-16", "02/02/2024"),
+            "line 3: .* day or the month",
+        ),
+        (re.sub(r"2023.*?:(.*?),", r"\1,", AZURE.replace(":15:46", ":59:46")), "line 3: .* has lost its hour"),
+        (AZURE.replace("1374", "1.37E+03"), "'1.37E.03' is not a whole number"),
+        (AZURE.replace("1374", "1.374"), "'1.374' is not a whole number"),
+        (AZURE.replace("TIMESTAMP", "TIMESTAMP,timestamp"), "more than one column is headed timestamp"),
         (LINE + LINE[:30], "line 2: "),
         (LINE.replace("600", "-1"), "input_length"),
         (LINE.replace("600", "32").replace("[0, 1]", "[0, 1, 2]"), "each must stand for 512"),
@@ -101,7 +121,7 @@ def test_a_trace_is_never_held_in_memory(tmp_path):
         finally:
             tracemalloc.stop()
 
-    assert peak(3000) - peak(100) < 100_000
+    assert peak(12_000) - peak(4000) < 100_000  # both beyond the sample that tells the encoding
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from firedamp.cli.plan import plan
 from firedamp.cli.report import report, show
 from firedamp.cli.repro import repro
 from firedamp.cli.run import run
+from firedamp.cli.schema import schema
 from firedamp.cli.watch import watch
 from firedamp.record.unfinished import Unfinished
 from firedamp.report.text import plain
@@ -27,7 +28,23 @@ from firedamp.spec.errors import InputError
 
 # Typer's own tracebacks may show local variables, and keys are among them.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for command in demo, check, run, plan, capacity, watch, locust, init, report, compare, repro, heal, guardian, lab:
+for command in (
+    demo,
+    check,
+    run,
+    plan,
+    capacity,
+    watch,
+    locust,
+    init,
+    schema,
+    report,
+    compare,
+    repro,
+    heal,
+    guardian,
+    lab,
+):
     app.command()(command)
 app.add_typer(grafana, name="grafana")
 

@@ -65,6 +65,8 @@ def lab(
     """Serve a simulated prefill/decode engine on loopback. Prints its URL, then the path of its target file.
 
     With --role, serve one of its nodes on --host, and print only that node's URL.
+
+    Example: firedamp lab --defect stale-pages --context-tokens 65536
     """
     from firedamp.lab.addresses import HOST
     from firedamp.lab.settings import LabError, Settings

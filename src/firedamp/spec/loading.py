@@ -25,6 +25,9 @@ MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 50
 MAX_VALUES = 200_000  # counted with aliases expanded, which is what stops an alias bomb
 
+_QUOTED_CHARS = 300
+# No-break spaces, from a web page, where YAML needs plain ones.
+_PASTED_SPACES = re.compile(r"^[ \xa0]++|(?<=[:,-])\xa0++", re.MULTILINE)
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 _READERS: dict[type, Callable[[str], object]] = {
@@ -56,13 +59,17 @@ def beside(file: Path, name: str) -> str:
 
 
 def load(path: Path, kind: type[T]) -> T:
+    from clevercsv.encoding import get_encoding  # too slow an import for `--help`
+
     yaml = YAML(typ="base", pure=True)
     yaml.max_depth = MAX_DEPTH
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
-        with path.open("rb") as stream:
-            root = yaml.compose(stream)
+        text = path.read_text(encoding=get_encoding(path))
+        root = yaml.compose(_PASTED_SPACES.sub(lambda found: " " * len(found[0]), text))
+    except UnicodeError:
+        raise InputError(f"{path}: not text in any one encoding; save it as UTF-8") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except YAMLError as error:
@@ -90,8 +97,9 @@ class _Reader:
         self._values = 0
 
     def _error(self, node: Node, keys: tuple[str, ...], problem: str) -> InputError:
-        where = f"{'.'.join(keys)}: " if keys else ""
-        return InputError(f"{self._path}, line {node.start_mark.line + 1}: {where}{problem}")
+        words = f"{'.'.join(keys)}: {problem}" if keys else problem
+        words = f"{words[:_QUOTED_CHARS]} ... {words[-_QUOTED_CHARS:]}" if len(words) > 3 * _QUOTED_CHARS else words
+        return InputError(f"{self._path}, line {node.start_mark.line + 1}: {words}")
 
     def _count(self, node: Node, keys: tuple[str, ...]) -> None:
         self._values += 1

@@ -11,7 +11,8 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta
 
 MAX_TOKENS = 1 << 26
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)"
+_MOST_CHARS = 100
+_NUMBER = r"(?:\d++(?:\.\d*+)?|\.\d++)"
 _SECONDS_IN = {
     name: seconds
     for names, seconds in {
@@ -27,11 +28,11 @@ _SECONDS_IN = {
 
 def duration_s(text: str) -> float:
     """`90`, `90s`, `1h30m` or `2 min`."""
-    plain = text.strip().lower()
+    plain = text.strip().lower()[:_MOST_CHARS]
     if re.fullmatch(_NUMBER, plain):
         plain += "s"
     parts = re.findall(rf"({_NUMBER})\s*([a-z]+)\s*", plain)
-    whole = re.fullmatch(rf"(?:{_NUMBER}\s*[a-z]+\s*)+", plain) and len(plain) < 100
+    whole = re.fullmatch(rf"(?:{_NUMBER}\s*[a-z]+\s*)+", plain) and len(text.strip()) < _MOST_CHARS
     if not whole or any(unit not in _SECONDS_IN for _, unit in parts):
         raise ValueError(f"{text!r} is not a duration; write it like 90s, 5m or 1h30m")
     return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts)
@@ -40,7 +41,7 @@ def duration_s(text: str) -> float:
 def count(text: str) -> int:
     """`1048576`, `1,048,576` or `1_048_576`."""
     plain = text.strip()
-    if not re.fullmatch(r"\d{1,18}|\d{1,3}(?:[,_ ]\d{3}){1,5}", plain):
+    if not re.fullmatch(r"\d{1,18}|\d{1,3}(?:[,_'\s]\d{3}){1,5}", plain):
         raise ValueError(f"{text!r} is not a whole number")
     return int(re.sub(r"\D", "", plain))
 

@@ -1,21 +1,24 @@
 """Reads a Mooncake or Azure trace, a row at a time."""
 
-import csv
 import itertools
 import math
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, NamedTuple, TextIO
 
+import clevercsv
 import msgspec
+from clevercsv.encoding import get_encoding
 from msgspec import Meta, Struct
 
 from firedamp.spec import units
 from firedamp.spec.errors import InputError
+from firedamp.traffic.trace_times import Times
 
 BLOCK_TOKENS = 512  # that one of Mooncake's ids stands for
+MAX_LINE_CHARS = 4 << 20
+MAX_TITLE_LINES = 20
 _AZURE_COLUMNS = ("timestamp", "contexttokens", "generatedtokens")
 _Tokens = Annotated[int, Meta(ge=0, le=units.MAX_TOKENS)]
 
@@ -40,13 +43,15 @@ def read(path: Path) -> Iterator[Row]:
     try:
         if path.is_fifo():
             raise InputError(f"{path}: a trace is read more than once, so it can't be a pipe; save it as a file")
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with path.open(encoding=get_encoding(path), newline="") as file:
             lines = _Lines(file)
             try:
                 yield from _in_order(lines)
             except UnicodeDecodeError:
-                raise InputError(f"{path}: not UTF-8 text; unpack it, or save it as UTF-8") from None
-            except (ValueError, csv.Error) as error:
+                raise InputError(f"{path}: not text in any one encoding; unpack it, or save it as UTF-8") from None
+            except RecursionError:
+                raise InputError(f"{path}, line {lines.number}: its brackets nest too deeply") from None
+            except (ValueError, clevercsv.Error) as error:
                 raise InputError(f"{path}, line {lines.number}: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: cannot read the trace: {error.strerror}") from None
@@ -56,13 +61,15 @@ class _Lines:
     """Those that hold anything."""
 
     def __init__(self, file: TextIO) -> None:
-        self._numbered = enumerate(file, 1)
+        self._numbered = enumerate(iter(lambda: file.readline(MAX_LINE_CHARS + 1), ""), 1)
         self.number = 1
 
     def __iter__(self) -> Iterator[str]:
         for number, line in self._numbered:
             self.number = number
-            if line.strip().strip(",;"):
+            if len(line) > MAX_LINE_CHARS:
+                raise ValueError(f"it is longer than the limit of {MAX_LINE_CHARS:,} characters")
+            if line.strip(' \t\r\n,;|"'):
                 yield line
 
 
@@ -96,22 +103,35 @@ def _letters(text: str) -> str:
     return re.sub("[^a-z]", "", text.lower())
 
 
-def _azure(header: str, lines: _Lines) -> Iterator[Row]:
-    if not all(name in _letters(header) for name in _AZURE_COLUMNS):
+def _length(cell: str) -> int:
+    """A spreadsheet may add decimals, or an exponent, which is whole only if no digit was rounded away."""
+    if found := re.fullmatch(r"(\d)[.,](\d{1,9})E\+(\d\d)", cell, re.IGNORECASE):
+        digits, places = found[1] + found[2], int(found[3]) + 1
+        if len(digits) >= places and not digits[places:].strip("0"):
+            return int(digits[:places])
+    return units.count(re.sub(r"[.,]00?$", "", cell))
+
+
+def _azure(first: str, lines: _Lines) -> Iterator[Row]:
+    above = itertools.chain([first], itertools.islice(lines, MAX_TITLE_LINES))
+    if not (header := next((line for line in above if all(name in _letters(line) for name in _AZURE_COLUMNS)), None)):
+        lines.number = 1
         raise ValueError(
             "expected a Mooncake trace (JSON lines) or Azure's (CSV with TIMESTAMP, ContextTokens, GeneratedTokens)"
         )
-    delimiter = csv.Sniffer().sniff(header, ",;\t").delimiter
-    names = list(map(_letters, header.split(delimiter)))
-    if missing := [name for name in _AZURE_COLUMNS if name not in names]:
-        raise ValueError(f"no column is headed {missing[0]}")
-    columns = [names.index(name) for name in _AZURE_COLUMNS]
-    for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-        if len(cells) <= max(columns) or any(cell.strip() for cell in cells[len(names) :]):
-            raise ValueError(f"{len(cells)} cells under {len(names)} headings")
-        at, *lengths = (cells[column].strip() for column in columns)
-        moment = datetime.fromisoformat(at)
-        prompt_tokens, output_tokens = (units.count(length.removesuffix(".0")) for length in lengths)
+    # By the header alone, since commas within the numbers below would pass for separators.
+    found = clevercsv.Detector().detect(header[:1000], delimiters=list(",;\t|"))
+    delimiter = found.delimiter if found else None
+    table = clevercsv.reader(itertools.chain([header], lines), delimiter=delimiter or ",", quotechar='"')
+    names, times = list(map(_letters, next(table))), Times()
+    if wrong := [name for name in _AZURE_COLUMNS if names.count(name) != 1]:
+        raise ValueError(f"{'no' if wrong[0] not in names else 'more than one'} column is headed {wrong[0]}")
+    columns, width = [names.index(name) for name in _AZURE_COLUMNS], len(names)
+    for cells in table:
+        if len(cells) <= max(columns) or any(cell.strip() for cell in cells[width:]):
+            raise ValueError(f"{len(cells)} cells under {width} headings")
+        at, *lengths = (cells[column].strip().strip('"') for column in columns)
+        prompt_tokens, output_tokens = map(_length, lengths)
         if max(prompt_tokens, output_tokens) > units.MAX_TOKENS:
             raise ValueError(f"a length is over {units.MAX_TOKENS:,} tokens")
-        yield Row(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), prompt_tokens, output_tokens, [])
+        yield Row(times.read(at), prompt_tokens, output_tokens, [])
