@@ -11,9 +11,9 @@ import pytest
 from msgspec.structs import replace
 from support import reports, tiny
 
+from firedamp.cluster.parcel import packed
 from firedamp.drive import collector as collecting
 from firedamp.drive.budget import Budget
-from firedamp.cluster.parcel import packed
 from firedamp.drive.seams import Claim
 from firedamp.drive.uncompacted import InFlight
 from firedamp.judge import thinning
@@ -72,9 +72,7 @@ def test_many_in_flight_are_not_written_again_for_every_part_and_survive_a_crash
     results, written, crashes = [tiny.record() for _ in range(40)], [], []
     monkeypatch.setattr(collecting, "PART_ROWS", 4)
     after_each(monkeypatch, "write_segment", lambda _, number, rows, note: written.append(len(rows)))
-    after_each(
-        monkeypatch, "write_part", lambda *_: crashes.append(shutil.copytree(run, tmp_path / f"{len(crashes)}"))
-    )
+    after_each(monkeypatch, "write_part", lambda *_: crashes.append(shutil.copytree(run, tmp_path / f"{len(crashes)}")))
     run = tmp_path / "run"
     collect(run, [[list(map(intent_of, results))], *([results[at : at + 2]] for at in range(0, 40, 2))])
     assert sum(written) <= 3 * len(results)  # an intent, a result, and one more on average

@@ -23,7 +23,8 @@ def _blind(rows: Columns) -> Mask:
     first_s, floor_s = rows["first_token_s"], rows["floor_s"]
     maybe_too_fast = ~rows["own_code"] & (first_s >= floor_s) & (first_s - rows["first_token_stalled_s"] < floor_s)
     overdue = rows.among("ending", "replied") & rows.calm & (rows["total_s"] > rows["deadline_s"])
-    return (maybe_too_fast & rows.answered) | (overdue & (rows["stalled_s"] > 0))
+    blind: Mask = (maybe_too_fast & rows.answered) | (overdue & (rows["stalled_s"] > 0))
+    return blind
 
 
 class LagTally:
