@@ -1,3 +1,4 @@
+import subprocess
 from pathlib import Path
 
 import msgspec
@@ -5,6 +6,7 @@ import pytest
 
 from firedamp.spec import units
 from firedamp.spec.errors import InputError
+from firedamp.spec.key_sources import FromFile
 from firedamp.spec.plan import load_plan
 from firedamp.spec.scenario import Scenario, load_scenario
 from firedamp.spec.target import base_url, load_target
@@ -75,7 +77,11 @@ for level in range(12):
         ("name: x", "'phases' is missing"),
         ("a: b: c", "line 1: not valid YAML"),
         (b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\x03\xcb\xc8", "not text in any one encoding"),
-        pytest.param("a: " + "[" * 100_000, "not valid YAML", id="deep"),
+        pytest.param("a: " + "[" * 100_000, "deeper than the limit of 50 levels", id="deep"),
+        *(
+            pytest.param(f"tenants: {{body: {{a: &a {long}, b: [{'*a, ' * 2000}]}}}}", "10,000,000 characters", id=name)
+            for name, long in {"long value": "x" * 10_000, "long key": f"{{? {'x' * 10_000} : 1}}"}.items()
+        ),
         pytest.param(f"{PHASES}prompt_tokens: {{mix: [{BOMB}]}}", "aliases expand", id="bomb"),
         (PHASES + "prompt_tokens: &loop {mix: [{tokens: *loop}]}", "aliases expand"),
     ],
@@ -109,6 +115,23 @@ def test_a_url_with_a_secret_is_refused_without_being_quoted(url):
     with pytest.raises(ValueError, match="would be stored") as raised:
         base_url(url)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_key_and_a_ca_as_windows_saves_them(tmp_path, encoding):
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=mock -keyout private"
+    pem = subprocess.run(request.split(), cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+    for name, text in {"key": "sk-a+AGE-~{b~}\n", "ca": f"# Zürich\n{pem}"}.items():
+        (tmp_path / name).write_text(text, encoding=encoding, newline="\r\n")
+    (tmp_path / "t.yaml").write_text("url: https://127.0.0.1:1\nca_file: ca")
+    assert load_target(tmp_path / "t.yaml").ca_pem.split() == pem.split()
+    assert FromFile(str(tmp_path / "key"), None).key == "sk-a+AGE-~{b~}"
+
+
+def test_a_key_file_has_a_limit(tmp_path):
+    (tmp_path / "key").write_text("k" * 2**21)
+    with pytest.raises(InputError, match="larger than the limit"):
+        FromFile(str(tmp_path / "key"), None)
 
 
 def test_a_blank_live_is_not_taken_for_false(tmp_path):

@@ -58,6 +58,14 @@ def test_mooncake_keeps_whole_blocks_and_counts_milliseconds(tmp_path):
     text = "\ufeff" + LINE.replace("\n", "\r\n\r\n") + LINE.replace(": 5", ": 2005")
     assert read(tmp_path, text) == [Row(0, 600, 9, [0]), Row(2.0, 600, 9, [0])]
     assert read(tmp_path, text[1:].encode("utf-16")) == read(tmp_path, text)
+    assert read(tmp_path, text.replace("hash_ids", "Hash_IDs")) == read(tmp_path, text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_an_accent_far_down_a_trace_does_no_harm(tmp_path, encoding):
+    notes = [*["x" * 10_000] * 100, "Zürich"]
+    text = "".join(LINE.replace("{", f'{{"note": "{note}", ') for note in notes)
+    assert read(tmp_path, text.encode(encoding)) == [Row(0, 600, 9, [0])] * 101
 
 
 @pytest.mark.parametrize(
@@ -70,7 +78,8 @@ def test_mooncake_keeps_whole_blocks_and_counts_milliseconds(tmp_path):
         (AZURE.replace("1374", "1,374"), "line 2: 4 cells under 3 headings"),
         (AZURE.replace(",109", ""), "line 3: 2 cells"),
         (AZURE.replace("15:50", "14:50"), "line 3: its time is before"),
-        (gzip.compress(AZURE.encode(), mtime=0), "not text|expected a Mooncake trace"),
+        (gzip.compress(AZURE.encode(), mtime=0), "expected a Mooncake trace.*not packed"),
+        (AZURE.replace("2023-11-16", "23/11/16", 1).replace("2023-11-16", "23/11/17"), "line 3: .* a year or more"),
         (AZURE.replace(":46.6805900", "").replace(":50.1805900", ""), "line 2: .* is not a time with seconds"),
         (
             AZURE.replace("2023-11-16", "01/02/2024", 1).replace("2023-11-16", "02/02/2024"),

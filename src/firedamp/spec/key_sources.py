@@ -7,9 +7,9 @@ import re
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 from firedamp.spec.errors import InputError
+from firedamp.spec.loading import read_ascii
 
 COMMAND_TIMEOUT_S = 30
 
@@ -58,7 +58,7 @@ class FromFile(KeySource):
 
     def _read(self) -> str:
         try:
-            return Path(self._where).read_text(encoding="utf-8-sig", errors="replace")
+            return read_ascii(self._where)
         except OSError as error:
             raise InputError(f"{self._where}: cannot read the key file: {error.strerror}") from None
 

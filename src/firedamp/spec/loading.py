@@ -4,6 +4,7 @@ YAML's own guesses are switched off: every scalar arrives as text, so a tenant n
 the field's type decides how the text is read. Walking the nodes beside the type also gives each error its line.
 """
 
+import json
 import math
 import re
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
@@ -23,7 +25,9 @@ T = TypeVar("T")
 
 MAX_FILE_BYTES = 1 << 20
 MAX_DEPTH = 50
-MAX_VALUES = 200_000  # counted with aliases expanded, which is what stops an alias bomb
+# These two are counted with aliases expanded, which is what stops an alias bomb.
+MAX_VALUES = 200_000
+MAX_CHARS = 10_000_000
 
 _QUOTED_CHARS = 300
 # No-break spaces, from a web page, where YAML needs plain ones.
@@ -58,6 +62,19 @@ def beside(file: Path, name: str) -> str:
     return str(file.absolute().parent / Path(name).expanduser())
 
 
+def read_ascii(path: str) -> str:
+    """A key or a certificate, as any editor or shell saves it. It is read only once, since it may be a pipe."""
+    with Path(path).open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise _too_large(path)
+    return data.decode(json.detect_encoding(data), "replace")
+
+
+def _too_large(path: Path | str) -> InputError:
+    return InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
+
+
 def load(path: Path, kind: type[T]) -> T:
     from clevercsv.encoding import get_encoding  # too slow an import for `--help`
 
@@ -65,7 +82,7 @@ def load(path: Path, kind: type[T]) -> T:
     yaml.max_depth = MAX_DEPTH
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
+            raise _too_large(path)
         text = path.read_text(encoding=get_encoding(path))
         root = yaml.compose(_PASTED_SPACES.sub(lambda found: " " * len(found[0]), text))
     except UnicodeError:
@@ -76,6 +93,8 @@ def load(path: Path, kind: type[T]) -> T:
         # The error's own text quotes the line, which may hold a key that was pasted by mistake.
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or getattr(error, "reason", "unreadable")
+        if isinstance(error, MaxDepthExceededError):
+            problem = f"it nests deeper than the limit of {MAX_DEPTH} levels"
         raise InputError(f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}") from None
     if root is None:
         raise InputError(f"{path}: the file is empty")
@@ -94,7 +113,7 @@ def _bare(kind: inspect.Type) -> inspect.Type:
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._values = 0
+        self._values = self._chars = 0
 
     def _error(self, node: Node, keys: tuple[str, ...], problem: str) -> InputError:
         words = f"{'.'.join(keys)}: {problem}" if keys else problem
@@ -103,8 +122,14 @@ class _Reader:
 
     def _count(self, node: Node, keys: tuple[str, ...]) -> None:
         self._values += 1
+        self._count_text(node)
         if self._values > MAX_VALUES or len(keys) > MAX_DEPTH:
             raise self._error(node, (), f"its aliases expand past {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+
+    def _count_text(self, node: Node) -> None:
+        self._chars += len(node.value) if isinstance(node, ScalarNode) else 0
+        if self._chars > MAX_CHARS:
+            raise self._error(node, (), f"its aliases expand past {MAX_CHARS:,} characters")
 
     def read(self, node: Node, kind: inspect.Type, keys: tuple[str, ...]) -> Any:
         self._count(node, keys)
@@ -140,6 +165,7 @@ class _Reader:
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 raise self._error(key, keys, "a key must be a plain name")
+            self._count_text(key)
             name = key.value if verbatim else key.value.strip().lower().replace("-", "_")
             if name == "<<":
                 for source in value.value if isinstance(value, SequenceNode) else [value]:

@@ -13,7 +13,7 @@ from msgspec.structs import force_setattr, replace
 from firedamp.spec.errors import InputError
 from firedamp.spec.extras import check_extras
 from firedamp.spec.lengths import Limits
-from firedamp.spec.loading import beside, load
+from firedamp.spec.loading import beside, load, read_ascii
 from firedamp.spec.pods import Kubernetes, Replica
 from firedamp.spec.roles import Role
 from firedamp.spec.units import Name, PositiveSeconds, Seconds, Tokens
@@ -215,7 +215,7 @@ def load_target(path: Path) -> Target:
 
 def _read_ca(name: str) -> str:
     try:
-        return Path(name).read_text(errors="replace")
+        return read_ascii(name)
     except OSError as error:
         raise InputError(f"{name}: cannot read the CA file: {error.strerror}") from None
 

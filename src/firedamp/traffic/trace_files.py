@@ -43,12 +43,11 @@ def read(path: Path) -> Iterator[Row]:
     try:
         if path.is_fifo():
             raise InputError(f"{path}: a trace is read more than once, so it can't be a pipe; save it as a file")
-        with path.open(encoding=get_encoding(path), newline="") as file:
+        # The encoding is told from the file's start. All that we read is ASCII, so an odd byte later on does no harm.
+        with path.open(encoding=get_encoding(path), errors="replace", newline="") as file:
             lines = _Lines(file)
             try:
                 yield from _in_order(lines)
-            except UnicodeDecodeError:
-                raise InputError(f"{path}: not text in any one encoding; unpack it, or save it as UTF-8") from None
             except RecursionError:
                 raise InputError(f"{path}, line {lines.number}: its brackets nest too deeply") from None
             except (ValueError, clevercsv.Error) as error:
@@ -87,7 +86,7 @@ def _in_order(lines: _Lines) -> Iterator[Row]:
 
 
 def _mooncake(line: str) -> Row:
-    row = msgspec.json.decode(line, type=_Mooncake, strict=False)
+    row = msgspec.json.decode(line.lower(), type=_Mooncake, strict=False)
     if row.chat_id is not None:
         raise ValueError("'chat_id' marks a Bailian trace, whose units are not Mooncake's, and which is not read")
     if row.hash_ids and abs(len(row.hash_ids) - row.input_length / BLOCK_TOKENS) > 1:
@@ -117,7 +116,8 @@ def _azure(first: str, lines: _Lines) -> Iterator[Row]:
     if not (header := next((line for line in above if all(name in _letters(line) for name in _AZURE_COLUMNS)), None)):
         lines.number = 1
         raise ValueError(
-            "expected a Mooncake trace (JSON lines) or Azure's (CSV with TIMESTAMP, ContextTokens, GeneratedTokens)"
+            "expected a Mooncake trace (JSON lines) or Azure's (CSV with TIMESTAMP, ContextTokens, GeneratedTokens), "
+            "as plain text: not packed, and no workbook"
         )
     # By the header alone, since commas within the numbers below would pass for separators.
     found = clevercsv.Detector().detect(header[:1000], delimiters=list(",;\t|"))

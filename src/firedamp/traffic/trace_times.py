@@ -13,6 +13,7 @@ from dateutil import parser
 
 _MOST_CHARS = 64
 _AS_ISO = "format the column like 2024-02-01 18:15:46.680"
+_YEAR_S = 364 * 86400
 _NO_DATE = datetime(2000, 1, 1)
 
 
@@ -33,7 +34,10 @@ class Times:
         if len(set(in_order.values())) > 1:
             raise ValueError(f"{text!r} may have the day or the month first; {_AS_ISO}")
         self._first = {way: self._first[way] for way in in_order}
-        self._last_s = next(iter(in_order.values()))
+        at_s = next(iter(in_order.values()))
+        if at_s - self._last_s >= _YEAR_S:  # as from 23/11/16 to 23/11/17
+            raise ValueError(f"{text!r} reads as a year or more after the row above; {_AS_ISO}")
+        self._last_s = at_s
         return self._last_s
 
 
