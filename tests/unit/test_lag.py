@@ -5,6 +5,8 @@ from support import tiny
 
 from firedamp.drive import stalls
 from firedamp.drive.stalls import Delay, Stalls
+from firedamp.judge.columns import Columns
+from firedamp.judge.edge import probes_of
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
 from firedamp.record.rows import Mark
@@ -58,6 +60,31 @@ def test_a_hang_counts_only_if_the_target_had_its_time(stalled_s, verdict):
     assert judged(records(500) + records(1, **HUNG, stalled_s=stalled_s)).verdict == verdict
 
 
+def test_a_deadline_that_ran_out_before_the_send_is_no_hang():
+    assert judged(records(500) + records(1, **HUNG | {"total_s": 0.01})).verdict == "inconclusive"
+
+
+def test_a_refusal_that_came_before_we_gave_up_is_no_possible_hang():
+    assert judged(records(500) + records(1, **HUNG | SHED, stalled_s=30.0)).verdict == "pass"
+
+
+@pytest.mark.parametrize(("stalled_s", "probes"), [(30.0, 0), (1.0, 1)])
+def test_silence_marks_an_edge_only_if_the_target_had_its_time(stalled_s, probes):
+    rows = tiny.judged(records(1, **HUNG, role="audit", phase=None, stalled_s=stalled_s)).rows
+    assert len(probes_of(Columns(rows, tiny.manifest()))) == probes
+
+
+@pytest.mark.parametrize(("stalled_s", "verdict"), [(2.0, "inconclusive"), (0.02, "fail")])
+def test_the_wait_for_a_retry_that_we_may_have_caused_is_in_doubt(stalled_s, verdict):
+    retried = records(5, attempt=2, waited_s=4.0, first_token_stalled_s=stalled_s, stalled_s=stalled_s)
+    assert judged(records(20) + retried, objectives=[Objective(first_token_s=1)]).verdict == verdict
+
+
+def test_an_answer_that_the_floor_could_not_have_forbidden_is_no_missing_evidence():
+    unseen = {"prompt_tokens": 10_000, "first_token_s": 2.0, "first_token_stalled_s": 1.9, "own_code": False}
+    assert judged(records(50) + records(1, **unseen, node_fault=True)).verdict == "pass"
+
+
 def test_no_delay_excuses_a_leak_or_an_answer_under_the_floor():
     behind = {"late_s": 9.0, "stalled_s": 9.0, "first_token_stalled_s": 9.0}
     leak = records(1, marks=[Mark("x", "dye", "bob", None, False)], **behind)
@@ -73,6 +100,7 @@ def test_no_delay_excuses_a_leak_or_an_answer_under_the_floor():
     [
         {"prompt_tokens": 10_000, "first_token_s": 2.0, "first_token_stalled_s": 1.9, "own_code": False},
         {"total_s": 70.0, "stalled_s": 65.0},
+        {"total_s": 70.0},  # a stall at its deadline let it run on, and was over when it came
     ],
 )
 def test_answers_that_a_stall_kept_from_their_floor_or_deadline_are_missing_evidence(unseen):

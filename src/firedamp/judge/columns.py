@@ -67,27 +67,28 @@ class Columns:
     @cached_property
     def felt_s(self) -> dict[str, Floats]:
         """Times as a user feels them: from when the first attempt was due. An unstreamed answer has only its total."""
-        return self._times_s(self["late_s"], 0.0, 0.0, 0.0)
+        return self._times_s(self["late_s"] + self["waited_s"], 0.0, 0.0, 0.0)
 
     @cached_property
     def least_s(self) -> dict[str, Floats]:
-        """The same times, less all that the tester may have added."""
-        return self._times_s(0.0, -self["first_token_stalled_s"], -self["stalled_s"], -self["stalled_s"])
+        """The same times, less all that the tester may have added. That may be all of a retry's wait, if we were behind."""
+        waited_s = np.where(self.own_delay_s > _DISTURBING_S, 0.0, self["waited_s"])
+        return self._times_s(waited_s, -self["first_token_stalled_s"], -self["stalled_s"], -self["stalled_s"])
 
     @cached_property
     def most_s(self) -> dict[str, Floats]:
         """And at their longest. A first token that was read late makes the others seem closer together."""
-        return self._times_s(self["late_s"], 0.0, self["first_token_stalled_s"], 0.0)
+        return self._times_s(self["late_s"] + self["waited_s"], 0.0, self["first_token_stalled_s"], 0.0)
 
     def _times_s(
         self,
-        late_s: Floats | float,
+        before_s: Floats,
         to_first_s: Floats | float,
         to_stream_s: Floats | float,
         to_total_s: Floats | float,
     ) -> dict[str, Floats]:
         """With so much added to each."""
-        before_s, streamed = late_s + self["waited_s"], np.where(self["stream"], 1.0, np.nan)
+        streamed = np.where(self["stream"], 1.0, np.nan)
         unseen_tokens = np.nan_to_num(self["server_reasoning_tokens"]) * (self["reasoning_chars"] == 0)
         gaps = self["server_output_tokens"] - unseen_tokens - 1
         gaps = np.where(gaps > 0, gaps, np.nan)
@@ -104,9 +105,8 @@ class Columns:
 
     @cached_property
     def given_up_early(self) -> Mask:
-        """It reached its deadline, but the tester may have used up part of that."""
-        had_s = self["total_s"] - self["stalled_s"]
-        cramped = (self["stalled_s"] > 0) & (had_s < _FAIR_SHARE_OF_DEADLINE * self["deadline_s"])
+        """It reached its deadline, but the tester may have used up part of that, before the send or after."""
+        cramped = self["total_s"] - self["stalled_s"] < _FAIR_SHARE_OF_DEADLINE * self["deadline_s"]
         return np.asarray(self.among("ending", "deadline") & cramped)
 
     @cached_property

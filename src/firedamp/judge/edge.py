@@ -49,6 +49,7 @@ class Probe(NamedTuple):
 
 def probes_of(rows: Columns) -> list[Probe]:
     wanted = rows.searching & ~rows.among("outcome", "cancelled", "unsent", "lost")
+    wanted &= rows.answered | ~rows.given_up_early  # that silence may be ours, and says nothing of the length
     probes = []
     for row, fallback, answered in zip(
         rows.rows.filter(wanted).to_pylist(), rows.fallback[wanted], rows.answered[wanted], strict=True

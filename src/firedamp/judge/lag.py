@@ -22,8 +22,10 @@ def _blind(rows: Columns) -> Mask:
     """Answers that may have beaten the floor, or missed their deadline, while we weren't looking."""
     first_s, floor_s = rows["first_token_s"], rows["floor_s"]
     maybe_too_fast = ~rows["own_code"] & (first_s >= floor_s) & (first_s - rows["first_token_stalled_s"] < floor_s)
-    overdue = rows.among("ending", "replied") & rows.calm & (rows["total_s"] > rows["deadline_s"])
-    blind: Mask = (maybe_too_fast & rows.answered) | (overdue & (rows["stalled_s"] > 0))
+    floor_forbids = rows.answered & ~rows["node_fault"] & ~rows.fallback
+    # Only a stall lets a calm request outlive its deadline. One that was over before the last read isn't in stalled_s.
+    overdue = (rows["deadline_s"] > 0) & (rows["total_s"] > rows["deadline_s"])
+    blind: Mask = (maybe_too_fast & floor_forbids) | (overdue & rows.among("ending", "replied") & rows.calm)
     return blind
 
 
@@ -41,7 +43,7 @@ class LagTally:
             requests=len(rows.rows),
             behind=int(behind(rows).sum()),
             blind=int(_blind(rows).sum()),
-            given_up=int((rows.given_up_early & ~rows.has("finish_reason")).sum()),
+            given_up=int((rows.given_up_early & ~rows.has("finish_reason") & ~rows.has("refusal")).sum()),
         )
         self._worst_s = max(self._worst_s, float(rows.own_delay_s.max(initial=0.0)))
 
