@@ -1,25 +1,31 @@
 """What passes between a driver and the collector when either is lost or falls behind."""
 
 import asyncio
+import contextlib
+import errno
 
 import pytest
 from msgspec.structs import replace
 from support import tiny
 from support.killing import stored
-from support.mock import Mock
+from support.mock import Mock, Reply
 from support.tiny import SILENT, record
 
+from firedamp.drive import collector as collecting
 from firedamp.drive import outbox as outboxes
+from firedamp.drive.bodies import Bodies
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector
 from firedamp.drive.driver import Driver
 from firedamp.drive.outbox import Outbox
+from firedamp.drive.refreshing import Refresher
 from firedamp.drive.seams import Claim, Gone, Lease, Overwhelmed
 from firedamp.drive.sources import Workload
 from firedamp.judge.coverage import Coverage
 from firedamp.judge.tally import Tally
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import to_table
+from firedamp.record.tenure import Ousted
 from firedamp.spec.keys import Keys
 from firedamp.spec.scenario import Phase
 from firedamp.traffic.arrivals import Share
@@ -74,6 +80,70 @@ def test_a_dismissed_driver_is_not_heard_again(tmp_path):
         result.request_id: "lost",
         other.request_id: "useful",
     }
+
+
+def test_no_batch_is_confirmed_after_a_write_that_failed(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    async def main():
+        collector = await collector_in(tmp_path)
+        for batch in 1, 2:
+            await collector.accept(to_table([record()]), Claim(0, batch=batch))
+            with monkeypatch.context() as patch, contextlib.suppress(OSError):
+                if batch == 1:
+                    patch.setattr(RunFolder, "write_segment", full)
+                await collector.progress(up_to_date=True)
+        assert await collector.accept(None, Claim(0)) == 0
+        with pytest.raises(OSError, match="No space"):
+            await collector.close()
+
+    RunFolder(tmp_path).create(tiny.manifest())
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_collector_that_was_taken_for_dead_writes_no_part_beside_its_successor(tmp_path, monkeypatch, closes):
+    async def store(collector, batch):
+        await collector.accept(to_table([record()]), Claim(0, batch=batch))
+        await collector.progress(up_to_date=True)
+
+    async def main():
+        await store(sleeper := await collector_in(tmp_path), 1)
+        successor = await collector_in(tmp_path)
+        for batch in 2, 3, 4:
+            await store(successor, batch)
+        monkeypatch.setattr(collecting, "PART_EVERY_S", 0.0)
+        with pytest.raises(Ousted):
+            await (sleeper.close() if closes else store(sleeper, 2))
+        await successor.close()
+
+    RunFolder(tmp_path).create(tiny.manifest())
+    asyncio.run(main())
+    assert len(stored(tmp_path)) == 4
+
+
+@pytest.mark.parametrize("mishap", ["its key is fetched anew", "its driver fails"])
+def test_a_request_has_one_row_though_its_intent_is_sent_at_a_bad_moment(tmp_path, monkeypatch, mishap):
+    async def main(url):
+        run, collector = tiny.manifest(), await collector_in(tmp_path)
+        run = replace(run, target=replace(run.target, url=url))
+        driver = Driver(run, Keys([], run.target), collector, Share())
+        monkeypatch.setattr("firedamp.drive.driver.FLUSH_EVERY_S", 60)
+        moment = "after_refusal" if mishap == "its key is fetched anew" else "before_sending"
+        monkeypatch.setattr(Refresher, moment, lambda *_: driver.outbox.flush())
+        if mishap == "its driver fails":
+            monkeypatch.setattr(Bodies, "build", lambda *_: 1 / 0)
+        await driver.start()
+        await driver.renew(Lease(0))
+        await asyncio.wait([driver.launch(driver.recipes.workload(0, 0)).done])
+        await driver.close()
+        await collector.close()
+
+    RunFolder(tmp_path).create(tiny.manifest())
+    with Mock(lambda _: Reply([b"bad key"], 401)) as mock:
+        asyncio.run(main(mock.url))
+    assert len(stored(tmp_path)) == 1
 
 
 class Stuck:

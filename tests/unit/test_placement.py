@@ -1,15 +1,17 @@
 """Which node gets a driver, and which of Ray's errors mean a loss. No Ray is started."""
 
 import asyncio
+import pickle
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 from ray import exceptions
 
-from firedamp.cluster import nodes, versions
+from firedamp.cluster import actors, nodes, versions
 from firedamp.cluster.stand_ins import answer_to
 from firedamp.drive.seams import Gone
+from firedamp.record.store import locate
 from firedamp.spec.errors import InputError
 
 
@@ -126,3 +128,14 @@ def test_only_a_lost_process_is_gone(error, is_gone):
 
     with pytest.raises(Gone if is_gone else type(error)):
         asyncio.run(answer_to(call()))
+
+
+def test_a_stores_keys_reach_neither_rays_head_nor_the_drivers(cluster, monkeypatch):
+    """The head keeps the arguments of constructors, and each driver is sent the collector's stand-in."""
+    constructed = []
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "very-secret")
+    monkeypatch.setattr(actors, "_start", lambda kind, node, *arguments: constructed.append(arguments))
+    folder = locate("s3://bucket/run?endpoint_override=http://127.0.0.1:1")
+    stand_in = actors._Actors(cluster.of(a=1)).collector(folder, None, None)
+    assert b"very-secret" in pickle.dumps(folder)
+    assert b"very-secret" not in pickle.dumps((constructed, stand_in))

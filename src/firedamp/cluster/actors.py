@@ -13,8 +13,7 @@ import ray
 from firedamp.cluster import key_relay
 from firedamp.cluster.nodes import Node, Nodes
 from firedamp.cluster.stand_ins import LateStandIn, StandIn, answer_to
-from firedamp.drive import driver
-from firedamp.drive.collector import Collector
+from firedamp.drive import collector, driver
 from firedamp.drive.hosts import Host
 from firedamp.drive.refreshing import Refresher
 from firedamp.drive.seams import Gone
@@ -40,10 +39,34 @@ class Driver(driver.Driver):
         return await self._key_relay.next_want(answer)
 
 
-def _start(kind: type, node: Node, *args: Any) -> Any:
+class Collector(collector.Collector):
+    """Likewise, since the address of a folder in a store travels with the store's keys."""
+
+    def __init__(self) -> None:
+        pass
+
+    async def start_with(self, *args: Any) -> None:
+        super().__init__(*args)
+        await self.start()
+
+
+class _CollectorStandIn(StandIn):
+    def __init__(self, actor: Any, args: tuple[Any, ...]) -> None:
+        super().__init__(actor)
+        self._args = args
+
+    async def start(self) -> None:
+        await self.start_with(*self._args)
+
+    def __reduce__(self) -> tuple[type[StandIn], tuple[Any]]:
+        """Drivers get it without the arguments."""
+        return StandIn, (self._actor,)
+
+
+def _start(kind: type, node: Node) -> Any:
     remote: Any = ray.remote(kind)
     # With task events, Ray's head would keep a record of each call.
-    return remote.options(max_concurrency=_MAX_CALLS, enable_task_events=False, **node.placing).remote(*args)
+    return remote.options(max_concurrency=_MAX_CALLS, enable_task_events=False, **node.placing).remote()
 
 
 class _Actors:
@@ -58,8 +81,8 @@ class _Actors:
         self._counts: Counter[Node] = Counter()
 
     def collector(self, *args: Any) -> Any:
-        actor = _start(Collector, self._nodes.here, *args)  # the run folder is on this node's disk
-        self._collectors[stand_in := StandIn(actor)] = actor
+        actor = _start(Collector, self._nodes.here)  # the run folder is on this node's disk
+        self._collectors[stand_in := _CollectorStandIn(actor, args)] = actor
         return stand_in
 
     def driver(self, manifest: Manifest, keys: Keys, *rest: Any) -> Any:

@@ -110,7 +110,8 @@ class Load:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         error = getattr(error, "cause", None) or error  # Ray wraps an actor's error in its traceback
-        words = f"the tester failed ({type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]})"
+        first_line = self._keys.redact(str(error)).strip().partition("\n")[0]
+        words = f"the tester failed ({type(error).__name__}: {first_line[:200]})"
         if isinstance(error, OSError) and error.filename:
             words = f"it could not use {trouble(error)}"
         self._stopped = self._stopped or (str(error) if isinstance(error, Abandoned | Overwhelmed | Ousted) else words)
@@ -146,6 +147,7 @@ class Load:
             self._shown.add((finding.kind, finding.severity))
             self._watcher.found(finding)
         self._folder.holds_failure |= any(kind != "too_fast" for kind in progress.failing)  # which may be withdrawn
+        self._folder.rows_written = max(self._folder.rows_written, progress.outcomes.total())
         for gap in crew.gaps[self._gaps_shown :]:
             self._gaps_shown += 1
             self._watcher.say(f"Warning: the tester lost its {gap.part}, and replaced it after {gap.seconds:.1f} s.")

@@ -157,7 +157,7 @@ def _end(manifest: Manifest, folder: RunFolder, revised: Callable[[pa.Table], pa
         folder.write_manifest(manifest)
         return
     folder.revise(revised)
-    requests = sum(map(len, folder.rows()))
+    requests = max(folder.rows_written, sum(map(len, folder.rows())))  # so that a part that has gone is missed
     folder.write_manifest(replace(manifest, ended_at=datetime.now(UTC), requests=requests))
 
 

@@ -72,6 +72,7 @@ class Collector:
         self._compared_at = 0.0
         self._closing = asyncio.Event()
         self._committing = asyncio.Lock()
+        self._failure: Exception | None = None
 
     async def start(self) -> None:
         parts, tail = await asyncio.to_thread(lambda: (self._folder.compacted(), self._folder.tail()))
@@ -83,11 +84,11 @@ class Collector:
         self._stored_claims = dict(self._claims)
         self._committer = asyncio.create_task(self._keep_committing())
         # Rows are stored meanwhile, since those of several days take minutes to count again.
-        self._recount = asyncio.create_task(self._count_again(itertools.chain(parts, [results])))
+        self._recount = asyncio.create_task(self._count_stored(itertools.chain(parts, [results])))
         if not tail.last_segment:
             await self._recount
 
-    async def _count_again(self, parts: Iterator[pa.Table]) -> None:
+    async def _count_stored(self, parts: Iterator[pa.Table]) -> None:
         while (rows := await asyncio.to_thread(next, parts, None)) is not None:
             if len(rows):
                 async with self._committing:
@@ -167,9 +168,11 @@ class Collector:
         await self._recount
         async with self._committing:
             await asyncio.to_thread(self._write_last_part)
+        await self._count_stored(iter([self._in_flight.intents]))
         return self._manifest.calibration
 
     def _write_last_part(self) -> None:
+        self._folder.check_none_after(self._segment)
         self._note_stored(self._segment + 1, self._in_flight.intents)
         self._folder.write_part(self._segment + 1, self._results.rows)
         self._folder.drop_segments()
@@ -182,19 +185,29 @@ class Collector:
         await self._commit()
 
     async def _commit(self) -> None:
+        """After one failure it stores nothing, since a later claim would vouch for the rows that were dropped."""
         async with self._committing:
-            waiting, self._inbox, latest = self._inbox, deque(), dict(self._claims)
-            while waiting:
-                batches, claims, size_bytes = [], dict(self._stored_claims), 0
-                while waiting and size_bytes < SEGMENT_BYTES:
-                    rows, claim = waiting.popleft()
-                    batches.append(rows)
-                    claims |= {claim.worker: claim} if claim else {}
-                    size_bytes += rows.get_total_buffer_size()
-                claims = claims if waiting else latest
-                # In a thread, so that drivers in this process keep their timing while the disk is slow.
-                self._merge(*await asyncio.to_thread(self._store, batches, claims))
-                self._stored_claims = claims
+            if self._failure:
+                raise self._failure
+            try:
+                await self._store_inbox()
+            except Exception as error:
+                self._failure = error
+                raise
+
+    async def _store_inbox(self) -> None:
+        waiting, self._inbox, latest = self._inbox, deque(), dict(self._claims)
+        while waiting:
+            batches, claims, size_bytes = [], dict(self._stored_claims), 0
+            while waiting and size_bytes < SEGMENT_BYTES:
+                rows, claim = waiting.popleft()
+                batches.append(rows)
+                claims |= {claim.worker: claim} if claim else {}
+                size_bytes += rows.get_total_buffer_size()
+            claims = claims if waiting else latest
+            # In a thread, so that drivers in this process keep their timing while the disk is slow.
+            self._merge(*await asyncio.to_thread(self._store, batches, claims))
+            self._stored_claims = claims
 
     def _merge(self, tally: Tally, live: LiveTally) -> None:
         self._tally.merge(tally)
@@ -246,6 +259,7 @@ class Collector:
         self._folder.write_segment(self._segment, rows, note)
 
     def _compact(self, note: bytes, *, wholly: bool) -> None:
+        self._folder.check_none_after(self._segment)
         # The intents move to a new segment first, since the old ones are about to go.
         self._write_segment(self._in_flight.intents, note)
         for last_segment, rows in self._results.parts(even_short=wholly):

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector, Progress
 from firedamp.drive.hosts import Host
-from firedamp.drive.seams import Claim, Gone
+from firedamp.drive.outbox import UNSTORED_FOR_S
+from firedamp.drive.seams import Claim, Gone, Overwhelmed
 from firedamp.drive.succession import START_WITHIN_S, Succession
 from firedamp.record.manifest import Calibration, Gap, Manifest
 from firedamp.record.rows import SCHEMA
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 _RUNS_OWN = -1  # stands for a worker, in the claim of rows that the run made itself
 _ANSWER_WITHIN_S = 1.0
+# A silent collector is not replaced, since it might wake and write beside its successor. The run ends instead.
+_MOST_UNANSWERED = round(UNSTORED_FOR_S / _ANSWER_WITHIN_S)
 
 
 class Desk(Succession[Collector]):
@@ -35,13 +38,16 @@ class Desk(Succession[Collector]):
         self._crew, self._path = crew, path
         self._budget = copy.copy(budget)  # as it stood at the start
         self._latest: Progress | None = None
+        self._unanswered = 0
+        self._has_every_row = False
 
     async def _replace(self) -> None:
         crew, budget = self._crew, copy.copy(self._budget)
         budget.spent += sum(await asyncio.gather(*(driver.spent_tokens() for driver in crew.drivers)))
         self.worker = self._host.collector(self._path, crew.manifest, budget)
         await asyncio.wait_for(self.worker.start(), START_WITHIN_S)
-        await asyncio.gather(*(driver.redirect(self.worker) for driver in crew.drivers))
+        if not self._has_every_row:  # the claims go with the last segment, so a batch sent again would be taken again
+            await asyncio.gather(*(driver.redirect(self.worker) for driver in crew.drivers))
 
     def _note_gap(self, began_at: datetime, seconds: float) -> None:
         self._crew.gaps.append(Gap("collector", began_at, seconds, self._crew.timeline.clock_s - seconds))
@@ -78,12 +84,15 @@ class Desk(Succession[Collector]):
             assert self._latest
             return self._latest
         assert self._latest
+        fresh, patience = None, asyncio.timeout(_ANSWER_WITHIN_S)
         with contextlib.suppress(Gone, TimeoutError):
-            async with asyncio.timeout(_ANSWER_WITHIN_S):
-                if fresh := await self.attempt(lambda collector: collector.progress(shown)):
-                    self._latest = fresh
-                    return fresh
-        return replace(self._latest, findings=[])
+            async with patience:
+                fresh = await self.attempt(lambda collector: collector.progress(shown))
+        self._unanswered = self._unanswered + 1 if patience.expired() else 0
+        if self._unanswered >= _MOST_UNANSWERED:
+            raise Overwhelmed(f"the collector did not answer for {UNSTORED_FOR_S:.0f} s")
+        self._latest = fresh or replace(self._latest, findings=[])
+        return self._latest
 
     async def news(self) -> pa.Table:
         try:
@@ -92,4 +101,16 @@ class Desk(Succession[Collector]):
             return SCHEMA.empty_table()
 
     async def close(self) -> Calibration:
+        """Once the drivers have closed."""
+        closing = asyncio.create_task(self._close())
+        try:
+            while not (await asyncio.wait([closing], timeout=_ANSWER_WITHIN_S))[0]:
+                await self.progress()
+            return closing.result()
+        finally:
+            closing.cancel()
+
+    async def _close(self) -> Calibration:
+        await self.progress(up_to_date=True)
+        self._has_every_row = True
         return await self.insist(lambda collector: collector.close())

@@ -208,6 +208,8 @@ class Driver:
             if record.refusal == "credentials" and record.credential != "own":
                 self.outbox.refused_credentials |= {record.credential}
         finally:
+            if record.ending == "lost":  # with no reason, it would be a second intent
+                record.error = "its driver failed"
             self.outbox.put(record)
             del self._flights[record.number]
         return record

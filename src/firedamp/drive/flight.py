@@ -120,15 +120,18 @@ class Flight:
             self.parser.fail(f"{type(error).__name__}: {error}")
         elif self.parser.has_enough:
             ending = "cut"
-        total_s = time.monotonic() - started_at
-        self._note(self.parser.finish(total_s))
-        record.ending, record.total_s, record.stalled_s = ending, total_s, self._delay.so_far_s
+        total_s, stalled_s = time.monotonic() - started_at, self._delay.so_far_s
+        reply, no_key = self.parser.finish(total_s), None
+        if reply.refusal == "credentials" and record.credential == "own" and refreshes:
+            await equipment.refresher.after_refusal(record.tenant, key)
+            no_key = equipment.refresher.failure(record.tenant)
+        # Nothing may wait from here on: an intent that was packed meanwhile would be a second result.
+        self._note(reply)
+        record.ending, record.total_s, record.stalled_s = ending, total_s, stalled_s
         if record.refusal == "transport" and record.status is None and self._upload_began and not self.uploaded:
             record.error = f"{record.error} (during the upload of {body.size:,} bytes, as a body cap may do)"
-        if record.refusal == "credentials" and record.credential == "own" and refreshes:
-            await equipment.refresher.after_refusal(record.tenant, key)
-            if failure := equipment.refresher.failure(record.tenant):
-                record.error = f"{record.error or 'refused'} (no new key could be fetched: {failure})"
+        if no_key:
+            record.error = f"{record.error or 'refused'} (no new key could be fetched: {no_key})"
 
     async def _until_deadline(self, exchange: asyncio.Task[None]) -> None:
         """The target gets back the time that we may have cost it. Its answer may be waiting to be read."""

@@ -49,6 +49,7 @@ class Outbox:
         self.spent_tokens = 0
 
     def put(self, record: Record) -> None:
+        """It is packed as it stands at the next flush, so its ending and error must not be set before its last wait."""
         self._records[record.number] = record
 
     def reach(self, stream: int, index: int) -> None:
@@ -99,7 +100,10 @@ class Outbox:
         async with self._flushing:  # an intent must not overtake its result
             self._pack()
             try:
-                await self._send()
+                async with asyncio.timeout(UNSTORED_FOR_S):
+                    await self._send()
+            except TimeoutError:
+                raise Overwhelmed(f"the collector did not answer for {UNSTORED_FOR_S:.0f} s") from None
             except Gone:
                 self._check_backlog()
                 return False

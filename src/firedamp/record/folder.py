@@ -26,7 +26,7 @@ from firedamp.record.manifest import FORMAT, Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.s3 import Address
 from firedamp.record.store import Location, trouble, write_whole
-from firedamp.record.tenure import Tenure, lock
+from firedamp.record.tenure import Ousted, Tenure, lock
 from firedamp.spec.errors import InputError
 
 _NOTE = b"note"
@@ -93,7 +93,9 @@ class RunFolder:
         self._nonce: str | None = None
         self._held = contextlib.ExitStack()
         self._tenure: Tenure | None = None
-        self.holds_failure = False  # as its run has seen, which stays known if the store goes away
+        # As its run has seen, which stays known if the store goes away or loses a file.
+        self.holds_failure = False
+        self.rows_written = 0
 
     def __enter__(self) -> Self:
         return self
@@ -198,8 +200,14 @@ class RunFolder:
         write_parquet(self._requests / f"part-{last_segment:09}.parquet", rows)
         store.remove([path for path in self._segments.glob("segment-*.arrow") if _number(path) <= last_segment])
 
+    def check_none_after(self, segment: int) -> None:
+        """For a collector that is about to write a part. If it was taken for dead, its successor has those rows."""
+        if max(map(_number, [*self._parts(), *self._segments.glob("segment-*.arrow")]), default=0) > segment:
+            raise Ousted(f"another run has taken {self.path} over")
+
     def drop_segments(self) -> None:
-        store.remove_tree(self._segments)
+        with contextlib.suppress(FileNotFoundError):  # its collector was lost just after doing this
+            store.remove_tree(self._segments)
 
     def has_segments(self) -> bool:
         """Its collector has not closed."""
@@ -225,7 +233,7 @@ class RunFolder:
     def revise(self, revised: Callable[[pa.Table], pa.Table | None]) -> None:
         """Rewrites each part for which `revised` returns rows."""
         for part in self._parts():
-            if (rows := revised(_parquet(part))) is not None:
+            if (rows := revised(read_parquet(part, SCHEMA))) is not None:
                 write_parquet(part, rows)
 
     def rows(self) -> Iterator[pa.Table]:
