@@ -11,6 +11,9 @@ from support.mock import refusal, says, workload
 from support.runs import Run, cli, finished, started, wait_until, write_yaml
 
 import firedamp
+import firedamp.conduct.run
+from firedamp.record.capacity import SearchFolder
+from firedamp.record.unfinished import Unfinished
 
 QUICK = {"ray": "off", "no_floor": True, "prompt_tokens": 300, "duration": 1, "warm_up": 0.1, "first_token": "1m"}
 
@@ -125,3 +128,30 @@ def test_bad_input_sends_nothing(serve, flags, words):
     with pytest.raises(firedamp.InputError, match=words):
         search(mock, **flags)
     assert not mock.requests
+
+
+@pytest.mark.parametrize(("status", "verdict"), [(429, "inconclusive"), (500, "fail")])
+def test_a_quota_that_the_search_has_spent_is_no_failure_to_recover(serve, status, verdict):
+    mock = serve(lambda _: refusal(status, "No") if mock.workload else None)
+    target = write_yaml(Path("target.yaml"), url=mock.url, recover_within="100ms")
+    found, _ = search(target, rate=2, duration=0.1)
+    assert (found.verdict, "turned away" in " ".join(found.missing_evidence)) == (verdict, status == 429)
+
+
+@pytest.mark.parametrize(
+    "lost_after", [(firedamp.conduct.run, "conclude"), (SearchFolder, "write")], ids=["a step", "the search"]
+)
+def test_a_failure_stands_if_the_store_is_lost_as_it_is_read_back(serve, monkeypatch, lost_after):
+    finish = getattr(*lost_after)
+
+    def finish_and_lose(*arguments):
+        finished = finish(*arguments)
+        if Path("out/step-01/summary.json").exists():
+            Path("out/step-01/run.json").unlink()
+        return finished
+
+    monkeypatch.setattr(*lost_after, finish_and_lose)
+    mock = serve(lambda _: refusal(500, "No") if mock.workload else None)
+    with pytest.raises(Unfinished) as raised:
+        search(write_yaml(Path("target.yaml"), url=mock.url, recover_within="100ms"), rate=2, duration=0.1, out="out")
+    assert raised.value.exit_status == 1

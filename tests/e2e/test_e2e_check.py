@@ -9,6 +9,7 @@ from support.mock import SILENCE, Reply, refusal, says, stream
 from support.runs import write_yaml
 
 import firedamp
+from firedamp.chaos import recovery
 from firedamp.conduct import auditing
 from firedamp.drive import sources
 
@@ -138,6 +139,23 @@ def test_a_spent_quota_or_an_expired_key_is_no_wedge(serve, monkeypatch, status,
     target = write_yaml(Path("target.yaml"), url=mock.url, context_tokens=8192, recover_within="100ms")
     summary = firedamp.check(str(target), ray="off", no_floor=True, out="out").summary
     assert (summary.verdict, [finding.kind for finding in summary.findings]) == (verdict, found)
+
+
+def test_a_rate_limit_on_one_probe_does_not_excuse_the_failure_of_another(serve, monkeypatch):
+    monkeypatch.setattr(sources, "RESENDS", 0)
+    statuses = itertools.cycle([429, 500])
+    rounds = recovery.Recover._round
+
+    async def limited_first(*arguments):
+        return sorted(await rounds(*arguments), key=lambda record: record.status)
+
+    monkeypatch.setattr(recovery.Recover, "_round", limited_first)
+    mock = serve(
+        lambda _: refusal(next(statuses), "No") if any(r.prompt_tokens > 5000 for r in mock.requests) else None
+    )
+    target = write_yaml(Path("target.yaml"), url=mock.url, context_tokens=8192, recover_within="100ms")
+    findings = firedamp.check(str(target), ray="off", no_floor=True, out="out").summary.findings
+    assert "was refused (server)" in {finding.kind: finding.message for finding in findings}["no_recovery"]
 
 
 def test_silence_at_a_length_that_works_never_passes(check, monkeypatch):

@@ -1,5 +1,6 @@
 """Whatever happens to a run, its faults are undone."""
 
+import asyncio
 import contextlib
 import fcntl
 import os
@@ -8,18 +9,24 @@ import socket
 import subprocess
 import sys
 import time
+import unittest.mock
 from pathlib import Path
 
 import psutil
 import pytest
 from msgspec.structs import replace
+from support import tiny
 from support.labs import journal_of
 from support.mock import Mock
 from support.runs import Run, cli, finished, started, wait_until, write_yaml
 
 from firedamp.chaos import process
+from firedamp.chaos.schedule import Cue
+from firedamp.chaos.strike import Strike
 from firedamp.record import journal
-from firedamp.spec.target import Process
+from firedamp.record.store import state_folder
+from firedamp.spec.plan import Fault
+from firedamp.spec.target import Commands, Node, Process
 
 # A node with a child process, as real engines have.
 NODE = ["/bin/sh", "-c", "sleep 200 & wait"]
@@ -190,3 +197,39 @@ def test_a_pid_file_that_names_something_else_is_no_kill(node, arguments):
     with Mock() as bystander:
         output = cli(*arguments("kill", "10%", url=bystander.url, process={"pid_file": "node.pid", "start": NODE}))
     assert (output.status, "its URL still answers" in Run("out").missing) == (3, True)
+
+
+def left_down(name):
+    """A listed run that has died with a node down."""
+    Path(name).mkdir()
+    Path(f"{name}.down").touch()
+    path = Path(name, journal.FILE_NAME)
+    path.touch()
+    undo = journal.Undo(name, "kill", "", str(Path.cwd()), commands=Commands("true", f"rm {name}.down", "false"))
+    journal.append(path, "kill-1", "injecting", undo=[undo])
+    listings = state_folder() / "unhealed"
+    listings.mkdir(parents=True, exist_ok=True)
+    (listings / name).symlink_to(path.resolve())
+    return path
+
+
+def test_a_run_that_cannot_be_read_is_named_and_keeps_no_other_down():
+    left_down("a").write_text("damaged\n")
+    left_down("b").parent.rename("moved")
+    left_down("c")
+    output = cli("heal")
+    assert (output.status, output.stdout, Path("c.down").exists()) == (1, "c, after kill-1: undone\n", False)
+    damaged, moved = output.stderr.splitlines()
+    assert "NOT HEALED" in damaged and "a/faults.jsonl is damaged" in damaged
+    assert "NOT HEALED" in moved and f"{Path('b').resolve()} has gone" in moved
+
+
+def test_a_fault_that_is_stopped_before_it_strikes_has_nothing_to_undo(node):
+    victim = Node("victim", "engine", process=Process("node.pid", NODE))
+    sight, note, watcher = unittest.mock.AsyncMock(), unittest.mock.Mock(), unittest.mock.Mock()
+    sight.work_on.side_effect = asyncio.CancelledError
+    strike = Strike(Cue("drain-1", Fault("drain", role="engine"), [victim]), sight, note, watcher, tiny.manifest())
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(strike.inject(1, 0))
+    assert asyncio.run(strike.undo())
+    assert (note.mock_calls, watcher.mock_calls) == ([], [])

@@ -1,13 +1,17 @@
 """Who gets a last scrape, and what the metrics make of a pulse."""
 
+import contextlib
 import time
 import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from msgspec.structs import replace
+from support import tiny
 from support.runs import wait_until
 from support.scraping import Scraping
 
+from firedamp.report.annotations import Annotator
 from firedamp.report.exporter import exporting
 from firedamp.report.metrics import Metrics
 from firedamp.report.progress import Pulse, Watcher
@@ -74,3 +78,16 @@ def test_an_events_time_moves_only_when_its_count_does():
     assert values(metrics, "last_forbidden_timestamp_seconds") == {"": first}
     assert values(metrics, "last_finding_timestamp_seconds") == {"foreign_canary": first}
     assert first >= began_at
+
+
+def test_a_folder_that_cannot_be_read_again_costs_no_run_its_verdict(tmp_path, monkeypatch):
+    summary = tiny.summary([tiny.record(prompt_tokens=70_000, own_code=False)])
+    metrics = Metrics()
+    metrics.ended(summary, tmp_path)
+    samples = [sample for family in metrics.collect() for sample in family.samples if sample.value]
+    assert {"verdict": "fail"} in [sample.labels for sample in samples]
+    assert {"kind": "over_limit_answered", "severity": "fail"} in [sample.labels for sample in samples]
+
+    monkeypatch.setattr(Annotator, "_put", lambda *_: None)
+    with contextlib.closing(Annotator(None, Watcher())) as annotator:
+        annotator.ended(replace(summary, faults=["any"]), tmp_path)

@@ -10,7 +10,7 @@ import hashlib
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +33,12 @@ class Healed(NamedTuple):
     failure: str | None
 
 
+class Unread(NamedTuple):
+    """A listed run whose undos could not even be tried."""
+
+    failure: str
+
+
 def _listing(path: Path) -> Path:
     return _listings() / hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]
 
@@ -41,17 +47,27 @@ def _listings() -> Path:
     return state_folder() / "unhealed"
 
 
-def heal_runs(folder: Location | None) -> list[Healed]:
+def heal_runs(folder: Location | None) -> Sequence[Healed | Unread]:
     """That run, or else every listed one that is over."""
     if isinstance(folder, Address):
         return _heal_copies(folder)
     if folder:
         return heal(folder / journal.FILE_NAME)
-    healed = []
-    for link in sorted(_listings().glob("*")):
-        with contextlib.suppress(StillRunning):
-            healed += heal(link.resolve(), wait_s=0) if link.exists() else []
-    return healed
+    return [step for link in sorted(_listings().glob("*")) for step in _heal_listed(link)]
+
+
+def _heal_listed(link: Path) -> Sequence[Healed | Unread]:
+    """One run's trouble must not keep another's nodes down, nor pass for nothing being left."""
+    try:
+        if link.exists():
+            return heal(link.resolve(), wait_s=0)
+        why = f"{link.readlink().parent} has gone; if it was moved, heal it by its new name"
+    except StillRunning:
+        return []
+    except (InputError, OSError) as error:
+        why = trouble(error) if isinstance(error, OSError) else str(error)
+    # A guardian may have healed it meanwhile.
+    return [Unread(f"{why}. To forget that run, delete {link}")] if link.is_symlink() else []
 
 
 def _heal_copies(folder: Address) -> list[Healed]:

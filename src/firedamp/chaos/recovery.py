@@ -26,6 +26,8 @@ class Recovery(NamedTuple):
     after_s: float | None  # when the first of the two good rounds was sent; None if there were none
     requests: list[str]  # those that failed last
     detail: str
+    # A spent quota or an expired key kept every one of them from the engine, and says nothing against it.
+    turned_away: bool = False
 
 
 @dataclass
@@ -47,7 +49,9 @@ class Recover:
                 if not failed:
                     return Recovery(tried_s, [], "")
                 if (left_s := began_at + self.within_s - time.monotonic()) <= 0:
-                    return Recovery(None, [record.request_id for record in failed], _fate(failed[0]))
+                    telling = min(failed, key=_was_turned_away)
+                    requests = [record.request_id for record in failed]
+                    return Recovery(None, requests, _fate(telling), _was_turned_away(telling))
                 # A target that is slow, not stuck, would never finish a probe that is always given up as early.
                 if any(record.ending in ("lost", "cancelled") for record in failed):
                     self._patience = max(1.0, min(2 * self._patience, left_s / sender.patience_s(self.long_tokens)))
@@ -82,6 +86,10 @@ def recover(setting: Setting, within_s: float, progress: Progress, manifest: Man
     limit = manifest.target.limits.tokens or progress.longest_useful_tokens
     long_tokens = min(progress.longest_useful_tokens, round(_LONG_SHARE * limit))
     return Recover(setting, within_s, long_tokens, wants_own_codes=progress.own_code_share >= _RELIABLE_SHARE)
+
+
+def _was_turned_away(record: Record) -> bool:
+    return record.refusal in ("rate_limit", "credentials")
 
 
 def _fate(record: Record) -> str:

@@ -63,7 +63,7 @@ class Strike:
         self._note = note
         self._watcher = watcher
         self._manifest = manifest
-        self._undos = [nodes.undo_for(node, cue.fault.kind) for node in cue.nodes if not node.replica]
+        self._undos: list[Undo] = []  # none until the fault is journalled, since it may be called off before
 
     @property
     def names(self) -> list[str]:
@@ -92,7 +92,9 @@ class Strike:
     async def inject(self, in_flight: int, calm_period: int) -> Proof:
         cue = self._cue
         work = await asyncio.gather(*map(self._sight.work_on, cue.nodes))
-        self._note(cue.name, "injecting", undo=self._undos, calm_period=calm_period)
+        undos = [nodes.undo_for(node, cue.fault.kind) for node in cue.nodes]
+        self._note(cue.name, "injecting", undo=undos, calm_period=calm_period)
+        self._undos = undos
 
         def amend(undo: Undo) -> None:
             self._note(cue.name, "injecting", undo=[undo], calm_period=calm_period)

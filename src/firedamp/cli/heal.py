@@ -16,11 +16,14 @@ def heal(
 
     Example: firedamp heal runs/game-day
     """
-    from firedamp.chaos.healing import heal_runs
+    from firedamp.chaos.healing import Unread, heal_runs
     from firedamp.record.store import locate
 
     steps = heal_runs(locate(run) if run else None)
     for step in steps:
+        if isinstance(step, Unread):
+            typer.echo(plain(f"NOT HEALED: {step.failure}"), err=True)
+            continue
         outcome = f"STILL DOWN: {step.failure}" if step.failure else "undone"
         typer.echo(plain(f"{step.node}, after {step.fault}: {outcome}"), err=bool(step.failure))
     if not steps:

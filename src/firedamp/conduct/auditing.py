@@ -162,8 +162,7 @@ class Auditor:
         source.long_tokens = max(1, safe_length(min(source.long_tokens, self._edge.below))) if long else 1
         if (recovery := await crew.play(source)).after_s is None:
             detail = f"{recovery.detail} {within_s:g} s later"
-            # A spent quota or an expired key keeps us from the engine, and says nothing against it.
-            if any(f"({cause})" in recovery.detail for cause in ("rate_limit", "credentials")):
+            if recovery.turned_away:
                 raise Abandoned(f"we were turned away: after {after}, {detail}")
             journal.append(self._journal_path, after, "not_recovered", requests=recovery.requests, detail=detail)
             raise Abandoned("the target stopped serving")

@@ -10,7 +10,6 @@ from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import uvloop
 from msgspec.structs import replace
@@ -18,6 +17,7 @@ from msgspec.structs import replace
 from firedamp.chaos.healing import guarded
 from firedamp.cluster.hosting import check_reachable, default_workers, hosting, joined
 from firedamp.conduct import run, stepping
+from firedamp.conduct.bookmark import read_bookmark
 from firedamp.conduct.describing import describe
 from firedamp.conduct.interrupts import Interrupts
 from firedamp.conduct.observing import observed
@@ -30,18 +30,18 @@ from firedamp.drive.budget import Budget
 from firedamp.drive.timeline import Timeline
 from firedamp.judge import floor
 from firedamp.judge.capacity import conclude
-from firedamp.judge.columns import Columns
 from firedamp.judge.search import next_rate
 from firedamp.judge.strain import Reading
 from firedamp.record.capacity import Capacity, Course, SearchFolder, step_name
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import to_table
-from firedamp.record.store import Location
+from firedamp.record.store import Location, trouble
 from firedamp.record.unfinished import Unfinished
 from firedamp.report.capacity import objectives_in_words, step_line
 from firedamp.report.stored import read_stored_step, write_search
 from firedamp.report.text import seconds
+from firedamp.spec.errors import InputError
 from firedamp.spec.search import Search
 
 
@@ -130,7 +130,7 @@ class _Searcher:
             try:
                 return self._step_in(folder, budget, timeline, probes)
             except Unfinished as error:  # a step's verdict is not the search's
-                raise Unfinished(str(error), self._folder.path, failed=folder.holds_failure) from None
+                raise Unfinished(str(error), self._folder.path, failed=error.failed or folder.holds_failure) from None
 
     def _step_in(self, folder: RunFolder, budget: Budget, timeline: Timeline, probes: pa.Table) -> str | None:
         options, prepared, readings = self._options, self._prepared, self._readings
@@ -155,20 +155,20 @@ class _Searcher:
         summary = run.conclude(manifest, folder, options.watcher)
         if load.stopped_early:
             self._course = replace(self._course, stopped_early=[*self._course.stopped_early, name])
-        readings.append(read_stored_step(folder, summary, stopped_early=load.stopped_early))
+        try:
+            readings.append(read_stored_step(folder, summary, stopped_early=load.stopped_early))
+            self._carry_over(manifest, folder)
+        except (InputError, OSError) as error:
+            words = trouble(error) if isinstance(error, OSError) else str(error)
+            raise Unfinished(words, folder.path, summary) from None
         options.watcher.say(step_line(readings[-1].step))
-        self._carry_over(manifest, folder)
         return manifest.stopped
 
     def _carry_over(self, manifest: Manifest, folder: RunFolder) -> None:
-        scenario = manifest.scenario
-        for rows in (Columns(part, manifest) for part in folder.rows()):
-            numbers, sent = rows["number"], rows.has("sent_at")
-            dealt, chosen = (int(numbers[numbers % 2 == odd].max(initial=0)) // 2 for odd in (0, 1))
-            self._next_index = max(self._next_index, dealt // len(scenario.phases) + 1)
-            self._next_serial = max(self._next_serial, chosen // len(scenario.tenants) + 1)
-            prompts = np.fmax(rows["server_prompt_tokens"], rows["prompt_tokens"] * (1 + manifest.costs.error_share))
-            self._spent_tokens += round((prompts + rows["output_tokens"])[sent].sum())
+        bookmark = read_bookmark(folder, manifest)
+        self._next_index = max(self._next_index, bookmark.next_index)
+        self._next_serial = max(self._next_serial, bookmark.next_serial)
+        self._spent_tokens += bookmark.spent_tokens
         calibrated = manifest.floor == "calibrated" and floor.succeeded(manifest.calibration)
         following = replace(
             manifest, started_at=datetime.now(UTC), floor="saved" if calibrated else manifest.floor, reuse_audits=[]

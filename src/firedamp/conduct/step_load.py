@@ -102,6 +102,8 @@ class StepLoad(Load):
         recovery = await crew.play(recover(setting, within_s, progress, crew.manifest))
         if recovery.after_s is None:
             detail = f"{recovery.detail} when the {within_s:g} s of recover_within were over"
+            if recovery.turned_away:
+                raise Abandoned(f"we were turned away: after {name}, {detail}")
             journal.append(self._folder.journal, name, "not_recovered", requests=recovery.requests, detail=detail)
             raise Abandoned("the target did not recover")
 

@@ -18,6 +18,7 @@ from firedamp.record.summary import Finding, Summary
 from firedamp.report.grafana import Grafana, GrafanaError
 from firedamp.report.metrics import fault_kind
 from firedamp.report.progress import Pulse, Watcher
+from firedamp.spec.errors import InputError
 
 MOST_QUEUED = 256
 _LAST_WAIT_S = 2.0  # once the command's work is done
@@ -66,7 +67,10 @@ class Annotator(Watcher):
         for finding in summary.findings:
             self._mark(finding, (finding.kind == "too_fast" and self._too_fast_at) or time.time())
         # A fault may come and go between two pulses.
-        entries = RunFolder(folder).read_journal() if summary.faults else []
+        try:
+            entries = RunFolder(folder).read_journal() if summary.faults else []
+        except InputError as error:
+            entries, self._trouble = [], self._trouble or str(error)
         last_at = {entry.fault: entry.at.timestamp() for entry in entries}
         for entry in entries:
             if entry.event == "injecting" and entry.fault not in self._marked:

@@ -5,6 +5,7 @@ run to the next, for the commands that make several. What must raise an alert al
 since a counter can't show an increase that came before the first scrape, or between two restarts.
 """
 
+import contextlib
 import itertools
 import threading
 import time
@@ -26,6 +27,7 @@ from firedamp.record.rows import OUTCOMES, RequestRole
 from firedamp.record.store import Location
 from firedamp.record.summary import Summary, Verdict
 from firedamp.report.progress import Pulse, Watcher
+from firedamp.spec.errors import InputError
 from firedamp.spec.target import FaultKind
 from firedamp.wire.refusals import Cause
 
@@ -109,9 +111,10 @@ class Metrics(Watcher):
     def ended(self, summary: Summary, folder: Location) -> None:
         """The stored rows have the last word: on lost requests, and on what was only too fast."""
         stored, final = RunFolder(folder), LiveTally()
-        manifest = stored.read_manifest()
-        for rows in stored.rows():
-            final.count(Columns(rows, manifest))
+        with contextlib.suppress(InputError, OSError):  # if the store has gone, the verdict must still get out
+            manifest = stored.read_manifest()
+            for rows in stored.rows():
+                final.count(Columns(rows, manifest))
         for finding in summary.findings:
             key = "findings", finding.kind, finding.severity
             final.counts[key] = max(1, final.counts[key] if finding.kind in ROW_CHECKS else 0)

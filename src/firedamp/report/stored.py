@@ -24,6 +24,7 @@ from firedamp.record.unfinished import Unfinished
 from firedamp.report.files import write_reports
 from firedamp.report.html.run import RunPage
 from firedamp.report.html.search import search_page
+from firedamp.spec.errors import InputError
 
 
 def judge_folder(folder: RunFolder, *, with_answers: bool = False) -> Summary:
@@ -96,7 +97,10 @@ def judge_search(folder: SearchFolder, *, with_answers: bool = False) -> Capacit
 
 def write_search(folder: SearchFolder, capacity: Capacity) -> None:
     folder.write(capacity)
-    first, last = (folder.step(capacity.curve[at].folder).read_manifest() for at in (0, -1))
+    try:
+        first, last = (folder.step(capacity.curve[at].folder).read_manifest() for at in (0, -1))
+    except InputError as error:
+        raise Unfinished(str(error), folder.path, capacity) from None
     write_reports(folder.path, capacity, first.labels, lambda: search_page(capacity, first, last))
 
 
