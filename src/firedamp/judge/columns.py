@@ -71,7 +71,7 @@ class Columns:
 
     @cached_property
     def least_s(self) -> dict[str, Floats]:
-        """The same times, less all that the tester may have added. That may be all of a retry's wait, if we were behind."""
+        """The same times, less all that the tester may have added. If we were behind, that is a retry's wait too."""
         waited_s = np.where(self.own_delay_s > _DISTURBING_S, 0.0, self["waited_s"])
         return self._times_s(waited_s, -self["first_token_stalled_s"], -self["stalled_s"], -self["stalled_s"])
 
