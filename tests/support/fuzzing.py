@@ -1,11 +1,13 @@
 """Coverage-guided fuzzing of one parser: `python -m support.fuzzing PARSER FOLDER [libFuzzer's flags]`.
 
-Each takes bytes, and may refuse them with InputError. Any other error is a crash.
+Each takes bytes, and may refuse them with the error that its callers expect. Any other error is a crash.
 """
 
+import asyncio
 import contextlib
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 ROOT = Path(__file__).parents[2]
 
@@ -78,7 +80,39 @@ def _traces(folder):
     return parse, [2 * line, *((header + 2 * f"{at};1,374;4.4E+01\n").encode() for at in times)]
 
 
-PARSERS = {"reply": _reply, "marks": _marks, "files": _files, "traces": _traces}
+def _discovery(_):
+    from firedamp.spec.errors import InputError
+    from firedamp.wire.discovery import discover
+
+    def parse(data):
+        async def get(path, **_):
+            return 200, data.split(b"\0")[0 if path == "/v1/models" else -1]
+
+        with contextlib.suppress(InputError):
+            asyncio.run(discover(SimpleNamespace(url="http://127.0.0.1", get=get), key=None, model=None))
+
+    listing = b'{"data": [{"id": "m", "owned_by": "vllm", "max_model_len": 9, "meta": {"n_ctx": 8}}]}\0'
+    pages = (
+        b'{"prefill": [{"max_total_num_tokens": 5, "max_req_input_len": 7, "context_length": 9, "version": "1"}]}',
+        b'{"default_generation_settings": {"n_ctx": 8}, "build_info": "b1", "router_manager": true}',
+    )
+    return parse, [listing + page for page in pages]
+
+
+def _values(_):
+    from firedamp.spec import target, units
+
+    readers = units.duration_s, units.amount, units.moment, units.factor, units.rate_per_s, units.boolean
+
+    def parse(data):
+        for read in *readers, target.base_url, target.groups_by:
+            with contextlib.suppress(ValueError):
+                read(data.decode(errors="replace"))
+
+    return parse, b"1h30m|1,048,576|1.5k tokens|90% of the pool|30/min|2x|http://[::1]:80/v1|header:X-Id".split(b"|")
+
+
+PARSERS = {parser.__name__[1:]: parser for parser in (_reply, _marks, _files, _traces, _discovery, _values)}
 
 if __name__ == "__main__":
     import atheris
