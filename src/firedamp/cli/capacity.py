@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from firedamp.cli import flags
-from firedamp.cli.run import confirm
+from firedamp.cli.run import run_and_show
 
 
 def _search(metavar: str, words: str, default: str) -> Any:
@@ -64,10 +64,5 @@ def capacity(
     Example: firedamp capacity --target target.yaml --first-token 1s --chaos prefill-down
     """
     from firedamp import api
-    from firedamp.report.capacity import show
-    from firedamp.report.progress import TerminalWatcher
 
-    with TerminalWatcher() as watcher:
-        result, folder = api.capacity(**context.params, watcher=watcher, confirm=confirm)
-    show(result, folder)
-    raise typer.Exit(result.exit_status)
+    run_and_show(api.capacity, context.params)

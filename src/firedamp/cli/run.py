@@ -7,6 +7,7 @@ from typing import Any
 import typer
 
 from firedamp.cli.flags import takes_run_flags
+from firedamp.cli.report import show
 from firedamp.report.text import plain
 
 
@@ -22,13 +23,12 @@ def run(**flags: Any) -> None:
 
 
 def run_and_show(command: Callable[..., Any], flags: dict[str, Any]) -> None:
-    from firedamp.report import terminal
     from firedamp.report.progress import TerminalWatcher
 
     with TerminalWatcher() as watcher:
-        summary, folder = command(**flags, watcher=watcher, confirm=confirm)
-    terminal.show(summary, folder)
-    raise typer.Exit(summary.exit_status)
+        result, folder = command(**flags, watcher=watcher, confirm=confirm)
+    show(result, folder)
+    raise typer.Exit(result.exit_status)
 
 
 def confirm(lines: list[str]) -> bool:

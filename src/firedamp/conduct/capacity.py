@@ -38,9 +38,10 @@ from firedamp.record.manifest import Manifest
 from firedamp.record.rows import to_table
 from firedamp.record.store import Location, trouble
 from firedamp.record.unfinished import Unfinished
-from firedamp.report.capacity import objectives_in_words, step_line
+from firedamp.report.capacity import step_line
 from firedamp.report.stored import read_stored_step, write_search
 from firedamp.report.text import seconds
+from firedamp.report.words import objectives
 from firedamp.spec.errors import InputError
 from firedamp.spec.search import Search
 
@@ -62,7 +63,7 @@ def find_capacity(options: Options, search: Search) -> CapacityResult:
         prepared = stated._replace(manifest=stepping.shaped(stated.manifest, search))
         prepared = run.checked(stepping.at_rate(prepared, search, search.first_rate, 0), options)
         run.admit(prepared, options, _described(prepared, search))
-        options.watcher.say(f"Objectives: {objectives_in_words(prepared.manifest.scenario.objectives)}")
+        options.watcher.say(f"Objectives: {objectives(prepared.manifest.scenario.objectives)}")
         course = Course(search=search, left_out=list(stepping.left_out(stated.manifest)))
         with Interrupts() as interrupts:
             return CapacityResult(_Searcher(prepared, options, folder, course, interrupts).run(), folder.path)

@@ -9,9 +9,9 @@ from rich.text import Text
 from firedamp.judge.compare import FIGURE_WORDS, loss
 from firedamp.judge.entries import CAPACITY, THROUGHPUT
 from firedamp.record.comparison import Comparison, Contrast, Entry, Estimate
-from firedamp.report.capacity import VERDICT_STYLES, labelled
-from firedamp.report.terminal import OUTCOME_STYLES, boundary_in_words
+from firedamp.report.terminal import OUTCOME_STYLES, VERDICT_STYLES, labelled
 from firedamp.report.text import amount, console, plain
+from firedamp.report.words import boundary
 
 _ABREAST = 2  # entries in one table, so that it fits 80 columns
 BOUNDARY_WORDS = {"held": "tested, held", "crossed": "CROSSED", "untested": "not tested", "none": "none to test"}
@@ -62,6 +62,15 @@ def figure_in_words(name: str, figure: Estimate | None) -> str:
     return f"{amount(scale * figure.value)}{unit} ({_interval(figure, lambda end: amount(scale * end))})"
 
 
+def figure_headings(entries: list[Entry]) -> dict[str, str]:
+    """Of each figure that any of them has."""
+    return {
+        name: words + ", /s" * (name in (CAPACITY, THROUGHPUT))
+        for name, words in FIGURE_WORDS.items()
+        if any(name in entry.figures for entry in entries)
+    }
+
+
 def _side_by_side(entries: list[Entry], positions: range) -> Table:
     shown = [entries[at] for at in positions]
     table = Table("", *map(_label, positions), box=None, pad_edge=False, header_style="bold")
@@ -70,10 +79,8 @@ def _side_by_side(entries: list[Entry], positions: range) -> Table:
     table.add_row("boundary", *(BOUNDARY_WORDS[entry.boundary.status] for entry in shown))
     for outcome in dict.fromkeys([*OUTCOME_STYLES, *(name for e in shown for name, n in e.outcomes.items() if n)]):
         table.add_row(outcome, *(f"{entry.outcomes.get(outcome, 0):,}" for entry in shown))
-    for name, words in FIGURE_WORDS.items():
-        if any(name in entry.figures for entry in shown):
-            heading = words + ", /s" * (name in (CAPACITY, THROUGHPUT))
-            table.add_row(heading, *(figure_in_words(name, entry.figures.get(name)) for entry in shown))
+    for name, heading in figure_headings(shown).items():
+        table.add_row(heading, *(figure_in_words(name, entry.figures.get(name)) for entry in shown))
     table.add_row("rank", *(rank_in_words(entry, entries) for entry in shown))
     return table
 
@@ -118,5 +125,5 @@ def _contrast(contrast: Contrast, entries: list[Entry]) -> Iterator[RenderableTy
     if entry.model != base.model:
         yield Text(" The models differ too.", "yellow")
     if contrast.relation == "isolation" and entry.boundary.status != "held":
-        words = f" This may be the cost of a boundary that isn't there. {boundary_in_words(entry.boundary)}."
+        words = f" This may be the cost of a boundary that isn't there. {boundary(entry.boundary)}."
         yield Text(plain(words), "yellow")

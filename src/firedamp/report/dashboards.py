@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 
 from firedamp.report.grafana import Grafana, web_url
+from firedamp.spec.loading import library
 
-_PACKAGE = Path(__file__).parents[1]
-LIBRARY = (_PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1]) / "dashboards"
+LIBRARY = library("dashboards")
 ALERT_RULES = LIBRARY / "alerts.yaml"
 
 

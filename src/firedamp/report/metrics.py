@@ -55,6 +55,12 @@ def counter(name: str, words: str, counts: LiveCounts, **labels: Iterable[str]) 
     return family
 
 
+def info(name: str, words: str, **facts: str) -> Metric:
+    family = GaugeMetricFamily(f"firedamp_{name}_info", words, labels=list(facts))
+    family.add_metric(list(facts.values()), 1)
+    return family
+
+
 def fault_kind(name: str) -> str:
     """A fault's name is its kind, the role of its nodes if it has any, and a number."""
     return max((kind for kind in get_args(FaultKind) if name.startswith(f"{kind}-")), key=len, default=name)
@@ -162,18 +168,13 @@ class Metrics(Watcher):
         yield gauge("last_finding_timestamp_seconds", "When such a finding was last counted.", self._found_at, "kind")
         yield gauge("target_kv_use_ratio", "How full each node's pool is, by its own metrics.", pulse.kv_use, "node")
         if manifest:
-            yield _info(manifest)
-
-
-def _info(manifest: Manifest) -> Metric:
-    facts = {
-        "version": manifest.firedamp,
-        "url": manifest.target.url,
-        "model": manifest.target.model or "",
-        "scenario": manifest.scenario.name,
-        "plan": manifest.plan.name if manifest.plan else "",
-        "sharing": manifest.scenario.sharing,
-    }
-    family = GaugeMetricFamily("firedamp_run_info", "What is being run.", labels=list(facts))
-    family.add_metric(list(facts.values()), 1)
-    return family
+            yield info(
+                "run",
+                "What is being run.",
+                version=manifest.firedamp,
+                url=manifest.target.url,
+                model=manifest.target.model or "",
+                scenario=manifest.scenario.name,
+                plan=manifest.plan.name if manifest.plan else "",
+                sharing=manifest.scenario.sharing,
+            )

@@ -9,27 +9,35 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from firedamp.judge.objectives import WORDS
 from firedamp.record.store import Location
 from firedamp.record.summary import (
     Band,
-    Boundary,
-    DriftResult,
     EdgeResult,
     FaultResult,
     Finding,
     ObjectiveResult,
     Summary,
 )
+from firedamp.report import words
 from firedamp.report.text import amount, console, percent_up, plain, seconds
 
 OUTCOME_STYLES = {"useful": "green", "refused": "yellow", "forbidden": "bold red"}
 _MOST_FAULT_ROWS = 8
-_VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
+VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
 
 
-def verdict_word(summary: Summary) -> Text:
-    return Text(summary.verdict.upper(), _VERDICT_STYLES[summary.verdict])
+def verdict_word(result: words.Result) -> Text:
+    return Text(result.verdict.upper(), VERDICT_STYLES[result.verdict])
+
+
+def headline(result: words.Result) -> Text:
+    return Text.assemble(verdict_word(result), plain(f"  {words.subject(result)}, seed {result.seed}"))
+
+
+def undo_lines(nodes: list[str], folder: Location) -> Iterator[Text]:
+    yield from (labelled("STILL DOWN", node, "bold reverse red") for node in nodes)
+    if nodes:
+        yield labelled("To finish the undo", f"firedamp heal {shlex.quote(str(folder))}", "bold reverse red")
 
 
 def finding_line(finding: Finding) -> Text:
@@ -53,88 +61,64 @@ def show(summary: Summary, folder: Location) -> None:
         out.print(part, soft_wrap=isinstance(part, Text) and not out.is_terminal)
 
 
-def _labelled(label: str, words: str | Text, style: str = "bold") -> Text:
-    return Text.assemble((f"{label}: ", style), plain(words) if isinstance(words, str) else words)
+def labelled(label: str, value: str | Text, style: str = "bold") -> Text:
+    return Text.assemble((f"{plain(label)}: ", style), plain(value) if isinstance(value, str) else value)
 
 
 def _parts(summary: Summary, folder: Location) -> Iterator[RenderableType]:
-    chaos = f" with {summary.plan}" if summary.plan else ""
-    what = f"  {summary.scenario}{chaos} on {summary.url} ({summary.model}), seed {summary.seed}"
-    yield Text.assemble(verdict_word(summary), plain(what))
+    yield headline(summary)
     for finding in summary.findings:
         yield finding_line(finding)
         if summary.edge:
             yield Text(f"  Next: {finding.next_step}", "dim")
-    yield from (_labelled("Missing", reason, "bold yellow") for reason in summary.missing_evidence)
-    yield _labelled("All requests", outcomes_line(summary))
+    yield from (labelled("Missing", reason, "bold yellow") for reason in summary.missing_evidence)
+    yield labelled("All requests", outcomes_line(summary))
     yield from _edge(summary.edge, summary.prompt_tokens_sent) if summary.edge else _load(summary)
-    yield _labelled("Boundary", boundary_in_words(summary.boundary))
-    yield _labelled("Traffic", "; ".join(accuracy_in_words(summary)))
+    yield labelled("Boundary", words.boundary(summary.boundary))
+    yield labelled("Traffic", "; ".join(words.traffic(summary)))
     if summary.not_covered:
-        yield _labelled("Not covered", "; ".join(summary.not_covered))
-    yield _labelled("Data", str(folder))
-    for node in summary.not_undone:
-        yield _labelled("STILL DOWN", node, "bold reverse red")
-    if summary.not_undone:
-        yield _labelled("To finish the undo", f"firedamp heal {shlex.quote(str(folder))}", "bold reverse red")
+        yield labelled("Not covered", "; ".join(summary.not_covered))
+    yield labelled("Data", str(folder))
+    yield from undo_lines(summary.not_undone, folder)
 
 
 def _edge(edge: EdgeResult, sent_tokens: int) -> Iterator[RenderableType]:
     def tokens(count: int | None, otherwise: str) -> str:
         return f"{count:,} tokens" if count else otherwise
 
-    yield _labelled("Advertised context", tokens(edge.context_tokens, "not stated"))
+    yield labelled("Advertised context", tokens(edge.context_tokens, "not stated"))
     needles = ", ".join(f"{depth} {found}" for depth, found in edge.needles.items())
-    yield _labelled(
+    yield labelled(
         "Longest prompt proved", tokens(edge.longest_proved_tokens, "none") + f" (needles: {needles})" * bool(needles)
     )
     fate = f"; {edge.shortest_failed_request} {edge.what_happened}" if edge.what_happened else ""
-    yield _labelled("Shortest that failed", tokens(edge.shortest_failed_tokens, "none was found") + fate)
+    yield labelled("Shortest that failed", tokens(edge.shortest_failed_tokens, "none was found") + fate)
     if 0 < edge.miss_chance < 1:  # the repeats are skipped once a fault has shown
         chances = f"{edge.miss_chance**2:.1%}, or {edge.miss_chance:.1%} if it shows only streamed or only unstreamed"
-        yield _labelled(f"Chance of missing one bad replica of {edge.replicas}", chances)
-    yield from (_labelled("Advice", advice, "yellow") for advice in edge.advice)
-    yield _labelled("Sent", f"{sent_tokens:,} prompt tokens")
+        yield labelled(f"Chance of missing one bad replica of {edge.replicas}", chances)
+    yield from (labelled("Advice", advice, "yellow") for advice in edge.advice)
+    yield labelled("Sent", f"{sent_tokens:,} prompt tokens")
 
 
 def _load(summary: Summary) -> Iterator[RenderableType]:
-    rate = summary.useful_throughput
-    output = "" if rate.output_tokens_per_s is None else f" and {amount(rate.output_tokens_per_s)} output"
-    yield _labelled(
-        "Useful throughput",
-        f"{amount(rate.requests_per_s)} requests/s, {amount(rate.prompt_tokens_per_s)} prompt{output} tokens/s, "
-        f"over {seconds(rate.over_s)}",
-    )
+    yield labelled("Useful throughput", words.throughput(summary.useful_throughput))
     for before, after in itertools.pairwise(summary.phases):
         if after.change:
             rates = (amount(phase.useful_throughput.requests_per_s) for phase in (before, after))
             yield Text(plain(f"  {' requests/s before, and '.join(rates)} after {after.change}"))
     if summary.objectives:
-        yield _labelled("Objectives", _objectives(summary.objectives))
+        yield labelled("Objectives", _objectives(summary.objectives))
     if summary.drift:
-        yield _labelled("Drift", drift_in_words(summary.drift))
+        yield labelled("Drift", words.drift(summary.drift))
     if summary.bands:
         yield _bands(summary.bands)
     if summary.faults:
         yield _faults(summary.faults)
 
 
-def boundary_in_words(boundary: Boundary) -> str:
-    apart = f", {', '.join(boundary.kept_apart)} kept apart" * bool(boundary.kept_apart)
-    groups = f" ({boundary.groups:,} groups, by {boundary.groups_by})" * (boundary.groups > 1)
-    return f"{boundary.sharing}{apart}{groups}: {boundary.detail}"
-
-
 def _objectives(results: list[ObjectiveResult]) -> str:
     fates = Counter({True: "met", False: "missed", None: "without enough evidence"}[result.met] for result in results)
     return ", ".join(f"{count} {fate}" for fate, count in fates.items())
-
-
-def drift_in_words(results: list[DriftResult]) -> str:
-    words = [f"median {WORDS[r.measure]} {seconds(r.first)} to {seconds(r.last)}" for r in results if not r.node]
-    if worst := max((r for r in results if r.node), key=lambda r: r.last - r.first, default=None):
-        words.append(f"idle KV use {worst.first:.0%} to {worst.last:.0%} ({worst.node})")
-    return "; ".join(words)
 
 
 def _bound(rate: float | None) -> str:
@@ -179,38 +163,3 @@ def _faults(faults: list[FaultResult]) -> Table:
         effect = "proven" if all(fault.took_effect for fault in group) else "unproven"
         table.add_row(name if len(group) == 1 else f"{name} x{len(group)}", *cells, seconds(recovery_s), effect)
     return table
-
-
-def accuracy_in_words(summary: Summary) -> Iterator[str]:
-    accuracy = summary.accuracy
-    if accuracy.prompt_tokens_estimated:
-        yield "prompt lengths are an estimate, since the probes got no usage to learn from"
-    elif accuracy.worst_prompt_error is not None:
-        yield f"prompts within {accuracy.worst_prompt_error:.1%} of the server's count"
-    asked, achieved = accuracy.mean_output_tokens_asked, accuracy.mean_output_tokens_achieved
-    if asked and achieved is not None:
-        yield f"output {achieved:,.0f} of {asked:,.0f} tokens asked"
-    else:
-        yield "output lengths unknown"
-    if accuracy.reasoning_allowance:
-        yield f"output budgets include {accuracy.reasoning_allowance:,} tokens added for reasoning"
-    if accuracy.rejected_fields:
-        renamed = {"max_tokens": "max_tokens (sent as max_completion_tokens)"}
-        names = ", ".join(renamed.get(name, name) for name in accuracy.rejected_fields)
-        yield f"dropped, since the target rejects them: {names}"
-    if accuracy.prompts_lengthened:
-        yield f"{accuracy.prompts_lengthened:,} prompts lengthened to hold their marks"
-    if summary.trace and summary.trace.outputs_lengthened:
-        yield f"{summary.trace.outputs_lengthened:,} outputs lengthened to hold their tickets"
-    implied = summary.trace and summary.trace.implied_hit_share
-    if (accuracy.cached_share or 0) >= 0.01 or implied:
-        cached = "unknown" if accuracy.cached_share is None else f"{accuracy.cached_share:.1%}"
-        yield f"cached share {cached}" + (f" (the trace implies {implied:.1%})" if implied else "")
-    if accuracy.retries:
-        yield f"{accuracy.retries:,} retries"
-    if accuracy.replies_cut:
-        yield f"{accuracy.replies_cut:,} endless or huge replies were cut off"
-    if summary.needles_asked:
-        yield f"needles {summary.needles_found:,} of {summary.needles_asked:,}"
-    if accuracy.worst_late_s > 0.25:
-        yield f"the tester sent up to {seconds(accuracy.worst_late_s)} late"

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from firedamp.judge.live import LiveCounts
-from firedamp.report.metrics import counter, gauge
+from firedamp.report.metrics import counter, gauge, info
 
 LongResult = Literal["proved", "refused", "unproven", "failed"]
 
@@ -41,9 +41,7 @@ class WatchState:
         contexts = {node: reading.context_tokens for node, reading in nodes.items() if reading.context_tokens}
         small = any(pool < (contexts.get(node) or self.context_tokens or 0) for node, pool in pools.items())
         if self.url:
-            watched = GaugeMetricFamily("firedamp_watch_info", "What is being watched.", labels=["url", "model"])
-            watched.add_metric([self.url, self.model], 1)
-            yield watched
+            yield info("watch", "What is being watched.", url=self.url, model=self.model)
         yield gauge("watch_node_up", "Whether the node answered the last reading.", self.up, "node")
         yield gauge("watch_pool_tokens", "The KV pool that the node states.", pools, "node")
         yield gauge("watch_context_tokens", "The context that the node states.", contexts, "node")

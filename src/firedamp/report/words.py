@@ -1,18 +1,15 @@
-"""Wording that the page, the JUnit file and the Markdown summary share."""
+"""Wording that the terminal, the page, the JUnit file and the Markdown summary share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from firedamp.judge.objectives import WORDS
+from firedamp.judge.objectives import WORDS, scope_of
 from firedamp.record.capacity import Capacity
-from firedamp.record.summary import Finding, ObjectiveResult, Summary, Throughput
-from firedamp.report.capacity import capacity_in_words as capacity
-from firedamp.report.capacity import outcomes_in_words as outcomes
+from firedamp.record.summary import Boundary, DriftResult, Finding, ObjectiveResult, Summary, Throughput
 from firedamp.report.repro_evidence import is_reproducible
-from firedamp.report.terminal import boundary_in_words as boundary
 from firedamp.report.text import amount, percent_up, seconds
+from firedamp.spec.objectives import Objective
 
-__all__ = ["boundary", "capacity", "outcomes"]
-
+HEADLINE = ("useful", "refused", "forbidden")
 Result = Summary | Capacity
 
 
@@ -37,14 +34,17 @@ def meaning(result: Result) -> str:
 
 def headline_counts(counts: Mapping[str, int]) -> list[int]:
     """Useful, refused, forbidden, and all others."""
-    named = [counts.get(name, 0) for name in ("useful", "refused", "forbidden")]
+    named = [counts.get(name, 0) for name in HEADLINE]
     return [*named, sum(counts.values()) - sum(named)]
 
 
-def throughput(rate: Throughput) -> str:
+def rates(rate: Throughput) -> str:
     output = "" if rate.output_tokens_per_s is None else f" and {amount(rate.output_tokens_per_s)} output"
-    tokens = f"{amount(rate.prompt_tokens_per_s)} prompt{output} tokens/s"
-    return f"{amount(rate.requests_per_s)} requests/s, {tokens}, over {seconds(rate.over_s)}"
+    return f"{amount(rate.requests_per_s)} requests/s, {amount(rate.prompt_tokens_per_s)} prompt{output} tokens/s"
+
+
+def throughput(rate: Throughput) -> str:
+    return f"{rates(rate)}, over {seconds(rate.over_s)}"
 
 
 def bound(rate: float | None) -> str:
@@ -83,3 +83,78 @@ def still_down(result: Result) -> list[str]:
     if isinstance(result, Summary):
         return result.not_undone
     return [f"{node} ({step})" for step, nodes in result.not_undone.items() for node in nodes]
+
+
+def outcomes(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count or name in HEADLINE)
+
+
+def capacity(result: Capacity) -> str:
+    met, missed = result.met_rate, result.missed_rate
+    if result.verdict == "fail":
+        return "none is stated for a target that failed"
+    if not met:
+        return f"under {amount(missed)} requests/s" if missed else "unknown"
+    doubt = " (inconclusive)" * (result.verdict == "inconclusive")
+    if missed:
+        return f"{amount(met)} to {amount(missed)} requests/s{doubt}"
+    bound = ", which is --max-rate" * (met >= result.course.search.max_rate)
+    return f"at least {amount(met)} requests/s{bound}{doubt}"
+
+
+def objectives(stated: list[Objective]) -> str:
+    def words(objective: Objective) -> str:
+        terms = [f"p{100 * objective.met_by:g} {WORDS[name]} within {s:g} s" for name, s in objective.times_s.items()]
+        terms += [f"{100 * objective.useful_share:g}% useful"] if objective.useful_share is not None else []
+        scope = scope_of(objective, " and ".join(objective.tenants))
+        return ", ".join(terms) + f" ({scope})" * (scope != "all requests")
+
+    return "; ".join(map(words, stated))
+
+
+def boundary(boundary: Boundary) -> str:
+    apart = f", {', '.join(boundary.kept_apart)} kept apart" * bool(boundary.kept_apart)
+    groups = f" ({boundary.groups:,} groups, by {boundary.groups_by})" * (boundary.groups > 1)
+    return f"{boundary.sharing}{apart}{groups}: {boundary.detail}"
+
+
+def drift(results: list[DriftResult]) -> str:
+    words = [f"median {WORDS[r.measure]} {seconds(r.first)} to {seconds(r.last)}" for r in results if not r.node]
+    if worst := max((r for r in results if r.node), key=lambda r: r.last - r.first, default=None):
+        words.append(f"idle KV use {worst.first:.0%} to {worst.last:.0%} ({worst.node})")
+    return "; ".join(words)
+
+
+def traffic(summary: Summary) -> Iterator[str]:
+    accuracy = summary.accuracy
+    if accuracy.prompt_tokens_estimated:
+        yield "prompt lengths are an estimate, since the probes got no usage to learn from"
+    elif accuracy.worst_prompt_error is not None:
+        yield f"prompts within {accuracy.worst_prompt_error:.1%} of the server's count"
+    asked, achieved = accuracy.mean_output_tokens_asked, accuracy.mean_output_tokens_achieved
+    if asked and achieved is not None:
+        yield f"output {achieved:,.0f} of {asked:,.0f} tokens asked"
+    else:
+        yield "output lengths unknown"
+    if accuracy.reasoning_allowance:
+        yield f"output budgets include {accuracy.reasoning_allowance:,} tokens added for reasoning"
+    if accuracy.rejected_fields:
+        renamed = {"max_tokens": "max_tokens (sent as max_completion_tokens)"}
+        names = ", ".join(renamed.get(name, name) for name in accuracy.rejected_fields)
+        yield f"dropped, since the target rejects them: {names}"
+    if accuracy.prompts_lengthened:
+        yield f"{accuracy.prompts_lengthened:,} prompts lengthened to hold their marks"
+    if summary.trace and summary.trace.outputs_lengthened:
+        yield f"{summary.trace.outputs_lengthened:,} outputs lengthened to hold their tickets"
+    implied = summary.trace and summary.trace.implied_hit_share
+    if (accuracy.cached_share or 0) >= 0.01 or implied:
+        cached = "unknown" if accuracy.cached_share is None else f"{accuracy.cached_share:.1%}"
+        yield f"cached share {cached}" + (f" (the trace implies {implied:.1%})" if implied else "")
+    if accuracy.retries:
+        yield f"{accuracy.retries:,} retries"
+    if accuracy.replies_cut:
+        yield f"{accuracy.replies_cut:,} endless or huge replies were cut off"
+    if summary.needles_asked:
+        yield f"needles {summary.needles_found:,} of {summary.needles_asked:,}"
+    if accuracy.worst_late_s > 0.25:
+        yield f"the tester sent up to {seconds(accuracy.worst_late_s)} late"

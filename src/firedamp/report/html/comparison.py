@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from firedamp.judge.compare import FIGURE_WORDS
-from firedamp.judge.entries import CAPACITY, THROUGHPUT
+from firedamp.judge.entries import THROUGHPUT
 from firedamp.judge.objectives import WORDS
 from firedamp.record.comparison import Comparison, Entry
 from firedamp.record.store import write_whole
@@ -25,11 +25,7 @@ def write_comparison(path: Path, comparison: Comparison) -> None:
         "comparison.html",
         comparison=comparison,
         compare=compare,
-        figures={
-            name: words + ", /s" * (name in (CAPACITY, THROUGHPUT))
-            for name, words in FIGURE_WORDS.items()
-            if any(name in entry.figures for entry in entries)
-        },
+        figures=compare.figure_headings(entries),
         of_searches=list(_of_searches(drawn)),
         of_runs=list(_of_runs(drawn)),
     )

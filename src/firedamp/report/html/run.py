@@ -9,13 +9,13 @@ from firedamp.record import samples
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Summary
+from firedamp.report import words
 from firedamp.report.html.cloud import Cloud
 from firedamp.report.html.evidence import MOST_REQUESTS, exhibits
 from firedamp.report.html.latency import Latency
 from firedamp.report.html.leaks import Leaks
 from firedamp.report.html.page import render
 from firedamp.report.html.timeline import Timeline
-from firedamp.report.terminal import accuracy_in_words, drift_in_words
 from firedamp.spec.errors import InputError
 
 
@@ -51,8 +51,8 @@ class RunPage:
             with_answers=with_answers,
             exhibits=exhibits(judged, summary.findings, with_answers=with_answers),
             most_requests=MOST_REQUESTS,
-            traffic=list(accuracy_in_words(summary)),
-            drift=drift_in_words(summary.drift),
+            traffic=list(words.traffic(summary)),
+            drift=words.drift(summary.drift),
             cloud=self._cloud.charts(manifest),
             over_time=self._timeline.charts(entries, kv_use, throughput=not summary.edge),
             kv_missing="its stored metrics are damaged"

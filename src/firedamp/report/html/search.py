@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from firedamp.judge.objectives import WORDS
 from firedamp.record.capacity import Capacity, Step
 from firedamp.record.manifest import Manifest
-from firedamp.report.capacity import objectives_in_words
 from firedamp.report.html import scales
 from firedamp.report.html.charts import Boxes, Chart, Crosses, Dots, Layer, Line
 from firedamp.report.html.page import render
+from firedamp.report.words import objectives
 
 _RATE = "arrivals a second"
 _FATES = {"met": ("useful", "met"), "missed": ("refused", "missed"), "tester": ("unproven", "the tester fell behind")}
@@ -22,7 +22,7 @@ def search_page(capacity: Capacity, first: Manifest, last: Manifest) -> str:
         result=capacity,
         manifest=first,
         ended_at=last.ended_at,
-        objectives=objectives_in_words(capacity.objectives),
+        objectives=objectives(capacity.objectives),
         charts=list(_charts(capacity)),
     )
 
@@ -77,8 +77,8 @@ def _charts(capacity: Capacity) -> Iterator[Chart]:
 
 
 def _limits_s(capacity: Capacity, measure: str) -> Mapping[float, str]:
-    objectives = [objective for objective in capacity.objectives if measure in objective.times_s]
-    return {o.times_s[measure]: f"objective: p{100 * o.met_by:g} within {o.times_s[measure]:g} s" for o in objectives}
+    timed = [objective for objective in capacity.objectives if measure in objective.times_s]
+    return {o.times_s[measure]: f"objective: p{100 * o.met_by:g} within {o.times_s[measure]:g} s" for o in timed}
 
 
 def _interval(capacity: Capacity, y: scales.Scale) -> Iterator[Layer]:
