@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from firedamp.chaos.access import all_steps
 from firedamp.chaos.checking import check_plan
-from firedamp.chaos.healing import guarded, heal, locked
+from firedamp.chaos.healing import heal
 from firedamp.chaos.pods import replicas
 from firedamp.cluster.hosting import check_reachable, hosting, joined
 from firedamp.conduct import consent, run
@@ -147,7 +147,7 @@ def _send(
     with (
         joined(options.ray, manifest.target, prepared.keys, options.watcher.say) as nodes,
         hosting(options.ray, workers, nodes) as host,
-        (guarded if manifest.plan else locked)(folder.journal),
+        run.journal_held(manifest, folder),
     ):
         interrupts.listen()
         down_s = max(0.0, (datetime.now(UTC) - bookmark.last_sent_at).total_seconds())

@@ -102,6 +102,11 @@ def hire(
     return Crew(host, manifest, prepared.keys, folder.path.absolute(), budget, timeline, serial)
 
 
+def journal_held(manifest: Manifest, folder: RunFolder) -> contextlib.AbstractContextManager[None]:
+    """With a guardian, if the run may leave anything to undo."""
+    return (guarded if manifest.plan or any(all_steps(manifest)) else locked)(folder.journal)
+
+
 def send(
     prepared: Prepared, options: Options, folder: RunFolder, interrupts: Interrupts, body: Callable[..., Load] = Load
 ) -> Manifest:
@@ -114,15 +119,13 @@ def send(
         manifest = uvloop.run(prober.run(interrupts))
         where = "off" if interrupts.reason else options.ray
         workers = options.workers or default_workers(where, nodes)
-        manifest = replace(manifest, workers=workers)
+        probed = prepared._replace(manifest=replace(manifest, workers=workers))
         with hosting(where, workers, nodes) as host:
             interrupts.listen()
-            folder.create(manifest)
-            crew = hire(
-                host, prepared._replace(manifest=manifest), folder, budget, timeline, workers, prober.next_serial
-            )
+            folder.create(probed.manifest)
+            crew = hire(host, probed, folder, budget, timeline, workers, prober.next_serial)
             load = body(crew, folder, watcher, interrupts, prepared)
-            with (guarded if manifest.plan or any(all_steps(manifest)) else locked)(folder.journal):
+            with journal_held(manifest, folder):
                 return uvloop.run(load.run(to_table(prober.records)))
 
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from firedamp.drive.driver import Driver
-from firedamp.drive.sources import BACK_OFF_S, asked_wait_s
+from firedamp.drive.sources import BACK_OFF_S, asked_wait_s, back_off_s, sequel_to
 from firedamp.drive.timeline import Timeline
 from firedamp.record.rows import Recipe
 from firedamp.spec.scenario import Phase
-from firedamp.traffic import sequels
 
 
 class Afterwards(NamedTuple):
@@ -31,17 +30,11 @@ class Errand:
         return Afterwards(BACK_OFF_S, None)
 
     async def play(self, driver: Driver) -> Afterwards:
-        recipes = driver.recipes
-        recipe = recipes.workload(self.phase, self.request) if isinstance(self.request, int) else self.request
+        recipe = driver.recipes.workload(self.phase, self.request) if isinstance(self.request, int) else self.request
         record = await driver.send(recipe)
-        if record.finish_reason and not record.refusal:
-            sequel = sequels.next_turn(recipes, self.phase, recipe, driver.serial)
-        else:
-            sequel = sequels.retry(recipes, recipe, record, driver.serial)
-        if sequel:
+        if sequel := sequel_to(driver, self.phase, recipe, record):
             return Afterwards(sequel.after_s, Errand(self.phase, sequel.recipe))
-        back_off_s = 0.0 if record.answer_chars else BACK_OFF_S - (record.total_s or 0)
-        return Afterwards(max(asked_wait_s(record), back_off_s), None)
+        return Afterwards(max(asked_wait_s(record), back_off_s(record)), None)
 
 
 class Rounds:

@@ -29,18 +29,24 @@ def asked_wait_s(record: Record) -> float:
     return min(record.retry_after_s or 0.0, MOST_RETRY_AFTER_S) if record.refusal else 0.0
 
 
+def back_off_s(record: Record) -> float:
+    return 0.0 if record.answer_chars else max(0.0, BACK_OFF_S - (record.total_s or 0))
+
+
+def sequel_to(driver: Driver, phase: int, sent: Recipe, record: Record) -> sequels.Sequel | None:
+    if record.finish_reason and not record.refusal:
+        return sequels.next_turn(driver.recipes, phase, sent, driver.serial)
+    return sequels.retry(driver.recipes, sent, record, driver.serial)
+
+
 async def _sequels(driver: Driver, phase: int, sent: Recipe, flight: Flight, ends_at: float) -> None:
     """Sees one client through its retries and turns. No turn is taken after the phase's end."""
     while sent.phase is not None:
-        record = await asyncio.shield(flight.done)
-        if record.finish_reason and not record.refusal:
-            sequel = sequels.next_turn(driver.recipes, phase, sent, driver.serial)
-            sequel = sequel if sequel and time.monotonic() + sequel.after_s < ends_at else None
-        else:
-            sequel = sequels.retry(driver.recipes, sent, record, driver.serial)
-        if not sequel:
+        if not (sequel := sequel_to(driver, phase, sent, await asyncio.shield(flight.done))):
             return
         due_at, sent = time.monotonic() + sequel.after_s, sequel.recipe
+        if sent.attempt == 1 and due_at >= ends_at:
+            return
         await asyncio.sleep(sequel.after_s)
         flight = driver.launch(sent, due_at)
 
@@ -143,8 +149,8 @@ class Workload(Paced):
             record = await asyncio.shield(flight.done)
             resume_at = time.monotonic() + asked_wait_s(record)
             await _sequels(driver, self.phase, recipe, flight, ends_at)
-            if not record.answer_chars:
-                await asyncio.sleep(BACK_OFF_S - (record.total_s or 0))
+            if wait_s := back_off_s(record):
+                await asyncio.sleep(wait_s)
 
 
 @dataclass
