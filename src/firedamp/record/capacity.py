@@ -2,10 +2,9 @@
 
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
-from firedamp.record.folder import RunFolder, write_json
+from firedamp.record.folder import RunFolder, read_json, write_json
 from firedamp.record.store import Location, listed, make_private
 from firedamp.record.summary import EXIT_STATUS, Boundary, Finding, Throughput, Verdict
 from firedamp.record.unfinished import Unfinished
@@ -125,14 +124,9 @@ class SearchFolder:
 
     def read_course(self) -> Course:
         try:
-            stored = msgspec.json.decode(self.result.read_bytes(), type=dict)
-            if stored.get("format") != FORMAT:
-                raise InputError(f"{self.result}: format {stored.get('format')} is not one that this Firedamp reads")
-            course = msgspec.convert(stored, _Stored).course
+            course = read_json(self.result, FORMAT, _Stored).course
         except OSError as error:
             raise InputError(f"{self.result}: {error.strerror}") from None
-        except msgspec.DecodeError as error:
-            raise InputError(f"{self.result} is damaged: {error}") from None
         if not course.steps or course.steps != [step_name(at) for at in range(len(course.steps))]:
             raise InputError(f"{self.result} is damaged: its steps are not step-01 and onwards")
         return course

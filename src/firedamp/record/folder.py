@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -25,9 +25,11 @@ from firedamp.record.journal import Entry
 from firedamp.record.manifest import FORMAT, Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.s3 import Address
-from firedamp.record.store import Location, trouble, write_whole
+from firedamp.record.store import Location, explained, trouble, write_whole
 from firedamp.record.tenure import Ousted, Tenure, lock
 from firedamp.spec.errors import InputError
+
+T = TypeVar("T")
 
 _NOTE = b"note"
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)  # cheaper than writing it all
@@ -36,6 +38,16 @@ _REPORTS = ("report.html", "junit.xml", "summary.md")
 
 def write_json(path: Location, value: object) -> None:
     write_whole(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def read_json(path: Location, known_format: int, kind: type[T]) -> T:
+    try:
+        stored = msgspec.json.decode(path.read_bytes(), type=dict)
+        if stored.get("format") != known_format:
+            raise InputError(f"{path}: format {stored.get('format')} is not one that this Firedamp reads")
+        return msgspec.convert(stored, kind, str_keys=True)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is damaged: {error}") from None
 
 
 def write_parquet(path: Location, rows: pa.Table) -> None:
@@ -114,10 +126,8 @@ class RunFolder:
     def read_journal(self) -> list[Entry]:
         if isinstance(self.path, Path):
             return journal.read(self.journal)
-        try:
+        with explained("cannot read"):
             return journal.parse(copies.merged(self.path, self.journal), self.path / journal.FILE_NAME)
-        except OSError as error:
-            raise InputError(f"cannot read {trouble(error)}") from None
 
     def send_journal(self) -> None:
         if self._tenure:
@@ -162,7 +172,7 @@ class RunFolder:
 
     def create(self, manifest: Manifest) -> None:
         self.check_free()
-        try:
+        with explained("--out: cannot write"):
             store.make_private(self.path)
             self._hold(manifest.nonce, resumed=False)
             self.check_free()  # another may have come and gone meanwhile
@@ -170,23 +180,16 @@ class RunFolder:
             self._segments.mkdir(mode=0o700)
             store.write_whole(self.path / journal.FILE_NAME, b"")
             self.write_manifest(manifest)
-        except OSError as error:
-            raise InputError(f"--out: cannot write {trouble(error)}") from None
 
     def write_manifest(self, manifest: Manifest) -> None:
         write_json(self._manifest, manifest)
 
     def read_manifest(self) -> Manifest:
         try:
-            stored = msgspec.json.decode(self._manifest.read_bytes(), type=dict)
-            if stored.get("format") != FORMAT:
-                raise InputError(f"{self._manifest}: format {stored.get('format')} is not one that this Firedamp reads")
-            return msgspec.convert(stored, Manifest, str_keys=True)
+            return read_json(self._manifest, FORMAT, Manifest)
         except OSError as error:
             what = "can't be read" if error.errno == errno.EIO else "is not a run folder"
             raise InputError(f"{self.path} {what}: run.json: {error.strerror}") from None
-        except msgspec.DecodeError as error:
-            raise InputError(f"{self._manifest} is damaged: {error}") from None
 
     def write_segment(self, number: int, rows: pa.Table, note: bytes = b"") -> None:
         """The note is the collector's, for its successor."""
@@ -215,10 +218,8 @@ class RunFolder:
 
     def take_over(self) -> None:
         """Raises while its run lives."""
-        try:
+        with explained("cannot write"):
             self._hold(self.read_manifest().nonce, resumed=True)
-        except OSError as error:
-            raise InputError(f"cannot write {trouble(error)}") from None
 
     def reopen(self, manifest: Manifest) -> None:
         """For a run that is to carry on. Its result so far is out of date from here."""

@@ -4,8 +4,9 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
@@ -111,3 +112,12 @@ def at_hand(folder: Location) -> Path:
 
 def trouble(error: OSError) -> str:
     return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+
+
+@contextmanager
+def explained(opening: str) -> Iterator[None]:
+    """Turns trouble with a disk or a store into a message for the user, such as "cannot read FILE: why"."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{opening} {trouble(error)}") from None
