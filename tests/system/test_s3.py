@@ -12,15 +12,18 @@ from pathlib import Path
 import psutil
 import pytest
 from support import seaweed as s3
+from support import tiny
 from support.games import DOWN, game_day, leaky, until_shown
 from support.killing import check_against, stored
 from support.mock import Mock
 from support.runs import Run, cli, finished, started, wait_until
 
 import firedamp
+from firedamp.conduct.run import conclude
 from firedamp.record import tenure
 from firedamp.record.folder import RunFolder
 from firedamp.record.store import locate
+from firedamp.report.progress import Watcher
 
 pytestmark = pytest.mark.real
 SMALL = {"requests": 4, "concurrency": 2, "prompt_tokens": 400, "no_floor": True, "ray": "off"}
@@ -134,6 +137,22 @@ def test_of_two_runs_that_both_found_the_address_free_one_is_refused(store, out,
     with pytest.raises(tenure.StillRunning):
         second.claim()
     assert store.names(out) == ["running/claim-a"]
+
+
+def test_a_run_that_lost_the_store_writes_nothing_over_its_successor(store, out, monkeypatch):
+    def cut_off(_):
+        raise OSError("the store does not answer")
+
+    monkeypatch.setattr(tenure, "_PULSE_EVERY_S", 0.01)
+    monkeypatch.setattr(tenure.Tenure, "_check_in", cut_off)
+    with RunFolder(locate(out)) as folder:
+        folder.create(tiny.manifest())
+        wait_until(lambda: folder._tenure.failure)
+        (folder.path / "running").remove_tree()
+        theirs = store.read(f"{out}/run.json")
+        with pytest.raises(firedamp.InputError, match="another run has taken it over"):
+            conclude(tiny.manifest(stopped="it lost the store"), folder, Watcher())
+    assert (store.read(f"{out}/run.json"), "summary.json" in store.names(out)) == (theirs, False)
 
 
 def test_a_killed_run_is_healed_here_and_resumed_elsewhere(store, out, mock, tmp_path, monkeypatch):

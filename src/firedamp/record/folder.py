@@ -78,7 +78,8 @@ def _open(segment: Location) -> pa.RecordBatchReader:
     return pa.ipc.open_stream(segment.read_bytes())
 
 
-def _number(path: Location) -> int:
+def number_of(path: Location) -> int:
+    """Of a part or a segment."""
     number = path.stem.partition("-")[2]
     if not number.isdecimal():
         raise InputError(f"{path} is not a file that the run wrote; move it out of the run folder")
@@ -130,7 +131,9 @@ class RunFolder:
             return journal.parse(copies.merged(self.path, self.journal), self.path / journal.FILE_NAME)
 
     def send_journal(self) -> None:
+        """Raises if another run has taken the folder over, as it may have while the store was out of our reach."""
         if self._tenure:
+            self._tenure.check_claim()
             self._tenure.send_journal()
 
     def check_held(self) -> None:
@@ -201,11 +204,11 @@ class RunFolder:
     def write_part(self, last_segment: int, rows: pa.Table) -> None:
         """Stores the results of the segments up to this one, and drops those segments."""
         write_parquet(self._requests / f"part-{last_segment:09}.parquet", rows)
-        store.remove([path for path in self._segments.glob("segment-*.arrow") if _number(path) <= last_segment])
+        store.remove([path for path in self._segments.glob("segment-*.arrow") if number_of(path) <= last_segment])
 
     def check_none_after(self, segment: int) -> None:
         """For a collector that is about to write a part. If it was taken for dead, its successor has those rows."""
-        if max(map(_number, [*self._parts(), *self._segments.glob("segment-*.arrow")]), default=0) > segment:
+        if max(map(number_of, [*self._parts(), *self._segments.glob("segment-*.arrow")]), default=0) > segment:
             raise Ousted(f"another run has taken {self.path} over")
 
     def drop_segments(self) -> None:
@@ -245,18 +248,20 @@ class RunFolder:
 
     def compacted(self) -> Iterator[pa.Table]:
         """The rows of the parts that there are now, each read when it is asked for."""
-        return (read_parquet(part, SCHEMA) for part in self._parts())
+        with explained("cannot read"):
+            return (read_parquet(part, SCHEMA) for part in self._parts())
 
+    @explained("cannot read")
     def tail(self) -> Tail:
-        covered = max(map(_number, self._parts()), default=0)
-        segments = [path for path in store.listed(self._segments, "segment-*.arrow") if _number(path) > covered]
+        covered = max(map(number_of, self._parts()), default=0)
+        segments = [path for path in store.listed(self._segments, "segment-*.arrow") if number_of(path) > covered]
         if not segments:
             return Tail(covered, SCHEMA.empty_table(), b"")
         rows = pa.concat_tables(_read(segment, SCHEMA, lambda path: _open(path).read_all()) for segment in segments)
         rows = rows.append_column("position", pa.array(range(len(rows)), pa.int64()))
         latest = rows.group_by("number", use_threads=False).aggregate([("position", "max")])["position_max"]
         rows = rows.filter(pc.is_in(rows["position"], latest.combine_chunks())).drop_columns("position")
-        return Tail(_number(segments[-1]), rows, (_open(segments[-1]).schema.metadata or {}).get(_NOTE, b""))
+        return Tail(number_of(segments[-1]), rows, (_open(segments[-1]).schema.metadata or {}).get(_NOTE, b""))
 
     def _parts(self) -> list[Location]:
-        return sorted(self._requests.glob("part-*.parquet"), key=_number)
+        return sorted(self._requests.glob("part-*.parquet"), key=number_of)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from firedamp.record.folder import read_parquet, write_parquet
+from firedamp.record.folder import number_of, read_parquet, write_parquet
 from firedamp.record.store import Location, listed
 
 FOLDER = "target-metrics"
@@ -35,7 +35,7 @@ class Sample(NamedTuple):
 
 def last_part(run: Location) -> int:
     """A run that is resumed has some already."""
-    return max((int(part.stem.removeprefix("part-")) for part in (run / FOLDER).glob("part-[0-9]*.parquet")), default=0)
+    return max(map(number_of, listed(run / FOLDER, "part-[0-9]*.parquet")), default=0)
 
 
 def write(run: Location, part: int, samples: Sequence[Sample]) -> None:

@@ -89,9 +89,12 @@ class Tenure:
         except Exception as error:
             self.failure = error
 
-    def _check_in(self) -> None:
+    def check_claim(self) -> None:
         if not self._own.exists():
             raise Ousted(f"{self._folder} was deleted, or another run has taken it over")
+
+    def _check_in(self) -> None:
+        self.check_claim()
         self._pulse.write_bytes(secrets.token_hex(8).encode())
         self.send_journal()
 
