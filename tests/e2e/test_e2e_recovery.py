@@ -9,13 +9,13 @@ from support.runs import write_yaml
 
 @pytest.fixture
 def faulted(run):
-    def faulted(mock, kind="kill", **fault):
+    def faulted(mock, kind="kill", duration=2, recover_within="2s", **fault):
         commands = {"inject": "touch down", "undo": "rm down; touch restarted", "verify": "test ! -e down"}
         nodes = [{"name": "a", "role": "engine", "commands": {"kill": commands}}, {"name": "b", "role": "engine"}]
-        target = write_yaml(Path("target.yaml"), url=mock.url, nodes=nodes, recover_within="2s")
+        target = write_yaml(Path("target.yaml"), url=mock.url, nodes=nodes, recover_within=recover_within)
         fault |= {"kind": kind, "at": "40%"} | ({"role": "engine"} if kind == "kill" else {})
         plan = write_yaml(Path("plan.yaml"), faults=[fault])
-        return run(target, chaos=plan, requests=None, duration=2, concurrency=2, prompt_tokens=2000, yes=True)
+        return run(target, chaos=plan, requests=None, duration=duration, concurrency=2, prompt_tokens=2000, yes=True)
 
     return faulted
 
@@ -50,3 +50,11 @@ def test_a_body_cap_keeps_forced_rejections_from_the_engine(serve, faulted):
 def test_nothing_is_evicted_where_nothing_is_cached(serve, faulted):
     result = faulted(serve(prefill_s_per_token=2e-5), "evict-and-revisit")
     assert (result.verdict, "no document was found in a cache" in result.missing) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("status", "verdict"), [(429, "inconclusive"), (401, "inconclusive"), (500, "fail")])
+def test_a_quota_or_a_key_that_runs_out_under_a_fault_is_no_failure_to_recover(serve, faulted, status, verdict):
+    mock = serve(lambda request: refusal(status, "No") if Path("restarted").exists() else None)
+    result = faulted(mock, duration=0.3, recover_within="0.1s", **{"for": "0.05s"})
+    assert (result.verdict, ("no_recovery", "fail") in result.findings) == (verdict, verdict == "fail")
+    assert verdict == "fail" or "we were turned away: after kill-engine-1" in result.missing

@@ -211,6 +211,8 @@ class Director:
         waited_s = crew.timeline.clock_s - began_s
         progress, left_s = await crew.collector.progress(), crew.manifest.target.recover_within_s - waited_s
         recovery = await crew.play(recover(await self._setting(act.cues[0]), left_s, progress, crew.manifest))
+        if recovery.turned_away:
+            raise Abandoned(f"we were turned away: after {' and '.join(crew.faults)}, {recovery.detail}")
         for cue in (cue for cue in act.cues if cue.name in crew.faults):
             if recovery.after_s is None:
                 self._not_recovered(cue, recovery.detail, recovery.requests)
