@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -87,16 +87,21 @@ class Director:
                     self._note(cue.name, "skipped")
                 continue
             done.add(id(act.cues[0].fault))
-            try:
-                await self._perform(act)
-                if crew.faults:
-                    await self._recover(act)
-            finally:
-                crew.faults.clear()
-            crew.calm_period += 1
-            await crew.renew()
+            await self._see_through(act, self._perform(act))
             await self._rest(following.due.share - act.due.share if following and not following.due.seconds else 1.0)
         crew.overtime = False
+
+    async def _see_through(self, act: Act, performance: Awaitable[None]) -> None:
+        """Returns once the target has recovered, and the next calm period has begun."""
+        crew = self._crew
+        try:
+            await performance
+            if crew.faults:
+                await self._recover(act)
+        finally:
+            crew.faults.clear()
+        crew.calm_period += 1
+        await crew.renew()
 
     async def _rest(self, gap: float) -> None:
         """Calm for at most half the planned gap to the next fault, yet long enough to show how requests fare after."""

@@ -1,6 +1,7 @@
 """Evict and revisit: sends documents, floods them out of the cache, and asks about them again."""
 
 import asyncio
+import itertools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,7 +33,7 @@ class EvictAndRevisit:
         tokens, flood = sender.tokens(PROMPT_SHARE), flood_tokens(driver.manifest)
         depth = 0.5 if driver.recipes.answer_tokens >= NEEDLE_TOKENS else None
         cold = revisits = 0
-        for attempt in range(1 << 30):
+        for attempt in itertools.count():
             documents = [sender.recipe(tokens, needle_depth=depth) for _ in range(DOCUMENTS)]
             visits = await sender.settle(list(map(sender.launch, documents)))
             warm = [await _revisit(sender, *pair) == "warm" for pair in zip(documents, visits, strict=True)]

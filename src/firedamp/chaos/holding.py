@@ -49,20 +49,15 @@ class Holder(Director):
 
     async def around(self, work: Callable[[], Awaitable[None]]) -> None:
         """Returns once the target has recovered. However this ends, each fault is undone as it unwinds."""
-        crew = self._crew
-        try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._perform(self._act))
-                for event in self._in_place.values():
-                    await event.wait()
-                await work()
-                self._released.set()
-            if crew.faults:
-                await self._recover(self._act)
-        finally:
-            crew.faults.clear()
-        crew.calm_period += 1
-        await crew.renew()
+        await self._see_through(self._act, self._perform_around(work))
+
+    async def _perform_around(self, work: Callable[[], Awaitable[None]]) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._perform(self._act))
+            for event in self._in_place.values():
+                await event.wait()
+            await work()
+            self._released.set()
 
     async def _announce(self, cue: Cue) -> None:
         await super()._announce(cue)

@@ -39,7 +39,7 @@ class CallHook:
     setting: Setting
 
     async def play(self, driver: Driver) -> Proof:
-        key = driver.keys.of(driver.manifest.scenario.tenants[0].name)
+        key = driver.keys.of(driver.keys.first_tenant)
         hooks = await offered(driver.manifest.target, self.setting.nodes, self.setting.fault.kind, driver.keys)
         await Witnesses(self.setting).play(driver)
         sender = Sender(driver, self.setting)

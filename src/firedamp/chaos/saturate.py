@@ -29,7 +29,7 @@ class Saturate:
     setting: Setting
 
     async def play(self, driver: Driver) -> Proof:
-        key = driver.keys.of(driver.manifest.scenario.tenants[0].name)
+        key = driver.keys.of(driver.keys.first_tenant)
         async with contextlib.AsyncExitStack() as stack:
             target = driver.manifest.target
             clients = [

@@ -7,6 +7,7 @@ import typer
 
 from firedamp.cli.flags import ApiKeyEnv, ContextTokens, Model, PoolTokens
 from firedamp.report.text import plain
+from firedamp.spec.errors import InputError
 
 
 def init(
@@ -27,9 +28,19 @@ def init(
 
     Example: firedamp init http://localhost:8000 --api-key-env KEY_A --api-key-env KEY_B
     """
-    from firedamp.conduct.init import read_flags, write_files
+    from firedamp.api.keywords import read_options
+    from firedamp.conduct.init import write_files
     from firedamp.record.store import on_disk
 
     out = on_disk(out, "--out")
-    for line in write_files(read_flags(named, target, model, api_key_env or [], context_tokens, pool_tokens), out):
+    if named and target and named != target:
+        raise InputError("give the target once: as the argument, or by --target")
+    options = read_options(
+        target=named or target or "lab",
+        model=model,
+        api_key_env=api_key_env,
+        context_tokens=context_tokens,
+        pool_tokens=pool_tokens,
+    )
+    for line in write_files(options, out):
         typer.echo(plain(line))

@@ -54,8 +54,7 @@ def describe(manifest: Manifest, trace: TraceFile | None = None) -> Iterator[str
     yield f"In all: about {prompt_total:,.0f} prompt and {output_total:,.0f} output tokens{cost}{more}."
     if scenario.duration_s:
         yield f"Time: {seconds(scenario.duration_s)}, after set-up."
-    budget = manifest.max_total_tokens
-    yield f"It stops at {budget:,} tokens." if budget else "No token budget is set (--max-total-tokens)."
+    yield describe_budget(manifest)
     if scenario.retries:
         yield f"Retries may make each request up to {scenario.retries.attempts}."
     yield from leak_bounds(manifest, forecasts)
@@ -67,6 +66,11 @@ def describe(manifest: Manifest, trace: TraceFile | None = None) -> Iterator[str
             f"This run includes {', '.join(found)}, which can wedge a replica or surface real customers' text. "
             "It is for deployments that you operate."
         )
+
+
+def describe_budget(manifest: Manifest) -> str:
+    budget = manifest.max_total_tokens
+    return f"It stops at {budget:,} tokens." if budget else "No token budget is set (--max-total-tokens)."
 
 
 def describe_sharing(manifest: Manifest) -> Iterator[str]:

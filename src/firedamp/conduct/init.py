@@ -13,7 +13,6 @@ from firedamp.conduct.targets import is_lab, open_target
 from firedamp.record.manifest import Manifest
 from firedamp.report.repro_yaml import as_yaml
 from firedamp.report.text import plain
-from firedamp.spec import units
 from firedamp.spec.errors import InputError
 from firedamp.spec.target import Target
 
@@ -32,30 +31,6 @@ _NODES = """\
 #         inject: ssh gpu1 docker kill prefill
 #         undo: ssh gpu1 docker start prefill
 #         verify: ssh gpu1 docker exec prefill true"""
-
-
-def read_flags(
-    named: str | None, target: str | None, model: str | None, keys: list[str], context: str | None, pool: str | None
-) -> Options:
-    if named and target and named != target:
-        raise InputError("give the target once: as the argument, or by --target")
-    return Options(
-        target=named or target or "lab",
-        model=model,
-        api_key_env=keys,
-        context_tokens=_tokens("context-tokens", context),
-        pool_tokens=_tokens("pool-tokens", pool),
-    )
-
-
-def _tokens(flag: str, text: str | None) -> int | None:
-    try:
-        tokens = None if text is None else units.tokens(text)
-    except ValueError as error:
-        raise InputError(f"--{flag}: {error}") from None
-    if tokens == 0:
-        raise InputError(f"--{flag} must be above zero")
-    return tokens
 
 
 def write_files(options: Options, out: Path) -> list[str]:

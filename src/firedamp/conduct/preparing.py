@@ -120,6 +120,14 @@ def ask_target(target: Target, keys: Keys, model: str | None) -> Discovery:
     return uvloop.run(_discover(target, keys, model))
 
 
-async def _discover(target: Target, keys: Keys, model: str | None) -> Discovery:
-    async with Client.to(target, keys) as client:
+async def _discover(target: Target, keys: Keys, model: str | None, url: str | None = None) -> Discovery:
+    async with Client.to(target, keys, url) as client:
         return await discover(client, key=keys.of(keys.first_tenant), model=model)
+
+
+async def ask_node(target: Target, keys: Keys, url: str) -> Discovery | None:
+    """None if it can't be reached, or won't say."""
+    try:
+        return await _discover(target, keys, target.model, url)
+    except InputError:
+        return None

@@ -5,12 +5,10 @@ import time
 from collections import deque
 
 from firedamp.chaos.pods import replicas
+from firedamp.conduct.preparing import ask_node
 from firedamp.report.watch_metrics import NodeReading, WatchState
-from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
 from firedamp.spec.target import Target
-from firedamp.wire.client import Client
-from firedamp.wire.discovery import discover
 
 # A router tells of whichever replica it asks, so a value that was seen in so many readings is no change.
 _REMEMBERED = 20
@@ -46,11 +44,7 @@ class Sentry:
 
 
 async def _read(target: Target, keys: Keys, url: str) -> NodeReading | None:
-    try:
-        async with Client.to(target, keys, url) as client:
-            found = await discover(client, key=keys.of(keys.first_tenant), model=target.model)
-    except InputError:
-        return None
-    if not (found.models or found.engine):
+    found = await ask_node(target, keys, url)
+    if not found or not (found.models or found.engine):
         return None
     return NodeReading(found.pool_tokens, found.context_tokens, keys.redact(found.version or ""))

@@ -1,7 +1,6 @@
 """Sets `check` up from what the target and its nodes say of themselves, before any prompt is sent."""
 
 import asyncio
-import contextlib
 import math
 from collections.abc import Iterator
 from typing import get_args
@@ -9,9 +8,9 @@ from typing import get_args
 import uvloop
 from msgspec.structs import replace
 
-from firedamp.conduct.describing import describe_sharing
+from firedamp.conduct.describing import describe_budget, describe_sharing
 from firedamp.conduct.options import Options
-from firedamp.conduct.preparing import Prepared
+from firedamp.conduct.preparing import Prepared, ask_node
 from firedamp.judge.audit import advice, miss_chance
 from firedamp.record.manifest import Audit, Manifest
 from firedamp.report.text import seconds
@@ -20,8 +19,7 @@ from firedamp.spec.keys import Keys
 from firedamp.spec.lengths import Spread
 from firedamp.spec.scenario import Phase, ReuseCondition
 from firedamp.spec.target import Target
-from firedamp.wire.client import Client
-from firedamp.wire.discovery import Discovery, discover
+from firedamp.wire.discovery import Discovery
 
 MISS_CHANCE = 0.05  # of one bad replica, streamed or not; a fault that shows in both is missed at its square
 MOST_TOKENS = 1 << 22  # where a climb with no known limit ends
@@ -31,15 +29,8 @@ _CONTEXTS = 32  # what a healthy target takes, before the repeats
 _SECONDS_A_MILLION = (12, 400)
 
 
-async def _ask(target: Target, keys: Keys, url: str) -> Discovery | None:
-    with contextlib.suppress(InputError):
-        async with Client.to(target, keys, url) as client:
-            return await discover(client, key=keys.of(keys.first_tenant), model=target.model)
-    return None
-
-
 async def _ask_all(target: Target, keys: Keys, urls: list[str]) -> list[Discovery | None]:
-    return await asyncio.gather(*(_ask(target, keys, url) for url in urls))
+    return await asyncio.gather(*(ask_node(target, keys, url) for url in urls))
 
 
 def survey(prepared: Prepared, options: Options) -> Prepared:
@@ -120,8 +111,7 @@ def describe_audit(manifest: Manifest) -> Iterator[str]:
     if audit.replicas > 1:
         chance = miss_chance(audit.replicas, audit.repeats)
         yield f"{audit.repeats} repeats, streamed and not, each miss a bad replica {chance:.1%} of the time."
-    budget = manifest.max_total_tokens
-    yield f"It stops at {budget:,} tokens." if budget else "No token budget is set (--max-total-tokens)."
+    yield describe_budget(manifest)
     yield (
         "It floods the KV pool and sends prompts beyond its size, which can wedge a replica or surface real "
         "customers' text. It is for deployments that you operate."

@@ -152,15 +152,9 @@ def with_replicas(target: Target, plan: Plan | None) -> Target:
 
 def current(target: Target) -> list[Node]:
     """The stated nodes, and the replicas that are Ready now. If the cluster doesn't answer, no address is trusted."""
+    roles = target.kubernetes.pods if target.kubernetes else []
     try:
-        return [
-            *target.stated_nodes,
-            *(
-                n
-                for pods in (target.kubernetes.pods if target.kubernetes else [])
-                for n in ready(of_role(target, pods))
-            ),
-        ]
+        return [*target.stated_nodes, *(node for pods in roles for node in ready(of_role(target, pods)))]
     except ClusterError:
         return target.stated_nodes
 
