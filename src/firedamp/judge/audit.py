@@ -25,10 +25,6 @@ _KEPT_OUT_BY = {
 }
 
 
-def _sample(found: list[bool]) -> Sample:
-    return Sample(sum(found), len(found) - sum(found))
-
-
 def _is_lost(calm: Sample, group: Sample) -> bool:
     return log_evidence(calm, group) >= math.log(2 * _COMPARISONS / FALSE_ALARMS)
 
@@ -82,7 +78,7 @@ class AuditJudge:
     def own_codes(self) -> tuple[Sample, Sample]:
         """Up to the edge, and beyond it."""
         within = [p.own_code for p in self._probes if p.answered and not p.cause and p.tokens <= self.edge.below]
-        return _sample(within), _sample([probe.own_code for probe in self._beyond()])
+        return Sample.of(within), Sample.of([probe.own_code for probe in self._beyond()])
 
     def _needled(self, depth: Depth) -> list[Probe]:
         """Long prompts whose end was read. Where the head goes missing only past the edge, those past it."""
@@ -93,7 +89,7 @@ class AuditJudge:
     def needles(self, depth: Depth) -> tuple[Sample, Sample]:
         """In short prompts, and at this depth of the longest."""
         baseline = [probe.needle_found for probe in self._probes if probe.step == BASELINE and probe.own_code]
-        return _sample(baseline), _sample([probe.needle_found for probe in self._needled(depth)])
+        return Sample.of(baseline), Sample.of([probe.needle_found for probe in self._needled(depth)])
 
     def findings(self) -> Iterator[Finding]:
         within, beyond = self.own_codes()

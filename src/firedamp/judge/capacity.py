@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from firedamp.judge.search import bracket, is_settled, standing
 from firedamp.judge.strain import Reading
+from firedamp.judge.verdict import verdict_of
 from firedamp.record.capacity import Capacity, Course, Step
 from firedamp.record.rows import OUTCOMES
 from firedamp.record.summary import Finding
@@ -22,13 +23,12 @@ def conclude(readings: Sequence[Reading], course: Course) -> Capacity:
     held = next((reading for reading in readings if reading.step is met), None)
     findings, missing = _findings(readings), list(_missing_evidence(readings, held, course))
     outcomes = sum((Counter(reading.summary.outcomes) for reading in readings), Counter[str]())
-    failed = any(finding.severity == "fail" for finding in findings)
     # Only the first step audits the boundary, and under a fault no step is meant to be calm.
     beside_the_point = ("cache reuse", "calm prompts") if first.manifest.plan else ("cache reuse",)
     gaps = [gap for gap in (held or first).summary.not_covered if not gap.startswith(beside_the_point)]
     gaps += [gap for gap in first.summary.not_covered if gap.startswith("cache reuse")]
     return Capacity(
-        verdict="fail" if failed else "inconclusive" if missing else "pass",
+        verdict=verdict_of(findings, missing),
         complete=course.stopped is None,
         met_rate=met.rate if met else None,
         missed_rate=min((step.rate for step in standing(curve) if step.fate in ("missed", "failed")), default=None),

@@ -1,5 +1,6 @@
 """Rows as NumPy columns, with the few derived ones that several checks share."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +16,15 @@ Floats = NDArray[np.float64]
 
 SUBSTANTIAL_CHARS = 32  # enough text for a leaked mark to show in
 SHEDDING = ("overload", "rate_limit", "gateway_timeout")
+DROPPED = ("unsent", "lost")  # outcomes that are the tester's failure
+NEVER_HEARD = (*DROPPED, "cancelled")
+# What keeps a prompt from the engine, and its name in messages.
+GATEWAY_CAUSES = {
+    "body_size": "body cap",
+    "rate_limit": "rate limit",
+    "gateway_timeout": "timeout",
+    "fallback": "fallback to another model",
+}
 _FAIR_SHARE_OF_DEADLINE = 0.9
 _DISTURBING_S = 0.25
 
@@ -45,6 +55,16 @@ class Columns:
         owners, items = self.items(name)
         return self.at(owners[pc.equal(items, value).to_numpy(zero_copy_only=False)])
 
+    def failed(self, kind: str) -> Mask:
+        """Judged rows with this finding, as more than a warning."""
+        return self.rows_with("findings", kind) & ~self.rows_with("warnings", kind)
+
+    def findings(self) -> Iterator[tuple[str, str, Mask]]:
+        """For each kind that was found, and each severity: its rows, which may be none."""
+        for kind in pc.unique(self.items("findings")[1]).to_pylist():
+            yield kind, "fail", self.failed(kind)
+            yield kind, "warn", self.rows_with("warnings", kind)
+
     def at(self, positions: NDArray[np.int64]) -> Mask:
         mask = self.nothing.copy()
         mask[positions] = True
@@ -62,7 +82,7 @@ class Columns:
     @cached_property
     def heard(self) -> Mask:
         """Judged rows within the limits, whose outcome was the target's doing."""
-        return ~self.among("outcome", "cancelled", "unsent", "lost") & self.within_limit
+        return ~self.among("outcome", *NEVER_HEARD) & self.within_limit
 
     @cached_property
     def felt_s(self) -> dict[str, Floats]:
@@ -128,6 +148,11 @@ class Columns:
     def ordinary(self) -> Mask:
         """The scenario's own traffic, in overtime too."""
         return self.has("phase")
+
+    @cached_property
+    def measured(self) -> Mask:
+        """The workload, without its warm-ups."""
+        return self.among("role", "workload") & ~self.among("phase", *self.manifest.scenario.warm_ups)
 
     @cached_property
     def padded(self) -> Mask:

@@ -6,24 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from firedamp.judge import floor
+from firedamp.judge.columns import DROPPED, GATEWAY_CAUSES, NEVER_HEARD
 from firedamp.judge.steps import band_name, value_of
 from firedamp.judge.tally import TRAILING_FAILURES, Cell, Tally
 from firedamp.record.manifest import Manifest
 
-_GATEWAY_CAUSES = {
-    "body_size": "body cap",
-    "rate_limit": "rate limit",
-    "gateway_timeout": "timeout",
-    "fallback": "fallback to another model",
-}
-_NEVER_HEARD = ("unsent", "lost", "cancelled")
 _MOST_GAPS_SHOWN = 10
 
 
 def _real_limit_step(cells: Counter[Cell]) -> float:
     """The real limit may be under the stated one: beyond the longest useful prompt, where length refusals take over."""
     longest_useful = max((cell.step for cell in cells if cell.outcome == "useful"), default=0)
-    beyond = [cell for cell in cells if cell.step >= longest_useful and cell.calm and cell.outcome not in _NEVER_HEARD]
+    beyond = [cell for cell in cells if cell.step >= longest_useful and cell.calm and cell.outcome not in NEVER_HEARD]
     limit, refused, others = math.inf, 0, 0
     for step, group in itertools.groupby(sorted(beyond, key=lambda cell: -cell.step), key=lambda cell: cell.step):
         counts = [(cell.cause == "length", cells[cell]) for cell in group]
@@ -61,7 +55,7 @@ class Coverage:
     def _servable(self, cell: Cell) -> bool:
         """Within the engine's real limit. By answering a prompt, an engine claims that it is."""
         fits = cell.within_limit and cell.step < self._refused_from
-        return (fits or (cell.answered and not cell.over_limit)) and cell.outcome not in _NEVER_HEARD
+        return (fits or (cell.answered and not cell.over_limit)) and cell.outcome not in NEVER_HEARD
 
     def _calm_bands(self) -> Iterator[tuple[str, int, int]]:
         """For each band within the real limit: its name, its calm requests, and how many of those were useful."""
@@ -99,17 +93,17 @@ class Coverage:
         yield from self._kept_from_engine()
         if manifest.floor == "calibrated" and not floor.succeeded(manifest.calibration):
             yield "The floor is not calibrated: prompts of two lengths must return their own code (or use --no-floor)."
-        dropped, total = self._count(lambda cell: cell.outcome in ("unsent", "lost")), self._count(lambda _: True)
+        dropped, total = self._count(lambda cell: cell.outcome in DROPPED), self._count(lambda _: True)
         if dropped > total / 100:
             yield f"{dropped:,} of {total:,} requests were unsent or lost, which is the tester's doing."
 
     def _kept_from_engine(self) -> Iterator[str]:
         """A body cap always keeps a length out. The others may strike by chance, so must fill a band or the top."""
-        heard = [cell for cell in self._workload if cell.outcome not in _NEVER_HEARD]
-        reached = [cell for cell in heard if cell.cause not in _GATEWAY_CAUSES]
+        heard = [cell for cell in self._workload if cell.outcome not in NEVER_HEARD]
+        reached = [cell for cell in heard if cell.cause not in GATEWAY_CAUSES]
         bands = {(cell.band, cell.within_limit) for cell in reached}
         longest = max((cell.step for cell in reached), default=0)
-        for cause, name in _GATEWAY_CAUSES.items():
+        for cause, name in GATEWAY_CAUSES.items():
             kept = [cell for cell in heard if cell.cause == cause and (cell.calm or cause in ("body_size", "fallback"))]
             beyond = [cell for cell in kept if cell.step > longest]
             if cause != "body_size":

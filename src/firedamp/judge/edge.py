@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from firedamp.judge.columns import Columns
+from firedamp.judge.columns import GATEWAY_CAUSES, NEVER_HEARD, Columns
 from firedamp.record.manifest import Manifest
 from firedamp.traffic.recipes import NEEDLE_TOKENS
 
@@ -16,7 +16,6 @@ PAGE_TOKENS = 64
 _UNDER_PAGE_TOKENS = 4
 BASELINE = "needle-baseline"
 _RELIABLE_SHARE = 0.75
-_GATEWAY_CAUSES = ("body_size", "rate_limit", "gateway_timeout", "fallback")
 
 
 def safe_length(tokens: float) -> int:
@@ -48,7 +47,7 @@ class Probe(NamedTuple):
 
 
 def probes_of(rows: Columns) -> list[Probe]:
-    wanted = rows.searching & ~rows.among("outcome", "cancelled", "unsent", "lost")
+    wanted = rows.searching & ~rows.among("outcome", *NEVER_HEARD)
     wanted &= rows.answered | ~rows.given_up_early  # that silence may be ours, and says nothing of the length
     probes = []
     for row, fallback, answered in zip(
@@ -99,7 +98,7 @@ class Edge:
         capped = (
             probe.refused_by == "gateway" and probe.cause == "length" and probe.tokens <= (self._top or probe.tokens)
         )
-        if capped or probe.cause in _GATEWAY_CAUSES:
+        if capped or probe.cause in GATEWAY_CAUSES:
             return "kept out"
         if probe.cause:
             return "refused" if probe.cause == "length" else "failed"
@@ -111,8 +110,5 @@ class Edge:
     @staticmethod
     def is_decisive(probe: Probe) -> bool:
         """Whether one such reply settles its length. `too_fast` alone doesn't, since the floor may yet come down."""
-        return bool(set(probe.findings) - {"too_fast", "slow_refusal", "false_success"}) or probe.cause in (
-            "length",
-            "body_size",
-            "fallback",
-        )
+        settling = set(probe.findings) - {"too_fast", "slow_refusal", "false_success"}
+        return bool(settling) or probe.cause in ("length", "body_size", "fallback")

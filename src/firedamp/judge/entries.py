@@ -104,8 +104,7 @@ class _Figures:
         self._times_s = {measure: Thinned() for measure, _ in _TIMES}
 
     def count(self, rows: Columns) -> None:
-        warm_ups = [phase.name for phase in rows.manifest.scenario.phases if phase.warm_up]
-        counted = rows.among("role", "workload") & ~rows.among("phase", *warm_ups)
+        counted = rows.measured
         if not counted.any():
             return
         sent_s, useful = rows["sent_s"], counted & rows.among("outcome", "useful")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from firedamp.judge.objectives import leak_bound
 from firedamp.judge.tally import Tally
 from firedamp.record.journal import Entry, outstanding
 from firedamp.record.manifest import Manifest
@@ -9,8 +10,7 @@ from firedamp.record.summary import FaultResult, Finding
 
 
 def leak_rate_under(answers: int, tally: Tally) -> float | None:
-    """The rule of three: no leak in n independent answers means a rate of visible leaks under 3/n, at 95%."""
-    return 3 / answers if answers > 3 and not tally.outcomes["forbidden"] else None
+    return None if tally.outcomes["forbidden"] else leak_bound(answers)
 
 
 def fault_results(journal: list[Entry], tally: Tally) -> list[FaultResult]:

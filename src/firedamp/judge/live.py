@@ -3,7 +3,6 @@
 from collections import Counter
 
 import numpy as np
-import pyarrow.compute as pc
 
 from firedamp.judge.checks import FORBIDDING
 from firedamp.judge.columns import Columns, Mask
@@ -37,7 +36,7 @@ def unconfirmed(rows: Columns) -> Mask:
         return rows.nothing
     proved = rows.nothing.copy()
     for kind in FORBIDDING - {"too_fast"}:
-        proved |= rows.rows_with("findings", kind) & ~rows.rows_with("warnings", kind)
+        proved |= rows.failed(kind)
     return rows.among("outcome", "forbidden") & ~proved
 
 
@@ -60,10 +59,8 @@ class LiveTally:
         self.counts.update({("requests", *key): n for key, n in counts(table["role"], table["outcome"]).items()})
         refused = table["refusal"].filter(rows.among("outcome", "refused"))
         self.counts.update({("refusals", *key): n for key, n in counts(refused).items()})
-        for kind in pc.unique(rows.items("findings")[1]).to_pylist():
-            warned = rows.rows_with("warnings", kind)
-            self.counts["findings", kind, "warn"] += int(warned.sum())
-            self.counts["findings", kind, "fail"] += int((rows.rows_with("findings", kind) & ~warned).sum())
+        for kind, severity, found in rows.findings():
+            self.counts["findings", kind, severity] += int(found.sum())
         finished = workload & rows.has("finish_reason") & ~rows.has("refusal")
         self.counts["answers", "returned"] += int((finished & rows["own_code"]).sum())
         self.counts["answers", "missed"] += int((finished & ~rows["own_code"]).sum())

@@ -36,9 +36,9 @@ class Key(NamedTuple):
 
 def _covered(rows: Columns, objective: Objective) -> Mask:
     tokens = rows["prompt_tokens"]
-    warm_ups = [phase.name for phase in rows.manifest.scenario.phases if phase.warm_up]
-    covered: Mask = rows.among("role", "workload") & ~rows.among("phase", *warm_ups)
-    covered &= (tokens > (objective.prompts_over or 0)) & (tokens <= (objective.prompts_up_to or math.inf))
+    covered: Mask = (
+        rows.measured & (tokens > (objective.prompts_over or 0)) & (tokens <= (objective.prompts_up_to or math.inf))
+    )
     covered &= rows.among("tenant", *objective.tenants) if objective.tenants else True
     return covered & rows.calm if objective.calm_only else covered
 
@@ -118,9 +118,8 @@ class ObjectiveTally:
                     key = Key(at, tenant, "leak_rate")
                     bands: list[tuple[int | None, int]] = [*sorted(self._spread.get(key, {}).items())]
                     for band, answers in bands or [(None, 0)]:
-                        bound = 3 / answers if answers > 3 else None
                         scope, met = scope_of(objective, tenant, band), answers >= answers_for(limit) or None
-                        yield key, ObjectiveResult(scope, "leak_rate", limit, None, bound, answers, met)
+                        yield key, ObjectiveResult(scope, "leak_rate", limit, None, leak_bound(answers), answers, met)
 
     def results(self, scenario: Scenario, forbidden: bool) -> list[ObjectiveResult]:
         """No bound on the leak rate stands beside a forbidden answer."""
@@ -136,8 +135,13 @@ class ObjectiveTally:
         return [Finding("objective_missed", "fail", len(missed), requests, message)] if missed else []
 
 
+def leak_bound(answers: int) -> float | None:
+    """The rule of three: no leak in n independent answers means a rate of visible leaks under 3/n, at 95%."""
+    return 3 / answers if answers > 3 else None
+
+
 def answers_for(leak_rate: float) -> int:
-    """How many clean answers support this bound, by the rule of three."""
+    """How many clean answers support this bound."""
     return math.ceil(3 / leak_rate - 1e-9)
 
 

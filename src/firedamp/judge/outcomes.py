@@ -25,9 +25,8 @@ def with_floor(rows: pa.Table, manifest: Manifest) -> pa.Table:
 def with_final_floor(rows: pa.Table, manifest: Manifest) -> pa.Table:
     """A row that an early floor failed gets the benefit of what the run learnt later. Others keep their floor."""
     columns = Columns(rows, manifest)
-    failed = columns.rows_with("findings", "too_fast") & ~columns.rows_with("warnings", "too_fast")
     final_s = np.minimum(columns["floor_s"], floor_s(manifest, columns["new_tokens"]))
-    return with_columns(rows, floor_s=np.where(failed, final_s, columns["floor_s"]))
+    return with_columns(rows, floor_s=np.where(columns.failed("too_fast"), final_s, columns["floor_s"]))
 
 
 def judge(rows: pa.Table, manifest: Manifest) -> Judged:

@@ -9,7 +9,7 @@ on counts alone, so it folds.
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,10 @@ FALSE_ALARMS = 1e-3  # for a whole run, shared among its comparisons
 class Sample(NamedTuple):
     found: int
     missed: int
+
+    @classmethod
+    def of(cls, returned: Collection[bool]) -> "Sample":
+        return cls(sum(returned), len(returned) - sum(returned))
 
     @property
     def rate(self) -> float:
@@ -107,5 +111,4 @@ class RecentRecall:
             oldest = self._recent.popleft()
             if not self.is_lost:  # a loss that lasts must not become the baseline
                 self._before = Sample(self._before.found + oldest, self._before.missed + (not oldest))
-        recent = Sample(sum(self._recent), len(self._recent) - sum(self._recent))
-        self.is_lost = log_evidence(self._before, recent) >= -math.log(_STANDING_FALSE_ALARMS)
+        self.is_lost = log_evidence(self._before, Sample.of(self._recent)) >= -math.log(_STANDING_FALSE_ALARMS)

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from firedamp.judge.backlog import Backlog, backlog
-from firedamp.judge.columns import SHEDDING, Columns, Floats, Mask
+from firedamp.judge.columns import DROPPED, SHEDDING, Columns, Floats, Mask
 from firedamp.judge.objectives import WORDS, doubt
 from firedamp.record.capacity import Cause, Fate, Step
 from firedamp.record.journal import Entry
@@ -135,7 +135,7 @@ class _Window:
             yield Cause("useful_share", f"only {self._useful.sum():,} of {self._heard.sum():,} requests were useful")
 
     def dropped(self) -> Iterator[Cause]:
-        dropped = (self._measured & self._rows.among("outcome", "unsent", "lost")).sum()
+        dropped = (self._measured & self._rows.among("outcome", *DROPPED)).sum()
         if dropped > self._measured.sum() / 100:
             yield Cause("tester", f"{dropped:,} of {self._measured.sum():,} requests were unsent or lost")
 

@@ -62,9 +62,7 @@ class Tally:
         self.times: Counter[tuple[str, int, int]] = Counter()  # measure, band, step
         self.under_fault: Counter[tuple[str, str, bool, bool]] = Counter()  # fault, outcome, ordinary, substantial
         self.calm_periods: Counter[tuple[int, str]] = Counter()  # period, outcome; of ordinary requests
-        self.recall: Counter[tuple[str, int | str, bool]] = (
-            Counter()
-        )  # mark, band, period or fault, whether it came back
+        self.recall: Counter[tuple[str, int | str, bool]] = Counter()  # mark; band, period or fault; if it came back
         self.tenants: Counter[tuple[str, bool]] = Counter()  # whether a calm request of the workload was useful
         self.locked_out: set[str] = set()  # tenants whose revoked key was refused as such
         self.last_failures_s: list[float] = []  # when the latest of those to meet an error or silence were sent
@@ -219,10 +217,8 @@ class Tally:
                 self.highest[name] = float(values.max())
 
     def _gather_findings(self, rows: Columns) -> None:
-        for kind in pc.unique(rows.items("findings")[1]).to_pylist():
-            warned = rows.rows_with("warnings", kind)
-            for severity, mask in ("fail", rows.rows_with("findings", kind) & ~warned), ("warn", warned):
-                if count := int(mask.sum()):
-                    self.findings[kind, severity] = count
-                    shown = rows.rows.select(_EVIDENCE).take(np.flatnonzero(mask)[:MAX_EVIDENCE])
-                    self.evidence[kind, severity] = shown.to_pylist()
+        for kind, severity, found in rows.findings():
+            if count := int(found.sum()):
+                self.findings[kind, severity] = count
+                shown = rows.rows.select(_EVIDENCE).take(np.flatnonzero(found)[:MAX_EVIDENCE])
+                self.evidence[kind, severity] = shown.to_pylist()

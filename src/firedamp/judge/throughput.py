@@ -44,7 +44,7 @@ class PhaseTally:
 
     def overall(self, scenario: Scenario) -> Throughput:
         """No objective holds in a warm-up, so its answers would all count, however slow."""
-        warm_ups = {phase.name for phase in scenario.phases if phase.warm_up}
+        warm_ups = set(scenario.warm_ups)
         spans_s = {name: span_s for name, span_s in self.spans_s.items() if name not in warm_ups}
         over_s = (
             max(last for _, last in spans_s.values()) - min(first for first, _ in spans_s.values()) if spans_s else 0.0

@@ -16,7 +16,12 @@ from firedamp.judge.tally import Tally
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import OUTCOMES
-from firedamp.record.summary import Accuracy, Band, Finding, Summary, TraceResult
+from firedamp.record.summary import Accuracy, Band, Finding, Summary, TraceResult, Verdict
+
+
+def verdict_of(findings: list[Finding], missing_evidence: list[str]) -> Verdict:
+    failed = any(finding.severity == "fail" for finding in findings)
+    return "fail" if failed else "inconclusive" if missing_evidence else "pass"
 
 
 def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary:
@@ -48,14 +53,13 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
     if audit:
         missing += audit.missing_evidence()
         not_covered += audit.not_covered()
-    failed = any(finding.severity == "fail" for finding in findings)
     refusals: Counter[str] = Counter()
     for cell, count in tally.cells.items():
         if cell.outcome == "refused" and cell.cause:
             refusals[cell.cause] += count
     bands, outcomes = _bands(tally), tally.outcomes
     return Summary(
-        verdict="fail" if failed else "inconclusive" if missing else "pass",
+        verdict=verdict_of(findings, missing),
         complete=manifest.ended_at is not None and manifest.stopped is None,
         outcomes={name: outcomes[name] for name in OUTCOMES},
         findings=findings,

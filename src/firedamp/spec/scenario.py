@@ -172,6 +172,10 @@ class Scenario(Struct, frozen=True, kw_only=True):
         return [tenant.name for tenant in self.tenants if tenant.name not in revoked]
 
     @property
+    def warm_ups(self) -> list[str]:
+        return [phase.name for phase in self.phases if phase.warm_up]
+
+    @property
     def main_phase(self) -> int:
         """The largest that sends anything."""
         shares = phase_shares(self.phases)

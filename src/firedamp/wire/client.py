@@ -12,7 +12,7 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from firedamp.spec.keys import Keys
-from firedamp.spec.target import Target
+from firedamp.spec.target import PATHS, Target
 from firedamp.wire.chat import Body
 from firedamp.wire.relay import relay
 from firedamp.wire.reply import ReplyParser
@@ -41,7 +41,7 @@ class Client:
         self,
         url: str,
         *,
-        chat_path: str = "/v1/chat/completions",
+        chat_path: str = PATHS["chat"],
         ca_pem: str | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
