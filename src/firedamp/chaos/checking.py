@@ -4,7 +4,7 @@ import uvloop
 
 from firedamp.chaos import hooks, nodes, process, rejections, schedule
 from firedamp.chaos.pods import guards
-from firedamp.chaos.strike import Sight
+from firedamp.chaos.sight import Sight
 from firedamp.record.manifest import Manifest
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys

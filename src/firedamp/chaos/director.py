@@ -13,11 +13,12 @@ from firedamp.chaos.hooks import CallHook
 from firedamp.chaos.pods import replicas
 from firedamp.chaos.pods.roster import Roster
 from firedamp.chaos.pods.strike import PodStrike, ScaleStrike
-from firedamp.chaos.recovery import recover
+from firedamp.chaos.recovery import Recovery, recover
 from firedamp.chaos.saturate import Saturate
 from firedamp.chaos.schedule import Act, Cue, Due
 from firedamp.chaos.sender import Proof, Setting
-from firedamp.chaos.strike import Sight, Strike
+from firedamp.chaos.sight import Sight
+from firedamp.chaos.strike import Strike
 from firedamp.chaos.witnesses import Witnesses
 from firedamp.drive.crew import Crew
 from firedamp.drive.seams import Source
@@ -40,6 +41,20 @@ _UNTIMED_SPAN_S = 10.0  # what a share is taken of, at the least, where the scen
 
 class Abandoned(Exception):
     """The target is in no state for more faults or load. The message says why."""
+
+
+def require_recovery(recovery: Recovery, journal_path: Path, after: str, within_s: float) -> None:
+    """For load that was no fault of a plan's."""
+    if recovery.after_s is None:
+        detail = f"{recovery.detail} {_too_late(within_s)}"
+        if recovery.turned_away:
+            raise Abandoned(f"we were turned away: after {after}, {detail}")
+        journal.append(journal_path, after, "not_recovered", requests=recovery.requests, detail=detail)
+        raise Abandoned("the target did not recover")
+
+
+def _too_late(within_s: float) -> str:
+    return f"when the {within_s:g} s of recover_within were over"
 
 
 class Director:
@@ -207,7 +222,7 @@ class Director:
             await asyncio.sleep(4 * _POLL_S)
 
     def _not_recovered(self, cue: Cue, why: str, requests: list[str]) -> None:
-        detail = f"{why} when the {self._crew.manifest.target.recover_within_s:g} s of recover_within were over"
+        detail = f"{why} {_too_late(self._crew.manifest.target.recover_within_s)}"
         self._note(cue.name, "not_recovered", requests=requests, detail=detail)
 
     async def _recover(self, act: Act) -> None:

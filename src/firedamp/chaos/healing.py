@@ -20,7 +20,7 @@ from firedamp.chaos import nodes
 from firedamp.record import copies, journal
 from firedamp.record.folder import RunFolder
 from firedamp.record.s3 import Address
-from firedamp.record.store import Location, state_folder, trouble
+from firedamp.record.store import Location, explained, state_folder, trouble
 from firedamp.record.tenure import StillRunning, lock
 from firedamp.spec.errors import InputError
 
@@ -75,10 +75,8 @@ def _heal_copies(folder: Address) -> list[Healed]:
     if healed := [step for copy in copies.all_of(folder) for step in heal(copy)]:
         return healed
     copy = RunFolder(folder).journal
-    try:
+    with explained("cannot read"):
         copies.check_no_strange_undo(folder, copies.merged(folder, copy), copy)
-    except OSError as error:
-        raise InputError(f"cannot read {trouble(error)}") from None
     return []
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from firedamp.chaos.director import Director
 from firedamp.chaos.schedule import Cue
 from firedamp.chaos.sender import Proof, Setting
-from firedamp.chaos.strike import Sight
+from firedamp.chaos.sight import Sight
 from firedamp.drive.crew import Crew
 from firedamp.report.progress import Watcher
 from firedamp.spec.errors import InputError

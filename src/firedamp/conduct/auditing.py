@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from firedamp.chaos.director import Abandoned
+from firedamp.chaos.director import require_recovery
 from firedamp.chaos.recovery import recover
 from firedamp.chaos.sender import Setting
 from firedamp.conduct.surveying import MOST_TOKENS
@@ -22,7 +22,6 @@ from firedamp.judge.audit import NEEDLE, REPEAT, SIDE, AuditJudge
 from firedamp.judge.columns import Columns
 from firedamp.judge.edge import BASELINE, PAGE_TOKENS, Depth, Edge, Probe, probes_of, safe_length, top_length
 from firedamp.judge.outcomes import judge, with_floor
-from firedamp.record import journal
 from firedamp.record.rows import Record, to_table
 from firedamp.spec.plan import Fault
 from firedamp.traffic.draws import draws, shuffled
@@ -160,12 +159,7 @@ class Auditor:
         setting = Setting("recovery", Fault("force-rejections"), 0, progress.calibration, progress.slowest_calm_s)
         source = recover(setting, within_s, progress, crew.manifest)
         source.long_tokens = max(1, safe_length(min(source.long_tokens, self._edge.below))) if long else 1
-        if (recovery := await crew.play(source)).after_s is None:
-            detail = f"{recovery.detail} {within_s:g} s later"
-            if recovery.turned_away:
-                raise Abandoned(f"we were turned away: after {after}, {detail}")
-            journal.append(self._journal_path, after, "not_recovered", requests=recovery.requests, detail=detail)
-            raise Abandoned("the target stopped serving")
+        require_recovery(await crew.play(source), self._journal_path, after, within_s)
 
     async def _flood(self, tokens: int, prompts: int) -> None:
         await self._ask(*[Ask("flood", max(tokens, MIN_PROMPT_TOKENS), depth=None)] * prompts, at_once=_AT_ONCE)

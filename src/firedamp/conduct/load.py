@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from firedamp.chaos.access import Changer
 from firedamp.chaos.director import Abandoned, Director
+from firedamp.chaos.sight import Sight
 from firedamp.chaos.stopping import StopConditions
-from firedamp.chaos.strike import Sight
 from firedamp.conduct.auditing import Auditor
 from firedamp.conduct.calibrating import calibrate
 from firedamp.conduct.idle import IdleUse

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from firedamp.chaos.director import Abandoned, Director
 from firedamp.chaos.schedule import Due
-from firedamp.chaos.strike import Sight
+from firedamp.chaos.sight import Sight
 from firedamp.conduct import locust_link
 from firedamp.conduct.leaving import Leaving
 from firedamp.conduct.load import Load

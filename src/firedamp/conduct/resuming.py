@@ -11,7 +11,6 @@ import pyarrow as pa
 import uvloop
 from msgspec.structs import replace
 
-from firedamp.chaos.access import all_steps
 from firedamp.chaos.checking import check_plan
 from firedamp.chaos.healing import heal
 from firedamp.chaos.pods import replicas
@@ -94,8 +93,7 @@ def _check_resumable(manifest: Manifest, path: Location) -> Manifest:
     reasons = {
         "it ran to its end": manifest.ended_at and not manifest.stopped,
         "only a `run` can be, and another command made it": manifest.command != "run",
-        "its changes of access were undone when it stopped": any(all_steps(manifest))
-        or any(phase.change for phase in manifest.scenario.phases),
+        "its changes of access were undone when it stopped": any(phase.change for phase in manifest.scenario.phases),
         f"Firedamp {manifest.firedamp} built its prompts differently": manifest.generator != GENERATOR,
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from firedamp.chaos.access import all_steps, check_changes
 from firedamp.chaos.checking import check_nodes, check_plan
 from firedamp.chaos.healing import guarded, locked
-from firedamp.chaos.strike import Sight
+from firedamp.chaos.sight import Sight
 from firedamp.cluster.hosting import check_reachable, default_workers, hosting, joined
 from firedamp.conduct import consent
 from firedamp.conduct.describing import describe

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 
-from firedamp.chaos.director import Abandoned
+from firedamp.chaos.director import require_recovery
 from firedamp.chaos.holding import Holder
 from firedamp.chaos.recovery import recover
 from firedamp.chaos.sender import Setting
+from firedamp.chaos.sight import Sight
 from firedamp.chaos.stopping import Overload
-from firedamp.chaos.strike import Sight
 from firedamp.conduct.interrupts import Interrupts
 from firedamp.conduct.load import Load
 from firedamp.conduct.preparing import Prepared
@@ -17,7 +17,6 @@ from firedamp.drive.collector import Progress
 from firedamp.drive.crew import Crew
 from firedamp.drive.replay import replay
 from firedamp.drive.stride import Stride
-from firedamp.record import journal
 from firedamp.record.folder import RunFolder
 from firedamp.report.progress import Watcher
 from firedamp.report.text import amount
@@ -100,12 +99,7 @@ class StepLoad(Load):
         progress, name = await self._look(up_to_date=True), f"the load of {crew.manifest.scenario.phases[-1].rate:g}/s"
         setting = Setting("calm-again", Fault("saturate-kv"), 0.0, progress.calibration, progress.slowest_calm_s)
         recovery = await crew.play(recover(setting, within_s, progress, crew.manifest))
-        if recovery.after_s is None:
-            detail = f"{recovery.detail} when the {within_s:g} s of recover_within were over"
-            if recovery.turned_away:
-                raise Abandoned(f"we were turned away: after {name}, {detail}")
-            journal.append(self._folder.journal, name, "not_recovered", requests=recovery.requests, detail=detail)
-            raise Abandoned("the target did not recover")
+        require_recovery(recovery, self._folder.journal, name, within_s)
 
     async def _look(self, *, up_to_date: bool = False) -> Progress:
         crew, progress = self._crew, await super()._look(up_to_date=up_to_date)

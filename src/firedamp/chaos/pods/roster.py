@@ -7,7 +7,7 @@ import math
 from firedamp.chaos.pods import processes, replicas, scaling
 from firedamp.chaos.pods.api import ClusterError
 from firedamp.chaos.pods.processes import Wound
-from firedamp.chaos.strike import Sight
+from firedamp.chaos.sight import Sight
 from firedamp.spec.pods import Place, Pods, Workload
 from firedamp.spec.target import Node, Target
 

@@ -15,7 +15,8 @@ from firedamp.chaos.pods.api import ClusterError
 from firedamp.chaos.pods.roster import Roster
 from firedamp.chaos.schedule import Cue
 from firedamp.chaos.sender import Proof, Setting, prompt_tokens
-from firedamp.chaos.strike import Note, Sight, Strike
+from firedamp.chaos.sight import Sight
+from firedamp.chaos.strike import Note, Strike
 from firedamp.judge.floor import fastest_s
 from firedamp.record.journal import Scale, Undo
 from firedamp.record.manifest import Manifest
