@@ -71,7 +71,9 @@ def test_an_accent_far_down_a_trace_does_no_harm(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("data", "error"),
     [
-        ("", "expected a Mooncake trace"),
+        ("", "the file is empty"),
+        ("A title\n" + AZURE.replace("GeneratedTokens", "Other"), "line 2: no column is headed generatedtokens"),
+        (f"[{LINE}]", "no brackets around them"),
         ("a,b\n1,2\n", "line 1: expected a Mooncake trace"),
         (AZURE.partition("\n")[0], "has no rows"),
         (AZURE.replace(",2,", ",two,"), "line 3: 'two' is not a whole number"),

@@ -111,14 +111,23 @@ def _length(cell: str) -> int:
     return units.count(re.sub(r"[.,]00?$", "", cell))
 
 
+def _header(first: str, lines: _Lines) -> str:
+    problem = (
+        "expected a Mooncake trace (JSON lines: an object on each, with no brackets around them) or Azure's (CSV with "
+        "TIMESTAMP, ContextTokens, GeneratedTokens), as plain text: not packed, and no workbook"
+    )
+    at = 1
+    for line in itertools.chain([first], itertools.islice(lines, MAX_TITLE_LINES)):
+        if not (missing := [name for name in _AZURE_COLUMNS if name not in _letters(line)]):
+            return line
+        if len(missing) == 1:
+            problem, at = f"no column is headed {missing[0]}", lines.number
+    lines.number = at
+    raise ValueError(problem if first else "the file is empty")
+
+
 def _azure(first: str, lines: _Lines) -> Iterator[Row]:
-    above = itertools.chain([first], itertools.islice(lines, MAX_TITLE_LINES))
-    if not (header := next((line for line in above if all(name in _letters(line) for name in _AZURE_COLUMNS)), None)):
-        lines.number = 1
-        raise ValueError(
-            "expected a Mooncake trace (JSON lines) or Azure's (CSV with TIMESTAMP, ContextTokens, GeneratedTokens), "
-            "as plain text: not packed, and no workbook"
-        )
+    header = _header(first, lines)
     # By the header alone, since commas within the numbers below would pass for separators.
     found = clevercsv.Detector().detect(header[:1000], delimiters=list(",;\t|"))
     delimiter = found.delimiter if found else None
