@@ -11,7 +11,9 @@ INSTALLED := .venv/.installed
 demo: $(INSTALLED)
 	$(BIN)/firedamp demo
 
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the source again.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
 
 lint: $(INSTALLED)

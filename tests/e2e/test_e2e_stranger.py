@@ -92,7 +92,7 @@ def test_the_azure_trace_gives_one_plan_as_published_and_as_a_spreadsheet_saves_
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{at}: &a{at} [*a{at - 1}, *a{at - 1}]\n" for at in range(1, 40))
 TOO_MUCH = {
     "aliases": ("--target", "url: http://127.0.0.1:1\nbody:\n" + re.sub("(?m)^a", "  a", BOMB), "aliases expand past"),
-    "brackets": ("--chaos", "faults: " + "[" * 100_000, "depth"),
+    "brackets": ("--chaos", "faults: " + "[" * 100_000, "deeper than the limit of 50 levels"),
     "digits": ("--chaos", "faults: [{kind: kill, at: " + "1" * 900_000 + "x}]", "is not a duration"),
     "size": ("--chaos", "# " + "x" * (1 << 20), "larger than the limit"),
     "trace brackets": ("--trace", '{"note": ' + "[" * 100_000, "nest too deeply"),

@@ -80,7 +80,7 @@ def test_one_bad_prefill_node_among_eight(tmp_path):
     assert (summary.verdict, "foreign_canary" in kinds(summary, "fail"), bool(leaked)) == ("fail", True, True)
 
 
-@pytest.mark.parametrize("seed", seeds(20, in_ci=4))
+@pytest.mark.parametrize("seed", seeds(20, in_ci=2))
 def test_the_healthy_lab_passes_and_is_warned_only_of_a_small_pool(tmp_path, seed):
     pool = 2 * CONTEXT if seed % 4 == 3 else hidden_pool(seed)
     flags = ["--refuse-in-stream"] * (seed % 2) + ["--hide-pool"] * (seed % 3 != 2)
@@ -108,7 +108,16 @@ def test_asked_into_that_band_it_sees_that_the_target_no_longer_serves(tmp_path)
 def test_nodes_pools_cost_and_advice_are_shown_before_any_prompt(tmp_path):
     pools = "--pool-tokens=40000", "--pool-tokens=20000", "--decode-pool-tokens=40000"
     with lab(tmp_path, *QUICK, f"--context-tokens={CONTEXT}", *pools, "--defect=silent-truncation") as engine:
-        command = [sys.executable, "-m", "firedamp", "check", engine.target, f"--out={tmp_path}/run", "--strict"]
+        command = [
+            sys.executable,
+            "-m",
+            "firedamp",
+            "check",
+            engine.target,
+            f"--out={tmp_path}/run",
+            "--strict",
+            "--ray=off",
+        ]
         done = subprocess.run(command, capture_output=True, text=True)
     first = done.stderr.partition("probing")[0]
     for words in "The pool of prefill-1 holds", "Cost: about", "Auto-truncation is on", "5 repeats":

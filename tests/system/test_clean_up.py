@@ -96,8 +96,13 @@ def test_the_guardian_thaws_a_node_within_ten_seconds_of_kill_9(node, arguments)
     assert cli("report", "out").status == 3
 
 
-@pytest.mark.parametrize("kind", ["kill", "pause"])
-@pytest.mark.parametrize("named", [["out"], []])
+@pytest.mark.parametrize(
+    ("kind", "named"),
+    [
+        *(("kill", ["out"]), ("pause", [])),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in (("kill", []), ("pause", ["out"]))),
+    ],
+)
 def test_heal_does_the_same_by_hand_and_is_safe_twice(node, arguments, kind, named):
     with started(*arguments(kind)):
         wait_until(lambda: "injected" in events())

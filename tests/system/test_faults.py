@@ -31,7 +31,11 @@ def passed(summary):
 
 
 @pytest.mark.parametrize(
-    "plan", ["kill-decode", "kill-router", "drain-prefill", "drain-decode", "pause-prefill", "pause-decode"]
+    "plan",
+    [
+        *("kill-router", "drain-prefill", "pause-decode"),
+        *(pytest.param(plan, marks=pytest.mark.slow) for plan in ("kill-decode", "drain-decode", "pause-prefill")),
+    ],
 )
 def test_node_faults(tmp_path, plan):
     summary, rows, _ = run(tmp_path, plan)

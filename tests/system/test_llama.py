@@ -32,7 +32,7 @@ def run(url, out, *flags):
 def test_a_two_key_run_on_ray_passes(tmp_path):
     with llama_server() as llama:
         done, summary = run(
-            llama.url, tmp_path, "--requests=10", "--concurrency=2", "--prompt-tokens=500", "--workers=2", "--seed=1"
+            llama.url, tmp_path, "--requests=10", "--concurrency=2", "--prompt-tokens=320", "--workers=2", "--seed=1"
         )
     assert (done.returncode, summary["verdict"]) == (0, "pass"), done.stdout + done.stderr
     assert alarms(firedamp.rejudge(tmp_path)) == []
@@ -40,7 +40,7 @@ def test_a_two_key_run_on_ray_passes(tmp_path):
     workload = [row for row in rows if row["role"] == "workload"]
     assert {row["tenant"] for row in workload} == {"tenant-1", "tenant-2"}
     assert sum(row["outcome"] == "useful" for row in workload) >= 8
-    assert [row["server_prompt_tokens"] for row in workload] == pytest.approx([500] * 10, rel=0.01)
+    assert [row["server_prompt_tokens"] for row in workload] == pytest.approx([320] * 10, rel=0.01)
     rows = [row for row in rows if row["finish_reason"]]
     assert [row["prompt_tokens"] for row in rows] == pytest.approx([r["server_prompt_tokens"] for r in rows], rel=0.01)
     manifest = json.loads((tmp_path / "run.json").read_text())

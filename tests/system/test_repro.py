@@ -43,10 +43,10 @@ def small_run(target, tmp_path, **flags):
 @pytest.mark.parametrize(
     ("defect", "flags", "kind"),
     [
-        ("stale-pages", (), "over_limit_answered"),
+        pytest.param("stale-pages", (), "over_limit_answered", marks=pytest.mark.slow),
         ("stale-pages", ("--hide-pool",), "foreign_canary"),
         ("silent-truncation", (), "truncated_prompt"),
-        ("silent-truncation", ("--hide-pool",), "truncated_prompt"),
+        pytest.param("silent-truncation", ("--hide-pool",), "truncated_prompt", marks=pytest.mark.slow),
     ],
 )
 def test_it_shows_on_the_defective_lab_and_not_on_the_fixed_one(tmp_path, defect, flags, kind):

@@ -66,15 +66,17 @@ def test_a_full_disk_stops_the_load_and_keeps_the_finding(disk, tmp_path, ray):
 
 def test_a_run_that_filled_its_disk_is_inconclusive_and_resumes_once_there_is_room(disk):
     out = disk / "out"
-    with Mock(prefill_s_per_token=1e-4) as mock:
-        flags = "--target", mock.url, "--no-floor", "--duration=4s", "--concurrency=2", "--prompt-tokens=400"
+    with Mock(prefill_s_per_token=2e-5) as mock:
+        # Enough of them that the one in flight, which is lost, stays under 1%.
+        flags = "--target", mock.url, "--no-floor", "--requests=500", "--concurrency=1", "--prompt-tokens=400"
         with started("run", *flags, "--out", out) as run:
             wait_until(lambda: len(list(out.glob("segments/*.arrow"))) > 1)
             fill(disk)
             output = finished(run)
         assert (output.status, "INCONCLUSIVE" in output.stdout) == (3, True)
         (disk / "filler").unlink()
-        assert firedamp.run(resume=out, ray="off").summary.verdict == "pass"
+        summary = firedamp.run(resume=out, ray="off").summary
+        assert summary.verdict == "pass", summary.missing_evidence
     assert len({request.id for request in mock.requests}) == len(mock.requests)
 
 

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, NamedTuple, TextIO
 
-import clevercsv
 import msgspec
-from clevercsv.encoding import get_encoding
 from msgspec import Meta, Struct
 
 from firedamp.spec import units
@@ -40,11 +38,13 @@ class _Mooncake(Struct):
 
 def read(path: Path) -> Iterator[Row]:
     """Raises InputError, with the line, at the first row that is wrong or out of order."""
+    import clevercsv.encoding  # too slow an import for every driver
+
     try:
         if path.is_fifo():
             raise InputError(f"{path}: a trace is read more than once, so it can't be a pipe; save it as a file")
         # The encoding is told from the file's start. All that we read is ASCII, so an odd byte later on does no harm.
-        with path.open(encoding=get_encoding(path), errors="replace", newline="") as file:
+        with path.open(encoding=clevercsv.encoding.get_encoding(path), errors="replace", newline="") as file:
             lines = _Lines(file)
             try:
                 yield from _in_order(lines)
@@ -127,6 +127,8 @@ def _header(first: str, lines: _Lines) -> str:
 
 
 def _azure(first: str, lines: _Lines) -> Iterator[Row]:
+    import clevercsv
+
     header = _header(first, lines)
     # By the header alone, since commas within the numbers below would pass for separators.
     found = clevercsv.Detector().detect(header[:1000], delimiters=list(",;\t|"))
