@@ -27,7 +27,8 @@ BYTES_PER_TOKEN = 4
 _ENDS_BYTES = 2000
 _BUDGET = re.compile(rb'"max_(?:completion_)?tokens": ?(\d+)')
 _OPENING = (
-    f'data: {{"id":"chatcmpl-0123456789abcdef","object":"chunk","created":1767225600,"model":"{MODEL}","choices":['
+    'data: {"id":"chatcmpl-0123456789abcdef","object":"chat.completion.chunk","created":1767225600,'
+    f'"model":"{MODEL}","choices":['
 )
 
 

@@ -70,6 +70,8 @@ def embedded_ray(actors: int) -> Iterator[None]:
                     logging_level=logging.ERROR,
                     _temp_dir=home,
                 )
+            if node := ray._private.worker._global_node:
+                node.kill_log_monitor(check_alive=False)  # it polls for logs that nobody is shown
             yield
         finally:
             ray.shutdown()

@@ -23,7 +23,8 @@ from firedamp.traffic.recipes import Recipes
 T = TypeVar("T")
 
 MAX_IN_FLIGHT = 50_000
-FLUSH_EVERY_S = 0.25
+FLUSH_EVERY_S = 0.5
+_LEASE_LOOK_S = 0.25
 _LEASES_REMEMBERED = 120  # no more, since two machines' clocks drift apart by seconds a day
 
 
@@ -133,7 +134,7 @@ class Driver:
 
     async def until_leased(self) -> None:
         while not self.leased:
-            await asyncio.sleep(FLUSH_EVERY_S)
+            await asyncio.sleep(_LEASE_LOOK_S)
 
     def monotonic_at(self, clock_s: float) -> float:
         """A time on the run's clock, on this process's."""

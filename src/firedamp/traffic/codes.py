@@ -20,7 +20,8 @@ _HALF = len(_PAIRS) ** 4
 _ROUNDS = range(4)
 SHARED_NUMBERS = 1 << 26  # few beside NUMBERS, so that they add little to the odds of a false alarm
 
-SHAPE = re.compile(r"(?=((?:[0-9][a-z]){8}))")  # a look-ahead, so that codes glued to other text are found too
+# It takes one digit and looks around, so that codes glued to other text are found too, and prose is skipped quickly.
+SHAPE = re.compile(r"[0-9](?<=(?=((?:[0-9][a-z]){8})).)")
 
 
 class Codes:

@@ -23,8 +23,8 @@ def syllables_for(owners: int) -> int:
 
 
 def shape(syllables: int) -> re.Pattern[str]:
-    """A look-ahead, so that plurals and words glued to others are found too."""
-    return re.compile(f"(?=((?:[{CONSONANTS}][{VOWELS}]){{{syllables}}}[{ENDINGS}]))")
+    """It takes an ending and looks behind, so that plurals and words glued to others are found too."""
+    return re.compile(f"[{ENDINGS}](?<=((?:[{CONSONANTS}][{VOWELS}]){{{syllables}}}.))")
 
 
 def invent(nonce: str, owners: Sequence[str]) -> dict[str, list[str]]:

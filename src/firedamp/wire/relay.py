@@ -46,10 +46,12 @@ class _Tap:
         self._content, self._parser, self._started_at = content, parser, started_at
         self._held: list[tuple[bytes, float]] = []
         self._held_bytes = 0
+        self._due_at = 0.0
 
     async def until_end(self) -> None:
         content = self._content
         content.__class__, _Tapped.taps[content] = _Tapped, self
+        self._hold_from(time.monotonic())
         try:
             await content.wait_eof()
         except _Enough:
@@ -61,10 +63,14 @@ class _Tap:
     def take(self, data: bytes) -> None:
         self._held.append((data, now := time.monotonic()))
         self._held_bytes += len(data)
-        if not self._parser.answering or self._held_bytes > _HELD_BYTES or now - self._held[0][1] > _HELD_FOR_S:
+        if now >= self._due_at or self._held_bytes > _HELD_BYTES:
             self._parse()
+            self._hold_from(now)
             if self._parser.has_enough:
                 self._content.set_exception(_Enough())
+
+    def _hold_from(self, now: float) -> None:
+        self._due_at = now + _HELD_FOR_S if self._parser.answering else 0.0
 
     def _parse(self) -> None:
         held, self._held, self._held_bytes = self._held, [], 0
@@ -83,6 +89,5 @@ class _Tapped(StreamReader):
             tap.take(data)
         return False
 
-    def begin_http_chunk_receiving(self) -> None: ...
-
-    def end_http_chunk_receiving(self) -> None: ...
+    # Each is called for every chunk, and a built-in does nothing sooner than a method can.
+    begin_http_chunk_receiving = end_http_chunk_receiving = tuple  # type: ignore[assignment]
