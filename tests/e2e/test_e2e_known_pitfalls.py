@@ -1,11 +1,17 @@
 """Faults that users have reported in other load testers."""
 
+import asyncio
 import signal
 import threading
 
+import aiohttp
 import pytest
+from support import tiny
 from support.mock import DONE, SILENCE, delta, error_event, event, raw, refusal, says, stream, workload
 from support.runs import Run, finished, started, wait_until, write_yaml
+
+from firedamp.judge.columns import Columns
+from firedamp.record.rows import to_table
 
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
@@ -27,6 +33,22 @@ def test_2_a_role_is_no_first_token_and_trips_no_floor(serve, run, tmp_path):
     result = run(write_yaml(tmp_path / "target.yaml", url=mock.url, floor_tokens_per_s=1000), no_floor=False)
     assert (result.outcomes, result.findings) == ({"useful"}, set())
     assert all(row["first_token_s"] >= 0.5 > row["floor_s"] for row in result.workload)
+
+
+def test_a_slow_handshake_is_no_prefill_but_counts_against_an_objective(serve, run, tmp_path, monkeypatch):
+    connect = aiohttp.TCPConnector.connect
+
+    async def slowly(*arguments, **keywords):
+        await asyncio.sleep(0.5)
+        return await connect(*arguments, **keywords)
+
+    monkeypatch.setattr(aiohttp.TCPConnector, "connect", slowly)
+    mock = serve(workload(lambda r: says("Some text that came from nowhere, at once.")))
+    result = run(write_yaml(tmp_path / "target.yaml", url=mock.url, floor_tokens_per_s=1000), no_floor=False)
+    assert (result.outcomes, ("too_fast", "fail") in result.findings) == ({"forbidden"}, True)
+    assert all(row["first_token_s"] < row["floor_s"] < 0.5 <= row["connect_s"] for row in result.workload)
+    slow = tiny.record(connect_s=2.0, first_token_s=1.0)
+    assert Columns(to_table([slow]), tiny.manifest()).felt_s["first_token"].tolist() == [3.0]
 
 
 def test_3_hidden_reasoning_inflates_no_speed(play):

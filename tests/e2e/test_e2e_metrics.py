@@ -52,7 +52,7 @@ def test_series_start_at_zero_and_end_at_the_run_folders_counts(serve, run):
         )
         assert (last("useful_requests_total"), last("useful_tokens_total", kind="prompt")) == (3, 1200)
         assert (last("answers_total", own_code="missed"), last("tenant_requests_total")) == (2, 6)
-        times_s = [row["first_token_s"] for row in result.workload if row["outcome"] == "useful"]
+        times_s = [row["connect_s"] + row["first_token_s"] for row in result.workload if row["outcome"] == "useful"]
         assert last("first_token_seconds_bucket", band="up to 1k", le="+Inf") == 3
         assert last("first_token_seconds_sum") == pytest.approx(sum(times_s), abs=1e-4)
     assert last("runs_total", verdict="fail") == 1

@@ -23,6 +23,7 @@ SLOW_READ_PAUSE_S = 0.5
 # A stream is cut after so many deltas. It leaves room for gateways that send a character at a time.
 CHUNKS_A_TOKEN, SPARE_CHUNKS = 8, 256
 OVERRUN_AT_DEADLINE = 2
+_SOONEST_S = 1e-6
 _MOST_REPRIEVES = 3  # a driver that is always behind must still end its requests
 
 
@@ -43,6 +44,7 @@ class Equipment:
 
 class Flight:
     done: asyncio.Task[Record]  # set by the driver
+    _sent_at: float
     _delay: Delay  # from when it is sent
 
     def __init__(self, record: Record, equipment: Equipment) -> None:
@@ -88,7 +90,8 @@ class Flight:
         bad_keys = {"wrong": f"wrong-{equipment.manifest.nonce}", "none": None}
         key = bad_keys.get(record.credential, equipment.keys.of(record.tenant))
         headers = equipment.keys.public_headers if record.credential in bad_keys else equipment.keys.headers
-        record.sent_at = self._on_runs_calendar(started_at := time.monotonic())
+        self._sent_at = started_at = time.monotonic()
+        record.sent_at = self._on_runs_calendar(started_at)
         record.late_s = max(0.0, started_at - due_at) if due_at else 0.0
         self._delay = Delay(equipment.stalls, record.late_s)
         self._exchange = exchange = asyncio.create_task(
@@ -148,6 +151,7 @@ class Flight:
 
     def _note_begun(self) -> None:
         self._upload_began = True
+        self.record.connect_s = time.monotonic() - self._sent_at
 
     def _note_uploaded(self) -> None:
         self.uploaded = True
@@ -172,8 +176,9 @@ class Flight:
         record.refusal = reply.refusal
         record.refused_by = reply.refused_by
         record.retry_after_s = reply.retry_after_s
-        record.first_token_s = reply.first_token_s
-        record.last_token_s = reply.last_token_s
+        # A slow handshake must not pass for prefill.
+        record.first_token_s = reply.first_token_s and max(_SOONEST_S, reply.first_token_s - record.connect_s)
+        record.last_token_s = reply.last_token_s and max(_SOONEST_S, reply.last_token_s - record.connect_s)
         record.server_prompt_tokens = reply.prompt_tokens
         record.server_cached_tokens = reply.cached_tokens
         record.server_output_tokens = reply.completion_tokens

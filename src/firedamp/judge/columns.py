@@ -1,6 +1,6 @@
 """Rows as NumPy columns, with the few derived ones that several checks share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -34,16 +34,23 @@ class Columns:
         self.rows = rows
         self.manifest = manifest
         self.nothing: Mask = np.zeros(len(rows), bool)
+        self._known: dict[tuple[str, ...], NDArray[Any]] = {}
+
+    def _once(self, key: tuple[str, ...], column: Callable[[], pa.ChunkedArray]) -> NDArray[Any]:
+        """Many checks ask for the same, and a copy is far cheaper than Arrow's conversion."""
+        if key not in self._known:
+            self._known[key] = np.asarray(column().to_numpy())
+        return self._known[key].copy()
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """A missing number is NaN, with which every comparison is false."""
-        return np.asarray(self.rows[name].to_numpy())
+        return self._once(("values", name), lambda: self.rows[name])
 
     def has(self, name: str) -> Mask:
-        return np.asarray(pc.is_valid(self.rows[name]).to_numpy())
+        return self._once(("has", name), lambda: pc.is_valid(self.rows[name]))
 
     def among(self, name: str, *values: str) -> Mask:
-        return np.asarray(pc.is_in(self.rows[name], pa.array(values, pa.string())).to_numpy())
+        return self._once(("among", name, *values), lambda: pc.is_in(self.rows[name], pa.array(values, pa.string())))
 
     def items(self, name: str) -> tuple[NDArray[np.int64], pa.Array]:
         """The items of a list column, and the row that each is in."""
@@ -113,7 +120,7 @@ class Columns:
         gaps = self["server_output_tokens"] - unseen_tokens - 1
         gaps = np.where(gaps > 0, gaps, np.nan)
         return {
-            "first_token": (before_s + self["first_token_s"] + to_first_s) * streamed,
+            "first_token": (before_s + self["connect_s"] + self["first_token_s"] + to_first_s) * streamed,
             "between_tokens": (self["last_token_s"] - self["first_token_s"] + to_stream_s) / gaps * streamed,
             "total": before_s + self["total_s"] + to_total_s,
         }

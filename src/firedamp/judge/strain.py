@@ -99,7 +99,8 @@ class _Window:
         self._backlog = Backlog(0.0, False)
         if len(self._arrivals_s):
             sent = workload & rows.has("total_s")
-            first_token_s, total_s = ((rows["late_s"] + rows[name])[sent] for name in ("first_token_s", "total_s"))
+            first_token_s = (rows["late_s"] + rows["connect_s"] + rows["first_token_s"])[sent]
+            total_s = (rows["late_s"] + rows["total_s"])[sent]
             start_s = self._arrivals_s.min()
             span_s = start_s, self._arrivals_s.max() if cut_short else start_s + phase.duration_s
             self._backlog = backlog(due_s[sent], first_token_s, total_s, span_s)

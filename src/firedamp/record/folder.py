@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 _NOTE = b"note"
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)  # cheaper than writing it all
+_SEARCHED_BY = ["number", "sent_at", "sent_s", "outcome", "at", "at_s"]  # so that a query can skip parts
 _REPORTS = ("report.html", "junit.xml", "summary.md")
 
 
@@ -53,7 +54,7 @@ def read_json(path: Location, known_format: int, kind: type[T]) -> T:
 def write_parquet(path: Location, rows: pa.Table) -> None:
     buffer = pa.BufferOutputStream()
     # Dictionaries would more than double the cost, and zstd does better without them.
-    pq.write_table(rows, buffer, compression="zstd", use_dictionary=False)
+    pq.write_table(rows, buffer, compression="zstd", use_dictionary=False, write_statistics=_SEARCHED_BY)
     write_whole(path, buffer.getvalue())
 
 

@@ -81,6 +81,7 @@ class Record(Recipe, kw_only=True):
     sent_at: datetime | None = None
     sent_s: float = 0.0  # on the run's clock
     late_s: float = 0.0
+    connect_s: float = 0.0  # from the send to the start of the upload, from which tokens are timed
     # The most that the driver's own stalls can have added to `total_s`, and to `first_token_s`.
     stalled_s: float = 0.0
     first_token_stalled_s: float = 0.0

@@ -38,7 +38,7 @@ _USAGE = (
 
 
 class Reply(msgspec.Struct):
-    """What came back: facts only. Times count from the start of the upload."""
+    """What came back: facts only. Times count from the send."""
 
     status: int | None = None
     content: str = ""
