@@ -10,6 +10,7 @@ import itertools
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pyarrow as pa
@@ -234,9 +235,13 @@ class Collector:
         self._write_segment(pa.concat_tables([intents, results]), note)
         self._note_stored(self._segment, results)
         is_overdue = time.monotonic() - self._part_began_at > PART_EVERY_S
-        if is_overdue or self._results.are_due(len(self._in_flight)):
-            self._compact(note, wholly=is_overdue)
-        return self._counted(judged._replace(rows=results))
+        with ThreadPoolExecutor(1) as beside:  # at the highest rates, one core can't do both
+            is_due = is_overdue or self._results.are_due(len(self._in_flight))
+            compacting = beside.submit(self._compact, note, wholly=is_overdue) if is_due else None
+            counted = self._counted(judged._replace(rows=results))
+        if compacting:
+            compacting.result()
+        return counted
 
     def _counted(self, results: Judged) -> tuple[Tally, LiveTally]:
         manifest, live = self._manifest, LiveTally()
