@@ -106,6 +106,7 @@ def test_the_same_error_inside_a_stream(name):
         ("Thu, 01 Jan 2026 00:00:09 GMT", "", 9),
         ("Thu, 01 Jan 2026 00:00:09 GMT", "Thu, 01 Jan 2026 00:00:05 GMT", 4),
         ("Wed, 01 Jan 2025 00:00:00 GMT", "", 0),
+        ("101\x1d", "", 101),  # white space to strip(), but not to float()
         *((junk, "", None) for junk in ("", "soon", "-1", "nan", "9" * 400)),
     ],
 )

@@ -7,8 +7,8 @@ from email.utils import parsedate_to_datetime
 
 def retry_after_s(value: str, server_date: str, now: datetime | None) -> float | None:
     """A date counts from the server's own Date header where there is one, since our clocks may differ."""
-    if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value.strip()):
-        return float(value)
+    if seconds := re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value.strip()):
+        return float(seconds[0])
     until, since = _date(value), _date(server_date) or now
     return max(0.0, (until - since).total_seconds()) if until and since else None
 
