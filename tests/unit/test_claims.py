@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import errno
+import gc
+import threading
 
 import pytest
 from msgspec.structs import replace
@@ -100,6 +102,35 @@ def test_no_batch_is_confirmed_after_a_write_that_failed(tmp_path, monkeypatch):
 
     RunFolder(tmp_path).create(tiny.manifest())
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("gives_up", [False, True])
+def test_a_write_that_hangs_and_then_fails_logs_no_traceback(tmp_path, monkeypatch, caplog, gives_up):
+    writing, timed_out = threading.Event(), threading.Event()
+
+    def hang(*_):
+        writing.set()
+        timed_out.wait(30)
+        raise OSError(errno.EIO, "the store does not answer")
+
+    async def main():
+        collector = await collector_in(tmp_path)
+        await collector.accept(to_table([record()]), Claim(0, batch=1))
+        await asyncio.to_thread(writing.wait, 30)
+        asking = asyncio.create_task(collector.progress(up_to_date=True))
+        await asyncio.sleep(0.01)
+        if gives_up:
+            asking.cancel()
+            await asyncio.wait([asking])
+        timed_out.set()
+        with pytest.raises(OSError, match="does not answer"):
+            await (collector.progress(up_to_date=True) if gives_up else asking)
+
+    RunFolder(tmp_path).create(tiny.manifest())
+    monkeypatch.setattr(RunFolder, "write_segment", hang)
+    asyncio.run(main())
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 @pytest.mark.parametrize("closes", [False, True])

@@ -130,13 +130,13 @@ class Collector:
 
     async def progress(self, shown: set[tuple[str, str]] | None = None, *, up_to_date: bool = False) -> Progress | None:
         """With `shown`, it also tells of findings of any other kind and severity. None while it counts again."""
-        if self._committer.done():
-            self._committer.result()
+        if self._failure:
+            raise self._failure
         if not (up_to_date or self._recount.done()):
             return None
         await asyncio.shield(self._recount)
         if up_to_date:
-            await asyncio.shield(self._commit())  # a caller that is cancelled must not leave rows half stored
+            await self._commit()
         new = set() if shown is None else self._tally.findings.keys() - shown
         findings = row_findings(self._tally, self._manifest) if new else []
         return Progress(
@@ -166,6 +166,7 @@ class Collector:
         """Whatever is still an intent is stored as lost. Returns the calibration as the run has left it."""
         self._closing.set()
         await self._committer
+        await self._commit()
         await self._recount
         async with self._committing:
             await asyncio.to_thread(self._write_last_part)
@@ -179,22 +180,24 @@ class Collector:
         self._folder.drop_segments()
 
     async def _keep_committing(self) -> None:
-        while not self._closing.is_set():
+        while not (self._closing.is_set() or self._failure):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), COMMIT_EVERY_S)
-            await self._commit()
-        await self._commit()
+            await self._try_to_commit()
 
     async def _commit(self) -> None:
+        await asyncio.shield(self._try_to_commit())  # a caller that is cancelled must not leave rows half stored
+        if self._failure:
+            raise self._failure
+
+    async def _try_to_commit(self) -> None:
         """After one failure it stores nothing, since a later claim would vouch for the rows that were dropped."""
         async with self._committing:
-            if self._failure:
-                raise self._failure
-            try:
-                await self._store_inbox()
-            except Exception as error:
-                self._failure = error
-                raise
+            if not self._failure:
+                try:
+                    await self._store_inbox()
+                except Exception as error:  # kept for callers: asyncio prints that of a task which nobody awaits
+                    self._failure = error
 
     async def _store_inbox(self) -> None:
         waiting, self._inbox, latest = self._inbox, deque(), dict(self._claims)
