@@ -77,11 +77,12 @@ def test_a_job_uses_its_cluster_and_leaves_no_key_with_ray(nodes):
 
     raised = nodes.head.do(sys.executable, "-c", FAULTY_ACTORS, nodes.address)
     assert [line for line in raised.splitlines() if line.startswith("raised")] == [
-        "raised ActorDiedError",
+        "raised RayTaskError(TypeError)",
         "raised RayTaskError(AttributeError)",
     ]
     told = nodes.head.do(sys.executable, "-c", ASK_RAY)
-    assert all(words in told for words in ("--target=job.yaml", "Driver.equip", "TypeError"))
+    assert all(words in told for words in ("--target=job.yaml", "class_name='Driver'", "class_name='Collector'"))
+    assert "Driver.equip" not in told  # Ray keeps no record of the call that carries the keys
     assert not any(key in text for key in keys for text in (told, shown, raised))
     for node in nodes.nodes:
         files = [path for path in (node.disk / "r").rglob("*") if path.is_file()]

@@ -271,9 +271,9 @@ def test_a_watch_prunes_its_folders_there(store, out, mock):
     ("arguments", "result"),
     [
         (["demo"], "fixed/summary.json"),
-        (["check", "lab"], "summary.json"),
+        (["check", "lab", "--max-total-tokens=2M"], "summary.json"),
         (["locust", "--headless", "--users=2", "--run-time=3s", "--no-floor"], "locust.csv"),
-        (["capacity", "--no-floor", "--step=3s", "--max-steps=2", "--rate=4"], "capacity.json"),
+        (["capacity", "--no-floor", "--duration=3s", "--max-steps=2", "--rate=4"], "capacity.json"),
     ],
 )
 def test_the_other_commands(store, out, tmp_path, arguments, result):
