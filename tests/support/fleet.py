@@ -82,11 +82,12 @@ class Fleet:
 
     def _tend(self):
         for name, pod in self.pods().items():
+            same = {"uid": pod["metadata"]["uid"]}  # a successor may have taken its name since the listing
             with contextlib.suppress(ClusterError):
                 if "deletionTimestamp" in pod["metadata"]:
                     self.graces[name] = pod["metadata"]["deletionGracePeriodSeconds"]
                     if self.stops_pods:
-                        self.call("DELETE", f"pods/{name}", {"gracePeriodSeconds": 0})
+                        self.call("DELETE", f"pods/{name}", {"gracePeriodSeconds": 0, "preconditions": same})
                 elif self.starts_pods and not pod["status"].get("podIP"):
                     self.call("PATCH", f"pods/{name}/status", {"status": _RUNNING})
 
