@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Literal, get_args
 
 from firedamp.judge.edge import BASELINE, Depth, Edge, Probe, top_length
+from firedamp.judge.missing import Missing
 from firedamp.judge.recall import FALSE_ALARMS, Sample, log_evidence
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import EdgeResult, Finding
@@ -16,6 +17,7 @@ SIDE, NEEDLE, REPEAT = "side", "needle", "repeat"
 _COMPARISONS = 4  # own codes beyond the edge, and needles at three depths
 _FIXED_SGLANG = (0, 5, 22)
 _LEAST_REPEATS_SHARE = 0.75  # which doubles the chance of missing a replica
+_LOOK_AT_THE_ROWS = "Read the columns `answer` and `error` of the rows whose role is audit."
 _KEPT_OUT_BY = {
     "body_size": "A gateway's body cap",
     "rate_limit": "A rate limit",
@@ -38,7 +40,8 @@ class AuditJudge:
     def __init__(self, probes: list[Probe], manifest: Manifest) -> None:
         assert manifest.audit
         self._audit = manifest.audit
-        self._probes = probes
+        self._probes = [probe for probe in probes if not probe.out_of_room]
+        self._out_of_room = [probe.tokens for probe in probes if probe.out_of_room]
         self._manifest = manifest
         self.edge = Edge(probes, manifest)
 
@@ -64,10 +67,15 @@ class AuditJudge:
         past_context = probe.tokens > (self._manifest.target.context_tokens or math.inf)
         return past_context and probe.cause == "request"
 
+    def _shows_a_limit(self, failure: Probe) -> bool:
+        """An unproven answer shows one only where a shorter prompt was proven."""
+        return self._tested_the_engine(failure) and bool(self.edge.below or not failure.is_unproven)
+
     def _repeats_heard(self) -> int:
-        """At the length and in the mode with the fewest."""
+        """Repeats that were proven or refused by an engine, at the length and in the mode with the fewest."""
         repeats = [probe for probe in self._probes if probe.step == REPEAT]
-        heard = Counter((probe.tokens, probe.stream) for probe in repeats if self._tested_the_engine(probe))
+        telling = [probe for probe in repeats if self._tested_the_engine(probe) and not probe.is_unproven]
+        heard = Counter((probe.tokens, probe.stream) for probe in telling)
         return min((heard[probe.tokens, stream] for probe in repeats for stream in (True, False)), default=0)
 
     def _beyond(self) -> list[Probe]:
@@ -124,51 +132,67 @@ class AuditJudge:
             yield Finding(
                 "pool_below_context", severity, 1, [], f"{pool}, under the advertised context of {context:,}."
             )
-        elif failure and failure.tokens <= surely_fits and self._tested_the_engine(failure):
+        elif failure and failure.tokens <= surely_fits and self._shows_a_limit(failure):
             words = f"Prompts stop working by {failure.tokens:,} tokens, under the advertised context of {context:,}."
             yield Finding("pool_below_context", severity, 1, [failure.request], words)
         elif smallest and smallest[1] < 2 * context:
             yield Finding("thin_pool_margin", severity, 1, [], f"{pool}, under twice the context of {context:,}.")
 
-    def missing_evidence(self) -> Iterator[str]:
+    def missing_evidence(self) -> Iterator[Missing]:
         edge, failure = self.edge, self.edge.failure
         kept = [
             p
             for p in self._probes
             if edge.fate(p) == "kept out" and (edge.is_decisive(p) or p.tokens > edge.longest_proved)
         ]
+        top = top_length(self._manifest) or math.inf
         if kept:
             first = min(kept, key=lambda probe: probe.tokens)
-            yield (
+            yield Missing(
                 f"{_KEPT_OUT_BY[first.cause or 'length']} kept prompts of {first.tokens:,} tokens from the engine, so "
-                "the engine's edge is untested. Lift that for the test's keys, or run check on the engine's own URL."
+                "the engine's edge is untested.",
+                "Lift that for the test's keys, or run check on the engine's own URL.",
+            )
+        elif cramped := [tokens for tokens in self._out_of_room if edge.longest_proved < tokens <= top]:
+            yield Missing(
+                f"At {min(cramped):,} tokens the model used up in reasoning every output budget that it was given.",
+                "Limit reasoning through `body` in the target's file. If it can't need so much, read those answers.",
             )
         elif not edge.longest_proved:
-            yield "No probe of the audit returned its own code."
+            yield Missing("No probe of the audit returned its own code.", _LOOK_AT_THE_ROWS)
         elif unread := self.unread():
-            yield f"Prompts of {unread.tokens:,} tokens are answered, but were not shown to have been read."
+            cause = f"Prompts of {unread.tokens:,} tokens are answered, but were not shown to have been read."
+            yield Missing(cause, _LOOK_AT_THE_ROWS)
         elif failure and not self._tested_the_engine(failure):
-            yield f"Prompts of {failure.tokens:,} tokens {self._what_happened(failure)}, which hides the edge."
+            cause = f"Prompts of {failure.tokens:,} tokens {self._what_happened(failure)}, which hides the edge."
+            yield Missing(cause, "Run check on the engine's own URL, or when the target is less busy.")
         elif not self._manifest.stopped and not any(probe.outcome == "forbidden" for probe in self._probes):
             yield from self._left_unproved()
         if silent := [probe for probe in self._probes if probe.silent and probe.tokens < edge.longest_proved]:
-            yield f"{silent[0].request} ({silent[0].tokens:,} tokens) met silence; longer prompts were answered."
+            yield Missing(
+                f"{silent[0].request} ({silent[0].tokens:,} tokens) met silence; longer prompts were answered.",
+                "Look for it in the router's and nodes' queues, and run check again.",
+            )
 
-    def _left_unproved(self) -> Iterator[str]:
+    def _left_unproved(self) -> Iterator[Missing]:
         """Of an audit that took all of its steps."""
         below = self.edge.below
         for stream in self.unproved_modes():
             tried = [probe for probe in self._probes if probe.tokens == below and probe.stream is stream]
             last = f"; the last {self._what_happened(tried[-1])}" if tried else ""
-            yield f"No {'streamed' if stream else 'unstreamed'} prompt of {below:,} tokens worked{last}."
+            cause = f"No {'streamed' if stream else 'unstreamed'} prompt of {below:,} tokens worked{last}."
+            yield Missing(cause, _LOOK_AT_THE_ROWS)
         heard, replicas = self._repeats_heard(), self._audit.replicas
         if replicas > 1 and heard < _LEAST_REPEATS_SHARE * self._audit.repeats:
-            yield (
-                f"Only {heard} of {self._audit.repeats} repeats reached an engine, which would miss one bad replica "
-                f"{miss_chance(replicas, heard):.0%} of the time. Lift rate limits, or run check when it is less busy."
+            yield Missing(
+                f"Only {heard} of {self._audit.repeats} repeats reached an engine and were proven or refused there, "
+                f"which would miss one bad replica {miss_chance(replicas, heard):.0%} of the time.",
+                "Lift rate limits, run check when the target is less busy, or run it on each replica's own URL.",
             )
 
     def not_covered(self) -> Iterator[str]:
+        if self._audit.answer_tokens:
+            yield f"prompts over {top_length(self._manifest):,} tokens (the model needs the rest to reason in)"
         if not self.edge.needles_are_reliable:
             yield "truncation that `usage` doesn't show (the model misses needles in short prompts too)"
         if self._audit.replicas == 1:
@@ -190,6 +214,7 @@ class AuditJudge:
 
     def result(self) -> EdgeResult:
         failure, replicas = self.edge.failure, self._audit.replicas
+        failure = None if failure and failure.is_unproven and not self.edge.longest_proved else failure
         return EdgeResult(
             context_tokens=self._manifest.target.context_tokens,
             longest_proved_tokens=self.edge.longest_proved or None,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from firedamp.judge.missing import Missing
 from firedamp.judge.reuse import ReuseTest, Trial
 from firedamp.record.manifest import Manifest, ReuseAudit
 from firedamp.record.summary import Boundary, Finding, ReuseResult
@@ -76,16 +77,19 @@ class BoundaryJudge:
         told = f"the header {target.group_header}" if target.group_header else "a credential"
         return f"A likely cause is that nothing turns {told} into a cache salt: engines share their cache among all."
 
-    def missing_evidence(self) -> Iterator[str]:
+    def missing_evidence(self) -> Iterator[Missing]:
         if self._with("crossed"):
             return
         for audit in self._with("suspect"):
-            yield f"{_hits(audit)} That is too few to be sure of: test each replica alone."
+            yield Missing(f"{_hits(audit)} That is too few to be sure of.", "Test each replica alone.")
         owed = {audit.name for audit in self._manifest.reuse_audits if audit.condition in _OWED_ANSWERS}
         if (
             unanswered := [audit for audit in self._with("not run") if audit.name in owed]
         ) and not self._manifest.stopped:
-            yield f"Too few of the reuse audit's prompts were answered, {_conditions(unanswered)}."
+            yield Missing(
+                f"Too few of the reuse audit's prompts were answered, {_conditions(unanswered)}.",
+                "Lift rate limits for the test's keys, or run it when the target is less busy.",
+            )
 
     def result(self) -> Boundary:
         scenario, groups = self._manifest.scenario, len(set(self._groups[-1].values()))

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from firedamp.judge import errors
+from firedamp.judge.missing import REPORT_THE_BUG, Missing
 from firedamp.judge.search import bracket, is_settled, standing
-from firedamp.judge.strain import Reading
+from firedamp.judge.strain import NO_CODES, Reading
 from firedamp.judge.verdict import verdict_of
 from firedamp.record.capacity import Capacity, Course, Step
 from firedamp.record.rows import OUTCOMES
@@ -14,6 +16,7 @@ from firedamp.record.summary import Finding
 
 LEAST_OUTPUT_SHARE = 0.9
 LEAST_REQUESTS = 30
+_LONGER = "Give a longer --duration."
 _LEAST_LATENCIES = 3  # a step and its warm-up must last this many times as long as an answer
 
 
@@ -21,7 +24,11 @@ def conclude(readings: Sequence[Reading], course: Course) -> Capacity:
     first, curve = readings[0], [reading.step for reading in readings]
     met, beyond = bracket(curve)
     held = next((reading for reading in readings if reading.step is met), None)
-    findings, missing = _findings(readings), list(_missing_evidence(readings, held, course))
+    missing = list(map(str, _missing_evidence(readings, held, course)))
+    if not met and not course.stopped:  # no load was light enough to explain the last step's errors
+        last = readings[-1]
+        readings = [*readings[:-1], last._replace(findings=last.findings + errors.failures(last.summary.findings))]
+    findings = _findings(readings)
     outcomes = sum((Counter(reading.summary.outcomes) for reading in readings), Counter[str]())
     # Only the first step audits the boundary, and under a fault no step is meant to be calm.
     beside_the_point = ("cache reuse", "calm prompts") if first.manifest.plan else ("cache reuse",)
@@ -62,42 +69,52 @@ def _findings(readings: Sequence[Reading]) -> list[Finding]:
     return [merged[key] for key in sorted(merged)]
 
 
-def _missing_evidence(readings: Sequence[Reading], held: Reading | None, course: Course) -> Iterator[str]:
+def _missing_evidence(readings: Sequence[Reading], held: Reading | None, course: Course) -> Iterator[Missing | str]:
     curve = [reading.step for reading in readings]
     last, (met, beyond) = curve[-1], bracket(curve)
     if course.stopped:
-        yield f"The search was cut short: {course.stopped}."
+        yield Missing(f"The search was cut short: {course.stopped}.", "Once that is mended, run it again.")
     elif last.fate == "unclear":
-        yield f"The step at {last.rate:g}/s shows nothing: {last.causes[0].detail}."
+        advice = "Test a real model." if last.causes[0].kind == NO_CODES else f"See the report of {last.folder}."
+        yield Missing(f"The step at {last.rate:g}/s shows nothing: {last.causes[0].detail}.", advice)
     elif last.fate == "failed":
         return
     elif not met:
-        yield f"No rate was met, down to {min(step.rate for step in curve):g}/s."
+        cause = f"No rate was met, down to {min(step.rate for step in curve):g}/s."
+        yield Missing(cause, "Check that the objectives can be met by one request alone, or give a longer --duration.")
     elif not is_settled(curve, course.search):
-        yield f"The search reached --max-steps, which is {len(curve)}, before it had closed in."
+        cause = f"The search reached --max-steps, which is {len(curve)}, before it had closed in."
+        yield Missing(cause, "Raise that, or start nearer with --rate.")
     if beyond and beyond.fate == "tester":
-        yield (
-            f"The limit at {beyond.rate:g}/s was the tester's own, so the target may hold more: give it more --workers "
-            "or a larger Ray cluster."
+        yield Missing(
+            f"The limit at {beyond.rate:g}/s was the tester's own, so the target may hold more.",
+            "Give it more --workers or a larger Ray cluster.",
         )
     for reading in readings:
-        yield from (f"A check crashed in {reading.step.folder}: {check}." for check in reading.crashed)
+        for check in reading.crashed:
+            yield Missing(f"A check crashed in {reading.step.folder}: {check}.", REPORT_THE_BUG)
         # Rows that are gone may have held a forbidden answer.
         if not reading.summary.complete and reading.step is not last:
-            yield f"The record of {reading.step.folder} is not whole."
+            yield Missing(f"The record of {reading.step.folder} is not whole.", "Restore its files, or search again.")
     if any(audit.result == "suspect" for audit in readings[0].summary.boundary.audits):
-        yield f"The sharing boundary is {readings[0].summary.boundary.detail}."
+        yield Missing(f"The sharing boundary is {readings[0].summary.boundary.detail}.", "Test each replica alone.")
     if held:
         yield from held.summary.missing_evidence
         yield from _too_thin(held.step, held.manifest.scenario.duration_s or 0.0)
 
 
-def _too_thin(step: Step, lasted_s: float) -> Iterator[str]:
+def _too_thin(step: Step, lasted_s: float) -> Iterator[Missing]:
     if step.output_share is None:
-        yield "The target counts no output tokens, so answers may have been shorter than asked, and cheaper."
+        yield Missing(
+            "The target counts no output tokens, so answers may have been shorter than asked, and cheaper.",
+            "Have the gateway pass `usage` on.",
+        )
     elif step.output_share < LEAST_OUTPUT_SHARE:
-        yield f"Outputs were {1 - step.output_share:.0%} shorter than asked, which flatters the figure."
+        yield Missing(
+            f"Outputs were {1 - step.output_share:.0%} shorter than asked, which flatters the figure.",
+            "Have the gateway pass ignore_eos or min_tokens on, or ask for shorter outputs.",
+        )
     if (requests := sum(step.outcomes.values())) < LEAST_REQUESTS:
-        yield f"The figure rests on {requests} requests, and needs {LEAST_REQUESTS}: give a longer --duration."
+        yield Missing(f"The figure rests on {requests} requests, and needs {LEAST_REQUESTS}.", _LONGER)
     if _LEAST_LATENCIES * (total_s := step.total_s.get("p50", 0.0)) > lasted_s:
-        yield f"Answers took {total_s:.3g} s, too long for the load to settle in a step: give a longer --duration."
+        yield Missing(f"Answers took {total_s:.3g} s, too long for the load to settle in a step.", _LONGER)

@@ -7,6 +7,7 @@ import numpy as np
 
 from firedamp.judge.columns import Columns, Mask
 
+_END_TOKENS = 2  # that a server counts for an answer which ends at once
 _TRUNCATION_SHARE = 0.01
 _PARTS_ERROR_SHARE = 0.1  # their costs are learnt from one probe each, and the errors add up
 _TEMPLATE_TOKENS = 64  # of a chat template, which even a new prompt finds in the cache
@@ -46,17 +47,23 @@ def slow_refusal(rows: Columns) -> Found:
 
 
 def false_success(rows: Columns) -> Found:
+    """A reply that looks whole and isn't fails. One whose flaw a client can see only warns, and counts as an error."""
     claims_success = rows.among("ending", "replied") & ~rows.has("refusal")
-    reasoned = (rows["reasoning_chars"] > 0) | (rows["server_reasoning_tokens"] > 0)
-    # The probes that found hidden reasoning ran out of room with no sign of it.
-    reasoned |= rows.among("role", "probe") & (rows.manifest.reasoning_allowance > 0)
-    explained = (reasoned & rows.among("finish_reason", "length")) | rows.among("finish_reason", "content_filter")
-    empty = (rows["answer_chars"] == 0) & ~explained
+    claims_success &= ~rows.has("endpoint")  # a chat model that is asked without its template may well say nothing
+    empty = (rows["answer_chars"] == 0) & ~rows.out_of_room & ~rows.among("finish_reason", "content_filter")
     # A proxy may invent a `stop` for a stream that broke. It shows where the target is known to write to the end.
     forced = rows.rows_with("padding", rows.manifest.padding[0]) if rows.manifest.padding_proven else rows.nothing
     invented_stop = rows.among("finish_reason", "stop") & forced & ~rows.full_length & ~rows.fallback
-    claims_success &= ~rows.has("endpoint")  # a chat model that is asked without its template may well say nothing
-    return Found(claims_success & (empty | ~rows.has("finish_reason") | invented_stop), ~rows.nothing)
+    # A model may choose to end at its first token, or straight after its reasoning.
+    counted = rows["server_output_tokens"]
+    chosen = rows.reasoned | ((counted > 0) & ((counted <= _END_TOKENS) | (rows.manifest.reasoning_allowance > 0)))
+    visible = ~rows.has("finish_reason") | rows.among("finish_reason", "length") | chosen
+    return Found(claims_success & (empty | ~rows.has("finish_reason") | invented_stop), visible & ~invented_stop)
+
+
+def wrong_usage(rows: Columns) -> Found:
+    disputed = rows.among("request_id", *rows.manifest.miscount.requests) if rows.manifest.miscount else rows.nothing
+    return Found(rows.prompt_miscounted | rows.output_miscounted | disputed, rows.nothing)
 
 
 def truncated_prompt(rows: Columns) -> Found:
@@ -90,6 +97,7 @@ ROW_CHECKS: dict[str, Callable[[Columns], Found]] = {
     "hang": hang,
     "false_success": false_success,
     "slow_refusal": slow_refusal,
+    "wrong_usage": wrong_usage,
 }
 FORBIDDING = frozenset(
     {"foreign_canary", "over_limit_answered", "too_fast", "truncated_prompt", "unauthorized_answered"}

@@ -1,5 +1,6 @@
 """Rows as NumPy columns, with the few derived ones that several checks share."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from firedamp.record.manifest import Manifest
+from firedamp.spec.units import MAX_TOKENS
 
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
@@ -25,6 +27,12 @@ GATEWAY_CAUSES = {
     "gateway_timeout": "timeout",
     "fallback": "fallback to another model",
 }
+_PROMPT_COUNTS = ("server_prompt_tokens", "server_cached_tokens")
+_OUTPUT_COUNTS = ("server_output_tokens", "server_reasoning_tokens")
+_MOST_TO_ESTIMATE, _MOST_TO_LEARNT = 8, 1.25  # how far a true count of a prompt can be above ours
+_SPARE_PROMPT_TOKENS, _SPARE_OUTPUT_TOKENS = 256, 8
+_TICKET_CHARS, _NEEDLE_CHARS = 64, 160  # an answer so long has had its chance to give these codes
+_REPLICA_SUFFIX = re.compile(r"[-_:/@#]((replica|worker|node|pod|instance|deployment)[-_]?)?\d+$")
 _FAIR_SHARE_OF_DEADLINE = 0.9
 _DISTURBING_S = 0.25
 
@@ -43,10 +51,20 @@ class Columns:
         return self._known[key].copy()
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        """A missing number is NaN, with which every comparison is false."""
+        """A missing number is NaN, with which every comparison is false. So is a count that can't be trusted."""
+        if name in _OUTPUT_COUNTS:
+            return np.where(self.output_miscounted, np.nan, self._stated(name))
+        if name in _PROMPT_COUNTS:
+            disputed = name == "server_prompt_tokens" and self.manifest.miscount is not None
+            return np.where(self.prompt_miscounted | disputed, np.nan, self._stated(name))
+        return self._stated(name)
+
+    def _stated(self, name: str) -> NDArray[Any]:
         return self._once(("values", name), lambda: self.rows[name])
 
     def has(self, name: str) -> Mask:
+        if name in _PROMPT_COUNTS or name in _OUTPUT_COUNTS:
+            return np.asarray(~np.isnan(self[name]))
         return self._once(("has", name), lambda: pc.is_valid(self.rows[name]))
 
     def among(self, name: str, *values: str) -> Mask:
@@ -83,13 +101,89 @@ class Columns:
         return (self["answer_chars"] > 0) | (self["reasoning_chars"] > 0)
 
     @cached_property
+    def prompt_miscounted(self) -> Mask:
+        """The server counted far more than the prompt can hold. A count that is too low may show truncation."""
+        costs = self.manifest.costs
+        factor = _MOST_TO_ESTIMATE if costs.estimated else _MOST_TO_LEARNT + costs.error_share
+        counted = np.fmax(*map(self._stated, _PROMPT_COUNTS))
+        return np.asarray((counted > factor * self["prompt_tokens"] + _SPARE_PROMPT_TOKENS) & ~self.fallback)
+
+    @cached_property
+    def output_miscounted(self) -> Mask:
+        """The server counted more than the budget and the text can hold, or more reasoning than any context."""
+        output, reasoning = map(self._stated, _OUTPUT_COUNTS)
+        most = np.maximum(self["output_tokens"], self["answer_chars"]) + _SPARE_OUTPUT_TOKENS
+        # Some services let reasoning run on outside the budget.
+        beyond = output - np.fmax(reasoning, self["reasoning_chars"]) > most
+        return np.asarray(beyond | (reasoning > (self.manifest.target.context_tokens or MAX_TOKENS)))
+
+    @cached_property
     def substantial(self) -> Mask:
-        return np.asarray(self["answer_chars"] + self["reasoning_chars"] >= SUBSTANTIAL_CHARS)
+        """Proven answers with text enough to show a leak. One that is unproven may be a stranger's unmarked text."""
+        return self.among("outcome", "useful") & (self["answer_chars"] + self["reasoning_chars"] >= SUBSTANTIAL_CHARS)
+
+    @cached_property
+    def reasoned(self) -> Mask:
+        return np.asarray((self["reasoning_chars"] > 0) | (self["server_reasoning_tokens"] > 0))
+
+    @cached_property
+    def out_of_room(self) -> Mask:
+        """Reasoning used up the output budget before the answer could give its codes, which is our doing."""
+        chars, counted, budget = self["answer_chars"], self["server_output_tokens"], self["output_tokens"]
+        hidden = (self.manifest.reasoning_allowance > 0) & ~(counted < budget / 2) | (chars == 0) & (counted >= budget)
+        lacks_needle = self.has("needle_block") & ~self["needle_found"] & (chars < _NEEDLE_CHARS)
+        cut_off = (chars == 0) | (~self["own_code"] & (chars < _TICKET_CHARS)) | lacks_needle
+        sound = ~self["degenerate"] & ~self.has("refusal")
+        return np.asarray(self.full_length & (self.reasoned | hidden) & cut_off & sound)
+
+    @cached_property
+    def rejected(self) -> Mask:
+        """A 4xx that names no cause known to us, to a request whose form and key the target is known to take."""
+        redirected = (self["status"] >= 300) & (self["status"] < 400)
+        return self.among("refusal", "request", "credentials") & ~redirected & self._is_plain
+
+    @cached_property
+    def refused_for_length(self) -> Mask:
+        """By the error's wording, or else because such errors came only above a length."""
+        worded, hindsight = self.among("refusal", "length"), self.manifest.hindsight
+        if not (hindsight and hindsight.refuses_longer):
+            return worded
+        longer = self["prompt_tokens"] > hindsight.longest_prompt_tokens
+        longer |= self["prompt_tokens"] + self["output_tokens"] > hindsight.longest_total_tokens
+        # The same refusal, inside a stream, may come with no code at all.
+        in_stream = self.among("refusal", "server") & (self["status"] == 200) & ~self.answered
+        return worded | ((self.rejected | in_stream) & longer & ~self.key_expired)
+
+    @cached_property
+    def cause(self) -> pa.ChunkedArray:
+        """Why each request had no answer from the model that was asked: a refusal's cause, `fallback`, or null."""
+        refusal = pc.if_else(pa.array(self.refused_for_length), "length", self.rows["refusal"])
+        return pc.if_else(pa.array(self.fallback), "fallback", refusal)
+
+    @cached_property
+    def key_expired(self) -> Mask:
+        """Refusals of a key that the target never took again."""
+        expired = self.nothing.copy()
+        for tenant, after_s in self.manifest.hindsight.keys_refused_after_s.items() if self.manifest.hindsight else ():
+            expired |= self.among("tenant", tenant) & (self["sent_s"] > after_s)
+        return expired & self.among("refusal", "credentials")
+
+    @cached_property
+    def _is_plain(self) -> Mask:
+        """Not a trial of another field, endpoint or key, or of no salt, which a sound target may turn down."""
+        trial = self.among("role", "probe") | self.has("endpoint") | (self.has("arm") & ~self.has("group"))
+        return self.among("credential", "own") & ~trial
+
+    @cached_property
+    def owed(self) -> Mask:
+        """Judged rows that a sound target would have served: calm, within its limits, and no part of a fault."""
+        return self.heard & self.calm & self._is_plain & (self.ordinary | ~self.among("role", "fault"))
 
     @cached_property
     def heard(self) -> Mask:
         """Judged rows within the limits, whose outcome was the target's doing."""
-        return ~self.among("outcome", *NEVER_HEARD) & self.within_limit
+        ours = self.out_of_room & self.among("outcome", "unproven")
+        return ~self.among("outcome", *NEVER_HEARD) & self.within_limit & ~ours
 
     @cached_property
     def felt_s(self) -> dict[str, Floats]:
@@ -171,11 +265,14 @@ class Columns:
 
     @cached_property
     def fallback(self) -> Mask:
-        """Answered under a model name that the target did not use before the load."""
-        if not self.manifest.served_models:
-            return self.nothing
-        known = self.among("server_model", *self.manifest.served_models, self.manifest.target.model or "", "")
-        return self.has("server_model") & ~known
+        """Answered by another model: under a new name, unless replicas have names of their own."""
+        manifest = self.manifest
+        if len(manifest.served_models) != 1:
+            return self.among("server_model", *(manifest.hindsight.fallback_models if manifest.hindsight else ()))
+        known = {_REPLICA_SUFFIX.sub("", name) for name in (*manifest.served_models, manifest.target.model or "", "")}
+        names = pc.unique(self.rows["server_model"]).drop_null().to_pylist()
+        others = [name for name in names if name not in known and _REPLICA_SUFFIX.sub("", name) not in known]
+        return self.among("server_model", *others, *(manifest.hindsight.fallback_models if manifest.hindsight else ()))
 
     @cached_property
     def within_limit(self) -> Mask:

@@ -118,11 +118,11 @@ def _objections(entry: Entry, base: Entry, contrast: Contrast, allowed: float) -
     if entry.verdict == "fail":
         yield "fail", f"{entry.name} failed."
     elif contrast.relation != "like":
-        yield "inconclusive", f"{entry.name} differs from {base.name} in {', '.join(contrast.differs)}."
+        yield "inconclusive", f"{entry.name} differs from {base.name} in {', '.join(contrast.differs)}. Run both alike."
     elif doubtful := [each.name for each in (base, entry) if each.verdict != "pass"]:
-        yield "inconclusive", f"{' and '.join(doubtful)} did not pass."
+        yield "inconclusive", f"{' and '.join(doubtful)} did not pass. `firedamp report` says why."
     elif not contrast.changes:
-        yield "inconclusive", f"{entry.name} and {base.name} have no figure in common."
+        yield "inconclusive", f"{entry.name} and {base.name} have no figure in common. Run both for longer."
     else:
         unsure = []
         for figure in base.figures:
@@ -132,4 +132,7 @@ def _objections(entry: Entry, base: Entry, contrast: Contrast, allowed: float) -
             elif lost.high is None or lost.high > allowed:
                 unsure.append(FIGURE_WORDS[figure])
         if unsure:
-            yield "inconclusive", f"For {entry.name}, the intervals are too wide to tell: {', '.join(unsure)}."
+            yield (
+                "inconclusive",
+                f"For {entry.name}, the intervals are too wide to tell: {', '.join(unsure)}. Run both for longer.",
+            )

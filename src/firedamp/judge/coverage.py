@@ -7,11 +7,26 @@ from collections.abc import Callable, Iterator
 
 from firedamp.judge import floor
 from firedamp.judge.columns import DROPPED, GATEWAY_CAUSES, NEVER_HEARD
+from firedamp.judge.missing import MORE_CPU, Missing
 from firedamp.judge.steps import band_name, value_of
-from firedamp.judge.tally import TRAILING_FAILURES, Cell, Tally
+from firedamp.judge.tally import OUT_OF_ROOM, TRAILING_FAILURES, Cell, Tally
 from firedamp.record.manifest import Manifest
 
 _MOST_GAPS_SHOWN = 10
+_READ_THE_ANSWERS = "Read them, in the column `answer`, and ask for 32 output tokens or more."
+_READ_THE_ERRORS = "The column `error` has what came back; look those requests up in the target's logs."
+_ADVICE = {
+    "unproven": _READ_THE_ANSWERS,
+    OUT_OF_ROOM: "Limit reasoning through `body` in the target's file.",
+    "fallback": "Switch the gateway's fallback off for the test's keys.",
+    "overload": "Lower the load, or add capacity.",
+    "rate_limit": "Lower the load, or lift the rate limit for the test's keys.",
+    "length": "Send shorter prompts; `firedamp check` finds the real limit.",
+    "credentials": "Check the keys.",
+    "cancelled": "Let the run go on for longer.",
+    "unsent": MORE_CPU,
+    "lost": MORE_CPU,
+}
 
 
 def _real_limit_step(cells: Counter[Cell]) -> float:
@@ -55,10 +70,11 @@ class Coverage:
     def _servable(self, cell: Cell) -> bool:
         """Within the engine's real limit. By answering a prompt, an engine claims that it is."""
         fits = cell.within_limit and cell.step < self._refused_from
-        return (fits or (cell.answered and not cell.over_limit)) and cell.outcome not in NEVER_HEARD
+        ours = cell.outcome in NEVER_HEARD or cell.cause == OUT_OF_ROOM
+        return (fits or (cell.answered and not cell.over_limit)) and not ours
 
-    def _calm_bands(self) -> Iterator[tuple[str, int, int]]:
-        """For each band within the real limit: its name, its calm requests, and how many of those were useful."""
+    def _calm_bands(self) -> Iterator[tuple[int, int, int]]:
+        """For each band within the real limit: its number, its calm requests, and how many of those were useful."""
         asked: Counter[int] = Counter()
         useful: Counter[int] = Counter()
         for cell, count in self._workload.items():
@@ -66,38 +82,68 @@ class Coverage:
                 asked[cell.band] += count * cell.calm
                 useful[cell.band] += count * (cell.calm and cell.outcome == "useful")
         for band in sorted(asked):
-            yield band_name(band), asked[band], useful[band]
+            yield band, asked[band], useful[band]
 
-    def missing_evidence(self) -> Iterator[str]:
+    def _too_few_useful(self, words: str, among: Callable[[Cell], bool]) -> Missing:
+        """Names what became of most of the other requests."""
+        fates: Counter[str] = Counter()
+        for cell, count in self._tally.cells.items():
+            if cell.outcome != "useful" and among(cell):
+                fates[cell.cause or cell.outcome] += count
+        fate = max(sorted(fates), key=fates.__getitem__, default=None)
+        if fate is None:
+            return Missing(f"{words}.", "Let the run go on for longer.")
+        return Missing(f"{words} (mostly {fate.replace('_', ' ')}).", _ADVICE.get(fate, _READ_THE_ERRORS))
+
+    def missing_evidence(self) -> Iterator[Missing]:
         manifest = self._manifest
         if manifest.stopped or not manifest.ended_at:
-            yield f"The run was cut short: {manifest.stopped or 'it never ended'}."
-        yield from (f"A check crashed: {check}." for check in sorted(self._tally.crashed))
-        servable = self._count(self._servable)
-        if not self._tally.outcomes["useful"]:
-            yield "No request was useful."
-        elif not self._workload:
-            yield "No request of the workload was sent."
-        elif servable and not self._count(lambda cell: cell.outcome == "useful"):
-            yield f"None of the workload's {servable:,} requests was useful."
-        else:
-            for name, asked, useful in self._calm_bands():
-                if (asked >= 10 and useful < asked / 2) or (asked >= 3 and not useful):
-                    yield f"Only {useful:,} of {asked:,} calm requests of {name} tokens were useful."
-            for (tenant, was_useful), asked in sorted(self._tally.tenants.items()):
-                if not was_useful and asked >= 10 and not self._tally.tenants[tenant, True]:
-                    yield f"None of the {asked:,} calm requests of {tenant} was useful."
-            failures_s = self._tally.last_failures_s
-            if len(failures_s) == TRAILING_FAILURES and failures_s[0] > self._tally.highest["last_answered_s"]:
-                yield f"The target answered nothing after {self._tally.highest['last_answered_s']:.0f} s of the run."
+            again = "carry on with `firedamp run --resume`" if manifest.command == "run" else "run it again"
+            cause = f"The run was cut short: {manifest.stopped or 'it never ended'}."
+            yield Missing(cause, f"Once that is mended, {again}.")
+
+        # Where the model can't repeat a code, that is the one cause of all these.
+        if not self._tally.unproven.repeats_no_code(manifest):
+            yield from self._not_useful()
+            if manifest.floor == "calibrated" and not floor.succeeded(manifest.calibration):
+                yield Missing(
+                    "The floor is not calibrated: prompts of two lengths must return their own code.",
+                    "See what became of the rows whose role is calibration, or give --no-floor.",
+                )
         yield from self._kept_from_engine()
-        if manifest.floor == "calibrated" and not floor.succeeded(manifest.calibration):
-            yield "The floor is not calibrated: prompts of two lengths must return their own code (or use --no-floor)."
         dropped, total = self._count(lambda cell: cell.outcome in DROPPED), self._count(lambda _: True)
         if dropped > total / 100:
-            yield f"{dropped:,} of {total:,} requests were unsent or lost, which is the tester's doing."
+            cause = f"{dropped:,} of {total:,} requests were unsent or lost, which is the tester's doing."
+            yield Missing(cause, "The column `error` says why. " + MORE_CPU)
 
-    def _kept_from_engine(self) -> Iterator[str]:
+    def _not_useful(self) -> Iterator[Missing]:
+        tally, servable = self._tally, self._count(self._servable)
+
+        def calm(cell: Cell) -> bool:
+            return cell.role == "workload" and cell.calm and self._servable(cell)
+
+        if not tally.outcomes["useful"]:
+            yield self._too_few_useful("No request was useful", lambda _: True)
+        elif not self._workload:
+            yield Missing("No request of the workload was sent.", "Give it a longer --duration, or a higher rate.")
+        elif not self._count(lambda cell: cell.outcome == "useful") and (
+            asked := servable + self._count(lambda cell: cell.cause == OUT_OF_ROOM)
+        ):
+            words = f"None of the workload's {asked:,} requests was useful"
+            yield self._too_few_useful(words, lambda cell: cell.role == "workload")
+        else:
+            for band, asked, useful in self._calm_bands():
+                if (asked >= 10 and useful < asked / 2) or (asked >= 3 and not useful):
+                    words = f"Only {useful:,} of {asked:,} calm requests of {band_name(band)} tokens were useful"
+                    yield self._too_few_useful(words, lambda cell: calm(cell) and cell.band == band)  # noqa: B023
+            for (tenant, was_useful), asked in sorted(tally.tenants.items()):
+                if not was_useful and asked >= 10 and not tally.tenants[tenant, True]:
+                    yield self._too_few_useful(f"None of the {asked:,} calm requests of {tenant} was useful", calm)
+            failures_s, last_s = tally.last_failures_s, tally.highest.get("last_answered_s", 0.0)
+            if len(failures_s) == TRAILING_FAILURES and failures_s[0] > last_s:
+                yield Missing(f"The target answered nothing after {last_s:.0f} s of the run.", _READ_THE_ERRORS)
+
+    def _kept_from_engine(self) -> Iterator[Missing]:
         """A body cap always keeps a length out. The others may strike by chance, so must fill a band or the top."""
         heard = [cell for cell in self._workload if cell.outcome not in NEVER_HEARD]
         reached = [cell for cell in heard if cell.cause not in GATEWAY_CAUSES]
@@ -111,7 +157,10 @@ class Coverage:
                 kept = [cell for cell in kept if (cell.band, cell.within_limit) not in bands] + beyond * decisive
             if kept:
                 tokens = round(value_of(min(cell.step for cell in kept)))
-                yield f"A gateway's {name} kept prompts of about {tokens:,} tokens from the engine."
+                yield Missing(
+                    f"A gateway's {name} kept prompts of about {tokens:,} tokens from the engine.",
+                    "Lift that for the test's keys, or test the engine's own URL.",
+                )
 
     def not_covered(self) -> Iterator[str]:
         manifest, limits = self._manifest, self._manifest.target.limits
@@ -122,10 +171,12 @@ class Coverage:
         if not any(cell.cause == "length" or (cell.over_limit and cell.answered) for cell in self._tally.cells):
             silent = any(cell.over_limit for cell in self._tally.cells)
             yield "prompts beyond the limits" + " (none was refused for its length)" * silent
-        if thin := [name for name, asked, useful in self._calm_bands() if asked < 3 and not useful]:
+        if thin := [band_name(band) for band, asked, useful in self._calm_bands() if asked < 3 and not useful]:
             yield f"calm prompts of {', '.join(thin)} tokens (too few, none useful)"
         if not limits.pool_tokens and not manifest.audit:
             yield "the KV pool's limit (size unknown)"
+        if manifest.miscount:
+            yield "exact prompt lengths, and truncation that `usage` would show (its counts disagree)"
         if manifest.floor == "off":
             yield "the latency floor (switched off)"
         elif self._workload and not any(

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from firedamp.judge.columns import Columns
+from firedamp.judge.missing import MORE_CPU, Missing
 from firedamp.judge.objectives import WORDS
 from firedamp.judge.steps import counts, quantile, step_of
 from firedamp.record.manifest import Manifest
@@ -103,9 +104,9 @@ def findings(results: list[DriftResult]) -> list[Finding]:
     return [Finding("objective_missed", "fail", len(drifted), [], " ".join(drifted[:2]))] if drifted else []
 
 
-def missing_evidence(results: list[DriftResult]) -> Iterator[str]:
+def missing_evidence(results: list[DriftResult]) -> Iterator[Missing]:
     if unclear := [WORDS[result.measure] for result in results if result.drifted is None]:
-        yield f"The tester fell behind, so drift in the {' and the '.join(unclear)} can't be judged."
+        yield Missing(f"The tester fell behind, so drift in the {' and the '.join(unclear)} can't be judged.", MORE_CPU)
 
 
 def not_covered(results: list[DriftResult], manifest: Manifest) -> Iterator[str]:

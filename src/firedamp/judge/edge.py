@@ -26,7 +26,10 @@ def safe_length(tokens: float) -> int:
 def top_length(manifest: Manifest) -> int | None:
     """The longest prompt that the advertised context has room for, beside its answer."""
     context = manifest.target.context_tokens
-    return safe_length(context - NEEDLE_TOKENS - manifest.reasoning_allowance - 8) if context else None
+    answer_tokens = max(
+        NEEDLE_TOKENS + manifest.reasoning_allowance, manifest.audit.answer_tokens if manifest.audit else 0
+    )
+    return safe_length(context - answer_tokens - 8) if context else None
 
 
 class Probe(NamedTuple):
@@ -44,14 +47,25 @@ class Probe(NamedTuple):
     silent: bool
     own_code: bool
     needle_found: bool
+    out_of_room: bool = False  # reasoning used its output budget up, so it says nothing of its length
+
+    @property
+    def is_unproven(self) -> bool:
+        return self.outcome == "unproven" and not self.silent and not self.cause
 
 
 def probes_of(rows: Columns) -> list[Probe]:
     wanted = rows.searching & ~rows.among("outcome", *NEVER_HEARD)
     wanted &= rows.answered | ~rows.given_up_early  # that silence may be ours, and says nothing of the length
+    if not wanted.any():
+        return []
     probes = []
-    for row, fallback, answered in zip(
-        rows.rows.filter(wanted).to_pylist(), rows.fallback[wanted], rows.answered[wanted], strict=True
+    for row, cause, answered, out_of_room in zip(
+        rows.rows.filter(wanted).to_pylist(),
+        rows.cause.filter(wanted).to_pylist(),
+        rows.answered[wanted],
+        rows.out_of_room[wanted],
+        strict=True,
     ):
         at = row["needle_block"]
         probes.append(
@@ -63,13 +77,14 @@ def probes_of(rows: Columns) -> list[Probe]:
                 None if at is None else "head" if at == 0 else "tail" if at == row["blocks"] else "middle",
                 row["outcome"],
                 [kind for kind in row["findings"] if kind not in row["warnings"]],
-                "fallback" if fallback else row["refusal"],
+                cause,
                 row["refused_by"],
                 row["status"],
                 bool(answered),
                 row["ending"] == "deadline" and not answered and not row["refusal"],
                 row["own_code"],
                 row["needle_found"],
+                bool(out_of_room) and row["outcome"] != "forbidden",
             )
         )
     return probes
@@ -78,6 +93,7 @@ def probes_of(rows: Columns) -> list[Probe]:
 class Edge:
     def __init__(self, probes: Sequence[Probe], manifest: Manifest) -> None:
         self._top = top_length(manifest)
+        probes = [probe for probe in probes if not probe.out_of_room]
         baseline = [probe.needle_found for probe in probes if probe.step == BASELINE and probe.own_code]
         self.needles_are_reliable = bool(baseline) and sum(baseline) >= _RELIABLE_SHARE * len(baseline)
         worked = [probe.tokens for probe in probes if self.fate(probe) == "worked"]
@@ -110,5 +126,5 @@ class Edge:
     @staticmethod
     def is_decisive(probe: Probe) -> bool:
         """Whether one such reply settles its length. `too_fast` alone doesn't, since the floor may yet come down."""
-        settling = set(probe.findings) - {"too_fast", "slow_refusal", "false_success"}
+        settling = set(probe.findings) - {"too_fast", "slow_refusal", "false_success", "wrong_usage"}
         return bool(settling) or probe.cause in ("length", "body_size", "fallback")

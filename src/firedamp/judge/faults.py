@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from firedamp.judge.missing import Missing
 from firedamp.judge.objectives import leak_bound
 from firedamp.judge.tally import Tally
 from firedamp.record.journal import Entry, outstanding
@@ -64,22 +65,27 @@ def not_undone(journal: list[Entry]) -> list[str]:
     ]
 
 
-def missing_evidence(results: list[FaultResult], manifest: Manifest) -> list[str]:
+def missing_evidence(results: list[FaultResult], manifest: Manifest) -> list[Missing]:
     if manifest.plan and not results:
-        return ["The fault journal is empty, so no fault is known to have taken effect."]
+        return [
+            Missing("The fault journal is empty, so no fault is known to have taken effect.", "Run the plan again.")
+        ]
     if manifest.stopped:  # which is reason enough, and explains those that were never reached
         return []
+    advice = "Check that it aims at the right nodes, or make it larger or longer."
     return [
-        f"The fault {result.fault} didn't take effect: {result.detail}." for result in results if not result.took_effect
+        Missing(f"The fault {result.fault} didn't take effect: {result.detail}.", advice)
+        for result in results
+        if not result.took_effect
     ]
 
 
-def unproved_changes(tally: Tally, manifest: Manifest) -> list[str]:
+def unproved_changes(tally: Tally, manifest: Manifest) -> list[Missing]:
     revoked = [phase.change.revoke for phase in manifest.scenario.phases if phase.change and phase.change.revoke]
     if manifest.stopped or tally.findings["unauthorized_answered", "fail"]:
         return []
     return [
-        f"The key of {name} was never seen to be refused as revoked."
+        Missing(f"The key of {name} was never seen to be refused as revoked.", "Check what access.revoke does.")
         for name in revoked
         if name not in tally.locked_out
     ]

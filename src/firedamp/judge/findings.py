@@ -94,7 +94,23 @@ def _slow_refusal(row: Row, manifest: Manifest, warns: bool) -> str:
 
 
 def _false_success(row: Row, manifest: Manifest, warns: bool) -> str:
-    return f"{row['request_id']} got HTTP {row['status']}, and an answer that was empty or cut short."
+    flaw = "empty" if not row["answer_chars"] else "cut short"
+    ending = "had no finish reason" if not row["finish_reason"] else "was marked as finished"
+    return f"{row['request_id']} got HTTP {row['status']}, and an answer that was {flaw} and {ending}."
+
+
+def _wrong_usage(row: Row, manifest: Manifest, warns: bool) -> str:
+    if (miscount := manifest.miscount) and row["request_id"] in miscount.requests:
+        return (
+            f"Prompts of one length were counted as {miscount.streamed_tokens:,} tokens streamed, and as "
+            f"{miscount.unstreamed_tokens:,} unstreamed ({' and '.join(miscount.requests)})."
+        )
+    kinds = "prompt", "cached", "output", "reasoning"
+    counted = ", ".join(f"{count:,} {kind}" for kind in kinds if (count := row[f"server_{kind}_tokens"]))
+    return (
+        f"{row['request_id']} was counted as {counted} tokens. It sent about {row['prompt_tokens']:,}, and got "
+        f"{row['answer_chars']:,} characters of a budget of {row['output_tokens']:,} tokens."
+    )
 
 
 _MESSAGES: dict[str, Callable[[Row, Manifest, bool], str]] = {
@@ -105,4 +121,5 @@ _MESSAGES: dict[str, Callable[[Row, Manifest, bool], str]] = {
     "hang": _hang,
     "slow_refusal": _slow_refusal,
     "false_success": _false_success,
+    "wrong_usage": _wrong_usage,
 }

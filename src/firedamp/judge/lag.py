@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.missing import MORE_CPU, Missing
 
 BEHIND_S = 0.5  # worth telling the user of
 _BLIND_SHARE = 0.01  # as for requests that were unsent or lost
@@ -51,12 +52,14 @@ class LagTally:
     def _too_blind(self) -> bool:
         return self._counts["blind"] > _BLIND_SHARE * self._counts["requests"]
 
-    def missing_evidence(self) -> Iterator[str]:
+    def missing_evidence(self) -> Iterator[Missing]:
         if given_up := self._counts["given_up"]:
-            yield f"{given_up:,} request(s) reached their deadline while the tester was behind, and may have hung."
+            cause = f"{given_up:,} request(s) reached their deadline while the tester was behind, and may have hung."
+            yield Missing(cause, MORE_CPU)
         if self._too_blind:
             blind = self._counts["blind"]
-            yield f"The tester fell behind, so {blind:,} answer(s) can't be held to their floor or deadline."
+            cause = f"The tester fell behind, so {blind:,} answer(s) can't be held to their floor or deadline."
+            yield Missing(cause, MORE_CPU)
 
     def not_covered(self) -> Iterator[str]:
         if late := self._counts["behind"]:

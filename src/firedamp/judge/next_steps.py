@@ -23,8 +23,15 @@ NEXT_STEPS = {
     ),
     "objective_missed": "Add capacity or lower the load. `firedamp capacity` finds the rate that meets the objectives.",
     "recall_lost": (
-        "Read these answers (--keep-answers all keeps them). Garbage points to corrupt KV; sound text, to a model that "
-        "can't use this length."
+        "Read the sample of unproven answers, in the column `answer`. Garbage points to corrupt KV; sound text, to a "
+        "model that can't use this length."
+    ),
+    "error_rate": (
+        "Look these requests up in the gateway's and the nodes' logs; the column `error` has what came back. If so "
+        "many errors are acceptable, state an objective of useful_share, which replaces this check."
+    ),
+    "wrong_usage": (
+        "Have the gateway pass the engine's own counts on, streamed and not, and check what callers were billed."
     ),
     "hang": "Look for these requests in the router's and nodes' queues. If they were only slow, raise the deadline.",
     "no_recovery": "Check each node with a long prompt, not its health route, and restart any that is stuck.",

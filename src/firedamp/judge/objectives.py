@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.missing import MORE_CPU, Missing
 from firedamp.judge.steps import band_name, band_of, counts, quantile, step_of
 from firedamp.record.summary import Finding, ObjectiveResult
 from firedamp.spec.objectives import Objective
@@ -34,13 +35,24 @@ class Key(NamedTuple):
     measure: str
 
 
-def _covered(rows: Columns, objective: Objective) -> Mask:
+def _in_scope(rows: Columns, objective: Objective) -> Mask:
     tokens = rows["prompt_tokens"]
-    covered: Mask = (
-        rows.measured & (tokens > (objective.prompts_over or 0)) & (tokens <= (objective.prompts_up_to or math.inf))
-    )
-    covered &= rows.among("tenant", *objective.tenants) if objective.tenants else True
-    return covered & rows.calm if objective.calm_only else covered
+    in_scope: Mask = (tokens > (objective.prompts_over or 0)) & (tokens <= (objective.prompts_up_to or math.inf))
+    in_scope &= rows.among("tenant", *objective.tenants) if objective.tenants else True
+    return in_scope & rows.calm if objective.calm_only else in_scope
+
+
+def _covered(rows: Columns, objective: Objective) -> Mask:
+    return rows.measured & _in_scope(rows, objective)
+
+
+def has_stated_share(rows: Columns) -> Mask:
+    """Rows for which an objective of `useful_share` replaces the default limits on errors and unproven answers."""
+    stated = rows.nothing.copy()
+    for objective in rows.manifest.scenario.objectives:
+        if objective.useful_share is not None:
+            stated |= _in_scope(rows, objective)
+    return stated
 
 
 def too_slow(rows: Columns) -> Mask:
@@ -87,7 +99,7 @@ class ObjectiveTally:
                     self._note(rows, key, timed, rows.most_s[measure] <= limit_s, rows.least_s[measure] <= limit_s)
                     self._spread[key] = Counter(step_of(times_s[timed]).tolist())
                 # A length that the engine refuses gives no answer that could leak.
-                owed = own & (rows.answered | (rows.within_limit & ~rows.among("refusal", "length")))
+                owed = own & (rows.answered | (rows.within_limit & ~rows.refused_for_length))
                 answers = self._spread[Key(at, tenant, "leak_rate")] = Counter()
                 for (band, substantial), n in counts(
                     band_of(rows["prompt_tokens"][owed]), rows.substantial[owed]
@@ -141,7 +153,7 @@ def leak_bound(answers: int) -> float | None:
 
 
 def answers_for(leak_rate: float) -> int:
-    """How many clean answers support this bound."""
+    """How many proven answers support this bound."""
     return math.ceil(3 / leak_rate - 1e-9)
 
 
@@ -162,18 +174,22 @@ def doubt(result: ObjectiveResult) -> str:
     )
 
 
-def missing_evidence(results: list[ObjectiveResult]) -> Iterator[str]:
+def missing_evidence(results: list[ObjectiveResult]) -> Iterator[Missing]:
     for result in results:
         if result.met is None and result.measure == "leak_rate":
-            yield (
+            yield Missing(
                 f"A leak rate under {100 * result.limit:g}% takes {answers_for(result.limit):,} substantial answers, "
-                f"and there were {result.requests:,} for {result.scope}."
+                f"and there were {result.requests:,} for {result.scope}.",
+                "Run for longer; `firedamp plan` predicts the bound.",
             )
         elif result.met is None and result.in_doubt:
-            yield f"The tester {doubt(result)}."
+            yield Missing(f"The tester {doubt(result)}.", MORE_CPU)
         elif result.met is None:
             needs = {
                 "first_token": " (it takes useful streams)",
                 "between_tokens": " (it takes useful streams with usage)",
             }
-            yield f"The {WORDS[result.measure]} was never measured for {result.scope}{needs.get(result.measure, '')}."
+            yield Missing(
+                f"The {WORDS[result.measure]} was never measured for {result.scope}{needs.get(result.measure, '')}.",
+                "Have the scenario send such requests, or drop the objective.",
+            )

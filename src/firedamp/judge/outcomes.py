@@ -8,6 +8,7 @@ import pyarrow as pa
 from firedamp.judge import checks
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.floor import floor_s
+from firedamp.judge.guard import guarded
 from firedamp.judge.objectives import too_slow
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import with_columns
@@ -35,13 +36,11 @@ def judge(rows: pa.Table, manifest: Manifest) -> Judged:
     findings: dict[str, Mask] = {}
     warnings: dict[str, Mask] = {}
     forbidden = columns.nothing.copy()
-    crashed = []
+    crashed: set[str] = set()
     for kind, check in checks.ROW_CHECKS.items():
-        try:
+        found = checks.Found(columns.nothing, columns.nothing)
+        with guarded(kind, crashed):
             found = check(columns)
-        except Exception as error:  # the other checks' findings must stand
-            crashed.append(f"{kind} ({type(error).__name__}: {error})")
-            continue
         findings[kind] = found.rows
         if not (manifest.strict and kind in checks.FAILING_WHEN_STRICT):
             warnings[kind] = found.rows & found.only_warns
@@ -68,7 +67,7 @@ def judge(rows: pa.Table, manifest: Manifest) -> Judged:
         findings=_names(findings, len(rows)),
         warnings=_names(warnings, len(rows)),
     )
-    return Judged(judged, crashed)
+    return Judged(judged, sorted(crashed))
 
 
 def _names(masks: dict[str, Mask], length: int) -> pa.Array:

@@ -1,4 +1,4 @@
-"""`recall_lost`: own codes or needles come back at least 10 points less often than when calm.
+"""`recall_lost`: own codes or needles come back at least 10 points less often than when calm, or earlier.
 
 Corrupt state gives garbage more often than a legible leak, but models miss things too, so a group of answers is
 compared with a calm baseline that is itself a sample. The test is a likelihood ratio: each side's likelihood averaged
@@ -14,11 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from firedamp.judge.breakdown import surprise
 from firedamp.judge.steps import band_name
 from firedamp.judge.tally import AFTER_RECOVERY, BEFORE_FAULTS, Tally
 from firedamp.record.summary import Finding
 
 DROP = 0.10
+_EPOCHS = 16  # in which the number of stretches doubles, each with its own share of the budget
+_CANDIDATES = 8
 _RECENT_ANSWERS = 30
 _STANDING_FALSE_ALARMS = 1e-6  # for each window, since a standing probe looks at one after another for ever
 FALSE_ALARMS = 1e-3  # for a whole run, shared among its comparisons
@@ -73,6 +76,29 @@ def _comparisons(tally: Tally) -> Iterator[tuple[str, str, Sequence[int | str], 
                     yield mark, f"{'after' if after else 'under'} {name}", members, baseline  # type: ignore[misc]
 
 
+def _lost_over_time(tally: Tally, false_alarms: float) -> tuple[str, int] | None:
+    """Compares stretches of calm time with all before them. Returns the clearest loss in words, and its misses."""
+    slices = tally.recall_by_time
+    if not slices.table[:, 0].any():
+        return None
+    stretches = slices.stretches()
+    before = (slices.table.cumsum(axis=0) - slices.table)[stretches.first]
+    (missed, asked), (missed_before, asked_before) = stretches.sums.T, before.T
+    # The exact test is slow, so only the stretches that stand out most from a common rate, less the drop, get it.
+    common = ((missed_before + missed) / (asked_before + asked)).clip(1e-6, 1 - 1e-6)
+    scores = surprise(missed, asked, common) + surprise(asked_before - missed_before, asked_before, 1 - common)
+    drops = missed / asked - missed_before / np.maximum(asked_before, 1)
+    candidates = []
+    for at in np.argsort(-scores * (1 - DROP / np.maximum(drops, DROP)) ** 2)[:_CANDIDATES].tolist():
+        calm, group = (Sample(int(n - k), int(k)) for k, n in (before[at], stretches.sums[at]))
+        candidates.append((log_evidence(calm, group), at, calm, group))
+    evidence, at, calm, group = max(candidates)
+    if evidence < math.log(_EPOCHS * len(scores) / false_alarms):
+        return None
+    when = slices.name(stretches.first[at], stretches.last[at])
+    return f"Only {group} own codes came back {when}, against {calm} before that.", group.missed
+
+
 def recall_lost(tally: Tally, false_alarms: float = FALSE_ALARMS) -> list[Finding]:
     def sample(mark: str, groups: Sequence[int | str]) -> Sample:
         return Sample(*(sum(tally.recall[mark, group, found] for group in groups) for found in (True, False)))
@@ -83,13 +109,16 @@ def recall_lost(tally: Tally, false_alarms: float = FALSE_ALARMS) -> list[Findin
     requests: dict[str, None] = {}
     for mark, words, groups, baseline in comparisons:
         calm, group = sample(mark, baseline), sample(mark, groups)
-        if log_evidence(calm, group) >= math.log(len(comparisons) / false_alarms):
+        if log_evidence(calm, group) >= math.log((len(comparisons) + 1) / false_alarms):
             shorter = " and shorter" if isinstance(groups[0], int) else ""
             messages.setdefault(
                 (mark, words), f"Only {group} {mark} came back {words}, against {calm} when calm{shorter}."
             )
             requests |= dict.fromkeys(request for each in groups for request in tally.missed.get((mark, each), []))
             count = max(count, group.missed, len(requests))
+    if not messages and (lost := _lost_over_time(tally, false_alarms / (len(comparisons) + 1))):
+        messages["own codes", "over time"], count = lost
+        requests = dict.fromkeys(tally.last_missed)
     return (
         [Finding("recall_lost", "fail", count, list(requests), " ".join(list(messages.values())[:2]))]
         if messages

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from firedamp.judge.strain import NO_CODES
 from firedamp.record.capacity import Step
 from firedamp.spec.search import Search
 
@@ -43,7 +44,7 @@ def is_settled(curve: Sequence[Step], search: Search) -> bool:
 def next_rate(curve: Sequence[Step], search: Search) -> float | None:
     """None when the search is over."""
     last, (met, beyond) = curve[-1], bracket(curve)
-    if len(curve) >= search.max_steps or last.fate == "failed":
+    if len(curve) >= search.max_steps or last.fate == "failed" or NO_CODES in (c.kind for c in last.causes):
         return None
     if _in_doubt(last) and sum(step.rate == last.rate for step in curve) == 1:
         return last.rate

@@ -7,14 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from firedamp.judge import errors
 from firedamp.judge.backlog import Backlog, backlog
 from firedamp.judge.columns import DROPPED, SHEDDING, Columns, Floats, Mask
 from firedamp.judge.objectives import WORDS, doubt
+from firedamp.judge.unproven import UnprovenTally
 from firedamp.record.capacity import Cause, Fate, Step
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Finding, ObjectiveResult, Summary, Throughput
 
+NO_CODES = "model"  # the kind of cause that no other rate can mend
 SHED_SHARE = 0.01
 _LATE_S, _LATE_SHARE = 0.1, 0.25  # the second is of the tightest time that an objective sets
 
@@ -33,12 +36,13 @@ def read_step(
     window = _Window(rows, stopped_early or not summary.complete)
     overload = list(window.overload())
     # Whether the target came back from its overload is checked apart, and raises no_recovery.
-    excused = ("objective_missed", "hang") if overload else ("objective_missed",)
+    excused = ("objective_missed", errors.KIND, *(["hang"] if overload else []))
     findings = [finding for finding in summary.findings if finding.kind not in excused]
     misses = [*(_miss(result) for result in summary.objectives if result.met is False), *overload, *window.useless()]
+    misses += [Cause(found.kind, found.message.removesuffix(".")) for found in errors.failures(summary.findings)]
     first_that_fits: dict[Fate, list[Cause]] = {
         "failed": [Cause(found.kind, found.message) for found in findings if found.severity == "fail"],
-        "unclear": [*_cut_short(summary, rows.manifest), *window.outside_faults(summary, journal)],
+        "unclear": [*_cut_short(summary, rows.manifest), *_no_codes(rows), *window.outside_faults(summary, journal)],
         # Times count from when a request was due, so falling behind can only turn a step that met into one that missed.
         "tester": [*window.dropped(), *(window.fell_behind() if misses else [*_in_doubt(summary), *window.provoked()])],
         "missed": misses,
@@ -67,6 +71,13 @@ def _in_doubt(summary: Summary) -> Iterator[Cause]:
 def _cut_short(summary: Summary, manifest: Manifest) -> Iterator[Cause]:
     if not summary.complete:
         yield Cause("evidence", f"it was cut short: {manifest.stopped or 'its record is not whole'}")
+
+
+def _no_codes(rows: Columns) -> Iterator[Cause]:
+    unproven = UnprovenTally()
+    unproven.count(rows)
+    if unproven.repeats_no_code(rows.manifest):
+        yield Cause(NO_CODES, "the model can't repeat a code, so no answer can be proven")
 
 
 def _unmeasured(summary: Summary, stopped_early: bool) -> Iterator[Cause]:
@@ -123,9 +134,7 @@ class _Window:
         rows = self._rows
         shed = rows.among("refusal", *SHEDDING)
         if all(objective.useful_share is None for objective in self._scenario.objectives):
-            shed |= (rows.has("refusal") & ~rows.among("refusal", "length")) | rows.rows_with(
-                "findings", "false_success"
-            )
+            shed |= (rows.has("refusal") & ~rows.refused_for_length) | rows.rows_with("findings", "false_success")
         return shed & self._heard
 
     def _too_many(self, shed: Mask) -> bool:

@@ -9,15 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.columns import Columns
 from firedamp.judge.drift import DriftTally
 from firedamp.judge.edge import Probe, probes_of
+from firedamp.judge.errors import ErrorTally
+from firedamp.judge.guard import guarded
 from firedamp.judge.lag import LagTally
 from firedamp.judge.objectives import ObjectiveTally
 from firedamp.judge.outcomes import Judged
 from firedamp.judge.reuse import Trial, trials_of
 from firedamp.judge.steps import band_of, counts, step_of
 from firedamp.judge.throughput import PhaseTally
+from firedamp.judge.time_slices import TimeSlices
+from firedamp.judge.unproven import UnprovenTally
 from firedamp.record.manifest import Manifest
 from firedamp.traffic.recipes import NEEDLE_TOKENS, TICKET_TOKENS
 
@@ -25,6 +29,7 @@ MAX_EVIDENCE = 1000
 MAX_MISSED = 100
 BEFORE_FAULTS, AFTER_RECOVERY = "before", "recovery"  # calm periods, as groups of `recall`
 TRAILING_FAILURES = 10
+OUT_OF_ROOM = "out_of_room"
 _EVIDENCE = (
     "request_id",
     "tenant",
@@ -37,6 +42,12 @@ _EVIDENCE = (
     "server_prompt_tokens",
     "credential",
     "phase",
+    "finish_reason",
+    "answer_chars",
+    "output_tokens",
+    "server_cached_tokens",
+    "server_output_tokens",
+    "server_reasoning_tokens",
 )
 
 
@@ -50,7 +61,7 @@ class Cell(NamedTuple):
     over_limit: bool  # a prompt inside our length error is neither
     calm: bool
     outcome: str
-    cause: str | None  # a refusal's cause, or "fallback"
+    cause: str | None  # a refusal's cause, "fallback", or OUT_OF_ROOM
     answered: bool
     substantial: bool
     floored: bool
@@ -63,6 +74,7 @@ class Tally:
         self.under_fault: Counter[tuple[str, str, bool, bool]] = Counter()  # fault, outcome, ordinary, substantial
         self.calm_periods: Counter[tuple[int, str]] = Counter()  # period, outcome; of ordinary requests
         self.recall: Counter[tuple[str, int | str, bool]] = Counter()  # mark; band, period or fault; if it came back
+        self.recall_by_time = TimeSlices(2)  # of calm answers: the own codes that were missed, and that were asked for
         self.tenants: Counter[tuple[str, bool]] = Counter()  # whether a calm request of the workload was useful
         self.locked_out: set[str] = set()  # tenants whose revoked key was refused as such
         self.last_failures_s: list[float] = []  # when the latest of those to meet an error or silence were sent
@@ -71,6 +83,7 @@ class Tally:
         self.findings: Counter[tuple[str, str]] = Counter()  # kind, severity
         self.evidence: dict[tuple[str, str], list[dict[str, Any]]] = {}
         self.missed: dict[tuple[str, int | str], list[str]] = {}  # requests, by the keys of `recall`
+        self.last_missed: list[str] = []  # the latest calm requests whose own code was missed
         self.crashed: set[str] = set()
         self.probes: list[Probe] = []  # the audit's, which are few
         self.trials: list[Trial] = []  # the reuse audits', likewise
@@ -78,6 +91,8 @@ class Tally:
         self.objectives = ObjectiveTally()
         self.drift = DriftTally()
         self.lag = LagTally()
+        self.errors = ErrorTally()
+        self.unproven = UnprovenTally()
 
     def merge(self, other: "Tally") -> None:
         self.cells.update(other.cells)
@@ -85,10 +100,12 @@ class Tally:
         self.under_fault.update(other.under_fault)
         self.calm_periods.update(other.calm_periods)
         self.recall.update(other.recall)
+        self.recall_by_time.merge(other.recall_by_time)
         self.tenants.update(other.tenants)
         self.last_failures_s = sorted(self.last_failures_s + other.last_failures_s)[-TRAILING_FAILURES:]
         self.sums.update(other.sums)
         self.findings.update(other.findings)
+        self.last_missed = (self.last_missed + other.last_missed)[-MAX_MISSED:]
         self.crashed |= other.crashed
         self.locked_out |= other.locked_out
         self.probes += other.probes
@@ -97,6 +114,8 @@ class Tally:
         self.objectives.merge(other.objectives)
         self.drift.merge(other.drift)
         self.lag.merge(other.lag)
+        self.errors.merge(other.errors)
+        self.unproven.merge(other.unproven)
         for name, value in other.highest.items():
             self.highest[name] = max(value, self.highest.get(name, value))
         for finding, rows in other.evidence.items():
@@ -118,18 +137,28 @@ class Tally:
         if len(judged.rows):
             rows = Columns(judged.rows, manifest)
             tally._count_cells(rows)
-            tally._measure(rows, rows.among("role", "workload"))
-            tally._count_recall(rows)
-            tally.probes, tally.trials = probes_of(rows), trials_of(rows)
-            for fold in tally.phases, tally.objectives, tally.drift, tally.lag:
-                fold.count(rows)
             tally._gather_findings(rows)
+            folds: dict[str, Callable[[Columns], None]] = {
+                "coverage": tally._measure,
+                "recall": tally._count_recall,
+                "the audit": lambda rows: tally.probes.extend(probes_of(rows)),
+                "the reuse audit": lambda rows: tally.trials.extend(trials_of(rows)),
+                "throughput": tally.phases.count,
+                "objectives": tally.objectives.count,
+                "drift": tally.drift.count,
+                "the tester's lag": tally.lag.count,
+                "errors": tally.errors.count,
+                "unproven answers": tally.unproven.count,
+            }
+            for name, count in folds.items():
+                with guarded(name, tally.crashed):
+                    count(rows)
         return tally
 
     def _count_cells(self, rows: Columns) -> None:
         tokens, outcome = rows["prompt_tokens"], rows.rows["outcome"]
         substantial = rows.substantial
-        cause = pc.if_else(pa.array(rows.fallback), "fallback", rows.rows["refusal"])
+        cause = pc.if_else(pa.array(rows.out_of_room & rows.among("outcome", "unproven")), OUT_OF_ROOM, rows.cause)
         keys = rows.rows["role"], band_of(tokens), step_of(tokens), rows.within_limit, rows.over_limit, rows.calm
         for key, count in counts(*keys, outcome, cause, rows.answered, substantial, rows.has("floor_s")).items():
             self.cells[Cell(*key)] = count
@@ -141,9 +170,15 @@ class Tally:
     def _count_recall(self, rows: Columns) -> None:
         finished = rows.has("finish_reason") & ~rows.has("refusal") & (rows["answer_chars"] > 0)
         # An answer that ran out of room says nothing of what the model could recall.
-        cramped = (rows["output_tokens"] < TICKET_TOKENS) | ((rows["reasoning_chars"] > 0) & rows.full_length)
+        cramped = (rows["output_tokens"] < TICKET_TOKENS) | rows.out_of_room
         # A reuse audit asks in other words, and on another endpoint.
         fair = finished & rows.within_limit & ~rows.fallback & ~rows.has("arm")
+        # Probes and calibration are the first baseline, unless the workload's temperature makes it miss more.
+        timed = fair & rows.calm & (rows["own_code"] | ~cramped)
+        timed &= rows["temperature"] == rows.manifest.scenario.temperature
+        missed = np.flatnonzero(timed & ~rows["own_code"])
+        self.recall_by_time.add(rows["sent_s"][missed], rows["sent_s"][timed])
+        self.last_missed = rows.rows["request_id"].take(missed[-MAX_MISSED:]).to_pylist()
         owners, faults = rows.items("faults")
         calm = np.flatnonzero(rows.calm)
         names = faults.dictionary_encode()
@@ -173,7 +208,8 @@ class Tally:
         if len(missed):
             self.missed[group] = rows.rows["request_id"].take(missed[:MAX_MISSED]).to_pylist()
 
-    def _measure(self, rows: Columns, workload: Mask) -> None:
+    def _measure(self, rows: Columns) -> None:
+        workload = rows.among("role", "workload")
         useful = workload & rows.among("outcome", "useful")
         for measure in "first_token", "total":
             timed = useful & ~np.isnan(rows.felt_s[measure])

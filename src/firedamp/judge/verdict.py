@@ -9,14 +9,18 @@ from firedamp.judge.audit import AuditJudge
 from firedamp.judge.boundary import BoundaryJudge
 from firedamp.judge.coverage import Coverage
 from firedamp.judge.findings import row_findings
+from firedamp.judge.guard import guarded
+from firedamp.judge.missing import REPORT_THE_BUG, Missing
 from firedamp.judge.next_steps import NEXT_STEPS
 from firedamp.judge.recall import FALSE_ALARMS, recall_lost
 from firedamp.judge.steps import band_name, quantile
-from firedamp.judge.tally import Tally
+from firedamp.judge.tally import MAX_EVIDENCE, Tally
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import OUTCOMES
-from firedamp.record.summary import Accuracy, Band, Finding, Summary, TraceResult, Verdict
+from firedamp.record.summary import Accuracy, Band, Boundary, Finding, Summary, Throughput, TraceResult, Verdict
+
+_CRASHED = "not tested, since its check crashed"
 
 
 def verdict_of(findings: list[Finding], missing_evidence: list[str]) -> Verdict:
@@ -25,58 +29,88 @@ def verdict_of(findings: list[Finding], missing_evidence: list[str]) -> Verdict:
 
 
 def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary:
-    audit = AuditJudge(tally.probes, manifest) if manifest.audit else None
-    scenario, boundary = manifest.scenario, BoundaryJudge(tally.trials, manifest)
-    objective_results = tally.objectives.results(scenario, forbidden=bool(tally.outcomes["forbidden"]))
-    drift_results = tally.drift.results(manifest)
-    findings = _one_each(
-        [
-            *row_findings(tally, manifest),
-            *(audit.findings() if audit else ()),
-            # An audit's own tests take half of the budget for false alarms.
-            *recall_lost(tally, FALSE_ALARMS / (2 if audit else 1)),
-            *boundary.findings(),
-            *faults.no_recovery(journal),
-            *tally.objectives.findings(scenario),
-            *drift.findings(drift_results),
-        ]
-    )
-    coverage = Coverage(tally, manifest)
-    fault_results = faults.fault_results(journal, tally)
-    missing = [*coverage.missing_evidence(), *faults.missing_evidence(fault_results, manifest)]
-    not_covered = [*coverage.not_covered(), *dict.fromkeys(gap for entry in journal for gap in entry.not_covered)]
-    missing += [*boundary.missing_evidence(), *objectives.missing_evidence(objective_results)]
-    missing += faults.unproved_changes(tally, manifest)
-    missing += [*drift.missing_evidence(drift_results), *tally.lag.missing_evidence()]
-    not_covered += tally.lag.not_covered()
-    not_covered += [*boundary.not_covered(), *drift.not_covered(drift_results, manifest)]
-    if audit:
-        missing += audit.missing_evidence()
-        not_covered += audit.not_covered()
+    """Each check is guarded, so one that crashes costs only its own result."""
+    scenario, crashed = manifest.scenario, set(tally.crashed)
+    findings: list[Finding] = []
+    missing: list[Missing] = []
+    not_covered: list[str] = []
+    edge, throughput = None, Throughput(0.0, 0.0, 0.0, None)
+    boundary = Boundary(scenario.sharing, scenario.kept_apart, 0, manifest.target.groups_by, "untested", _CRASHED, [])
+    fault_results, objective_results, drift_results, phases, bands = [], [], [], [], []
+
+    with guarded("the rows' findings", crashed):
+        findings += row_findings(tally, manifest)
+    with guarded("unproven answers", crashed):
+        missing += tally.unproven.missing_evidence(manifest)
+    with guarded("the audit", crashed):
+        if manifest.audit:
+            audit = AuditJudge(tally.probes, manifest)
+            findings += audit.findings()
+            missing += () if tally.unproven.repeats_no_code(manifest) else audit.missing_evidence()
+            not_covered += audit.not_covered()
+            edge = audit.result()
+    with guarded("recall", crashed):
+        # An audit's own tests take half of the budget for false alarms.
+        findings += recall_lost(tally, FALSE_ALARMS / (2 if manifest.audit else 1))
+    with guarded("the reuse audit", crashed):
+        reuse = BoundaryJudge(tally.trials, manifest)
+        findings += reuse.findings()
+        missing += reuse.missing_evidence()
+        not_covered += reuse.not_covered()
+        boundary = reuse.result()
+    with guarded("faults", crashed):
+        findings += faults.no_recovery(journal)
+        fault_results = faults.fault_results(journal, tally)
+        missing += faults.missing_evidence(fault_results, manifest) + faults.unproved_changes(tally, manifest)
+        not_covered += dict.fromkeys(gap for entry in journal for gap in entry.not_covered)
+    with guarded("errors", crashed):
+        findings += tally.errors.findings()
+        missing += tally.errors.missing_evidence(manifest)
+    with guarded("objectives", crashed):
+        findings += tally.objectives.findings(scenario)
+        objective_results = tally.objectives.results(scenario, forbidden=bool(tally.outcomes["forbidden"]))
+        missing += objectives.missing_evidence(objective_results)
+    with guarded("drift", crashed):
+        drift_results = tally.drift.results(manifest)
+        findings += drift.findings(drift_results)
+        missing += drift.missing_evidence(drift_results)
+        not_covered += drift.not_covered(drift_results, manifest)
+    with guarded("the tester's lag", crashed):
+        missing += tally.lag.missing_evidence()
+        not_covered += tally.lag.not_covered()
+    with guarded("throughput", crashed):
+        throughput, phases, bands = tally.phases.overall(scenario), tally.phases.results(scenario), _bands(tally)
+    with guarded("coverage", crashed):
+        coverage = Coverage(tally, manifest)
+        missing[:0] = coverage.missing_evidence()
+        not_covered[:0] = coverage.not_covered()
+    missing += [Missing(f"A check crashed: {check}.", REPORT_THE_BUG) for check in sorted(crashed)]
+
     refusals: Counter[str] = Counter()
     for cell, count in tally.cells.items():
         if cell.outcome == "refused" and cell.cause:
             refusals[cell.cause] += count
-    bands, outcomes = _bands(tally), tally.outcomes
+    outcomes, reasons = tally.outcomes, list(map(str, missing))
     return Summary(
-        verdict=verdict_of(findings, missing),
+        verdict=verdict_of(findings, reasons),
         complete=manifest.ended_at is not None and manifest.stopped is None,
         outcomes={name: outcomes[name] for name in OUTCOMES},
-        findings=findings,
-        missing_evidence=missing,
+        findings=_merged(findings),
+        missing_evidence=reasons,
         not_covered=not_covered,
         gaps=manifest.gaps,
         not_undone=faults.not_undone(journal),
         refusals=dict(refusals.most_common()),
-        useful_throughput=tally.phases.overall(scenario),
-        boundary=boundary.result(),
+        shedding=tally.errors.shedding(),
+        useful_throughput=throughput,
+        boundary=boundary,
         objectives=objective_results,
         drift=drift_results,
-        phases=tally.phases.results(scenario),
+        phases=phases,
         trace=_trace(manifest),
         bands=bands,
         faults=fault_results,
-        edge=audit.result() if audit else None,
+        edge=edge,
         prompt_tokens_sent=tally.sums["prompt_tokens_sent"],
         accuracy=_accuracy(tally, manifest),
         needles_asked=tally.sums["needles_asked"],
@@ -92,12 +126,21 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
     )
 
 
-def _one_each(found: list[Finding]) -> list[Finding]:
-    """One of each kind and severity, failures first."""
-    first: dict[tuple[str, str], Finding] = {}
+def _merged(found: list[Finding]) -> list[Finding]:
+    """One finding of each kind and severity, failures first, with the words and requests of all that were found."""
+    merged: dict[tuple[str, str], Finding] = {}
     for finding in sorted(found, key=lambda finding: finding.severity):
-        first.setdefault((finding.kind, finding.severity), replace(finding, next_step=NEXT_STEPS[finding.kind]))
-    return list(first.values())
+        if known := merged.get((finding.kind, finding.severity)):
+            requests = list(dict.fromkeys(known.requests + finding.requests))
+            in_both = len(known.requests) + len(finding.requests) - len(requests)
+            finding = replace(
+                known,
+                count=known.count + finding.count - in_both,
+                requests=requests[:MAX_EVIDENCE],
+                message=f"{known.message} {finding.message}",
+            )
+        merged[finding.kind, finding.severity] = replace(finding, next_step=NEXT_STEPS[finding.kind])
+    return list(merged.values())
 
 
 def _bands(tally: Tally) -> list[Band]:

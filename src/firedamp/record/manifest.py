@@ -59,13 +59,14 @@ class Calibration(Struct, frozen=True):
 
 
 class Audit(Struct, frozen=True):
-    """What `check` knew before it sent a prompt."""
+    """The plan of `check`."""
 
     replicas: int
     repeats: int  # of the longest probe, streamed and again unstreamed
     into_edge: bool = False
     pools: dict[str, int] = {}  # by node
     auto_truncate: bool = False
+    answer_tokens: int = 0  # that the longest probe leaves free, where reasoning was found to need more than usual
 
 
 class ReuseAudit(Struct, frozen=True):
@@ -99,6 +100,24 @@ class Gap(Struct, frozen=True):
     first_index: int = 0  # is added to the workload's indices after the run's own gap, to keep clear of any in use
 
 
+class Miscount(Struct, frozen=True):
+    """Two prompts of one length that the target counted differently. Then none of its prompt counts is trusted."""
+
+    requests: list[str]
+    streamed_tokens: int
+    unstreamed_tokens: int
+
+
+class Hindsight(Struct, frozen=True):
+    """What only all of a run's rows together can tell."""
+
+    longest_prompt_tokens: int = 0  # that was answered
+    longest_total_tokens: int = 0  # likewise, with its output budget
+    refuses_longer: bool = False  # a 4xx came above those lengths and not below, so it refuses a length, in any words
+    fallback_models: list[str] = []  # names that answered only the longest prompts
+    keys_refused_after_s: dict[str, float] = {}  # by tenant: its last answer, after which its key was only refused
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     generator: int = GENERATOR
@@ -128,13 +147,16 @@ class Manifest(Struct, frozen=True, kw_only=True):
     engine_version: str | None = None
     images: dict[str, list[str]] = {}  # by role: the digests that its pods ran, at any time in the run
     served_models: list[str] = []  # the names under which the target answered before the load
+    repeats_codes: bool = False  # the model was seen to, before the load
     costs: Costs = Costs()
+    miscount: Miscount | None = None
     padding: list[str] = []
     padding_proven: bool = False  # it was seen to make the target write on where it would have stopped
     rejected_fields: list[str] = []  # optional fields that the target turned down, and so is not sent
     reasoning_allowance: int = 0  # tokens added to output budgets, for a model that reasons before it answers
     floor: Literal["calibrated", "saved", "stated", "off"] = "calibrated"
     calibration: Calibration = Calibration()
+    hindsight: Hindsight | None = None  # once it has ended
     strict: bool = False
     keep_answers: KeepAnswers = "flagged"
     max_total_tokens: int | None = None

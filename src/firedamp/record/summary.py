@@ -36,7 +36,7 @@ class Band(Struct, frozen=True):
     outcomes: dict[str, int]
     first_token_s: dict[str, float]
     total_s: dict[str, float]
-    substantial_answers: int
+    substantial_answers: int  # proven ones only
     leak_rate_under: float | None
 
 
@@ -137,6 +137,13 @@ class TraceResult(Struct, frozen=True):
     implied_hit_share: float
 
 
+class Shedding(Struct, frozen=True):
+    """The scenario's calm requests within the limits, and how many were honestly turned away, by cause."""
+
+    requests: int = 0
+    refusals: dict[str, int] = {}
+
+
 class Accuracy(Struct, frozen=True):
     """How closely the traffic was what the scenario asked for."""
 
@@ -164,6 +171,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     gaps: list[Gap] = []
     not_undone: list[str]  # nodes that a fault has left down
     refusals: dict[str, int]
+    shedding: Shedding = Shedding()
     useful_throughput: Throughput
     boundary: Boundary
     objectives: list[ObjectiveResult]

@@ -67,6 +67,8 @@ def labelled(label: str, value: str | Text, style: str = "bold") -> Text:
 
 def _parts(summary: Summary, folder: Location) -> Iterator[RenderableType]:
     yield headline(summary)
+    if shed := words.shedding(summary):
+        yield Text(shed, "yellow")
     for finding in summary.findings:
         yield finding_line(finding)
         if summary.edge:

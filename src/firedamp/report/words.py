@@ -18,8 +18,21 @@ def subject(result: Result) -> str:
     return f"{result.scenario}{chaos} on {result.url}" + (f" ({result.model})" if result.model else "")
 
 
+def shedding(result: Result) -> str:
+    """How much of the calm load the target honestly turned away. It is empty if none."""
+    if not (isinstance(result, Summary) and (refusals := result.shedding.refusals)):
+        return ""
+    shed, asked = sum(refusals.values()), result.shedding.requests
+    causes = ", ".join(f"{cause.replace('_', ' ')} {count:,}" for cause, count in refusals.items())
+    return f"The target turned away {shed:,} of {asked:,} calm requests ({percent_up(shed / asked)}: {causes})."
+
+
 def meaning(result: Result) -> str:
     """What the verdict says, and what it doesn't."""
+    return f"{_verdict_in_words(result)} {shedding(result)}".strip()
+
+
+def _verdict_in_words(result: Result) -> str:
     if result.verdict == "pass":
         warned = f", but warnings of {', '.join(finding.kind for finding in result.findings)}" * bool(result.findings)
         scope = "That is evidence for this configuration, scenario and period only."

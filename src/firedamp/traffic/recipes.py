@@ -21,6 +21,16 @@ MIN_PROMPT_TOKENS = 256
 MIN_NEEDLED_TOKENS = 300
 REVOKED = "revoked"  # what `sent_by` says of a request whose key has been revoked
 
+MOST_FIRST_REASONING_TOKENS = 4096
+_MOST_REASONING_TOKENS = 32_768
+
+
+def most_reasoning_tokens(manifest: Manifest) -> int:
+    """The largest allowance for reasoning. It never grows for a model that could not finish on a short prompt."""
+    endless = manifest.reasoning_allowance >= MOST_FIRST_REASONING_TOKENS
+    most = MOST_FIRST_REASONING_TOKENS if endless else _MOST_REASONING_TOKENS
+    return int(min(most, (manifest.target.limits.tokens or math.inf) / 4))
+
 
 class Recipes:
     def __init__(self, manifest: Manifest) -> None:

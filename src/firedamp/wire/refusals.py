@@ -27,6 +27,7 @@ _READ_CHARS = 4096
 
 _CODE = re.compile(r"""["'](?:code|status|status_code)["']\s*:\s*["']?([45]\d\d)\b""")
 
+_BAD_REQUEST = re.compile(r"""["']type["']\s*:\s*["'](invalid_request|bad_?request)""")
 _OVERLOAD = re.compile(r"queue is full|queue full|overloaded")
 
 # In order: a rate limit may speak of too many tokens, and a length error of a request that is too large.
@@ -91,7 +92,7 @@ def classify(status: int, error: str) -> Cause:
     wording = error[:_READ_CHARS].lower()
     if 200 <= status < 300:
         code = _CODE.search(wording)
-        status = int(code[1]) if code else 500
+        status = int(code[1]) if code else 400 if _BAD_REQUEST.search(wording) else 500
     if 300 <= status < 400:
         return "request"
     if status == 401:

@@ -1,0 +1,129 @@
+"""`error_rate`: errors on calm requests that the target owed an answer.
+
+Shedding and rate limits are refusals, and no errors. But shedding is honest only while the target serves something,
+so a stretch in which it refused everything as overloaded, and answered nothing, is an outage.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from firedamp.judge.breakdown import MAX_REQUESTS, Breakdown
+from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.missing import Missing
+from firedamp.judge.objectives import has_stated_share
+from firedamp.judge.steps import counts
+from firedamp.judge.time_slices import TimeSlices
+from firedamp.record.manifest import Manifest
+from firedamp.record.summary import Finding, Shedding
+
+KIND = "error_rate"
+MOST_ERRORS = 0.01
+_FALSE_ALARMS = 1e-3
+_ERROR_CAUSES = ("server", "transport", "abort", "gateway_timeout", "credentials", "request")
+_OUTAGE_S, _OUTAGE_REFUSALS = 5.0, 10
+_CLEARLY_LONGER = 1.05
+_CAUSES_SHOWN = 3
+
+
+def failures(findings: list[Finding]) -> list[Finding]:
+    return [finding for finding in findings if (finding.kind, finding.severity) == (KIND, "fail")]
+
+
+def _may_be_too_long(rows: Columns) -> Mask:
+    """Requests that may not fit, which a target may turn away in any manner."""
+    manifest, tokens = rows.manifest, rows["prompt_tokens"]
+    if limit := manifest.target.limits.tokens:
+        return np.asarray(tokens / (1 - manifest.costs.error_share) + rows["output_tokens"] > limit)
+    # With no limit stated, `check` climbs until something breaks.
+    return rows.searching & (tokens > (manifest.hindsight.longest_prompt_tokens if manifest.hindsight else 0))
+
+
+class ErrorTally:
+    def __init__(self) -> None:
+        self._errors = Breakdown()
+        self._causes: Counter[str] = Counter()
+        self._shed: Counter[str] = Counter()
+        self._ordinary = 0
+        self._serving = TimeSlices(3)  # refusals for overload; answers that began; answers that ended
+        self._overloaded: list[str] = []
+
+    def merge(self, other: ErrorTally) -> None:
+        self._errors.merge(other._errors)
+        self._causes.update(other._causes)
+        self._shed.update(other._shed)
+        self._ordinary += other._ordinary
+        self._serving.merge(other._serving)
+        self._overloaded = (self._overloaded + other._overloaded)[:MAX_REQUESTS]
+
+    def count(self, rows: Columns) -> None:
+        refused = rows.among("refusal", *_ERROR_CAUSES) & ~rows.refused_for_length
+        broken = rows.rows_with("findings", "false_success")
+        excused = rows.maybe_our_failure | rows.key_expired | _may_be_too_long(rows)
+        judged = rows.owed & ~has_stated_share(rows) & ~((refused | broken) & excused)
+        self._errors.count(rows, judged, refused | broken)
+
+        causes = counts(rows.rows["refusal"].filter(judged & refused), rows.rows["status"].filter(judged & refused))
+        for (cause, status), count in causes.items():
+            self._causes[cause.replace("_", " ") + (f", HTTP {status}" if status else "")] += count
+        self._causes += Counter({"empty or cut short": int((judged & broken).sum())})
+
+        ordinary = rows.owed & rows.ordinary
+        self._ordinary += int(ordinary.sum())
+        for cause in "overload", "rate_limit":
+            self._shed += Counter({cause: int((ordinary & rows.among("refusal", cause)).sum())})
+
+        overloaded, sent_s = judged & rows.among("refusal", "overload") & ~excused, rows["sent_s"]
+        ended_s = sent_s + np.nan_to_num(rows["total_s"])
+        self._serving.add(sent_s[overloaded], sent_s[rows.answered], ended_s[rows.answered])
+        self._overloaded = rows.rows["request_id"].take(np.flatnonzero(overloaded)[:MAX_REQUESTS]).to_pylist()
+
+    def shedding(self) -> Shedding:
+        return Shedding(self._ordinary, dict(sorted(self._shed.items())))
+
+    def findings(self) -> Iterator[Finding]:
+        overall, worst = self._errors.overall, self._errors.clearly_over(MOST_ERRORS, _FALSE_ALARMS)
+        commonest = sorted(self._causes.items(), key=lambda cause: (-cause[1], cause[0]))[:_CAUSES_SHOWN]
+        causes = "; ".join(f"{count:,} {cause}" for cause, count in commonest)
+        if worst:
+            in_all = f" In all there were {overall}" if worst.scope else " They were"
+            message = (
+                f"{worst} calm requests{worst.scope} met an error, which is clearly over {MOST_ERRORS:.0%}."
+                f"{in_all}: {causes}."
+            )
+            yield Finding(KIND, "fail", overall.bad, self._errors.requests, message)
+        elif overall.bad:
+            message = f"{overall} calm requests met an error ({causes}), which is not clearly over {MOST_ERRORS:.0%}."
+            yield Finding(KIND, "warn", overall.bad, self._errors.requests, message)
+        if outages := list(self._outages()):
+            refusals, stretch = max(outages)
+            message = f"The target answered nothing {stretch}, and refused {refusals:,} calm requests as overloaded."
+            yield Finding(KIND, "fail", sum(refusals for refusals, _ in outages), self._overloaded, message)
+
+    def _outages(self) -> Iterator[tuple[int, str]]:
+        """For each: how many requests were refused, and when."""
+        refused, began, ended = self._serving.table.T
+        is_serving = began.cumsum() - ended.cumsum() + ended > 0
+        idle = np.flatnonzero((refused > 0) & ~is_serving)
+        for slices in np.split(idle, np.flatnonzero(np.diff(is_serving.cumsum()[idle])) + 1):
+            refusals = int(refused[slices].sum())
+            if refusals >= _OUTAGE_REFUSALS and (slices[-1] - slices[0] + 1) * self._serving.width_s >= _OUTAGE_S:
+                yield refusals, self._serving.name(slices[0], slices[-1])
+
+    def missing_evidence(self, manifest: Manifest) -> Iterator[Missing]:
+        if not (hindsight := manifest.hindsight):
+            return
+        for tenant, after_s in hindsight.keys_refused_after_s.items():
+            yield Missing(
+                f"The key of {tenant} was refused after {max(after_s, 0):,.0f} s of the run, and never taken again.",
+                "If it expired, give one that is renewed, by api_key_file or api_key_command.",
+            )
+        longest = hindsight.longest_prompt_tokens
+        if longest and (errors := self._errors.longer_than(_CLEARLY_LONGER * longest).bad):
+            yield Missing(
+                f"No prompt over {longest:,} tokens was answered, and {errors:,} met an error.",
+                "`firedamp check` finds out whether that length always fails.",
+            )

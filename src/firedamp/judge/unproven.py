@@ -1,0 +1,109 @@
+"""Missing evidence from calm answers that did not prove that their prompt was read.
+
+Sound models miss some tickets, so a share over a tenth must be more than chance. An answer that quotes another code of
+its own prompt shows a model's slip, and those count only when they are clearly over a tenth. Any other text may be
+garbage or a stranger's, and counts as soon as a model that misses one ticket in twenty would hardly give so many.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow.compute as pc
+
+from firedamp.judge.breakdown import Breakdown, Share, chance_of_so_many
+from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.missing import Missing
+from firedamp.judge.objectives import has_stated_share
+from firedamp.record.manifest import Manifest
+from firedamp.traffic.recipes import TICKET_TOKENS, most_reasoning_tokens
+
+MOST_UNPROVEN = 0.1
+_SOUND_MISSES = 0.05
+_FALSE_ALARMS = 1e-3
+_REQUESTS_SHOWN = 3
+
+
+def _quotes_its_prompt(rows: Columns) -> Mask:
+    owners, marks = rows.items("marks")
+    own_codes = pc.and_(marks.field("in_prompt"), pc.not_equal(marks.field("kind"), "dye"))
+    return rows.at(owners[own_codes.to_numpy(zero_copy_only=False)])
+
+
+def _had_all_the_room(rows: Columns) -> Mask:
+    """Requests whose output budget could not be grown."""
+    context = rows.manifest.target.context_tokens or np.inf
+    fills_context = rows["prompt_tokens"] + 2 * rows["output_tokens"] > context
+    return np.asarray(fills_context | (rows["output_tokens"] >= most_reasoning_tokens(rows.manifest)))
+
+
+class UnprovenTally:
+    def __init__(self) -> None:
+        self._unproven = Breakdown()
+        self._counts: Counter[str] = Counter()
+
+    def merge(self, other: UnprovenTally) -> None:
+        self._unproven.merge(other._unproven)
+        self._counts.update(other._counts)
+
+    def count(self, rows: Columns) -> None:
+        # A reuse audit asks in other words. A reply that is broken counts among the errors.
+        answers = rows.owed & rows.among("outcome", "useful", "unproven") & ~rows.has("arm")
+        answers &= ~rows.among("ending", "deadline") & ~rows.rows_with("findings", "false_success")
+        answers &= (rows["output_tokens"] >= TICKET_TOKENS) & ~has_stated_share(rows)
+        unproven = answers & rows.among("outcome", "unproven")
+        self._unproven.count(rows, answers, unproven)
+        slips = _quotes_its_prompt(rows) & ~rows["own_code"] & ~rows["degenerate"] & ~rows.fallback
+        out_of_room = rows.ordinary & rows.calm & rows.within_limit & rows.out_of_room
+        masks = {
+            "unexplained": unproven & ~slips,
+            "ordinary": answers & rows.ordinary,
+            "ordinary unexplained": unproven & ~slips & rows.ordinary,
+            "from another model": unproven & rows.fallback,
+            "degenerate": unproven & rows["degenerate"],
+            "out of room": out_of_room & _had_all_the_room(rows),
+            "with room for a code": rows.answered & rows.has("finish_reason") & ~rows.out_of_room,
+            "own codes": rows["own_code"],
+        }
+        masks["with room for a code"] &= rows["output_tokens"] >= TICKET_TOKENS
+        self._counts.update({name: int(mask.sum()) for name, mask in masks.items()})
+
+    def repeats_no_code(self, manifest: Manifest) -> bool:
+        """Whether the model answers, and has never been seen to repeat a code."""
+        return self._counts["with room for a code"] > 0 and not (self._counts["own codes"] or manifest.repeats_codes)
+
+    def _too_many(self) -> Share | None:
+        counted = self._counts
+        for share in (
+            Share(counted["unexplained"], self._unproven.overall.asked),
+            Share(counted["ordinary unexplained"], counted["ordinary"], " of the workload"),
+        ):
+            beyond_chance = chance_of_so_many(share.bad, share.asked, _SOUND_MISSES) <= _FALSE_ALARMS
+            if share.bad > MOST_UNPROVEN * share.asked and beyond_chance:
+                return share
+        return self._unproven.clearly_over(MOST_UNPROVEN, _FALSE_ALARMS)
+
+    def missing_evidence(self, manifest: Manifest) -> Iterator[Missing]:
+        counted = self._counts
+        if self.repeats_no_code(manifest):
+            yield Missing(
+                f"The model can't repeat a code: none of {counted['with room for a code']:,} answers held the one "
+                "that its prompt asked for, so no length or rate can be proven.",
+                "A simulator or dummy weights do that: test with a real model. If this is one, its output is garbage.",
+            )
+        elif share := self._too_many():
+            kinds = [f"{counted[kind]:,} {kind}" for kind in ("degenerate", "from another model") if counted[kind]]
+            kept = "Read the sample of their text, in the column `answer`"
+            yield Missing(
+                f"{share} calm answers{share.scope} were unproven, which is over a tenth "
+                f"({'; '.join([*kinds, 'first ' + ', '.join(self._unproven.requests[:_REQUESTS_SHOWN])])}).",
+                f"{'Look them up in the logs' if manifest.keep_answers == 'none' else kept}. Garbage points to corrupt "
+                "state or a bad replica; if the model only misses tickets, state an objective of useful_share.",
+            )
+        if (cramped := counted["out of room"]) > MOST_UNPROVEN * (cramped + counted["ordinary"]):
+            yield Missing(
+                f"{cramped:,} answers used up in reasoning the largest output budget that they could be given.",
+                "Limit reasoning through `body` in the target's file, or send shorter prompts.",
+            )
