@@ -7,6 +7,7 @@ from firedamp.chaos.pods import guards
 from firedamp.chaos.sight import Sight
 from firedamp.record.manifest import Manifest
 from firedamp.spec.errors import InputError
+from firedamp.spec.harmless import shown_url
 from firedamp.spec.keys import Keys
 from firedamp.spec.lengths import Lengths
 from firedamp.wire.engine import HOOKS
@@ -38,7 +39,8 @@ def check_nodes(manifest: Manifest, sight: Sight) -> None:
             )
         if node.url and not uvloop.run(sight.healthy(node)):
             hint = "; leave 'port' out if pods can't be reached from here" * bool(node.replica)
-            raise InputError(f"the plan would {kind} {name}, and {node.url}/health says that it is not up{hint}")
+            url = shown_url(node.url)
+            raise InputError(f"the plan would {kind} {name}, and {url}/health says that it is not up{hint}")
         if by_process and kind != "pause" and (why := process.why_not_restartable(by_process)):
             raise InputError(f"the plan would {kind} {name}, and could not bring it back: {why}")
         if by_process and process.holds_us(by_process):

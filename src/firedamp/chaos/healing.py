@@ -17,7 +17,7 @@ from typing import NamedTuple
 import psutil
 
 from firedamp.chaos import nodes
-from firedamp.record import copies, journal
+from firedamp.record import copies, journal, undo_files
 from firedamp.record.folder import RunFolder
 from firedamp.record.s3 import Address
 from firedamp.record.store import Location, explained, state_folder, trouble
@@ -90,7 +90,10 @@ def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
             raise InputError(f"{path} is another user's, and healing runs the commands in it; heal it as that user")
         healed = []
         for fault, undo in reversed(left):
-            failure = nodes.restore(undo, run_is_over=True)
+            try:
+                failure = nodes.restore(journal.with_commands(path, fault, undo), run_is_over=True)
+            except InputError as error:
+                failure = str(error)
             failure = failure and f"{failure}. By hand: {nodes.by_hand(undo)}"
             with contextlib.suppress(OSError):  # a full disk must not keep the other nodes down
                 event: journal.Event = "undo_failed" if failure else "undone"
@@ -99,6 +102,9 @@ def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
         if not any(step.failure for step in healed):
             with contextlib.suppress(OSError):
                 _listing(path).unlink()
+        with contextlib.suppress(OSError):
+            if not journal.outstanding(journal.read(path)):
+                undo_files.remove_all(path)
         with contextlib.suppress(OSError):  # a report made here reads the copy too, and the next heal tries again
             copies.send_home(path)
         return healed

@@ -1,5 +1,6 @@
 """Node faults, through whichever back end a node has. These calls block, and none needs the run."""
 
+import os
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -59,11 +60,22 @@ def restore(undo: Undo, *, run_is_over: bool) -> str | None:
         else:
             process.restore(undo, may_be_draining=run_is_over)
     except (OSError, psutil.Error, ClusterError) as error:
+        if isinstance(error, OSError) and undo.process and error.filename == os.path.expandvars(undo.process.start[0]):
+            return f"its start command can't be run: {error.strerror}"
         return str(error)
     return None
 
 
 def by_hand(undo: Undo) -> str:
+    """What the operator can do in place of this undo. Their own commands are named, and never quoted."""
     if undo.place and undo.scale:
         return scaling.by_hand(undo.place, undo.scale)
-    return undo.commands.undo if undo.commands else process.by_hand(undo)
+    if undo.kind == "revoke":
+        return "run the target file's access.restore for that tenant"
+    if undo.kind == "regroup":
+        return "run the target file's access.regroup for that tenant, with its first group"
+    if undo.commands:
+        return f"run commands.{undo.kind}.undo of {undo.node}, from the target file"
+    if undo.kind == "pause" and process.living(undo.members):
+        return f"kill -CONT {' '.join(str(member.pid) for member in undo.members)}"
+    return f"run process.start of {undo.node}, from the target file"

@@ -108,11 +108,13 @@ class Strike:
 
     def leave_outstanding(self, node: str, why: str) -> None:
         """Makes the node's undo one that `firedamp heal` has yet to do, if it has an undo."""
-        if not (by_hand := next((nodes.by_hand(undo) for undo in self._undos if undo.node == node), None)):
+        if not (undo := next((undo for undo in self._undos if undo.node == node), None)):
             return
-        self._watcher.alarm(f"UNDO FAILED: {node} is still down after {self._cue.name}: {why}. By hand: {by_hand}")
+        detail = f"{why}. By hand: {nodes.by_hand(undo)}"
+        self._watcher.alarm(f"UNDO FAILED: {node} is still down after {self._cue.name}: {detail}")
         with contextlib.suppress(OSError):
-            self._note(self._cue.name, "undo_failed", node=node, detail=f"{why}. By hand: {by_hand}")
+            # With the undo again, since its commands were removed if it had seemed to work.
+            self._note(self._cue.name, "undo_failed", node=node, undo=[undo], detail=detail)
 
     async def _to_the_end(self, step: Callable[[S], T], subjects: Sequence[S]) -> list[T]:
         """Takes a blocking step for each node at once. A cancellation waits, or an undo could overtake its fault."""

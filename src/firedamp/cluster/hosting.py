@@ -45,7 +45,7 @@ def joined(where: str, target: Target, keys: Keys, say: Callable[[str], None]) -
     if where == "off" or (_resolved(where) == "local" and not _is_connected()):
         yield None
         return
-    if keys.redact(job := os.environ.get(_JOB, "")) != job:
+    if keys.redactor.holds_key(os.environ.get(_JOB, "")):
         say("Warning: a key is in this Ray job's runtime environment or metadata, which Ray stores. Use a key file.")
     with _on_ray(where, 1):
         from firedamp.cluster.nodes import Nodes

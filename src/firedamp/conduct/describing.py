@@ -16,6 +16,7 @@ from firedamp.judge.boundary import BoundaryJudge
 from firedamp.record.manifest import Costs, Manifest
 from firedamp.report.text import seconds
 from firedamp.spec import units
+from firedamp.spec.harmless import shown_url
 from firedamp.spec.target import Node
 from firedamp.traffic.recipes import Recipes
 from firedamp.traffic.traces import TraceFile
@@ -25,7 +26,8 @@ _MOST_ACTS_SHOWN = 50
 
 def describe(manifest: Manifest, trace: TraceFile | None = None) -> Iterator[str]:
     scenario, target, recipes = manifest.scenario, manifest.target, Recipes(manifest)
-    yield f"{scenario.name} on {target.url} ({target.model}), {len(scenario.tenants)} tenant(s), seed {manifest.seed}:"
+    tenants = f"{len(scenario.tenants)} tenant(s)"
+    yield f"{scenario.name} on {target.shown_url} ({target.model}), {tenants}, seed {manifest.seed}:"
     prompt_total = output_total = 0.0
     if manifest.floor == "calibrated":
         prompt_total = calibrating.REPEATS * sum(calibrating.lengths(manifest))
@@ -127,7 +129,7 @@ def _pods_at_risk(manifest: Manifest) -> Iterator[str]:
     at_risk = [node for node in target.nodes if node.replica and any(nodes.can(node, fault) for fault in faults)]
     if target.kubernetes and at_risk:
         place = target.kubernetes.place
-        yield f"In {place} ({api.server(place)}), it may strike these pods, and any that come to match:"
+        yield f"In {place} ({shown_url(api.server(place))}), it may strike these pods, and any that come to match:"
         yield from (f"  {node.role}: {_named(node)}" for node in at_risk)
 
 

@@ -14,6 +14,7 @@ from firedamp.record.manifest import Manifest
 from firedamp.report.repro_yaml import as_yaml
 from firedamp.report.text import plain
 from firedamp.spec.errors import InputError
+from firedamp.spec.hiding import stored_target
 from firedamp.spec.target import Target
 
 _LAB_PORT = 8000
@@ -50,21 +51,26 @@ def write_files(options: Options, out: Path) -> list[str]:
         commands.append(f"firedamp lab {shlex.join(flags)} &")
         found = {name: getattr(target, name) for name in _FOUND}
         target = replace(Target(**found), url=f"http://127.0.0.1:{_LAB_PORT}")
-    _create({target_file: _target_lines(target, prepared), scenario_file: _scenario_lines(prepared.manifest)})
+    lines = {target_file: _target_lines(target, prepared), scenario_file: _scenario_lines(prepared.manifest)}
+    _create(lines, private=target_file if _may_hold_secret(target) else None)
     files = shlex.join([str(scenario_file), "--target", str(target_file)])
     commands += [f"firedamp plan {files}", f"firedamp run {files}", f"firedamp check {shlex.quote(str(target_file))}"]
     return [f"Wrote {target_file} and {scenario_file}. Read their comments, then:", *(f"  {c}" for c in commands)]
 
 
-def _create(files: dict[Path, Iterator[str]]) -> None:
+def _may_hold_secret(target: Target) -> bool:
+    return stored_target(target) != target
+
+
+def _create(files: dict[Path, Iterator[str]], private: Path | None) -> None:
     texts = {path: "\n".join(lines) + "\n" for path, lines in files.items()}
     made: list[Path] = []
     for path, text in texts.items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("x", encoding="utf-8") as file:
-                made.append(path)
-                file.write(text)
+            path.touch(0o600 if path == private else 0o666, exist_ok=False)
+            made.append(path)
+            path.write_text(text, encoding="utf-8")
         except OSError as error:
             for ours in made:
                 ours.unlink()
@@ -74,7 +80,10 @@ def _create(files: dict[Path, Iterator[str]]) -> None:
 def _target_lines(target: Target, prepared: Prepared) -> Iterator[str]:
     manifest, redact = prepared.manifest, prepared.keys.redact
     engine = " ".join(filter(None, (manifest.engine, manifest.engine_version)))
-    yield "# The service under test. This file says where keys are found, and never holds one."
+    if _may_hold_secret(target):
+        yield "# The service under test. Its URL, headers, body and commands are as you gave them, with any secret."
+    else:
+        yield "# The service under test. This file says where keys are found, and holds none."
     if engine:
         yield f"# It calls itself {plain(engine)}."
     yield "format: 1"

@@ -107,7 +107,7 @@ class LocustLoad(Load):
         swarm, manifest = self._swarm, self._crew.manifest
         self._step = "starting"
         users = manifest.scenario.phases[0].concurrency or 1
-        link = await self._stack.enter_async_context(locust_link.started(swarm, users, manifest.target.url))
+        link = await self._stack.enter_async_context(locust_link.started(swarm, users, manifest.target.shown_url))
         try:
             ready = await asyncio.wait_for(link.hear(), _START_WITHIN_S)
         except TimeoutError:

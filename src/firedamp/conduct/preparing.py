@@ -64,6 +64,7 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
     keys = Keys(scenario.tenants, target)
     target = replicas.with_replicas(target, files.plan)
     found = ask_target(target, keys, options.model or target.model)
+    keys.redactor.allow_parts_of(found.model)
     target = replace(
         target,
         model=found.model,

@@ -23,6 +23,7 @@ from firedamp.conduct.load import Load
 from firedamp.conduct.observing import observed
 from firedamp.conduct.options import Options
 from firedamp.conduct.preparing import Prepared, ask_target
+from firedamp.conduct.restoring import given_again, restored_scenario, restored_target
 from firedamp.conduct.targets import is_lab, open_target
 from firedamp.drive.budget import Budget
 from firedamp.drive.crew import Crew
@@ -45,6 +46,7 @@ from firedamp.spec.target import Target
 from firedamp.traffic.traces import TraceFile
 
 _MAY_CHANGE = ("resume", "ray", "yes", "metrics", "grafana", "max_total_tokens", "watcher", "confirm")
+_GIVEN_AGAIN = ("scenario", "target")
 # Of requests, at the most, were sent and never stored, as when a store froze. Their numbers are not used again.
 _UNRECORDED_S = UNSTORED_FOR_S + 10.0
 _SHORTEST_PACED_S = 1.0
@@ -70,6 +72,11 @@ def _carry_on(folder: RunFolder, options: Options) -> run.Result:
     bookmark = read_bookmark(folder, stored)
     if stored.requests not in (None, bookmark.rows):
         raise InputError(f"{folder.path} holds {bookmark.rows:,} rows of the {stored.requests:,} written")
+    stored = replace(stored, scenario=restored_scenario(stored.scenario, "", options))
+    if not is_lab(stored.target_given):
+        stored = replace(stored, target=restored_target(stored.target, stored.target_given, options))
+    elif given_again(options) not in (None, stored.target_given):
+        raise InputError(f"--target: the run's target was {stored.target_given}")
     options = dataclasses.replace(options, target=stored.target_given)
     with observed(options) as options, _target_of(stored, options) as target:
         prepared = _prepared(stored, target, options)
@@ -81,11 +88,11 @@ def _carry_on(folder: RunFolder, options: Options) -> run.Result:
 
 
 def _check_flags(options: Options) -> None:
-    unchanged = dataclasses.replace(Options(), **{name: getattr(options, name) for name in _MAY_CHANGE})
+    unchanged = dataclasses.replace(Options(), **{name: getattr(options, name) for name in _MAY_CHANGE + _GIVEN_AGAIN})
     if options != unchanged:
         raise InputError(
             "--resume takes the scenario, target and plan from the run; beside it, give only --ray, --yes, --metrics, "
-            "--grafana or --max-total-tokens"
+            "--grafana, --max-total-tokens, or the same scenario and --target again"
         )
 
 

@@ -15,6 +15,7 @@ from firedamp.judge.audit import advice, miss_chance
 from firedamp.record.manifest import Audit, Manifest
 from firedamp.report.text import seconds
 from firedamp.spec.errors import InputError
+from firedamp.spec.harmless import shown_url
 from firedamp.spec.keys import Keys
 from firedamp.spec.lengths import Spread
 from firedamp.spec.scenario import Phase, ReuseCondition
@@ -42,7 +43,8 @@ def survey(prepared: Prepared, options: Options) -> Prepared:
     told = {node.name: each for node, each in zip(engines, found, strict=True) if each}
     for node in engines:
         if node.name not in told:
-            options.watcher.say(f"Warning: {node.name} can't be reached at {node.url}, so its pool is unknown.")
+            url = shown_url(node.url or "")
+            options.watcher.say(f"Warning: {node.name} can't be reached at {url}, so its pool is unknown.")
     pools = {name: each.pool_tokens for name, each in told.items() if each.pool_tokens}
     prefills = [node.name for node in target.nodes if node.role in ("prefill", "engine")]
     replicas = options.replicas or max(1, len(prefills))
@@ -88,7 +90,7 @@ def describe_audit(manifest: Manifest) -> Iterator[str]:
     assert manifest.audit
     audit, target, context = manifest.audit, manifest.target, manifest.target.context_tokens
     advertised = f"advertises a context of {context:,} tokens" if context else "doesn't state its context"
-    yield f"{target.url} ({target.model}) {advertised}."
+    yield f"{target.shown_url} ({target.model}) {advertised}."
     for name, pool in audit.pools.items():
         yield f"  The pool of {name} holds {pool:,} tokens" + (f", {pool / context:.0%} of that." if context else ".")
     yield from advice(manifest)

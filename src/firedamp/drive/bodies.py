@@ -1,10 +1,11 @@
-"""A request's exact bytes, from its recipe and `run.json`."""
+"""A request's exact bytes, from its recipe and the manifest."""
 
 import hashlib
 
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Recipe
 from firedamp.spec.extras import merged_headers
+from firedamp.spec.harmless import public_body
 from firedamp.traffic.canaries import Canaries
 from firedamp.traffic.codes import CodeKind
 from firedamp.traffic.prompts import Prompts
@@ -40,6 +41,8 @@ class Bodies:
     def _salted(self, recipe: Recipe) -> dict[str, object]:
         """A salt that the operator states stands. Ours is hex, since vLLM refuses some other characters."""
         stated = self._stated[recipe.tenant]
+        if recipe.credential in ("wrong", "none"):  # any other field might admit it
+            stated = public_body(stated)
         if self._target.groups_by != "cache_salt":
             return stated
         if recipe.group is None:

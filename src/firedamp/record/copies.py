@@ -1,8 +1,8 @@
 """The working copy of a journal whose run folder is in a store.
 
 A store has neither locks nor appends, and an undo must be saved while it is down. So the journal is written in the
-user's state folder, and put in the store as it changes. Undos are commands, and others may be able to write to a
-bucket, so none is ever run from there.
+user's state folder, and put in the store as it changes. The commands of its undos stay beside the copy. Others may
+be able to write to a bucket, so no undo is ever run from there.
 """
 
 import contextlib

@@ -19,6 +19,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 
 from firedamp.record import copies, journal, store
 from firedamp.record.journal import Entry
@@ -28,6 +29,8 @@ from firedamp.record.s3 import Address
 from firedamp.record.store import Location, explained, trouble, write_whole
 from firedamp.record.tenure import Ousted, Tenure, lock
 from firedamp.spec.errors import InputError
+from firedamp.spec.harmless import shown_url
+from firedamp.spec.hiding import stored_scenario, stored_target
 
 T = TypeVar("T")
 
@@ -35,6 +38,17 @@ _NOTE = b"note"
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)  # cheaper than writing it all
 _SEARCHED_BY = ["number", "sent_at", "sent_s", "outcome", "at", "at_s"]  # so that a query can skip parts
 _REPORTS = ("report.html", "junit.xml", "summary.md")
+
+
+def stored_manifest(manifest: Manifest) -> Manifest:
+    """The manifest without the commands and values that may be secrets."""
+    given = manifest.target_given
+    return replace(
+        manifest,
+        scenario=stored_scenario(manifest.scenario),
+        target=stored_target(manifest.target),
+        target_given=shown_url(given) if "://" in given else given,
+    )
 
 
 def write_json(path: Location, value: object) -> None:
@@ -186,7 +200,7 @@ class RunFolder:
             self.write_manifest(manifest)
 
     def write_manifest(self, manifest: Manifest) -> None:
-        write_json(self._manifest, manifest)
+        write_json(self._manifest, stored_manifest(manifest))
 
     def read_manifest(self) -> Manifest:
         try:

@@ -8,8 +8,11 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from firedamp.record import undo_files
 from firedamp.spec.errors import InputError
+from firedamp.spec.hiding import holds_hidden, stored_commands, stored_process
 from firedamp.spec.pods import Place, Workload
 from firedamp.spec.target import Commands, Process
 
@@ -36,7 +39,7 @@ class Scale(Struct, frozen=True):
 
 
 class Undo(Struct, frozen=True, omit_defaults=True):
-    """How to bring one node back, with no help from the run that took it down."""
+    """How to bring one node back, with no help from the run that took it down. Its commands are in `undo_files`."""
 
     node: str
     kind: str
@@ -80,7 +83,26 @@ def outstanding(entries: list[Entry]) -> list[tuple[str, Undo]]:
 
 
 def append(path: Path, fault: str, event: Event, **fields: Any) -> None:
-    line = msgspec.json.encode(Entry(fault=fault, event=event, at=datetime.now(UTC), **fields)) + b"\n"
+    """Adds a line to the journal. An undo's commands go in a private file, until a line says that it is done."""
+    entry = Entry(fault=fault, event=event, at=datetime.now(UTC), **fields)
+    for undo in entry.undo:
+        if undo.process or undo.commands:
+            undo_files.write(path, fault, undo.node, undo.process, undo.commands)
+    undos = [replace(u, process=stored_process(u.process), commands=stored_commands(u.commands)) for u in entry.undo]
+    _append_line(path, msgspec.json.encode(replace(entry, undo=undos)) + b"\n")
+    if event == "undone" and entry.node:
+        undo_files.remove(path, fault, entry.node)
+
+
+def with_commands(path: Path, fault: str, undo: Undo) -> Undo:
+    """An outstanding undo of this journal, ready to be run. Raises InputError if its commands can't be read."""
+    if not holds_hidden(undo):
+        return undo
+    private = undo_files.read(path, fault, undo.node)
+    return replace(undo, process=private.process, commands=private.commands)
+
+
+def _append_line(path: Path, line: bytes) -> None:
     try:
         with _APPENDING, path.open("r+b") as journal:
             if journal.seek(0, os.SEEK_END) and os.pread(journal.fileno(), 1, journal.tell() - 1) != b"\n":

@@ -172,7 +172,7 @@ class Metrics(Watcher):
                 "run",
                 "What is being run.",
                 version=manifest.firedamp,
-                url=manifest.target.url,
+                url=manifest.target.shown_url,
                 model=manifest.target.model or "",
                 scenario=manifest.scenario.name,
                 plan=manifest.plan.name if manifest.plan else "",

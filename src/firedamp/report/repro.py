@@ -5,12 +5,12 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from firedamp.record.folder import RunFolder
+from firedamp.record.folder import RunFolder, stored_manifest
 from firedamp.record.manifest import GENERATOR
 from firedamp.record.store import Location, at_hand, write_whole
 from firedamp.report.repro_case import case_of
 from firedamp.report.repro_evidence import gather
-from firedamp.report.repro_rerun import rerun_command
+from firedamp.report.repro_rerun import rerun_command, rerun_needs
 from firedamp.spec.errors import InputError
 
 _BLANK = "CASE: dict[str, Any] = {}\n"
@@ -24,13 +24,16 @@ class Made(NamedTuple):
 
 def reproduce(run: Location, request: str, out: Path | None = None) -> Made:
     folder = RunFolder(run)
-    manifest = folder.read_manifest()
+    manifest = stored_manifest(folder.read_manifest())
     evidence = gather(folder, manifest, request)
     probe = evidence.probe
     found = f"{probe.request_id} ({', '.join(evidence.findings)})"
     try:
         if why := evidence.needs_the_run:
-            advice = f"{found} {why}, which a script can't bring back, so none was written. Repeat the run:"
+            advice = f"{found} {why}, which a script can't bring back, so none was written. "
+            if needs := rerun_needs(manifest):
+                advice += f"The run stored no value that may be a secret, so first {', and '.join(needs)}. "
+            advice += "Repeat the run:"
             return Made(rerun_command(folder, manifest), advice, 3)
         if manifest.generator != GENERATOR:
             raise InputError(f"{run}: its prompts were worded differently; use Firedamp {manifest.firedamp}")
@@ -46,6 +49,10 @@ def reproduce(run: Location, request: str, out: Path | None = None) -> Made:
         f"This script reproduces {found} with at most {tokens:,} prompt tokens, and exits 1 if the fault shows. "
         f"It reads any keys from {', '.join(variables)}."
     )
+    if hidden := [f"${name}" for name in case["hidden"]]:
+        advice += f" Header and body values that may be secrets are left out; it reads them from {', '.join(hidden)}."
+    if not case["url"]:
+        advice += f" Give it the URL as its argument, since only {manifest.target.url} was stored."
     return Made(str(path), advice, 0)
 
 

@@ -12,7 +12,10 @@ from firedamp.drive.bodies import Bodies
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record
 from firedamp.report.repro_evidence import Evidence
-from firedamp.spec.extras import merged_headers
+from firedamp.report.repro_variables import body_variables, with_variables
+from firedamp.spec.extras import merged_headers, variables_in
+from firedamp.spec.hiding import holds_hidden
+from firedamp.spec.scenario import Tenant
 from firedamp.spec.sharing import groups_by_phase
 from firedamp.traffic import costs
 from firedamp.traffic.codes import CodeKind
@@ -23,29 +26,35 @@ _ATTEMPTS_A_REPLICA = 3  # random routing then misses one bad replica under 5% o
 
 
 def case_of(evidence: Evidence, manifest: Manifest) -> dict[str, Any]:
+    """The case for one finding, from a manifest as it is stored."""
+    manifest = _with_stand_in_salts(manifest)
     target, probe, bodies = manifest.target, _flat(evidence.probe, manifest), Bodies(manifest)
     # With no donor, a short request must show that the target serves at all.
     donors = evidence.donors or [replace(probe, request_id="control", blocks=1, prompt_tokens=256, credential="own")]
     donors = [replace(_flat(donor, manifest), pad_words=0, needle_block=None) for donor in donors]
     named = {probe.tenant, *(donor.tenant for donor in donors), *(mark.source_tenant for mark in probe.marks)}
     variables, groups = _key_variables(manifest), groups_by_phase(manifest.scenario)[-1]
-    tenants = {
+    tenants: dict[str, dict[str, Any]] = {
         tenant.name: {
             "key_env": variables[tenant.name],
             "headers": bodies.headers(
-                replace(probe, group=groups[tenant.name]), merged_headers(target.headers, tenant.headers)
+                replace(probe, group=groups[tenant.name]),
+                merged_headers(with_variables(target.headers), with_variables(tenant.headers, number)),
             ),
+            "body_env": body_variables({name: value for name, value in target.body.items() if name not in tenant.body})
+            | body_variables(tenant.body, number),
             "dye": " ".join(bodies.canaries.dye[tenant.name]),
             "blocks": _pieces(bodies, replace(probe, tenant=tenant.name, needle_block=None))[1][1 : 1 + _BLOCKS],
         }
-        for tenant in manifest.scenario.tenants
+        for number, tenant in enumerate(manifest.scenario.tenants, 1)
         if tenant.name in named
     }
     audit = manifest.audit
     return {
         "finding": ", ".join(evidence.findings),
         "seen": f"{manifest.started_at:%Y-%m-%d}, by Firedamp {manifest.firedamp}",
-        "url": target.url,
+        "url": None if holds_hidden(target.url) else target.url,
+        "hidden": _hidden_variables(tenants, manifest),
         "path": target.path,
         "ca_pem": target.ca_pem,
         "attempts": max(audit.repeats, _ATTEMPTS_A_REPLICA * audit.replicas) if audit else _ATTEMPTS,
@@ -55,6 +64,34 @@ def case_of(evidence: Evidence, manifest: Manifest) -> dict[str, Any]:
         "donors": [_request(bodies, donor) for donor in donors],
         "tenants": tenants,
     }
+
+
+def _with_stand_in_salts(manifest: Manifest) -> Manifest:
+    """Puts a stand-in where each stated `cache_salt` was, which keeps who shares with whom."""
+
+    def salted(body: dict[str, Any], stand_in: str) -> dict[str, Any]:
+        return body | {"cache_salt": stand_in} if "cache_salt" in body else body
+
+    def of_tenant(tenant: Tenant) -> Tenant:
+        identity = manifest.identities.get(tenant.name, tenant.name)
+        return replace(tenant, body=salted(tenant.body, f"tenant {identity!r}"))
+
+    return replace(
+        manifest,
+        target=replace(manifest.target, body=salted(manifest.target.body, "target")),
+        scenario=replace(manifest.scenario, tenants=[of_tenant(tenant) for tenant in manifest.scenario.tenants]),
+    )
+
+
+def _hidden_variables(tenants: dict[str, dict[str, Any]], manifest: Manifest) -> list[str]:
+    """The variables that stand for values which were not stored, as against those that the user's headers name."""
+    stated = [manifest.target.headers, *(tenant.headers for tenant in manifest.scenario.tenants)]
+    users_own = {name for headers in stated for value in headers.values() for name in variables_in(value)}
+    names = []
+    for tenant in tenants.values():
+        names += [name for value in tenant["headers"].values() for name in variables_in(value)]
+        names += tenant["body_env"].values()
+    return [name for name in dict.fromkeys(names) if name not in users_own]
 
 
 def _flat(record: Record, manifest: Manifest) -> Record:
@@ -83,7 +120,7 @@ def _pieces(bodies: Bodies, record: Record) -> tuple[dict[str, Any], list[str]]:
     body = json.loads(b"".join(bodies.build(short, blanks).chunks))
     holder, name = (body, "prompt") if "prompt" in body else (body["messages"][-1], "content")
     prompt, holder[name] = holder[name], "<prompt>"
-    if "cache_salt" in body:  # a secret in vLLM's eyes; a stand-in keeps who shares with whom
+    if "cache_salt" in body:  # the run's own salts are secrets too, in vLLM's eyes
         body["cache_salt"] = hashlib.blake2b(repr(body["cache_salt"]).encode(), digest_size=16).hexdigest()
     return body, prompt.splitlines(keepends=True)
 

@@ -7,6 +7,9 @@ It sends some ordinary requests (the donors) and then the request that went wron
 Each prompt holds fresh random codes and its tenant's invented words (dye), and asks for its last code (the ticket)
 back. No reply has any business holding another prompt's marks. Only these marks are printed, never a reply's text.
 
+This file holds no value that may be a secret. It reads keys, and the header and body values listed under "hidden",
+from environment variables. A body value is JSON, or else text.
+
 Exit status: 1 the fault showed, 0 it didn't, 2 it could not be tested.
 """
 
@@ -111,6 +114,18 @@ def headers_of(request: dict[str, Any]) -> dict[str, str]:
     return headers
 
 
+def body_of(request: dict[str, Any]) -> dict[str, Any]:
+    """A field whose value was not stored goes only where its variable is set."""
+    body = dict(request["body"])
+    for name, variable in CASE["tenants"][request["tenant"]]["body_env"].items():
+        if body.pop(name, None) is not None and variable in os.environ:
+            try:
+                body[name] = json.loads(os.environ[variable])
+            except ValueError:
+                body[name] = os.environ[variable]
+    return body
+
+
 def send(url: str, request: dict[str, Any]) -> Reply:
     """http.client follows no redirect and uses no proxy, so a key goes nowhere but to this URL."""
     # Digits and letters alternate, so that every code costs the same number of tokens.
@@ -119,7 +134,7 @@ def send(url: str, request: dict[str, Any]) -> Reply:
         for kind in ("code", "ticket", *(["needle"] if "needle" in request else []))
     }
     issued.update(dict.fromkeys(codes.values(), f"{request['id']} of {request['tenant']}"))
-    body = json.dumps(request["body"]).replace("<prompt>", json.dumps(prompt_of(request, codes))[1:-1]).encode()
+    body = json.dumps(body_of(request)).replace("<prompt>", json.dumps(prompt_of(request, codes))[1:-1]).encode()
     parts, reply, headers = urlsplit(url), Reply(codes), headers_of(request)
     connection = http.client.HTTPConnection(parts.netloc, timeout=10)
     try:
@@ -128,7 +143,7 @@ def send(url: str, request: dict[str, Any]) -> Reply:
             connection = http.client.HTTPSConnection(parts.netloc, timeout=10, context=trust)
         connection.connect()
     except OSError as error:
-        raise Untested(f"cannot reach {url}: {error}") from None
+        raise Untested(f"cannot reach {parts.netloc}: {error}") from None
     socket, started, whole, rest = connection.sock, time.monotonic(), bytearray(), b""
 
     def time_left() -> bool:
@@ -248,6 +263,10 @@ def main() -> int:
     parser.add_argument("url", nargs="?", default=CASE.get("url"), help="default: %(default)s")
     url = parser.parse_args().url
     try:
+        if not url:
+            raise Untested("give the target's URL as the argument; its path may hold a secret, so it is not here")
+        if unset := [f"${name}" for name in CASE["hidden"] if name not in os.environ]:
+            print(f"Unlike the run, this sends no header or body field for what is not set: {', '.join(unset)}")
         if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname or "@" in url:
             raise Untested("give a URL like http://host:8000")
         found = reproduce(re.sub(r"(/v1(/chat/completions|/completions)?)?/*$", "", url))

@@ -8,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from firedamp.judge.live import LiveCounts
 from firedamp.report.metrics import counter, gauge, info
+from firedamp.spec.harmless import shown_url
 
 LongResult = Literal["proved", "refused", "unproven", "failed"]
 
@@ -41,7 +42,7 @@ class WatchState:
         contexts = {node: reading.context_tokens for node, reading in nodes.items() if reading.context_tokens}
         small = any(pool < (contexts.get(node) or self.context_tokens or 0) for node, pool in pools.items())
         if self.url:
-            yield info("watch", "What is being watched.", url=self.url, model=self.model)
+            yield info("watch", "What is being watched.", url=shown_url(self.url), model=self.model)
         yield gauge("watch_node_up", "Whether the node answered the last reading.", self.up, "node")
         yield gauge("watch_pool_tokens", "The KV pool that the node states.", pools, "node")
         yield gauge("watch_context_tokens", "The context that the node states.", contexts, "node")

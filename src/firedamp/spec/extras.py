@@ -1,13 +1,10 @@
-"""Headers and body fields that a target or a tenant adds to its requests. They are stored as written."""
+"""Headers and body fields that a target or a tenant adds to its requests."""
 
 import re
 from collections.abc import Mapping
 from string import Template
 
 _HEADER_NAME = re.compile(r"[\w!#%&'*+.^`|~-]+", re.ASCII)
-_CREDENTIAL = re.compile(
-    r"authorization|cookie|api[-_]?key|(subscription|access|functions)[-_]key|(^|[-_])(auth|token|secret|password)$"
-)
 _OWN_HEADERS = ("content-length", "content-type", "transfer-encoding", "x-request-id")
 _OWN_FIELDS = ("model", "messages", "prompt", "stream", "max_tokens", "max_completion_tokens")
 
@@ -32,8 +29,6 @@ def check_extras(headers: Mapping[str, str], body: Mapping[str, object]) -> None
             raise ValueError(f"the header {name} must be one line of ASCII text")
         if not Template(value).is_valid():
             raise ValueError(f"the header {name} has a $ that opens no variable; write $$ for the sign itself")
-        if _CREDENTIAL.search(name.lower()) and not variables_in(value):
-            raise ValueError(f"the header {name} holds a credential, which would be stored; write $VARIABLE instead")
     if len(merged_headers(headers)) < len(headers):
         raise ValueError("a header is given twice")
     for name in _OWN_FIELDS:

@@ -70,8 +70,6 @@ class FromCommand(KeySource):
         self._owner = owner
         super().__init__(command, f"the output of {owner}")
         self.refresh_every_s = refresh_every_s or 300.0
-        if holds_key(command, self.key):
-            raise InputError(f"{owner} holds the key itself, which would be stored; write $VARIABLE instead")
 
     def _read(self) -> str:
         with subprocess.Popen(
@@ -93,7 +91,3 @@ class FromCommand(KeySource):
         if shell.returncode:
             raise InputError(f"{self._owner} exited with status {shell.returncode}; run it by hand to see why")
         return output.decode(errors="replace")
-
-
-def holds_key(command: str, key: str) -> bool:
-    return re.search(rf"(?<![\w/.-]){re.escape(key)}(?![\w/.-])", command) is not None

@@ -1,22 +1,25 @@
 """Each tenant's credentials. They live here and in request headers, and nowhere else."""
 
+from collections.abc import Iterator
 from string import Template
 
 from firedamp.spec.errors import InputError
 from firedamp.spec.extras import merged_headers, variables_in
-from firedamp.spec.key_sources import FromCommand, FromFile, FromVariable, KeySource, holds_key
+from firedamp.spec.harmless import HIDDEN, hidden_segments, hidden_values, is_public_header, is_reference
+from firedamp.spec.hiding import TARGET_FIELDS, TENANT_FIELDS, hidden_fields
+from firedamp.spec.key_sources import FromCommand, FromFile, FromVariable, KeySource
+from firedamp.spec.redaction import Redactor
 from firedamp.spec.scenario import Tenant
 from firedamp.spec.target import Target
-
-_SHORTEST_SECRET = 4  # a placeholder such as "x" would be found in any text
 
 
 class Keys:
     """Each tenant's key and headers. Tenants that name no key of their own are dealt the target's, in turn."""
 
     def __init__(self, tenants: list[Tenant], target: Target) -> None:
+        _check_complete(tenants, target)
         offered = _offered(target)
-        self._secrets: list[str] = []
+        self.redactor = Redactor()
         self.sources: dict[str, KeySource] = {}
         dealt = 0
         for tenant in tenants:
@@ -27,16 +30,13 @@ class Keys:
                 dealt += 1
         self.unused = [source.name for source in offered[dealt:]]
         for source in [*offered, *self.sources.values()]:
-            self._hide(source.key)
+            self.redactor.add_key(source.key)
         self._stated = {tenant.name: merged_headers(target.headers, tenant.headers) for tenant in tenants}
         self._headers = {tenant: self._filled(tenant) for tenant in self._stated}
         self.first_tenant = tenants[0].name if tenants else ""  # in whose name the target is asked about itself
-        for node in target.nodes:
-            commands = repr((node.process and node.process.start[1:], node.commands))
-            if any(holds_key(commands, secret) for secret in self._secrets):
-                raise InputError(
-                    f"a command of {node.name} holds a key, which would be stored; write $VARIABLE instead"
-                )
+        for value in _stated_values(tenants, target):
+            self.redactor.add_value(value)
+        self.redactor.allow_parts_of(target.model or "")
 
     def of(self, tenant: str) -> str | None:
         return self.sources[tenant].key if tenant in self.sources else None
@@ -49,25 +49,26 @@ class Keys:
         return self._headers.get(tenant, {})
 
     def public_headers(self, tenant: str) -> dict[str, str]:
-        """Those with no variable. Any other might admit a request that is meant to lack credentials."""
+        """The headers that are known to be no credential. Any other might admit a request that is meant to lack one."""
+        stated = self._stated.get(tenant, {})
+        return {name: value for name, value in stated.items() if is_public_header(name, value)}
+
+    def credential_headers(self, tenant: str) -> dict[str, str]:
+        """The headers that are known to be credentials: Authorization, and any that holds a variable."""
         return {
-            name: value for name, value in self.headers(tenant).items() if not variables_in(self._stated[tenant][name])
+            name: value
+            for name, value in self.headers(tenant).items()
+            if name.lower() == "authorization" or variables_in(self._stated[tenant][name])
         }
 
     def renew(self, source: KeySource, key: str) -> None:
         """The old key stays redacted: replies to it are still on their way, and it may still be valid."""
-        self._hide(key)
+        self.redactor.add_key(key)
         source.key = key
 
     def redact(self, text: str) -> str:
-        """Servers quote keys back in their errors."""
-        for secret in self._secrets:
-            text = text.replace(secret, "[key]")
-        return text
-
-    def _hide(self, secret: str) -> None:
-        if len(secret) >= _SHORTEST_SECRET and secret not in self._secrets:
-            self._secrets = sorted([*self._secrets, secret], key=len, reverse=True)
+        """Cuts keys, header values, body values and URL paths from text, since servers quote them in their errors."""
+        return self.redactor.redact(text)
 
     def _filled(self, tenant: str) -> dict[str, str]:
         filled = {}
@@ -77,14 +78,35 @@ class Keys:
             try:
                 values = {variable: FromVariable(variable).key for variable in variables_in(value)}
             except InputError:
-                raise InputError(
-                    f"the header {name} needs ${', $'.join(variables_in(value))} set to one line of ASCII text"
-                ) from None
+                if is_reference(value):
+                    needs = f"${variables_in(value)[0]} set to one line of ASCII text"
+                else:  # what follows a $ may be part of a secret
+                    needs = "each $VARIABLE in it set to one line of ASCII text; write $$ for the sign itself"
+                raise InputError(f"the header {name} needs {needs}") from None
             for secret in values.values():
-                self._hide(secret)
-                self._hide(secret.rpartition(" ")[2])  # a server quotes what follows "Bearer"
+                self.redactor.add_key(secret)
+                self.redactor.add_key(secret.rpartition(" ")[2])  # a server quotes what follows "Bearer"
             filled[name] = Template(value).substitute(values)
+            if not (is_reference(value) or is_public_header(name, value)):
+                self.redactor.add_header(filled[name])
         return filled
+
+
+def _check_complete(tenants: list[Tenant], target: Target) -> None:
+    """Refuses settings that were copied from a run folder with their values still left out."""
+    missing = [f"the target's {field}" for field in hidden_fields(target, TARGET_FIELDS)]
+    missing += [f"the {field} of {tenant.name}" for tenant in tenants for field in hidden_fields(tenant, TENANT_FIELDS)]
+    if missing:
+        raise InputError(f"{HIDDEN} stands for a value that a run did not store; put it back in {missing[0]}")
+
+
+def _stated_values(tenants: list[Tenant], target: Target) -> Iterator[str]:
+    """The parts of URLs and bodies that may be secrets."""
+    for url in target.url, *(node.url for node in target.nodes if node.url):
+        yield from hidden_segments(url)
+    for body in target.body, *(tenant.body for tenant in tenants):
+        for field, value in body.items():
+            yield from hidden_values(field, value)
 
 
 def _offered(target: Target) -> list[KeySource]:

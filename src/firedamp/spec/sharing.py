@@ -76,7 +76,7 @@ def identities(scenario: Scenario, target: Target, keys: Keys) -> dict[str, int]
         elif target.groups_by == "cache_salt":
             shown = salt
         else:
-            secret = sorted(keys.headers(name).items() - keys.public_headers(name).items())
+            secret = sorted(keys.credential_headers(name).items())
             shown = repr((keys.of(name), secret, salt))
         if shown is not None:
             found[name] = numbers.setdefault(repr(shown), len(numbers))

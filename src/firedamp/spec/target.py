@@ -1,4 +1,4 @@
-"""A target: the service under test, and how to reach its nodes. It holds where keys are found, never the keys."""
+"""A target: the service under test, and how to reach its nodes. `hiding` makes the form that is stored."""
 
 import ipaddress
 import re
@@ -12,6 +12,7 @@ from msgspec.structs import force_setattr, replace
 
 from firedamp.spec.errors import InputError
 from firedamp.spec.extras import check_extras
+from firedamp.spec.harmless import shown_url
 from firedamp.spec.lengths import Limits
 from firedamp.spec.loading import beside, load, read_ascii
 from firedamp.spec.pods import Kubernetes, Replica
@@ -38,7 +39,7 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END
 
 
 def base_url(text: str) -> str:
-    """The URL without `/v1` or what follows it. Errors don't quote it where it may hold a secret.
+    """The URL without `/v1` or what follows it. Errors don't quote it, since it may hold a secret.
 
     `/v1/completions` is left for Target to take off, since it also chooses the endpoint.
     """
@@ -48,9 +49,9 @@ def base_url(text: str) -> str:
     except ValueError:
         raise ValueError("the URL's host or port is malformed") from None
     if "@" in text or "?" in text:
-        raise ValueError("the URL holds a user name or a query, which would be stored; give keys by --api-key-env")
+        raise ValueError("the URL can hold no user name or query; give keys by --api-key-env, or in a header")
     if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"\s", text.strip()):
-        raise ValueError(f"{text!r} is not a URL like http://host:8000")
+        raise ValueError("this is not a URL like http://host:8000")
     path = re.sub(r"/v1(/chat/completions|/models)?$", "", parts.path.rstrip("/"))
     return f"{parts.scheme}://{parts.netloc}{path}"
 
@@ -162,6 +163,11 @@ class Target(Struct, frozen=True, kw_only=True):
             force_setattr(self, "url", self.url.removesuffix(_COMPLETIONS_PATH))
             force_setattr(self, "endpoint", "completions")
         force_setattr(self, "endpoint", self.endpoint or "chat")
+
+    @property
+    def shown_url(self) -> str:
+        """The URL for messages and records, since its path may hold a token."""
+        return shown_url(self.url)
 
     @property
     def path(self) -> str:

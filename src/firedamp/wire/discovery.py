@@ -6,12 +6,12 @@ Only the fields named here leave this module: SGLang's server info also holds it
 import asyncio
 import os
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 
 from firedamp.spec.errors import InputError, Unreachable
+from firedamp.spec.harmless import shown_url
 from firedamp.wire.client import Client
 from firedamp.wire.values import as_count, as_list, as_name, dig, load_object
 
@@ -56,8 +56,7 @@ async def discover(client: Client, *, key: str | None, model: str | None) -> Dis
         _fetch(client, "/v1/models", key, _MODELS_TIMEOUT_S),
         *(_fetch(client, path, key, _OPTIONAL_TIMEOUT_S) for path in _OPTIONAL_PATHS),
     )
-    parts = urlsplit(client.url)
-    url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    url = shown_url(client.url)
     if all(page.failure for page in (listing, *optional)):
         raise Unreachable(f"Cannot reach {url}: {listing.failure}.")
     if listing.status is not None and 300 <= listing.status < 400:
