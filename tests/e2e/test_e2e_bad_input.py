@@ -67,7 +67,9 @@ def test_a_wrong_target(target, naming):
 
 
 def test_a_wrong_path_in_the_url(serve):
-    assert_turned_down("run", "--target", f"{serve().url}/wrong", naming=["/wrong", "404"])
+    assert_turned_down(
+        "run", "--target", f"{serve().url}/wrong", naming=["/[hidden]/v1/models", "404", "Check the URL"]
+    )
 
 
 def test_an_unreachable_target():

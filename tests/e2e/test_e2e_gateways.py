@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 from support.mock import DONE, RESET, SILENCE, Reply, delta, raw, refusal, stream, workload
 from support.runs import Run, cli, write_yaml
 
@@ -19,8 +20,8 @@ from firedamp.record.folder import RunFolder
 from firedamp.record.rows import Recipe
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
-from firedamp.spec.scenario import Tenant
-from firedamp.spec.target import Target
+from firedamp.spec.scenario import Tenant, load_scenario
+from firedamp.spec.target import Target, load_target
 from firedamp.wire import reply
 
 
@@ -33,8 +34,8 @@ def shown(mock):
     return " ".join(output.stdout.split()), Run("out")
 
 
-def assert_rebuilt_exactly(result, mock):
-    bodies = Bodies(RunFolder(result.folder).read_manifest())
+def assert_rebuilt_exactly(result, mock, **not_stored):
+    bodies = Bodies(replace(RunFolder(result.folder).read_manifest(), **not_stored))
     for request in mock.requests:
         body = bodies.build(msgspec.convert(result.row(request.id), Recipe))
         assert json.loads(b"".join(body.chunks)) == request.body
@@ -94,28 +95,28 @@ def test_headers_and_body_fields(serve, run, scenario, monkeypatch):
     assert {headers["x-api-key"] for headers in mock.get_headers} == {"gate-7Hq2Lm9XwZ4"}
     assert "gate-7Hq2Lm9XwZ4" not in result.everything()
     assert "bad [key]" in result.workload[0]["error"]
-    assert_rebuilt_exactly(result, mock)
+    given_again = replace(load_target(Path("target.yaml")), model="mock")
+    assert_rebuilt_exactly(result, mock, target=given_again, scenario=load_scenario("scenario.yaml"))
 
 
 def test_a_request_without_credentials_loses_the_secret_headers(monkeypatch):
     monkeypatch.setenv("GATE", "gate-7Hq2Lm9XwZ4")
-    keys = Keys([Tenant("ann")], Target(url="http://127.0.0.1:1", headers={"X-Gate": "$GATE", "X-Team": "red"}))
-    assert keys.public_headers("ann") == {"X-Team": "red"}
+    headers = {"X-Gate": "$GATE", "X-Team": "red", "Host": "llm.example"}
+    keys = Keys([Tenant("ann")], Target(url="http://127.0.0.1:1", headers=headers))
+    assert keys.public_headers("ann") == {"Host": "llm.example"}
 
 
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"headers": {"Authorization": "Bearer sk-literal"}}, "holds a credential"),
-        ({"headers": {"api-key": "sk-literal"}}, "holds a credential"),
+        ({"headers": {"Authorization": "Bearer sk-literal"}, "api_key_command": "echo k"}, "both a key and"),
         ({"headers": {"X-Team": "$FIREDAMP_UNSET"}}, r"needs \$FIREDAMP_UNSET"),
         ({"headers": {"X-Team": "a\nb"}}, "one line"),
         ({"headers": {"Content-Length": "1"}}, "Firedamp's to set"),
         ({"body": {"messages": []}}, "Firedamp's to set"),
         ({"ca_file": "absent.pem"}, "cannot read the CA file"),
         ({"ca_file": "target.yaml"}, "no readable certificate"),
-        ({"api_key_command": "exit 3"}, "exited with status 3"),
-        ({"api_key_command": "echo sk-literal"}, "holds the key itself"),
+        ({"api_key_command": "exit 3 # sk-literal"}, "exited with status 3"),
     ],
 )
 def test_bad_settings(serve, run, fields, words):

@@ -176,11 +176,9 @@ def test_which_answers_are_kept(serve, run, flags, kept):
     assert result.finding("foreign_canary")["requests"] == ["r0"]
 
 
-def test_a_key_in_a_nodes_command_is_refused_and_not_quoted(serve, run, keys):
+def test_a_key_in_a_nodes_command_is_not_stored(serve, run, keys):
     nodes = [
         {"name": "a", "role": "engine", "process": {"pid_file": "a", "start": ["serve", f"--key={keys['KEY_A']}"]}}
     ]
     target = write_yaml(Path("target.yaml"), url=serve().url, api_key_env="KEY_A", nodes=nodes)
-    with pytest.raises(firedamp.InputError, match="holds a key") as raised:
-        run(target)
-    assert keys["KEY_A"] not in str(raised.value)
+    assert keys["KEY_A"] not in run(target).everything()

@@ -138,13 +138,18 @@ def test_a_process_that_only_has_the_same_id_is_left_alone(node, arguments):
 
 
 def commands(**changed):
-    usual = {"inject": "cp out/faults.jsonl seen; touch down", "undo": "rm down", "verify": "test ! -e down"}
+    usual = {
+        "inject": "cat out/faults.jsonl out/.undo-* > seen; touch down",
+        "undo": "rm down",
+        "verify": "test ! -e down",
+    }
     return {"commands": {"kill": usual | changed}}
 
 
 def test_commands_run_once_their_undo_is_in_the_journal(arguments):
     assert cli(*arguments("kill", "10%", **commands())).status == 0
-    assert '"undo":"rm down"' in Path("seen").read_text()
+    assert all(words in Path("seen").read_text() for words in ('"event":"injecting"', '"undo":"rm down"'))
+    assert "rm down" not in Run("out").everything()
     assert not Path("down").exists()
     with Path("out/faults.jsonl").open() as held:
         fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)  # no guardian is left holding it
@@ -160,7 +165,7 @@ def test_a_failed_undo_is_said_loudly_with_the_command_that_finishes_it(argument
     output = cli(*arguments("kill", "10%", **commands(undo="test -e fixed && rm down")))
     assert output.status == 3
     assert "UNDO FAILED: victim" in output.stderr
-    for words in "STILL DOWN", "By hand: test -e fixed && rm down", "firedamp heal out":
+    for words in "STILL DOWN", "By hand: run commands.kill.undo of victim", "firedamp heal out":
         assert words in output.stdout
     assert cli("heal", "out").status == 1
     Path("fixed").touch()
@@ -186,6 +191,7 @@ def test_an_undo_that_succeeds_and_brings_nothing_back_is_left_for_heal(argument
         {("no_recovery", "fail")},
         True,
     )
+    assert cli("heal", "out").status == 0
 
 
 def test_the_guardian_waits_for_an_inject_command_that_outlives_the_run(arguments):

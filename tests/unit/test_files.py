@@ -112,7 +112,7 @@ def test_a_targets_paths_count_from_its_folder(tmp_path):
     "url", ["http://me:hunter2@localhost", "http://localhost/?key=hunter2", "me:hunter2@localhost:1"]
 )
 def test_a_url_with_a_secret_is_refused_without_being_quoted(url):
-    with pytest.raises(ValueError, match="would be stored") as raised:
+    with pytest.raises(ValueError, match="no user name or query") as raised:
         base_url(url)
     assert "hunter2" not in str(raised.value)
 
