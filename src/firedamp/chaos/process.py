@@ -6,7 +6,6 @@ A fault takes the node's descendants too, since engines run their schedulers in 
 import contextlib
 import os
 import re
-import shlex
 import shutil
 import signal
 import subprocess
@@ -140,14 +139,7 @@ def why_not_restartable(process: Process) -> str | None:
     if unset := re.search(r"\$\{?([A-Z_][A-Z0-9_]*)", " ".join(words)):
         return f"its start command needs ${unset[1]}, which is not set"
     if not shutil.which(words[0]):
-        return f"its start command, {process.start[0]}, is not found"
+        return "the program that its start command names is not found"
     if not all(os.access(path, os.W_OK) for path in (process.pid_file, Path(process.pid_file).parent)):
         return f"{process.pid_file} or its folder can't be written"
     return None
-
-
-def by_hand(undo: Undo) -> str:
-    assert undo.process
-    if undo.kind == "pause" and living(undo.members):
-        return f"kill -CONT {' '.join(str(member.pid) for member in undo.members)}"
-    return " ".join(f'"{word}"' if "$" in word else shlex.quote(word) for word in undo.process.start)

@@ -201,18 +201,19 @@ class Prober:
     def _check_welcome(self, record: Record) -> None:
         """Raises if the target turns down a plain, short request for a reason that the user must mend."""
         target, keys = self._prepared.manifest.target, self._prepared.keys
-        said = f"HTTP {record.status}: {' '.join((record.error or '').split())[:300]}"
+        url, said = target.shown_url, f"HTTP {record.status}: {' '.join((record.error or '').split())[:300]}"
         if record.refusal == "credentials":
             if source := keys.source(record.tenant):
-                raise InputError(f"{target.url} rejected the key of {record.tenant}, from {source} ({said})")
+                raise InputError(f"{url} rejected the key of {record.tenant}, from {source} ({said})")
             if keys.headers(record.tenant) != keys.public_headers(record.tenant):
-                raise InputError(f"{target.url} rejected the credentials in the headers of {record.tenant} ({said})")
-            raise InputError(f"{target.url} wants a key for {record.tenant}; give --api-key-env NAME ({said})")
+                hint = "if it wants a key too, give --api-key-env NAME"
+                raise InputError(f"{url} rejected the credentials in the headers of {record.tenant}; {hint} ({said})")
+            raise InputError(f"{url} wants a key for {record.tenant}; give --api-key-env NAME ({said})")
         if record.refusal == "request" and target.groups_by == "cache_salt" and "cache_salt" in said:
-            raise InputError(f"{target.url} rejects cache_salt; give --groups-by credential or header:NAME ({said})")
+            raise InputError(f"{url} rejects cache_salt; give --groups-by credential or header:NAME ({said})")
         if record.refusal == "request" or record.status == 404:
             models = self._prepared.models
             if models and target.model not in models:
                 hint = suggestion(target.model or "", models)
-                raise InputError(f"{target.url} rejected the model {target.model!r}; {hint} ({said})")
-            raise InputError(f"{target.url}{target.path} turned down a short request for {target.model!r} ({said})")
+                raise InputError(f"{url} rejected the model {target.model!r}; {hint} ({said})")
+            raise InputError(f"{url}{target.path} turned down a short request for {target.model!r} ({said})")

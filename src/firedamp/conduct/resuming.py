@@ -72,7 +72,7 @@ def _carry_on(folder: RunFolder, options: Options) -> run.Result:
     bookmark = read_bookmark(folder, stored)
     if stored.requests not in (None, bookmark.rows):
         raise InputError(f"{folder.path} holds {bookmark.rows:,} rows of the {stored.requests:,} written")
-    stored = replace(stored, scenario=restored_scenario(stored.scenario, "", options))
+    stored = replace(stored, scenario=restored_scenario(stored.scenario, stored.scenario_given, options))
     if not is_lab(stored.target_given):
         stored = replace(stored, target=restored_target(stored.target, stored.target_given, options))
     elif given_again(options) not in (None, stored.target_given):

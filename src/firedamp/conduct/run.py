@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -73,7 +74,9 @@ def foresee(options: Options) -> list[str]:
 
 
 def checked(prepared: Prepared, options: Options) -> Prepared:
-    prepared = prepared._replace(manifest=replace(prepared.manifest, target_given=options.target))
+    target, scenario = _in_full(options.target), _in_full(options.scenario or "")
+    manifest = replace(prepared.manifest, target_given=target, scenario_given=scenario)
+    prepared = prepared._replace(manifest=manifest)
     prepared = survey(prepared, options) if options.audit else prepared
     prepared = prepared._replace(manifest=replace(prepared.manifest, reuse_audits=plan_reuse_audits(prepared.manifest)))
     check_changes(prepared.manifest, prepared.keys)
@@ -82,6 +85,12 @@ def checked(prepared: Prepared, options: Options) -> Prepared:
     for warning in consent.warnings(prepared.manifest, prepared.keys):
         options.watcher.say(f"Warning: {warning}")
     return prepared
+
+
+def _in_full(given: str) -> str:
+    """A file's absolute path, or else the text as it is."""
+    path = Path(given).expanduser()
+    return str(path.absolute()) if "://" not in given and not is_lab(given) and path.is_file() else given
 
 
 def _must_ask(manifest: Manifest, options: Options) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from firedamp.conduct.options import Options
 from firedamp.spec.errors import InputError
+from firedamp.spec.harmless import HIDDEN
 from firedamp.spec.target import Target, base_url, load_target
 
 
@@ -32,8 +33,11 @@ def open_target(options: Options) -> Iterator[Target]:
     elif Path(text).expanduser().is_file():
         yield load_target(Path(text).expanduser())
     else:
+        # It may be a URL that lacks its scheme, with a token in its path.
+        host, slash, _ = text.partition("/")
+        shown = f"{host}/{HIDDEN}" if slash and not text.endswith((".yaml", ".yml", ".json")) else text
         raise InputError(
-            f"--target {text}: no such file; give a target file, a URL like http://host:8000, lab or lab:DEFECT"
+            f"--target {shown}: no such file; give a target file, a URL like http://host:8000, lab or lab:DEFECT"
         )
 
 

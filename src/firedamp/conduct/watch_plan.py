@@ -89,7 +89,7 @@ def describe_watch(manifest: Manifest, vigil: Vigil, shares: Shares) -> Iterator
     price = target.price and max(target.price.per_million_prompt_tokens, target.price.per_million_output_tokens)
     money = f", or {price * shares.tokens_per_hour / 1e6:,.2f} at its prices" if price else ""
     yield (
-        f"Watching {target.url} ({target.model}): a short probe every {seconds(1 / shares.rate)}, and a new "
+        f"Watching {target.shown_url} ({target.model}): a short probe every {seconds(1 / shares.rate)}, and a new "
         f"calibration every {seconds(vigil.rotate_s)}. At most {shares.tokens_per_hour:,} tokens an hour{money}."
     )
     if shares.long_tokens:

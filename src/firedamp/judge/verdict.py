@@ -116,7 +116,7 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         needles_asked=tally.sums["needles_asked"],
         needles_found=tally.sums["needles_found"],
         longest_useful_prompt_tokens=round(tally.highest.get("useful_prompt_tokens", 0)),
-        url=manifest.target.url,
+        url=manifest.target.shown_url,
         model=manifest.target.model,
         scenario=manifest.scenario.name,
         plan=manifest.plan.name if manifest.plan else None,

@@ -141,7 +141,9 @@ class Manifest(Struct, frozen=True, kw_only=True):
     reuse_audits: list[ReuseAudit] = []
     trace: TraceFacts | None = None
     idle_kv: dict[str, list[float]] = {}  # by node: the share of its pool in use, before the load and after
-    target_given: str = ""  # TARGET as it was typed
+    # TARGET and SCENARIO as they were typed, but a file by its full path. A resumed run reads its secrets there.
+    target_given: str = ""
+    scenario_given: str = ""
     labels: dict[str, str] = {}  # the operator's own words on what was tested
     engine: str | None = None
     engine_version: str | None = None

@@ -201,7 +201,7 @@ def _json_scalar(node: ScalarNode) -> object:
         return text
     if number := _JSON_NUMBER.fullmatch(text):
         if not math.isfinite(float(text)):
-            raise ValueError(f"{text} is too large a number")
+            raise ValueError("this is too large a number; put it in quotes if it is text")
         return float(text) if number[2] or number[3] else int(text)
     return None if _is_null(node) else {"true": True, "false": False}.get(text.lower(), text)
 
