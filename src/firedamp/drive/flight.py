@@ -15,13 +15,12 @@ from firedamp.spec.target import PATHS
 from firedamp.traffic.degeneration import is_degenerate
 from firedamp.wire.client import Client, OutOfResources
 from firedamp.wire.reply import Reply, ReplyParser
+from firedamp.wire.reply_limits import extras_of, reply_limits
 
 MAX_ANSWER_CHARS = 1 << 16  # that are stored; all of a reply is searched
 MAX_ERROR_CHARS = 2000
 MAX_NAME_CHARS = 200
 SLOW_READ_PAUSE_S = 0.5
-# A stream is cut after so many deltas. It leaves room for gateways that send a character at a time.
-CHUNKS_A_TOKEN, SPARE_CHUNKS = 8, 256
 OVERRUN_AT_DEADLINE = 2
 _SOONEST_S = 1e-6
 _MOST_REPRIEVES = 3  # a driver that is always behind must still end its requests
@@ -40,6 +39,9 @@ class Equipment:
         self.canaries = self.bodies.canaries
         self.client = Client.to(manifest.target, keys)
         self.stalls = Stalls()
+        self.extras = {
+            tenant.name: extras_of(manifest.target.body | tenant.body) for tenant in manifest.scenario.tenants
+        }
 
 
 class Flight:
@@ -49,7 +51,7 @@ class Flight:
 
     def __init__(self, record: Record, equipment: Equipment) -> None:
         self.record = record
-        self.parser = ReplyParser(CHUNKS_A_TOKEN * record.output_tokens + SPARE_CHUNKS, self._note_first_token)
+        self.parser = ReplyParser(on_first_token=self._note_first_token)
         self._equipment = equipment
         self._planted = equipment.canaries.planted(record)
         self._deadline_at = 0.0
@@ -85,6 +87,8 @@ class Flight:
             record.ending = "cancelled"
             return
         body = equipment.bodies.build(record, self._planted)
+        extras = equipment.extras[record.tenant]
+        self.parser.limits = reply_limits(record.output_tokens, record.prompt_tokens, body.size, extras)
         stall_at = body.size // 2 if record.manner == "stalled_upload" else None
         body = body._replace(stall_at=stall_at, on_begun=self._note_begun, on_sent=self._note_uploaded)
         bad_keys = {"wrong": f"wrong-{equipment.manifest.nonce}", "none": None}
@@ -111,7 +115,8 @@ class Flight:
         if exchange.cancel():
             await asyncio.wait([exchange])
             # A stream that is well past its budget has not hung, however slowly it got there.
-            ending = "cut" if self.parser.chunks > OVERRUN_AT_DEADLINE * record.output_tokens else "deadline"
+            overran = self.parser.chunks > OVERRUN_AT_DEADLINE * record.output_tokens * extras.choices
+            ending = "cut" if overran else "deadline"
         elif exchange.cancelled():
             ending = "cancelled"
             uploading = not self.uploaded or stall_at is not None

@@ -5,6 +5,7 @@ be understood is kept in `error`, which is searched for marks like any other tex
 that the request was refused: only `refusal` does.
 """
 
+import functools
 import json
 import math
 import re
@@ -15,13 +16,16 @@ import msgspec
 
 from firedamp.wire.events import Event, decode_event
 from firedamp.wire.refusals import Cause, Refuser, classify, refused_by
+from firedamp.wire.reply_limits import ReplyLimits
 from firedamp.wire.retry_after import retry_after_s
 from firedamp.wire.sse import Framer, Kind
 from firedamp.wire.transcript import Transcript
 from firedamp.wire.values import as_count, as_name, dig, well_formed
 
-MAX_BODY_BYTES = 32 * 2**20
+MAX_BODY_BYTES = 32 * 2**20  # for a parser that is given no limits
 
+_CHECK_EVERY_BYTES = 2**12
+_BYTES_AN_ERROR = 64  # that holding one costs, beside its text
 _PADDING = b"\xef\xbb\xbf \t\r\n"  # A byte order mark, and the blanks that gateways send to keep a request alive.
 _ID_HEADERS = ("x-request-id", "x-dynamo-request-id", "x-generation-id", "request-id")
 _FAILED_FINISH: dict[str | None, Cause] = {"abort": "abort", "error": "server"}
@@ -58,18 +62,19 @@ class Reply(msgspec.Struct):
     first_token_s: float | None = None
     last_token_s: float | None = None
     chunks: int = 0  # Deltas that held text.
-    oversize: bool = False  # The body went on beyond MAX_BODY_BYTES, and we stopped reading.
+    oversize: bool = False  # The body went on beyond its limits, and we stopped reading.
 
 
 class ReplyParser:
     def __init__(self, most_chunks: float = math.inf, on_first_token: Callable[[], object] = lambda: None) -> None:
-        self._most_chunks = most_chunks
+        self.limits = ReplyLimits(most_chunks, MAX_BODY_BYTES, math.inf, MAX_BODY_BYTES)  # may be set until it is fed
         self._on_first_token = on_first_token
         self._reply = Reply()
         self._transcript = Transcript()
         self._framer: Framer | None = None
         self._document: list[bytes] = []
-        self._room_bytes = MAX_BODY_BYTES
+        self._read_bytes = self._held_bytes = 0
+        self._unchecked_bytes = 0  # that may be read before the limits are next checked
         self._fed_at_s: float | None = None
         self._header_id: str | None = None
         self._errors: list[bytes] = []
@@ -93,7 +98,7 @@ class ReplyParser:
     @property
     def has_enough(self) -> bool:
         """Whether the reply has gone on for too long, and should be cut."""
-        return self._reply.oversize or self._reply.chunks > self._most_chunks
+        return self._reply.oversize or self._reply.chunks > self.limits.chunks
 
     def start(self, status: int, headers: Mapping[str, str], now: datetime | None = None) -> None:
         self._reply.status = status
@@ -103,21 +108,41 @@ class ReplyParser:
             self._reply.retry_after_s = retry_after_s(named["retry-after"], named.get("date", ""), now)
 
     def feed(self, data: bytes, at_s: float) -> None:
-        if len(data) > self._room_bytes:
-            data = data[: self._room_bytes]
-            self._reply.oversize = True
-        self._room_bytes -= len(data)
+        if len(data) > self._unchecked_bytes:
+            self._feed_in_slices(data, at_s)
+            return
+        self._unchecked_bytes -= len(data)
         self._fed_at_s = at_s
         if self._framer is None:
             if not self._document:
                 data = data.lstrip(_PADDING)
             if self._document or data.startswith(b"{"):
                 self._document.append(data)
+                self._held_bytes += len(data)
             elif data:
                 self._framer = Framer()
         if self._framer is not None:
             for kind, payload in self._framer.feed(data):
                 self._take(kind, payload, at_s)
+
+    def _feed_in_slices(self, data: bytes, at_s: float) -> None:
+        """Checks the limits every few kilobytes, since one read may hold a hundred thousand lines."""
+        start = 0
+        while start < len(data) and not self._reply.oversize:
+            if not self._unchecked_bytes:
+                self._unchecked_bytes = min(_CHECK_EVERY_BYTES, self._room_bytes(at_s))
+                self._read_bytes += self._unchecked_bytes
+                self._reply.oversize = not self._unchecked_bytes
+            if piece := data[start : start + self._unchecked_bytes]:
+                start += len(piece)
+                self.feed(piece, at_s)
+
+    def _room_bytes(self, at_s: float) -> int:
+        limits, framer = self.limits.after(at_s), self._framer
+        held_bytes = self._held_bytes + self._transcript.chars + (framer.held_bytes if framer else 0)
+        if held_bytes >= limits.held_bytes or (framer and framer.lines >= limits.lines):
+            return 0
+        return max(0, limits.read_bytes - self._read_bytes)
 
     def fail(self, error: str) -> None:
         """Notes that the connection broke."""
@@ -152,7 +177,7 @@ class ReplyParser:
 
     def _take(self, kind: Kind, payload: bytes, at_s: float) -> None:
         if kind == "junk":
-            self._errors.append(payload)
+            self._keep_error(payload)
             return
         event, understood = decode_event(payload)
         if event is not None:
@@ -167,10 +192,14 @@ class ReplyParser:
         else:
             refused = _ERROR_OPENING.match(payload) is not None
         if refused or kind == "error":
-            self._errors.append(payload)
+            self._keep_error(payload)
             self._stated_error = self._stated_error or payload
         elif not understood:
-            self._errors.append(payload)
+            self._keep_error(payload)
+
+    def _keep_error(self, payload: bytes) -> None:
+        self._errors.append(payload)
+        self._held_bytes += len(payload) + _BYTES_AN_ERROR
 
     def _take_event(self, event: Event, at_s: float) -> bool:
         """Keeps the event's facts, and says whether it states an error."""
@@ -215,4 +244,9 @@ class ReplyParser:
 
 def _readable(data: bytes) -> str:
     """Undoes JSON escapes even in broken JSON, or the n of an escaped line break would stick to a mark after it."""
-    return _JSON_ESCAPE.sub(lambda escape: json.loads(f'"{escape[0]}"'), data.decode(errors="replace"))
+    return _JSON_ESCAPE.sub(lambda escape: _unescaped(escape[0]), data.decode(errors="replace"))
+
+
+@functools.lru_cache(256)
+def _unescaped(escape: str) -> str:
+    return str(json.loads(f'"{escape}"'))

@@ -12,6 +12,13 @@ class Framer:
         self._after_cr = False
         self._data: list[bytes] = []
         self._kind: Kind = "data"
+        self.lines = 0  # so far, of any kind
+        self._partial_bytes = self._data_bytes = 0
+
+    @property
+    def held_bytes(self) -> int:
+        """The size of the line and the event that have yet to end."""
+        return self._partial_bytes + self._data_bytes
 
     def feed(self, data: bytes) -> list[Frame]:
         """The frames that these bytes complete."""
@@ -26,22 +33,36 @@ class Framer:
         if self._partial and lines:
             lines[0] = b"".join([*self._partial, lines[0]])
             self._partial.clear()
+            self._partial_bytes = 0
         if rest is not None:
             self._partial.append(rest)
+            self._partial_bytes += len(rest)
+        self.lines += len(lines)
         for line in lines:
             if line.startswith(b"data:"):
-                self._data.append(line[5:].removeprefix(b" "))
+                value = line[5:].removeprefix(b" ")
+                if self._data and self._runs_together(value):
+                    frames.append(("data", self._data.pop()))
+                    self._data_bytes = 0
+                self._data.append(value)
+                self._data_bytes += len(line)
             elif line:
                 self._other_field(line, frames)
             elif self._data or self._kind == "error":
                 frames.append((self._kind, b"\n".join(self._data)))
                 self._data.clear()
+                self._data_bytes = 0
                 self._kind = "data"
         return frames
 
     def flush(self) -> list[Frame]:
         """What is left when the body stops short of a blank line."""
         return self.feed(b"\n\n")
+
+    def _runs_together(self, value: bytes) -> bool:
+        """Whether this line opens an event with no blank line before it. In JSON, `{` never follows `}`."""
+        last = self._data[0]
+        return self._kind == "data" and len(self._data) == 1 and (last[:1], last[-1:], value[:1]) == (b"{", b"}", b"{")
 
     def _other_field(self, line: bytes, frames: list[Frame]) -> None:
         name, _, value = line.partition(b":")
