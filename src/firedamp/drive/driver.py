@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import resource
 import time
 from collections import deque
 from collections.abc import Coroutine
@@ -19,6 +18,7 @@ from firedamp.record.rows import Ending, Recipe, Record, request_id
 from firedamp.spec.keys import Keys
 from firedamp.traffic.arrivals import Share
 from firedamp.traffic.recipes import Recipes
+from firedamp.wire import open_files
 
 T = TypeVar("T")
 
@@ -26,6 +26,13 @@ MAX_IN_FLIGHT = 50_000
 FLUSH_EVERY_S = 0.5
 _LEASE_LOOK_S = 0.25
 _LEASES_REMEMBERED = 120  # no more, since two machines' clocks drift apart by seconds a day
+
+
+def _out_of_files() -> str:
+    return (
+        f"the limit of {open_files.limit():,} open files leaves room for {open_files.SOCKETS.size:,} requests in "
+        "flight; raise it (ulimit -n), or lower the load on each driver"
+    )
 
 
 class Driver:
@@ -61,9 +68,7 @@ class Driver:
     # What the run calls
 
     async def start(self) -> None:
-        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError):  # macOS refuses its own "unlimited"
-            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        open_files.set_quotas(len(self.manifest.target.nodes))
         self._equipment = Equipment(self.manifest, self.keys)
         await self._equipment.client.__aenter__()
         gc.freeze()  # or each full collection walks all that was imported, and stalls the loop for tens of milliseconds
@@ -196,6 +201,8 @@ class Driver:
                 record.ending, record.error = "unsent", "the driver's lease from the run had lapsed"
             elif len(self._flights) > MAX_IN_FLIGHT:
                 record.ending, record.error = "unsent", f"the driver had {MAX_IN_FLIGHT:,} requests in flight"
+            elif not open_files.SOCKETS.take(flight):
+                record.ending, record.error = "unsent", _out_of_files()
             elif self.outbox.is_full and due_at is not None:
                 record.ending, record.error = "unsent", "the collector had fallen behind"
             elif self.manifest.max_total_tokens and not await self.outbox.spend(self._most_tokens(record)):
@@ -209,6 +216,7 @@ class Driver:
             if record.refusal == "credentials" and record.credential != "own":
                 self.outbox.refused_credentials |= {record.credential}
         finally:
+            open_files.SOCKETS.release(flight)
             if record.ending == "lost":  # with no reason, it would be a second intent
                 record.error = "its driver failed"
             self.outbox.put(record)
