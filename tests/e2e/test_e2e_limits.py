@@ -53,3 +53,12 @@ def test_an_open_loop_that_piles_up_leaves_the_run_its_own_files(serve, files, w
     unsent = [row["error"] for row in result.workload if row["outcome"] == "unsent"]
     assert len(unsent) == 200 - len(mock.workload) > 0
     assert all(f"{files} open files" in error and "ulimit -n" in error for error in unsent)
+
+
+@pytest.mark.parametrize(("files", "concurrency", "workers"), [(1024, 2000, 1), (256, 400, 4)])
+def test_more_requests_than_files_are_refused_before_any_is_sent(serve, tmp_path, files, concurrency, workers):
+    mock = serve()
+    output = under(files, mock, "--concurrency", concurrency, "--requests", concurrency, "--workers", workers)
+    assert (output.status, mock.requests, (tmp_path / "run").exists()) == (2, [], False), output.text
+    assert f"limit of {files:,} open files" in output.stderr
+    assert "ulimit -n" in output.stderr

@@ -18,6 +18,7 @@ import psutil
 from firedamp.record.journal import Identity, Undo
 from firedamp.spec.target import Process
 
+_KINDS = ("kill", "drain", "pause")
 _CLOCK_SLACK_S = 2.0  # the kernel gives the time of boot, from which start times count, in whole seconds
 _SIGNAL_WITHIN_S = 5.0
 _DRAIN_WITHIN_S = 120.0
@@ -92,8 +93,12 @@ def is_up(process: Process) -> bool:
     return (found := find(process)) is not None and _status(found) != psutil.STATUS_STOPPED
 
 
+def _unknown_kind(undo: Undo) -> OSError:
+    return OSError(f"{undo.kind!r} is not a fault that this version knows for a process ({', '.join(_KINDS)})")
+
+
 def inject(undo: Undo) -> bool:
-    """Whether the node is now gone or frozen."""
+    """Whether the node is now gone or frozen. Raises OSError for a kind of fault that a process can't have."""
     root = undo.members[:1]
     if not living(root):
         return False
@@ -103,13 +108,17 @@ def inject(undo: Undo) -> bool:
     if undo.kind == "drain":
         _signal(root, signal.SIGTERM)  # it is for the node to stop its children
         return soon(lambda: not living(root), _DRAIN_WITHIN_S)
-    _signal(undo.members, signal.SIGKILL)
-    return soon(lambda: not living(undo.members), _SIGNAL_WITHIN_S)
+    if undo.kind == "kill":
+        _signal(undo.members, signal.SIGKILL)
+        return soon(lambda: not living(undo.members), _SIGNAL_WITHIN_S)
+    raise _unknown_kind(undo)
 
 
 def restore(undo: Undo, *, may_be_draining: bool) -> None:
     """Safe to repeat. Raises OSError or psutil.Error where it fails."""
     assert undo.process
+    if undo.kind not in _KINDS:  # the journal may be another version's
+        raise _unknown_kind(undo)
     if undo.kind == "pause":
         _signal(undo.members, signal.SIGCONT)
     elif undo.kind == "drain" and not soon(lambda: not living(undo.members[:1]), _DRAIN_WITHIN_S * may_be_draining):

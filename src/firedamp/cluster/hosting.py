@@ -42,7 +42,7 @@ def check_reachable(where: str) -> None:
 @contextmanager
 def joined(where: str, target: Target, keys: Keys, say: Callable[[str], None]) -> Iterator[Nodes | None]:
     """Joins an existing cluster and checks its nodes, if `where` means one."""
-    if where == "off" or (_resolved(where) == "local" and not _is_connected()):
+    if not is_cluster(where):
         yield None
         return
     if keys.redactor.holds_key(os.environ.get(_JOB, "")):
@@ -53,6 +53,11 @@ def joined(where: str, target: Target, keys: Keys, say: Callable[[str], None]) -
         nodes = Nodes(say, only_here=target.is_on_loopback)
         nodes.check()
         yield nodes
+
+
+def is_cluster(where: str) -> bool:
+    """Whether drivers run on a Ray that this run does not start."""
+    return where != "off" and (_resolved(where) != "local" or _is_connected())
 
 
 def default_workers(where: str, nodes: Nodes | None = None) -> int:

@@ -138,6 +138,7 @@ def _prepared(stored: Manifest, target: Target, options: Options) -> Prepared:
     manifest = replace(stored, target=target, max_total_tokens=budget, ended_at=None, stopped=None, requests=None)
     consent.check_allowed(manifest)
     check_plan(manifest, keys)
+    run.check_files(manifest, options.ray, manifest.workers)
     return Prepared(manifest, keys, found.models, trace)
 
 

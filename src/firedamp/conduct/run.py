@@ -14,9 +14,10 @@ from firedamp.chaos.access import all_steps, check_changes
 from firedamp.chaos.checking import check_nodes, check_plan
 from firedamp.chaos.healing import guarded, locked
 from firedamp.chaos.sight import Sight
-from firedamp.cluster.hosting import check_reachable, default_workers, hosting, joined
+from firedamp.cluster.hosting import check_reachable, default_workers, hosting, is_cluster, joined
 from firedamp.conduct import consent
 from firedamp.conduct.describing import describe
+from firedamp.conduct.file_limit import check_file_limit
 from firedamp.conduct.interrupts import Interrupts
 from firedamp.conduct.load import Load
 from firedamp.conduct.observing import observed
@@ -82,6 +83,7 @@ def checked(prepared: Prepared, options: Options) -> Prepared:
     check_changes(prepared.manifest, prepared.keys)
     consent.check_allowed(prepared.manifest)
     check_plan(prepared.manifest, prepared.keys)
+    check_files(prepared.manifest, options.ray, options.workers)
     for warning in consent.warnings(prepared.manifest, prepared.keys):
         options.watcher.say(f"Warning: {warning}")
     return prepared
@@ -91,6 +93,12 @@ def _in_full(given: str) -> str:
     """A file's absolute path, or else the text as it is."""
     path = Path(given).expanduser()
     return str(path.absolute()) if "://" not in given and not is_lab(given) and path.is_file() else given
+
+
+def check_files(manifest: Manifest, ray: str, workers: int | None) -> None:
+    """Checks the limit on open files, unless the drivers are on a cluster, whose nodes have their own."""
+    if not is_cluster(ray):
+        check_file_limit(manifest, workers or default_workers(ray), in_one_process=ray == "off")
 
 
 def _must_ask(manifest: Manifest, options: Options) -> bool:

@@ -114,7 +114,7 @@ class Coverage:
         dropped, total = self._count(lambda cell: cell.outcome in DROPPED), self._count(lambda _: True)
         if dropped > total / 100:
             cause = f"{dropped:,} of {total:,} requests were unsent or lost, which is the tester's doing."
-            yield Missing(cause, "The column `error` says why. " + MORE_CPU)
+            yield Missing(cause, "The column `error` says why: mend that, such as the limit on open files (ulimit -n).")
 
     def _not_useful(self) -> Iterator[Missing]:
         tally, servable = self._tally, self._count(self._servable)
@@ -125,7 +125,9 @@ class Coverage:
         if not tally.outcomes["useful"]:
             yield self._too_few_useful("No request was useful", lambda _: True)
         elif not self._workload:
-            yield Missing("No request of the workload was sent.", "Give it a longer --duration, or a higher rate.")
+            # The rows of a run that was cut short may not all have been written.
+            fate = "was sent" if self._manifest.ended_at and not self._manifest.stopped else "is on record"
+            yield Missing(f"No request of the workload {fate}.", "Let it run for longer, or at a higher rate.")
         elif not self._count(lambda cell: cell.outcome == "useful") and (
             asked := servable + self._count(lambda cell: cell.cause == OUT_OF_ROOM)
         ):

@@ -11,6 +11,7 @@ import ssl
 
 from aiohttp.http import StreamWriter
 
+from firedamp.wire.open_files import SPARES
 from firedamp.wire.tls import decrypt
 
 _MOST_BYTES = 2**18
@@ -25,9 +26,12 @@ class Salvage:
         transport, protocol = writer.transport, writer.protocol
         if transport is None or (original := transport.get_extra_info("socket")) is None:
             return
+        if not SPARES.take(self):
+            return
         try:
             self._held = original.dup(), transport.get_extra_info("ssl_object"), writer
         except OSError:  # With no descriptor to spare, the request is still worth sending.
+            SPARES.release(self)
             return
         connection_lost = protocol.connection_lost
 
@@ -57,4 +61,5 @@ class Salvage:
             spare, _, writer = self._held
             self._held = None
             spare.close()
+            SPARES.release(self)
             del writer.protocol.connection_lost

@@ -100,8 +100,10 @@ class PodStrike(Strike):
             if fault.process:
                 wound = processes.kill(self._place, pods, fault.process)
                 self._roster.wounds.append(wound)
+            elif remove := {"kill": removal.delete, "drain": removal.evict}.get(fault.kind):
+                remove(self._place, *pods)
             else:
-                (removal.delete if fault.kind == "kill" else removal.evict)(self._place, *pods)
+                return f"{fault.kind!r} is not a fault that a pod can have"
         except ClusterError as error:
             return str(error)
         return None
