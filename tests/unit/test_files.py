@@ -69,7 +69,7 @@ for level in range(12):
         (PHASES + PHASES, "'phases' is given twice"),
         (PHASES + "prompt_tokens: 50%", "must say of what"),
         (PHASES + "prompt_tokens: 0", "above zero"),
-        (PHASES + "needle_share: 120%", "needle_share: Expected `float` <= 1"),
+        (PHASES + "needle_share: 120%", "needle_share: '120%' is too much: a share can be at most 100%"),
         (PHASES + "tenants: [{name: a}, {name: a}]", "more than one tenant is named 'a'"),
         (PHASES + "tenants: [{name: a, weight: nan}]", "tenants.0.weight: 'nan' is not a number"),
         ("phases: [{name: a, duration: soon, rate: 1}]", "phases.0.duration: 'soon' is not a duration"),

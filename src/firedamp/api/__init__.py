@@ -79,7 +79,7 @@ def check(target: Named = "lab", *, replicas: int | None = None, into_edge: bool
     ):
         raise InputError("check makes its own traffic, so it takes no scenario, plan, pace or length")
     return conduct(
-        replace(options, audit=True, replicas=positive("replicas", units.count, replicas), into_edge=into_edge)
+        replace(options, audit=True, replicas=positive("replicas", units.scaled_count, replicas), into_edge=into_edge)
     )
 
 
@@ -109,7 +109,7 @@ def capacity(
         warm_up_s=positive("warm-up", units.duration_s, warm_up),
         precision=share("precision", precision),
         max_rate=positive("max-rate", units.rate_per_s, max_rate),
-        max_steps=positive("max-steps", units.count, max_steps),
+        max_steps=positive("max-steps", units.scaled_count, max_steps),
     )
     times = given(
         first_token_s=positive("first-token", units.duration_s, first_token),
@@ -143,7 +143,7 @@ def watch(
         duration_s=positive("duration", units.duration_s, duration),
         tokens_per_hour=positive("tokens-per-hour", units.tokens, tokens_per_hour),
         rotate_s=positive("rotate", units.duration_s, rotate),
-        keep=positive("keep", units.count, keep),
+        keep=positive("keep", units.scaled_count, keep),
         long_every_s=positive("long-every", units.duration_s, long_every),
         read_every_s=positive("read-every", units.duration_s, read_every),
     )
@@ -163,7 +163,8 @@ def locust(
 ) -> Result:
     """`firedamp locust`: returns the summary and the run folder. Other keywords are as for `run`."""
     same = given(
-        concurrency=positive("users", units.count, users), duration=positive("run-time", units.duration_s, run_time)
+        concurrency=positive("users", units.scaled_count, users),
+        duration=positive("run-time", units.duration_s, run_time),
     )
     swarm = given(spawn_rate=positive("spawn-rate", units.rate_per_s, spawn_rate), web_host=web_host, web_port=web_port)
     return hold_session(read_options(scenario, **flags | same), Swarm(headless=headless, **swarm))

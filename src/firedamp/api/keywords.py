@@ -28,9 +28,9 @@ def read_options(
     context_tokens: int | str | None = None,
     pool_tokens: int | str | None = None,
     chaos: Named | None = None,
-    requests: int | None = None,
+    requests: int | str | None = None,
     duration: float | str | None = None,
-    concurrency: int | None = None,
+    concurrency: int | str | None = None,
     rate: float | str | None = None,
     prompt_tokens: int | str | None = None,
     output_tokens: int | str | None = None,
@@ -65,9 +65,9 @@ def read_options(
         target=fspath(target),
         chaos=fspath(chaos) if chaos else None,
         overrides=Overrides(
-            requests=positive("requests", units.count, requests),
+            requests=positive("requests", units.scaled_count, requests),
             duration_s=positive("duration", units.duration_s, duration),
-            concurrency=positive("concurrency", units.count, concurrency),
+            concurrency=positive("concurrency", units.scaled_count, concurrency),
             rate=positive("rate", units.rate_per_s, rate),
             prompt_tokens=positive("prompt-tokens", units.amount_text, prompt_tokens),
             output_tokens=positive("output-tokens", units.amount_text, output_tokens),
@@ -83,7 +83,7 @@ def read_options(
         pool_tokens=positive("pool-tokens", units.tokens, pool_tokens),
         live=live,
         ray=ray,
-        workers=positive("workers", units.count, workers),
+        workers=positive("workers", units.scaled_count, workers),
         out=locate(out) if out else None,
         resume=locate(resume) if resume else None,
         labels=_labels(label or {}),
@@ -115,9 +115,7 @@ def given(**values: object) -> dict[str, Any]:
 
 
 def share(flag: str, typed: object) -> float | None:
-    if (value := positive(flag, units.share, typed)) and value > 1:
-        raise InputError(f"--{flag} can be at most 100%; write it like 10% or 0.1")
-    return value
+    return positive(flag, units.share_of_whole, typed)
 
 
 def positive(flag: str, read: Callable[[str], T], typed: object) -> T | None:

@@ -18,7 +18,7 @@ from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from firedamp.spec import units
+from firedamp.spec import commas, units
 from firedamp.spec.errors import InputError, suggestion
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ _PASTED_SPACES = re.compile(r"^[ \xa0]++|(?<=[:,-])\xa0++", re.MULTILINE)
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 _READERS: dict[type, Callable[[str], object]] = {
-    inspect.IntType: units.count,
+    inspect.IntType: units.scaled_count,
     inspect.FloatType: units.number,
     inspect.BoolType: units.boolean,
 }
@@ -110,6 +110,11 @@ def _bare(kind: inspect.Type) -> inspect.Type:
     return kind.type if isinstance(kind, inspect.Metadata) else kind
 
 
+def _is_quantity(kind: inspect.Type) -> bool:
+    is_amount = isinstance(kind, inspect.Metadata) and (kind.extra or {}).get("read") is units.amount_text
+    return is_amount or isinstance(_bare(kind), inspect.IntType | inspect.FloatType)
+
+
 class _Reader:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -141,9 +146,11 @@ class _Reader:
             return self._struct(node, kind, keys)
         if isinstance(bare := _bare(kind), inspect.ListType):
             items = node.value if isinstance(node, SequenceNode) else [node]
+            if bare.max_length and _is_quantity(bare.item_type):
+                items = commas.joined_items(items, bare.max_length)
             return [self.read(item, bare.item_type, (*keys, str(at))) for at, item in enumerate(items)]
         if isinstance(bare, inspect.DictType):
-            entries = self._entries(node, keys, verbatim=True)
+            entries = self._entries(node, keys, verbatim=True, join=_is_quantity(bare.value_type))
             return {name: self.read(value, bare.value_type, (*keys, name)) for name, (_, value) in entries.items()}
         if isinstance(bare, inspect.AnyType) and not isinstance(node, ScalarNode):
             container = dict[str, Any] if isinstance(node, MappingNode) else list[Any]
@@ -155,21 +162,23 @@ class _Reader:
         except ValueError as error:
             raise self._error(node, keys, str(error)) from None
 
-    def _entries(self, node: Node, keys: tuple[str, ...], verbatim: bool = False) -> dict[str, tuple[Node, Node]]:
+    def _entries(
+        self, node: Node, keys: tuple[str, ...], verbatim: bool = False, join: bool = True
+    ) -> dict[str, tuple[Node, Node]]:
         """A mapping's entries by their plain names, or as written, with those that `<<` merges in."""
         self._count(node, keys)
         if not isinstance(node, MappingNode):
             raise self._error(node, keys, "expected lines of the form 'key: value'")
         merged: dict[str, tuple[Node, Node]] = {}
         own: dict[str, tuple[Node, Node]] = {}
-        for key, value in node.value:
+        for key, value in commas.joined_entries(node.value) if join else node.value:
             if not isinstance(key, ScalarNode):
                 raise self._error(key, keys, "a key must be a plain name")
             self._count_text(key)
             name = key.value if verbatim else key.value.strip().lower().replace("-", "_")
             if name == "<<":
                 for source in value.value if isinstance(value, SequenceNode) else [value]:
-                    merged = self._entries(source, (*keys, name), verbatim) | merged
+                    merged = self._entries(source, (*keys, name), verbatim, join) | merged
             elif name in own:
                 raise self._error(key, keys, f"{name!r} is given twice")
             else:

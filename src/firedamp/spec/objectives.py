@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 from firedamp.spec import units
 from firedamp.spec.units import Name, PositiveSeconds, Share, Tokens
 
+PositiveShare = Annotated[float, Meta(gt=0, le=1, extra={"read": units.share_of_whole})]
 Growth = Annotated[float, Meta(gt=0, extra={"read": units.share})]
 
 
@@ -18,9 +19,9 @@ class Objective(Struct, frozen=True, omit_defaults=True):
     first_token_s: PositiveSeconds | None = field(default=None, name="first_token")
     between_tokens_s: PositiveSeconds | None = field(default=None, name="between_tokens")
     total_s: PositiveSeconds | None = field(default=None, name="total")
-    met_by: Annotated[float, Meta(gt=0, le=1, extra={"read": units.share})] = 0.95  # of useful answers, for each time
+    met_by: PositiveShare = 0.95  # of useful answers, for each time
     useful_share: Share | None = None
-    leak_rate_under: Annotated[float, Meta(gt=0, lt=1, extra={"read": units.share})] | None = None
+    leak_rate_under: Annotated[float, Meta(gt=0, lt=1, extra={"read": units.share_under_whole})] | None = None
 
     def __post_init__(self) -> None:
         if not self.times_s and self.useful_share is None and self.leak_rate_under is None:

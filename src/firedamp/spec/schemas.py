@@ -44,9 +44,9 @@ def _of(kind: inspect.Type, defined: dict[str, Any]) -> dict[str, Any]:
         case inspect.BoolType():
             return {"enum": [True, False, "yes", "no", "on", "off"]}
         case inspect.IntType():
-            return {"type": ["integer", "string"], "pattern": "^[0-9][0-9,_ ]*$"}
+            return {"type": ["integer", "string"], "pattern": "^[0-9]([0-9,_ ]*|[0-9.]* ?[kKM])$"}
         case inspect.FloatType():
-            return {"type": "number"}
+            return {"type": ["number", "string"], "pattern": "^[0-9][0-9.]* ?[kKM]$"}
         case inspect.StrType():
             return {"type": [*_TYPED, "boolean"]}
     return {}
