@@ -24,7 +24,7 @@ from firedamp.cli.schema import schema
 from firedamp.cli.watch import watch
 from firedamp.record.unfinished import Unfinished
 from firedamp.report.text import plain
-from firedamp.spec.errors import InputError
+from firedamp.spec.errors import InputError, StartError
 
 # Typer's own tracebacks may show local variables, and keys are among them.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
@@ -78,6 +78,9 @@ def main() -> None:
     except InputError as error:
         typer.echo(f"firedamp: {plain(str(error))}", err=True)
         sys.exit(2)
+    except StartError as error:
+        typer.echo(f"firedamp: {plain(str(error))}", err=True)
+        sys.exit(3)
     except Exception:
         # Python's own status for this is 1, which would read as a verdict on the target.
         sys.excepthook(*sys.exc_info())

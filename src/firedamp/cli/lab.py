@@ -1,28 +1,46 @@
 """`firedamp lab`."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
 
-from firedamp.spec.errors import InputError
+from firedamp.spec import units
+from firedamp.spec.errors import InputError, StartError
+
+
+def _typed(read: Callable[[str], float], **keywords: Any) -> Any:
+    """An option that is read as it would be in a file. The lab's settings check its range."""
+
+    def parse(typed: object) -> float:
+        with contextlib.suppress(ValueError):
+            return int(str(typed))
+        try:
+            return read(str(typed))
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return Option(parser=parse, metavar="N", **keywords)
 
 
 def lab(
     port: Annotated[int, Option(help="The router's port, or with --role this node's; 0 picks a free one.")] = 8000,
     defect: Annotated[list[str] | None, Option(metavar="NAME", help="Switch a defect on. Repeatable.")] = None,
-    context_tokens: Annotated[int, Option(help="The advertised context.")] = 1_048_576,
+    context_tokens: Annotated[int, _typed(units.tokens, help="The advertised context.")] = 1_048_576,
     pool_tokens: Annotated[
-        list[int] | None, Option(help="The prefill pool; repeat for one per node.", show_default="65% of the context")
+        list[int] | None,
+        _typed(units.tokens, help="The prefill pool; repeat for one per node.", show_default="65% of the context"),
     ] = None,
     decode_pool_tokens: Annotated[
-        int | None, Option(help="The decode pool.", show_default="1.125 x the context")
+        int | None, _typed(units.tokens, help="The decode pool.", show_default="1.125 x the context")
     ] = None,
     host_tier_tokens: Annotated[
         int | None,
-        Option(
+        _typed(
+            units.tokens,
             help="The cache's second tier on each prefill node.",
             show_default="1/32 of the pool, or 4 x with tier-loses-salt",
         ),
@@ -30,10 +48,14 @@ def lab(
     no_prefix_cache: Annotated[bool, Option("--no-prefix-cache", help="Reuse nothing between requests.")] = False,
     prefill_nodes: Annotated[int | None, Option(help="How many prefill nodes.", show_default="2")] = None,
     decode_nodes: Annotated[int | None, Option(help="How many decode nodes.", show_default="2")] = None,
-    prefill_tokens_per_s: Annotated[float, Option(help="A prefill node's speed on short prompts.")] = 250_000,
+    prefill_tokens_per_s: Annotated[
+        float, _typed(units.number, help="A prefill node's speed on short prompts.")
+    ] = 250_000,
     token_s: Annotated[float, Option(help="Seconds for each output token.")] = 0.004,
-    max_queued: Annotated[int, Option(help="Requests that may wait at a node before it answers 503.")] = 32,
-    reasoning_tokens: Annotated[int, Option(help="Tokens of reasoning before each answer.")] = 0,
+    max_queued: Annotated[
+        int, _typed(units.scaled_count, help="Requests that may wait at a node before it answers 503.")
+    ] = 32,
+    reasoning_tokens: Annotated[int, _typed(units.tokens, help="Tokens of reasoning before each answer.")] = 0,
     start_delay: Annotated[float, Option(help="Seconds that a restarted node takes before it serves.")] = 0,
     keys: Annotated[int, Option(help="Require one of this many random API keys, kept in the state folder.")] = 0,
     hide_pool: Annotated[bool, Option("--hide-pool", help="Give the size of no pool away.")] = False,
@@ -69,7 +91,7 @@ def lab(
     Example: firedamp lab --defect stale-pages --context-tokens 65536
     """
     from firedamp.lab.addresses import HOST
-    from firedamp.lab.settings import LabError, Settings
+    from firedamp.lab.settings import LabError, LabStartError, Settings
 
     if role is None:
         _refuse({"--host": host, "--router": router}, "needs --role: the whole lab listens on loopback only")
@@ -113,6 +135,8 @@ def lab(
             standalone.run(settings, parent_pid=parent, announce=typer.echo)
     except LabError as error:
         raise InputError(str(error)) from None
+    except LabStartError as error:
+        raise StartError(str(error)) from None
 
 
 def _refuse(value_by_flag: Mapping[str, object], why: str) -> None:

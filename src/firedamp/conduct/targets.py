@@ -4,14 +4,20 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from firedamp.conduct.options import Options
-from firedamp.spec.errors import InputError
+from firedamp.spec.errors import InputError, StartError
 from firedamp.spec.harmless import HIDDEN
 from firedamp.spec.target import Target, base_url, load_target
+
+_LAB_STARTS_WITHIN_S = 120.0  # the lab gives up on its own nodes sooner
+_BAD_USAGE = 2
 
 
 def is_lab(text: str) -> bool:
@@ -61,12 +67,30 @@ def _lab(options: Options) -> Iterator[Target]:
         ) as lab,
     ):
         try:
-            assert lab.stdout
-            _url, path = lab.stdout.readline(), lab.stdout.readline().strip()
-            if not path:
-                lab.wait()
-                errors.seek(0)
-                raise InputError(f"the lab did not start: {errors.read().strip().removeprefix('firedamp: ')}")
-            yield load_target(Path(path))
+            yield load_target(_target_file(lab, errors))
         finally:
             lab.terminate()
+
+
+def _target_file(lab: subprocess.Popen[str], errors: IO[str]) -> Path:
+    """Waits for the lab to serve. Only a lab that refuses its flags is bad input."""
+    assert lab.stdout
+    timeout = threading.Timer(_LAB_STARTS_WITHIN_S, lab.kill)
+    timeout.start()
+    began_at = time.monotonic()
+    try:
+        _url, path = lab.stdout.readline(), lab.stdout.readline().strip()
+        if path:
+            return Path(path)
+        status = lab.wait()
+    finally:
+        timeout.cancel()
+    errors.seek(0)
+    said = errors.read().strip()
+    if status == _BAD_USAGE:
+        raise InputError(f"the lab did not start: {said.removeprefix('firedamp: ')}")
+    ended = f"it was ended by signal {-status}" if status < 0 else f"it exited with status {status}"
+    if time.monotonic() - began_at >= _LAB_STARTS_WITHIN_S:
+        ended = f"it was not serving after {_LAB_STARTS_WITHIN_S:g} s; try again with less load on this machine"
+    last_line = said.rpartition("\n")[2].removeprefix("firedamp: ")
+    raise StartError(f"the lab did not start: {last_line if last_line and status > 0 else ended}")

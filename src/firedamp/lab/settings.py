@@ -31,6 +31,10 @@ class LabError(Exception):
     """The lab cannot start as asked. The message says why."""
 
 
+class LabStartError(Exception):
+    """The lab did not come up, though its settings are sound."""
+
+
 class Defect(enum.StrEnum):
     STALE_PAGES = "stale-pages"
     STALE_PAGES_UNSTREAMED = "stale-pages-unstreamed"

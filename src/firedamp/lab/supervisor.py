@@ -15,7 +15,7 @@ from pathlib import Path
 from firedamp.lab.addresses import HOST, reserve
 from firedamp.lab.keyring import siblings
 from firedamp.lab.processes import alive, find_parent, signal_nodes, try_lock
-from firedamp.lab.settings import LabError, Layout, Node, Role, Settings, write_private
+from firedamp.lab.settings import LabError, LabStartError, Layout, Node, Role, Settings, write_private
 from firedamp.lab.target import write_target
 
 _START_WITHIN_S = 60.0
@@ -29,7 +29,10 @@ def run(settings: Settings, *, folder: Path | None, parent_pid: int | None, anno
         try:
             layout = _prepare(settings, folder, stack)
         except OSError as error:
-            raise LabError(f"cannot write {error.filename}: {error.strerror}") from None
+            is_users = folder is not None or (settings.ledger is not None and error.filename == settings.ledger)
+            raise (LabError if is_users else LabStartError)(
+                f"cannot write {error.filename}: {error.strerror}"
+            ) from None
         children: dict[str, subprocess.Popen[bytes]] = {}
         stack.callback(_stop, layout, children)
         for node in layout.nodes:
@@ -104,6 +107,8 @@ def _reserve(port: int, stack: ExitStack) -> int:
     try:
         return reserve(HOST, port, stack)
     except OSError as error:
+        if not port:
+            raise LabStartError(f"cannot listen on any port of {HOST}: {error.strerror}") from None
         raise LabError(f"cannot listen on port {port}: {error.strerror}; --port 0 picks a free one") from None
 
 
@@ -116,9 +121,11 @@ def _wait_until_serving(
             return True
         for name, child in children.items():
             if child.poll() is not None:
-                raise LabError(f"{name} exited with status {child.returncode} while starting")
+                raise LabStartError(f"{name} exited with status {child.returncode} while starting")
         if time.monotonic() > deadline_s:
-            raise LabError(f"the nodes did not start within {_START_WITHIN_S:g} s")
+            raise LabStartError(
+                f"the nodes did not start within {_START_WITHIN_S:g} s; try again with less load on this machine"
+            )
         time.sleep(_POLL_S)
     return False
 

@@ -1,4 +1,4 @@
-"""The one error that a user can mend."""
+"""The errors that are shown as one line, with no traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,10 @@ class InputError(Exception):
 
 class Unreachable(InputError):
     """The target is down, or its URL is wrong. Only time can tell which."""
+
+
+class StartError(RuntimeError):
+    """A part of the tester did not start, through no fault of the input. The message is all that is shown."""
 
 
 def suggestion(wrong: str, valid: Iterable[str]) -> str:
