@@ -22,7 +22,6 @@ from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
 from firedamp.spec.scenario import Tenant, load_scenario
 from firedamp.spec.target import Target, load_target
-from firedamp.wire import reply
 
 
 def target(mock, **fields):
@@ -270,13 +269,12 @@ def words(count, pause_s=0.0):
 ENDLESS = {
     "quick": (lambda r: stream(delta(r.answer), *words(2000), SILENCE), {}),
     "slow": (lambda r: stream(delta(r.answer), *words(100), *words(500, 0.1)), {"deadline": "2s"}),
-    "huge": (lambda r: stream(delta(r.answer, "stop"), b"data: " + b"x" * 2**20, SILENCE), {}),
+    "huge": (lambda r: stream(delta(r.answer, "stop"), b"data: " + b"x" * 2**21, SILENCE), {}),
 }
 
 
 @pytest.mark.parametrize("name", ENDLESS)
-def test_an_endless_reply_is_cut(play, monkeypatch, name):
-    monkeypatch.setattr(reply, "MAX_BODY_BYTES", 2**19)
+def test_an_endless_reply_is_cut(play, name):
     script, flags = ENDLESS[name]
     result = play(script, output_tokens=32, **flags)
     assert [(row["ending"], row["outcome"]) for row in result.workload] == [("cut", "unproven")] * 4

@@ -30,9 +30,9 @@ def test_a_reply_far_over_its_budget_is_cut_and_its_marks_are_found(play, name):
 
 
 def test_the_limits_follow_the_body_fields_of_the_target(serve, run, tmp_path):
-    mock = serve(workload(lambda request: says(request.answer, logprobs="x" * 340_000)))
+    mock = serve(workload(lambda request: says(request.answer, logprobs="x" * 1_200_000)))
     target = write_yaml(tmp_path / "target.yaml", url=mock.url, body={"logprobs": True, "top_logprobs": 20})
-    assert run(target, output_tokens=64).outcomes == {"useful"}
+    assert run(target, output_tokens=256).outcomes == {"useful"}
 
 
 def under(files, mock, *flags):

@@ -45,8 +45,8 @@ def test_an_endless_reply_costs_what_its_budget_allows(name, tokens):
         peak_bytes = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert reads * len(read) < 2**20 + 9000 * tokens
-    assert peak_bytes < 2**21 + 3000 * tokens
+    assert reads * len(read) < 5 * 2**19 + 9000 * tokens
+    assert peak_bytes < 2**23 + 3000 * tokens
 
 
 @pytest.mark.parametrize("tokens", [16, 256])
@@ -89,10 +89,10 @@ LOGPROB = {"token": " something", "logprob": -0.123456789, "bytes": list(b" some
 @pytest.mark.parametrize(
     ("body", "entries"),
     [
-        ({"logprobs": True, "top_logprobs": 20}, 21 * 200),
+        ({"logprobs": True, "top_logprobs": 50}, 51 * 200),
         ({"logprobs": 20, "n": 3}, 3 * 21 * 200),
-        ({"logprobs": 5, "echo": True}, 6 * 1200),
-        ({"prompt_logprobs": 5}, 6 * 1000),
+        ({"logprobs": 5, "echo": True}, 6 * 2200),
+        ({"prompt_logprobs": 5}, 6 * 2000),
         ({"top_logprobs": -1}, 10_000),
         ({"return_hidden_states": True}, 10_000),
     ],
@@ -100,15 +100,15 @@ LOGPROB = {"token": " something", "logprob": -0.123456789, "bytes": list(b" some
 def test_what_the_user_asks_for_beside_the_text_has_room(body, entries):
     entry = json.dumps(LOGPROB, indent=10).encode()
     document = b'{"choices":[{"text":"a","logprobs":[%s]}]}' % b",".join([entry] * entries)
-    assert fed(limited(200, 5000, **body), [document]).content == "a"
-    unasked = limited(200, 5000)
+    assert fed(limited(200, 10_000, **body), [document]).content == "a"
+    unasked = limited(200, 10_000)
     unasked.feed(document, 0)
     assert unasked.oversize
 
 
 @pytest.mark.parametrize("as_json", [True, False])
 def test_an_error_may_quote_the_prompt(as_json):
-    prompt = "A line of the prompt, which is about this long.\n" * 20_000 + "the end"
+    prompt = "A line of the prompt, which is about this long.\n" * 50_000 + "the end"
     body = json.dumps({"error": {"message": prompt, "input": prompt}}) if as_json else prompt
     assert fed(limited(1, len(prompt), 400), [body.encode()]).error.count("the end") == 1 + as_json
 

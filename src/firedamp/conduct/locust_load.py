@@ -32,7 +32,6 @@ from firedamp.report.progress import Watcher
 from firedamp.spec.swarm import Swarm
 
 STATISTICS_FILE = "locust.csv"
-_RECALL_LOST = ("recall_lost", "fail")  # no single row shows it
 _POLL_S = 0.05
 _START_WITHIN_S = 120.0
 _STATISTICS_WITHIN_S = 20.0
@@ -175,11 +174,10 @@ class LocustLoad(Load):
         crew, progress = self._crew, await super()._look(up_to_date=up_to_date)
         if self._link and not up_to_date:  # on the heartbeat alone, which is never cancelled with rows in hand
             rows = await crew.collector.news()
-            found = self._shown | ({_RECALL_LOST} if progress.live["findings", *_RECALL_LOST] else set())
             self._link.tell(
                 "progress",
                 entries=self._entries.of(rows, crew.manifest) if len(rows) else [],
-                findings=[f"{kind} ({severity})" for kind, severity in sorted(found)],
+                findings=[f"{kind} ({severity})" for kind, severity in sorted(self._shown)],
                 step=self._step,
                 faults=list(crew.faults),
             )

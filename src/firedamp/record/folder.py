@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from firedamp.record import copies, journal, store
+from firedamp.record import copies, journal, kept, store
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import FORMAT, Manifest
 from firedamp.record.rows import SCHEMA
@@ -181,7 +181,7 @@ class RunFolder:
             if self._manifest.exists():
                 raise InputError(f"--out {self.path} already holds a run; choose another folder")
             store.check_writable(self.path)
-            others = (self.path / name for name in (journal.FILE_NAME, *_REPORTS))
+            others = (self.path / name for name in (journal.FILE_NAME, kept.FILE_NAME, *_REPORTS))
             for taken in self._requests, self._segments, self.summary, *others:
                 if taken.exists():
                     raise InputError(f"--out {self.path} already holds {taken.name}; choose another folder")

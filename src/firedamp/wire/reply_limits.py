@@ -14,7 +14,8 @@ _KEEP_ALIVE_HELD_BYTES_PER_S = 2**10  # a ping that is an event of an unknown ki
 # A gateway may send a character at a time, each in an event of several lines with all its own fields.
 _CHUNKS_A_TOKEN, _SPARE_CHUNKS = 8, 256
 _BYTES_A_CHUNK, _LINES_A_CHUNK = 2**10, 8
-_HELD_BYTES_A_TOKEN, _SPARE_HELD_BYTES = 2**9, 2**18
+_HELD_BYTES_A_TOKEN = 2**9
+_SPARE_HELD_BYTES = 3 * 2**19  # one event of over a megabyte is still read whole
 _BYTES_A_LOGPROB = 2**9  # indented, with the token's bytes as a list
 _QUOTES = 3  # an error may quote the request twice, and escape it again
 _BYTES_A_QUOTED_LINE = 32

@@ -5,6 +5,8 @@ from typing import Literal
 Kind = Literal["data", "error", "junk"]
 Frame = tuple[Kind, bytes]
 
+_LF, _CR = b"\n\r"
+
 
 class Framer:
     def __init__(self) -> None:
@@ -22,6 +24,12 @@ class Framer:
 
     def feed(self, data: bytes) -> list[Frame]:
         """The frames that these bytes complete."""
+        is_one_event = data[:6] == b"data: " and data.find(b"\n") == len(data) - 2 and data[-1] == _LF
+        if is_one_event and not (self._partial or self._data or _CR in data) and self._kind == "data":
+            # Nearly every read of a stream is like this, and splitting it into lines costs more.
+            self.lines += 2
+            self._after_cr = False
+            return [("data", data[6:-2])]
         frames: list[Frame] = []
         if not data:
             return frames
