@@ -55,7 +55,7 @@ def test_few_lines_of_one_large_read_are_parsed(tokens):
     parser.feed(b"a mark\n" + b"x\n" * 2**20, 0.1)
     error = parser.finish(0.1).error
     assert error.startswith("a mark\n")
-    assert error.count("\n") < 8000 + 8 * tokens
+    assert error.count("\n") < 5000 + 64 * tokens
 
 
 def fed(parser, pieces, every_s=0.0):
