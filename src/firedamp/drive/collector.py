@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from firedamp.drive.answer_sample import AnswerSample
 from firedamp.drive.budget import Budget
 from firedamp.drive.seams import Claim
 from firedamp.drive.uncompacted import InFlight, Results
@@ -70,6 +71,7 @@ class Collector:
         self._segment = 0
         self._tally = Tally()
         self._live = LiveTally()
+        self._sample = AnswerSample()
         self._compared_at = 0.0
         self._closing = asyncio.Event()
         self._committing = asyncio.Lock()
@@ -93,7 +95,12 @@ class Collector:
         while (rows := await asyncio.to_thread(next, parts, None)) is not None:
             if len(rows):
                 async with self._committing:
-                    self._merge(*await asyncio.to_thread(lambda rows: self._counted(judge(rows, self._manifest)), rows))
+                    self._merge(*await asyncio.to_thread(self._counted_again, rows))
+
+    def _counted_again(self, stored: pa.Table) -> tuple[Tally, LiveTally]:
+        judged = judge(stored, self._manifest)
+        self._sample.count_stored(judged.rows)
+        return self._counted(judged)
 
     async def accept(self, rows: pa.Table | None, claim: Claim) -> int:
         """Ignores a driver that has been dismissed: its successor has accounted for whatever it may have sent."""
@@ -259,7 +266,11 @@ class Collector:
             return with_columns(rows, answer=no_text, error=no_text)
         if self._manifest.keep_answers == "flagged":
             flagged = pc.greater(pc.list_value_length(rows["findings"]), 0)
-            return with_columns(rows, answer=pc.if_else(flagged, rows["answer"], no_text))
+            answers = pc.if_else(flagged, rows["answer"], no_text)
+            # Until the stored rows have been counted again, the sample's room is unknown.
+            if self._recount.done() and not self._manifest.target.live:
+                answers = self._sample.added_to(answers, rows)
+            return with_columns(rows, answer=answers)
         return rows
 
     def _write_segment(self, rows: pa.Table, note: bytes) -> None:
