@@ -15,6 +15,7 @@ from support import seaweed as s3
 from support import tiny
 from support.games import DOWN, game_day, leaky, until_shown
 from support.killing import check_against, stored
+from support.leaking import Leaking
 from support.mock import Mock
 from support.runs import Run, cli, finished, started, wait_until
 
@@ -247,6 +248,18 @@ def test_a_resumed_run_passes_with_one_row_a_request(store, out, mock):
         assert finished(run).status == 3
     assert cli("run", "--resume", out).status == 0
     check_against(mock, stored(locate(out)))
+
+
+@pytest.mark.slow
+def test_a_leak_that_begins_as_the_store_goes_away_reaches_it_later(own_store, out, tmp_path, monkeypatch):
+    with Leaking(lambda: own_store.process.send_signal(signal.SIGSTOP), at=5, leaks=1) as mock:
+        output = cli("run", "--target", mock.url, "--no-floor", "--duration=90s", "--rate=10", "--out", out)
+    own_store.process.send_signal(signal.SIGCONT)
+    assert (output.status, "It had found foreign_canary" in output.stderr) == (1, True), output.text
+    for state in os.environ["XDG_STATE_HOME"], str(tmp_path / "elsewhere"):
+        monkeypatch.setenv("XDG_STATE_HOME", state)
+        summary = firedamp.rejudge(out)
+        assert (summary.verdict, summary.outcomes["forbidden"]) == ("fail", 1)
 
 
 @pytest.mark.slow

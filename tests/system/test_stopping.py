@@ -1,6 +1,5 @@
 """A full disk, and a signal to the whole process group, end a run in good order."""
 
-import contextlib
 import os
 import signal
 import subprocess
@@ -8,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.components import require
+from support.disks import fill, small_disk
 from support.games import DOWN, game_day, leaky, until_shown
 from support.killing import check_against, stored
 from support.mock import Mock
@@ -27,17 +26,8 @@ def _here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk]
-    require(os.geteuid() == 0 and not subprocess.run(mount, check=False).returncode, "a tmpfs, which takes root,")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
-
-
-def fill(disk):
-    with contextlib.suppress(OSError), (disk / "filler").open("ab", 0) as filler:
-        while True:
-            filler.write(bytes(1 << 20))
+    with small_disk(tmp_path / "disk") as disk:
+        yield disk
 
 
 @pytest.mark.parametrize("ray", ["off", pytest.param("local", marks=[pytest.mark.slow, pytest.mark.ray])])

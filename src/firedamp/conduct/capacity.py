@@ -6,7 +6,7 @@ text that one step left behind is still known for ours when it turns up in the n
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -39,7 +39,7 @@ from firedamp.record.rows import to_table
 from firedamp.record.store import Location, trouble
 from firedamp.record.unfinished import Unfinished
 from firedamp.report.capacity import step_line
-from firedamp.report.stored import read_stored_step, write_search
+from firedamp.report.stored import capacity_of_rows, read_stored_step, write_search
 from firedamp.report.text import seconds
 from firedamp.report.words import objectives
 from firedamp.spec.errors import InputError
@@ -131,7 +131,13 @@ class _Searcher:
             try:
                 return self._step_in(folder, budget, timeline, probes)
             except Unfinished as error:  # a step's verdict is not the search's
-                raise Unfinished(str(error), self._folder.path, failed=error.failed or folder.holds_failure) from None
+                result, failed = self._as_it_is() if error.result else None, error.failed or folder.holds_failure
+                raise Unfinished(str(error), self._folder.path, result, failed=failed) from None
+
+    def _as_it_is(self) -> Capacity | None:
+        with suppress(OSError, InputError):
+            return capacity_of_rows(self._folder)
+        return None
 
     def _step_in(self, folder: RunFolder, budget: Budget, timeline: Timeline, probes: pa.Table) -> str | None:
         options, prepared, readings = self._options, self._prepared, self._readings

@@ -15,6 +15,7 @@ from firedamp.conduct.auditing import Auditor
 from firedamp.conduct.calibrating import calibrate
 from firedamp.conduct.idle import IdleUse
 from firedamp.conduct.interrupts import Interrupts
+from firedamp.conduct.keeping import Keeper
 from firedamp.conduct.preparing import Prepared
 from firedamp.conduct.reuse import ReuseAuditor
 from firedamp.conduct.scraping import Scraper
@@ -25,6 +26,7 @@ from firedamp.drive.seams import Overwhelmed, Stopped
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest, ReuseAudit
 from firedamp.record.store import trouble
+from firedamp.record.summary import Finding
 from firedamp.record.tenure import Ousted
 from firedamp.report.progress import Pulse, Watcher
 from firedamp.spec.plan import StopWhen
@@ -49,6 +51,8 @@ class Load:
         self._step = "starting"
         self._stopped: str | None = None
         self._shown: set[tuple[str, str]] = set()
+        self._keeper = Keeper(folder, crew.manifest.nonce)
+        self._has_failed = False  # so some rows may never be stored
         self._conditions = StopConditions(crew.manifest.plan.stop_when if crew.manifest.plan else StopWhen())
         self._gaps_shown = len(crew.gaps)
         self._behind_shown = 0
@@ -63,11 +67,13 @@ class Load:
         crew, scraping = self._crew, asyncio.create_task(self._scraper.run())
         try:
             self._watcher.began(crew.manifest, self._folder.path)
+            self._show_findings(await self._keeper.reserve())
             await crew.start()
             await self._take_over(probes)
             await self._beside_heartbeat()
         except Exception as error:
             self._fail(error)
+            await self._salvage(probes)  # at once, since closing may wait minutes for a collector
         for failure in await crew.close_drivers():
             self._fail(failure)
         try:
@@ -83,10 +89,31 @@ class Load:
             await self._look()
         except Exception as error:
             self._fail(error)
-        for failure in filter(None, await asyncio.gather(*self._saves, return_exceptions=True)):
+        if self._has_failed:
+            await self._salvage(probes)
+        for failure in filter(None, await asyncio.gather(*self._saves, self._keeper.close(), return_exceptions=True)):
             self._fail(failure)
         self._saver.shutdown()
         return replace(self._manifest(), stopped=self._stopped)
+
+    async def _salvage(self, probes: pa.Table) -> None:
+        """Stops the load, and keeps and shows the failures among the rows that may never be stored."""
+        await asyncio.gather(self._crew.stop(hang_up=True), return_exceptions=True)
+        try:
+            findings, rows = await self._crew.salvage(self._shown, probes)
+            await self._keep_and_show(findings)
+            self._show_findings(await self._keeper.keep_rows(rows, self._crew.manifest))
+        except Exception as error:
+            self._fail(error)
+
+    async def _keep_and_show(self, findings: list[Finding]) -> None:
+        await self._keeper.keep(findings)
+        self._show_findings(findings)
+
+    def _show_findings(self, findings: list[Finding]) -> None:
+        for finding in [found for found in findings if (found.kind, found.severity) not in self._shown]:
+            self._shown.add((finding.kind, finding.severity))
+            self._watcher.found(finding)
 
     async def _take_over(self, probes: pa.Table) -> None:
         await self._crew.collector.accept(probes)
@@ -107,6 +134,7 @@ class Load:
         self._saves.append(loop.run_in_executor(self._saver, self._folder.write_manifest, self._manifest()))
 
     def _fail(self, error: BaseException) -> None:
+        self._has_failed = True
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         error = getattr(error, "cause", None) or error  # Ray wraps an actor's error in its traceback
@@ -143,10 +171,7 @@ class Load:
     async def _look(self, *, up_to_date: bool = False) -> Progress:
         crew = self._crew
         progress = await crew.collector.progress(self._shown, up_to_date=up_to_date)
-        for finding in progress.findings:
-            self._shown.add((finding.kind, finding.severity))
-            self._watcher.found(finding)
-        self._folder.holds_failure |= any(kind != "too_fast" for kind in progress.failing)  # which may be withdrawn
+        await self._keep_and_show(progress.findings)
         self._folder.rows_written = max(self._folder.rows_written, progress.outcomes.total())
         for gap in crew.gaps[self._gaps_shown :]:
             self._gaps_shown += 1
@@ -229,7 +254,8 @@ class Load:
 
     async def _finish(self) -> None:
         progress = await self._look(up_to_date=True)
-        if progress.failing == ["too_fast"] and self._crew.manifest.floor in ("calibrated", "saved"):
+        failing = {*progress.failing, *self._keeper.unstored_kinds}
+        if failing == {"too_fast"} and self._crew.manifest.floor in ("calibrated", "saved"):
             # A busy service calibrates slow. The stored rows are judged again by the floor that results.
             await self._calibrate()
         self._over = True

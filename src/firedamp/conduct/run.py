@@ -33,6 +33,7 @@ from firedamp.drive.hosts import Host
 from firedamp.drive.timeline import Timeline
 from firedamp.judge.outcomes import judge, with_final_floor
 from firedamp.record.folder import RunFolder
+from firedamp.record.kept import KeptFile
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import to_table
 from firedamp.record.store import Location, trouble
@@ -159,12 +160,17 @@ def conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary
     cause = f"The run was cut short: {manifest.stopped}. Then it could not" if manifest.stopped else "The run could not"
     try:
         _end(manifest, folder, revised)
+        KeptFile(folder.path, manifest.nonce).release()
         summary = judge_folder(folder)
     except (OSError, InputError) as error:
         words = trouble(error) if isinstance(error, OSError) else error
         advice = "Once that is mended, `firedamp report` reads what was written"
-        message = f"{cause} finish its folder: {words}. {advice}"
-        raise Unfinished(message, folder.path, _as_it_is(folder), failed=folder.holds_failure) from None
+        result = _as_it_is(folder)
+        message = f"{cause} finish its folder: {words}. {'' if result else _what_is_kept(manifest, folder)}{advice}"
+        raise Unfinished(message, folder.path, result, failed=folder.holds_failure) from None
+    if _lacks_failure(summary, folder):
+        message = f"{cause} store a failing finding that it showed, so its folder's result lacks that finding"
+        raise Unfinished(message, folder.path, failed=True)
     watcher.ended(summary, folder.path)
     return summary
 
@@ -181,7 +187,21 @@ def _end(manifest: Manifest, folder: RunFolder, revised: Callable[[pa.Table], pa
     folder.write_manifest(replace(manifest, ended_at=datetime.now(UTC), requests=requests))
 
 
+def _what_is_kept(manifest: Manifest, folder: RunFolder) -> str:
+    """Names the failing findings in a sentence, for a run whose folder can't be read."""
+    with contextlib.suppress(OSError, InputError):
+        if folder.holds_failure and (findings := KeptFile(folder.path, manifest.nonce).read_local().findings):
+            return f"It had found {', '.join(found.kind for found in findings)}. "
+    return ""
+
+
+def _lacks_failure(summary: Summary, folder: RunFolder) -> bool:
+    """Whether the run saw a failure that not even its reserved file could take."""
+    return folder.holds_failure and summary.verdict != "fail"
+
+
 def _as_it_is(folder: RunFolder) -> Summary | None:
     with contextlib.suppress(OSError, InputError):
-        return summary_of_rows(folder)
+        summary = summary_of_rows(folder)
+        return None if _lacks_failure(summary, folder) else summary
     return None

@@ -22,12 +22,14 @@ from firedamp.drive.answer_sample import AnswerSample
 from firedamp.drive.budget import Budget
 from firedamp.drive.seams import Claim
 from firedamp.drive.uncompacted import InFlight, Results
+from firedamp.drive.unstored import failing_rows
 from firedamp.judge import floor
 from firedamp.judge.columns import Columns
 from firedamp.judge.findings import row_findings
+from firedamp.judge.lasting import lasting_findings
 from firedamp.judge.live import LiveCounts, LiveTally
 from firedamp.judge.outcomes import Judged, judge, with_floor
-from firedamp.judge.recall import FALSE_ALARMS, Sample, recall_lost
+from firedamp.judge.recall import Sample
 from firedamp.judge.tally import BEFORE_FAULTS, Tally
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Calibration, Manifest
@@ -46,7 +48,7 @@ SEGMENT_BYTES = 64 << 20  # of arrivals; a backlog is stored in several
 class Progress(Struct, frozen=True):
     outcomes: Counter[str]
     findings: list[Finding]  # those that are yet to be shown
-    failing: list[str]  # the kinds of all that fail the run
+    failing: list[str]  # the kinds of all findings of single rows that fail the run
     calibration: Calibration
     budget_spent: bool
     ordinary: tuple[int, int]  # of the scenario's requests within the limits: how many have ended, and were useful
@@ -62,6 +64,7 @@ class Collector:
         self._manifest = manifest
         self._budget = budget
         self._inbox: deque[tuple[pa.Table, Claim | None]] = deque()
+        self._storing: list[pa.Table] = []  # taken from the inbox, and not yet counted
         self._claims: dict[int, Claim] = {}
         self._stored_claims: dict[int, Claim] = {}
         self._in_flight = InFlight(SCHEMA.empty_table())
@@ -72,6 +75,7 @@ class Collector:
         self._tally = Tally()
         self._live = LiveTally()
         self._sample = AnswerSample()
+        self._lasting: list[Finding] = []
         self._compared_at = 0.0
         self._closing = asyncio.Event()
         self._committing = asyncio.Lock()
@@ -144,11 +148,9 @@ class Collector:
         await asyncio.shield(self._recount)
         if up_to_date:
             await self._commit()
-        new = set() if shown is None else self._tally.findings.keys() - shown
-        findings = row_findings(self._tally, self._manifest) if new else []
         return Progress(
             self._tally.outcomes,
-            [finding for finding in findings if (finding.kind, finding.severity) in new],
+            [] if shown is None else self._findings(shown),
             [kind for kind, severity in self._tally.findings if severity == "fail"],
             self._manifest.calibration,
             self._budget.exhausted,
@@ -158,6 +160,15 @@ class Collector:
             Sample(*(self._tally.recall["own codes", BEFORE_FAULTS, found] for found in (True, False))).rate,
             self._live.counts.copy(),
         )
+
+    def _findings(self, shown: set[tuple[str, str]]) -> list[Finding]:
+        of_rows = row_findings(self._tally, self._manifest) if self._tally.findings.keys() - shown else []
+        return [found for found in (*of_rows, *self._lasting) if (found.kind, found.severity) not in shown]
+
+    async def salvage(self, shown: set[tuple[str, str]]) -> tuple[list[Finding], pa.Table]:
+        """Returns the findings that are yet to be shown, and the failing rows in hand. It works after a failure too."""
+        batches = [*self._storing, *(rows for rows, _ in self._inbox)]
+        return self._findings(shown), await asyncio.to_thread(failing_rows, batches, self._manifest)
 
     async def news(self) -> pa.Table:
         """The results that were stored since the last call. None are kept for it before the first."""
@@ -208,6 +219,7 @@ class Collector:
 
     async def _store_inbox(self) -> None:
         waiting, self._inbox, latest = self._inbox, deque(), dict(self._claims)
+        self._storing = [rows for rows, _ in waiting]
         while waiting:
             batches, claims, size_bytes = [], dict(self._stored_claims), 0
             while waiting and size_bytes < SEGMENT_BYTES:
@@ -219,6 +231,7 @@ class Collector:
             # In a thread, so that drivers in this process keep their timing while the disk is slow.
             self._merge(*await asyncio.to_thread(self._store, batches, claims))
             self._stored_claims = claims
+            del self._storing[: len(batches)]
 
     def _merge(self, tally: Tally, live: LiveTally) -> None:
         self._tally.merge(tally)
@@ -226,11 +239,15 @@ class Collector:
         self._compare()
 
     def _compare(self) -> None:
-        """Recall is tested as the run goes on too, since its test holds however often it is looked at."""
+        """Runs the run-level checks that may be repeated. What one of them has found stays."""
         if time.monotonic() - self._compared_at >= COMPARE_EVERY_S:
             self._compared_at = time.monotonic()
-            if recall_lost(self._tally, FALSE_ALARMS / 2):
-                self._live.counts["findings", "recall_lost", "fail"] = 1
+            known = {(found.kind, found.severity) for found in self._lasting}
+            with contextlib.suppress(Exception):  # a check's crash must not stop the storing of rows
+                for found in lasting_findings(self._tally, self._manifest):
+                    if (found.kind, found.severity) not in known:
+                        self._lasting.append(found)
+                        self._live.counts["findings", found.kind, found.severity] = 1
 
     def _store(self, batches: list[pa.Table], claims: dict[int, Claim]) -> tuple[Tally, LiveTally]:
         manifest, arrived = self._manifest, pa.concat_tables(batches).combine_chunks()

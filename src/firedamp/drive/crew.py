@@ -1,8 +1,13 @@
 """A run's drivers and collector, wherever they are hosted."""
 
 import asyncio
+import contextlib
 import time
+from collections.abc import Awaitable
 from typing import TypeVar
+
+import pyarrow as pa
+from msgspec.structs import replace
 
 from firedamp.drive.budget import Budget
 from firedamp.drive.desk import Desk
@@ -11,15 +16,24 @@ from firedamp.drive.seams import Lease, Source, Stopped
 from firedamp.drive.sources import Overtime, Workload
 from firedamp.drive.station import Station
 from firedamp.drive.timeline import Timeline
+from firedamp.drive.unstored import UnstoredFailures, failing_rows
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import RequestRole
 from firedamp.record.store import Location
+from firedamp.record.summary import Finding
 from firedamp.spec.keys import Keys
 from firedamp.traffic.arrivals import Share
 
 T = TypeVar("T")
 
 _CLOSING_LOOK_S = 0.25
+_SALVAGE_WITHIN_S = 10.0
+
+
+async def _if_answered(call: Awaitable[T]) -> T | None:
+    with contextlib.suppress(Exception):
+        return await asyncio.wait_for(call, _SALVAGE_WITHIN_S)
+    return None
 
 
 class Crew:
@@ -104,6 +118,21 @@ class Crew:
 
     async def stop(self, *, hang_up: bool) -> None:
         await asyncio.gather(*(driver.stop(hang_up=hang_up) for driver in self.drivers))
+
+    async def salvage(self, shown: set[tuple[str, str]], own_rows: pa.Table) -> tuple[list[Finding], pa.Table]:
+        """Returns the collector's findings that are yet to be shown, and the failing rows that may not be stored.
+
+        It is for a run that has gone wrong, so it passes over any part that doesn't answer, and replaces none.
+        `own_rows` are those that the run made itself.
+        """
+        manifest = replace(self.manifest, calibration=self.collector.calibration)
+        calls = [driver.worker.play(UnstoredFailures(manifest)) for driver in self.drivers]
+        of_collector, of_drivers = await asyncio.gather(
+            _if_answered(self.collector.worker.salvage(shown)), asyncio.gather(*map(_if_answered, calls))
+        )
+        findings, in_hand = of_collector or ([], None)
+        tables = [failing_rows([own_rows], manifest), in_hand, *of_drivers]
+        return findings, pa.concat_tables(rows for rows in tables if rows is not None)
 
     async def close_drivers(self) -> list[BaseException]:
         """Returns what went wrong. Their last rows may need a new collector, and one of them may have fallen silent."""

@@ -94,6 +94,11 @@ class Desk(Succession[Collector]):
         self._latest = fresh or replace(self._latest, findings=[])
         return self._latest
 
+    @property
+    def calibration(self) -> Calibration:
+        """The latest that the collector has told of."""
+        return self._latest.calibration if self._latest else self._crew.manifest.calibration
+
     async def news(self) -> pa.Table:
         try:
             return await self.attempt(lambda collector: collector.news())

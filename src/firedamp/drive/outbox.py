@@ -59,6 +59,10 @@ class Outbox:
     def unstored_rows(self) -> int:
         return self._unstored_rows + len(self._records)
 
+    def unstored(self) -> list[pa.Table]:
+        """Every row that is not known to be stored."""
+        return [*(batch.rows for batch in self._unstored), to_table(list(self._records.values()))]
+
     @property
     def is_full(self) -> bool:
         return self.unstored_rows > MOST_UNSTORED_ROWS

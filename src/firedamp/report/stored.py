@@ -1,5 +1,6 @@
 """Judges a run or a search from its stored rows. A run's own result comes from here too, so the two can't differ."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ from firedamp.judge.capacity import conclude
 from firedamp.judge.columns import Columns
 from firedamp.judge.entries import run_entry, search_entry
 from firedamp.judge.floor import lowered
+from firedamp.judge.kept import stored_outcomes, with_kept
 from firedamp.judge.outcomes import Judged, judge, with_final_floor
 from firedamp.judge.strain import Reading, read_step
 from firedamp.judge.tally import Tally
@@ -16,6 +18,7 @@ from firedamp.judge.verdict import summarise
 from firedamp.record.capacity import Capacity, SearchFolder
 from firedamp.record.comparison import Entry
 from firedamp.record.folder import RunFolder, write_json
+from firedamp.record.kept import KeptFile
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.store import Location
@@ -31,6 +34,8 @@ def judge_folder(folder: RunFolder, *, with_answers: bool = False) -> Summary:
     """Rewrites `summary.json` and the reports, and leaves the rows as they are."""
     manifest, page = manifest_as_learnt(folder), RunPage()
     summary = _summarise(folder, manifest, page.count)
+    with contextlib.suppress(OSError):  # this machine still has its copy
+        KeptFile(folder.path, manifest.nonce).send_to_store()
     try:
         write_json(folder.summary, summary)
     except OSError as error:
@@ -60,16 +65,18 @@ def _judged(folder: RunFolder, manifest: Manifest) -> Iterator[Judged]:
 
 
 def _summarise(folder: RunFolder, manifest: Manifest, also: Callable[[Columns], None] | None = None) -> Summary:
-    tally = Tally()
+    tally, kept = Tally(), KeptFile(folder.path, manifest.nonce).read()
+    stored: dict[str, str] = {}
     for judged in _judged(folder, manifest):
         tally.merge(Tally.of(judged, manifest))
+        stored |= stored_outcomes(kept, judged.rows)
         if also:
             also(Columns(judged.rows, manifest))
     found = tally.outcomes.total()
     if manifest.requests is not None and found != manifest.requests:
         # A lost part may have held the one forbidden answer.
         manifest = replace(manifest, stopped=f"its folder holds {found:,} rows of the {manifest.requests:,} written")
-    return summarise(tally, manifest, folder.read_journal())
+    return with_kept(summarise(tally, manifest, folder.read_journal()), kept, stored, manifest)
 
 
 def summary_of_rows(folder: RunFolder) -> Summary:
@@ -90,7 +97,7 @@ def judge_search(folder: SearchFolder, *, with_answers: bool = False) -> Capacit
     try:
         capacity = _capacity(folder, lambda step: judge_folder(step, with_answers=with_answers))
     except Unfinished as error:  # a step's verdict is not the search's
-        raise Unfinished(str(error), folder.path, _capacity(folder, summary_of_rows)) from None
+        raise Unfinished(str(error), folder.path, capacity_of_rows(folder)) from None
     write_search(folder, capacity)
     return capacity
 
@@ -114,10 +121,14 @@ def _capacity(folder: SearchFolder, summary_of: Callable[[RunFolder], Summary]) 
     return conclude(readings, course)
 
 
+def capacity_of_rows(folder: SearchFolder) -> Capacity:
+    return _capacity(folder, summary_of_rows)
+
+
 def read_entry(path: Location) -> Entry:
     """For `compare`, which trusts no stored verdict and writes nothing."""
     if (search := SearchFolder(path)).exists():
-        capacity = _capacity(search, summary_of_rows)
+        capacity = capacity_of_rows(search)
         return search_entry(str(path), capacity, search.step(capacity.course.steps[0]).read_manifest())
     folder = RunFolder(path)
     manifest = folder.read_manifest()
