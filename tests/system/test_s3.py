@@ -99,7 +99,9 @@ def test_a_run_is_stored_and_read_there(store, out, leaking, tmp_path):
     assert (str(result.folder), result.summary.verdict, list(tmp_path.iterdir())) == (out, "fail", [])
     assert not list(Path(os.environ["XDG_STATE_HOME"]).rglob("faults.jsonl"))
     names = {name.partition("/")[0] for name in store.names(out)}
-    assert names == {"run.json", "requests", "faults.jsonl", "summary.json", "summary.md", "junit.xml", "report.html"}
+    reports = {"summary.json", "summary.md", "junit.xml", "report.html"}
+    assert names == {"run.json", "requests", "faults.jsonl", "findings.kept", *reports}
+    assert not list(Path(os.environ["XDG_STATE_HOME"]).rglob("*.kept"))
     copy = Run(store.download(out, tmp_path / "copy"))
     assert len(copy.workload) == 4
     assert s3.SECRET not in copy.everything()
