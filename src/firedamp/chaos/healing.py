@@ -22,7 +22,7 @@ from firedamp.record.folder import RunFolder
 from firedamp.record.s3 import Address
 from firedamp.record.store import Location, explained, state_folder, trouble
 from firedamp.record.tenure import StillRunning, lock
-from firedamp.spec.errors import InputError
+from firedamp.spec.errors import InputError, StartError
 
 _BUSY_FOR_S = 5.0
 
@@ -135,7 +135,7 @@ def guarded(path: Path) -> Iterator[None]:
             assert shell.stdout
             pid = shell.stdout.readline()
         if not pid:
-            raise InputError("the guardian did not start, so no fault may be injected")
+            raise StartError("the guardian did not start, so no fault may be injected")
         guardian = psutil.Process(int(pid))
         yield
         # The run has tried every undo itself, and has told its user of any that failed.

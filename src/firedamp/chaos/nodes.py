@@ -76,6 +76,8 @@ def by_hand(undo: Undo) -> str:
         return "run the target file's access.regroup for that tenant, with its first group"
     if undo.commands:
         return f"run commands.{undo.kind}.undo of {undo.node}, from the target file"
+    if undo.kind not in process.KINDS:
+        return "run `firedamp heal` with the version that made the run"
     if undo.kind == "pause" and process.living(undo.members):
         return f"kill -CONT {' '.join(str(member.pid) for member in undo.members)}"
     return f"run process.start of {undo.node}, from the target file"

@@ -18,7 +18,7 @@ import psutil
 from firedamp.record.journal import Identity, Undo
 from firedamp.spec.target import Process
 
-_KINDS = ("kill", "drain", "pause")
+KINDS = ("kill", "drain", "pause")
 _CLOCK_SLACK_S = 2.0  # the kernel gives the time of boot, from which start times count, in whole seconds
 _SIGNAL_WITHIN_S = 5.0
 _DRAIN_WITHIN_S = 120.0
@@ -94,7 +94,7 @@ def is_up(process: Process) -> bool:
 
 
 def _unknown_kind(undo: Undo) -> OSError:
-    return OSError(f"{undo.kind!r} is not a fault that this version knows for a process ({', '.join(_KINDS)})")
+    return OSError(f"{undo.kind!r} is not a fault that this version knows for a process ({', '.join(KINDS)})")
 
 
 def inject(undo: Undo) -> bool:
@@ -117,7 +117,7 @@ def inject(undo: Undo) -> bool:
 def restore(undo: Undo, *, may_be_draining: bool) -> None:
     """Safe to repeat. Raises OSError or psutil.Error where it fails."""
     assert undo.process
-    if undo.kind not in _KINDS:  # the journal may be another version's
+    if undo.kind not in KINDS:  # the journal may be another version's
         raise _unknown_kind(undo)
     if undo.kind == "pause":
         _signal(undo.members, signal.SIGCONT)

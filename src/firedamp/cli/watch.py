@@ -61,4 +61,6 @@ def watch(
         watched = api.watch(**context.params, watcher=watcher, confirm=confirm)
     runs = ", ".join(f"{count:,} {verdict}" for verdict, count in watched.runs.items()) or "none"
     text.console().print(text.plain(f"{watched.verdict.upper()}  Runs: {runs}. Data: {watched.folder}"), soft_wrap=True)
+    for reason in watched.reasons:
+        text.console().print(text.plain(reason), soft_wrap=True)
     raise typer.Exit(watched.exit_status)

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from firedamp.cluster.embedded import embedded_ray, environment
 from firedamp.cluster.sizing import MOST_DRIVERS, drivers_for
 from firedamp.drive.hosts import Host
-from firedamp.spec.errors import InputError
+from firedamp.spec.errors import InputError, StartError
 from firedamp.spec.keys import Keys
 from firedamp.spec.target import Target
 
@@ -99,7 +99,7 @@ def _on_ray(where: str, workers: int) -> Iterator[None]:
             try:
                 stack.enter_context(embedded_ray(workers + 1) if where == "local" else _connected(where))
             except Exception as error:
-                raise InputError(f"--ray {where}: Ray did not start ({error}); --ray off runs without it") from None
+                raise StartError(f"--ray {where}: Ray did not start ({error}); --ray off runs without it") from None
         yield
 
 

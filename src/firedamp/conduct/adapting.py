@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 from firedamp.record.rows import Record
 from firedamp.spec.target import Target
-from firedamp.traffic.recipes import TICKET_TOKENS
+from firedamp.traffic.recipes import MOST_FIRST_REASONING_TOKENS, TICKET_TOKENS
 from firedamp.wire.chat import OPTIONAL_FIELDS
 
 # Sends the shortest prompt, with these parts of its recipe changed. It gives nothing once the run is stopping.
 Ask = Callable[..., Awaitable[Record | None]]
 
-MOST_REASONING_TOKENS = 4096
 _LEAST_REASONING_TOKENS = 64
-_REASONING_STEPS = (256, 1024, MOST_REASONING_TOKENS)
+_REASONING_STEPS = (256, 1024, MOST_FIRST_REASONING_TOKENS)
 _CODE_CHARS = 16
 _PROMPTLY_CHARS = 100  # a ticket that comes within so much text had no need of more room
 _CHARS_A_TOKEN = 3
@@ -50,19 +49,17 @@ async def find_rejected_fields(ask: Ask, refused: Record, target: Target) -> lis
     return []
 
 
-def _thinks_aloud(record: Record) -> bool:
-    """An engine with no reasoning parser leaves the reasoning in the answer."""
-    return (record.answer or "").lstrip().startswith("<think>")
+def opens_in_reasoning(records: list[Record]) -> bool:
+    return any("</think>" in text and "<think>" not in text for record in records if (text := record.answer))
 
 
 def _reasoned(record: Record) -> bool:
-    return bool(record.reasoning_chars or record.server_reasoning_tokens) or _thinks_aloud(record)
+    return bool(record.reasoning_chars or record.server_reasoning_tokens)
 
 
 def _ran_out(record: Record) -> bool:
     """Its budget ended before its answer held the ticket. Reasoning that quotes the ticket is no answer yet."""
-    thinking = _thinks_aloud(record) and "</think>" not in (record.answer or "")
-    answered = record.own_code and record.answer_chars >= _CODE_CHARS and not thinking
+    answered = record.own_code and record.answer_chars >= _CODE_CHARS
     return (record.finish_reason == "length" or record.ending == "cut") and not answered
 
 
@@ -79,7 +76,7 @@ async def find_reasoning_allowance(ask: Ask, greetings: list[Record], target: Ta
         return 0
     # A gateway may hide reasoning altogether, and then the budget goes with nothing to show for it.
     began_empty = not any(record.answer_chars for record in heard)
-    most = int(min(MOST_REASONING_TOKENS, (target.limits.tokens or math.inf) / 4))
+    most = int(min(MOST_FIRST_REASONING_TOKENS, (target.limits.tokens or math.inf) / 4))
     for allowance in sorted({min(step, most) for step in _REASONING_STEPS}):
         if not any(map(_ran_out, heard)):
             break

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from firedamp.chaos.director import require_recovery
 from firedamp.chaos.recovery import recover
 from firedamp.chaos.sender import Setting
@@ -84,9 +86,13 @@ class Auditor:
         self._show = show
         self._calibrate = calibrate
         self._context = crew.manifest.target.context_tokens
-        self._top = top_length(crew.manifest)
         self._probes: list[Probe] = []
         self._timed: list[tuple[int, float]] = []  # the length and total time of each answer
+        self._enough_tokens = 0  # the largest output budget with which an answer returned its codes
+
+    @property
+    def _top(self) -> int | None:
+        return top_length(self._crew.manifest)
 
     @property
     def _edge(self) -> Edge:
@@ -103,6 +109,8 @@ class Auditor:
     async def run(self) -> None:
         self._show("flooding")
         await self._learn_needles()
+        if any(probe.silent for probe in self._probes):
+            await self.confirm_recovery("a short probe", long=False)
         limit = min([self._context or 4 * _FIRST_RUNG, *self._audit.pools.values()])
         await self._flood(safe_length(limit / 4) if self._context else MIN_PROMPT_TOKENS, _FLOOD_PROMPTS)
         self._show("climbing")
@@ -136,12 +144,15 @@ class Auditor:
         probes = probes_of(Columns(judge(with_floor(to_table(records), manifest), manifest).rows, manifest))
         self._probes += probes
         self._timed += [(r.prompt_tokens, r.total_s or 0.0) for r in records if r.own_code]
+        useful = {probe.request for probe in probes if probe.outcome == "useful" and not probe.out_of_room}
+        self._enough_tokens = max([self._enough_tokens, *(r.output_tokens for r in records if r.request_id in useful)])
         return probes
 
     def _patience_s(self, tokens: int, at_once: int) -> float | None:
         """Silence is given several times what the longest answer so far would take if prefill were quadratic."""
         if not self._timed:
-            return None
+            manifest = self._crew.manifest
+            return manifest.scenario.deadline.for_short_probe(tokens, NEEDLE_TOKENS + manifest.reasoning_allowance)
         longest, longest_s = max(self._timed)
         slowest_s = max(total_s for _, total_s in self._timed)
         return _LEAST_PATIENCE_S + at_once * (4 * longest_s * max(1.0, tokens / longest) ** 2 + 3 * slowest_s)
@@ -175,9 +186,9 @@ class Auditor:
     async def _works(self, tokens: int, step: str) -> bool:
         for _ in range(_ATTEMPTS):
             probes = await self._probe(Ask(step, tokens))
-            if any(self._edge.fate(probe) == "worked" for probe in probes):
+            if any(self._edge.fate(probe) == "worked" and not probe.out_of_room for probe in probes):
                 return True
-            if any(probe.silent or Edge.is_decisive(probe) for probe in probes):
+            if any(probe.silent or Edge.is_decisive(probe) for probe in probes) or (probes and probes[-1].out_of_room):
                 break
         return False
 
@@ -202,8 +213,20 @@ class Auditor:
         while 2 * ladder[-1] <= highest:
             ladder.append(safe_length(2 * ladder[-1] + PAGE_TOKENS))
         for tokens in ladder:
-            if not await self._works(tokens, "climb"):
+            if not await (self._top_works() if tokens == self._top else self._works(tokens, "climb")):
                 return
+
+    async def _top_works(self) -> bool:
+        """Where reasoning needs more of the context than the top leaves, the top comes down, once.
+
+        It leaves twice the budget that was enough for shorter prompts, which bounds the lengths that go untested.
+        """
+        crew, top = self._crew, self._top or 0
+        worked = await self._works(top, "climb")
+        if not any(probe.out_of_room and probe.tokens >= top for probe in self._probes):
+            return worked
+        crew.manifest = replace(crew.manifest, audit=replace(self._audit, answer_tokens=2 * self._enough_tokens))
+        return await self._works(self._top or 0, "climb")
 
     async def _narrow(self) -> None:
         for _ in range(24):
@@ -240,12 +263,17 @@ class Auditor:
         lengths = [top] if top else [below, above] if above else [below]
         repeats = [Ask(REPEAT, tokens, stream) for tokens in lengths for stream in (True, False)] * self._audit.repeats
         # Shuffled, or a router that takes strict turns would give each replica only one kind.
-        waiting = iter(shuffled(repeats, draws(self._crew.manifest.seed, "repeats")))
+        waiting = list(shuffled(repeats, draws(self._crew.manifest.seed, "repeats")))
         at_once = min(_AT_ONCE, self._audit.replicas)
-        while not self._has_failed and (asks := list(itertools.islice(waiting, max(2, at_once)))):
+        spare = self._audit.repeats
+        while not self._has_failed and waiting:
+            asks, waiting = waiting[: max(2, at_once)], waiting[max(2, at_once) :]
             if lengths[-1] > below:
                 await self._flood(below, 1)
-            await self._probe(*asks, at_once=at_once)
+            # An unproven answer clears no replica, so it is asked for again, as far as a model's misses can explain.
+            probes = await self._probe(*asks, at_once=at_once)
+            again = [Ask(REPEAT, p.tokens, p.stream) for p in probes if p.is_unproven and p.tokens <= below][:spare]
+            waiting, spare = waiting + again, spare - len(again)
 
     def _is_unsettled(self) -> bool:
         losses = (finding for finding in self._judge.findings() if finding.kind in ("recall_lost", "truncated_prompt"))

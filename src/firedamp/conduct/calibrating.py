@@ -41,7 +41,10 @@ class Timing:
 
     async def play(self, driver: Driver) -> list[Record]:
         recipes, tenant = driver.recipes, driver.manifest.scenario.tenants[0].name
+        deadline = driver.manifest.scenario.deadline
         batch = [recipes.chosen(driver.serial(), tenant, "calibration", n, recipes.answer_tokens) for n in self.lengths]
+        for recipe in batch:
+            recipe.patience_s = deadline.for_short_probe(recipe.prompt_tokens, recipe.output_tokens)
         return await Batch(batch).play(driver)
 
 

@@ -49,7 +49,7 @@ class Load:
         self._watcher = watcher
         self._interrupts = interrupts
         self._step = "starting"
-        self._stopped: str | None = None
+        self._stopped = crew.manifest.stopped  # by the first probes, if the target answered none
         self._shown: set[tuple[str, str]] = set()
         self._keeper = Keeper(folder, crew.manifest.nonce)
         self._has_failed = False  # so some rows may never be stored

@@ -22,7 +22,7 @@ from firedamp.drive.driver import Driver
 from firedamp.drive.seams import Claim, Lease
 from firedamp.drive.sources import Batch, asked_wait_s
 from firedamp.drive.timeline import Timeline
-from firedamp.record.manifest import Cost, Manifest
+from firedamp.record.manifest import Cost, Manifest, Miscount
 from firedamp.record.rows import Part, Recipe, Record
 from firedamp.spec.errors import InputError, suggestion
 from firedamp.traffic import costs
@@ -39,11 +39,21 @@ _WORST_TOKENS_TO_ESTIMATE = 2.5  # a token for each byte; the budget assumes it 
 _MOST_BLOCKS = 33
 _PAD_WORDS = 96
 _UNUSED_DOCUMENT = 10_000
+_CONFIRMING_BLOCKS = 12
+_TEMPLATE_TOKENS = 64  # which a server may leave out of its count where it has them cached
 
 
 def _may_pass(record: Record, has_new_key: bool) -> bool:
     cut_short = record.ending == "replied" and not record.refusal and not record.finish_reason
     return cut_short or record.refusal in _PASSING or (record.refusal == "credentials" and has_new_key)
+
+
+def _met_silence(record: Record) -> bool:
+    return record.ending == "deadline" and record.blocks == 1 and not (record.first_token_s or record.refusal)
+
+
+class _NoAnswer(Exception):
+    """A short probe met silence until its deadline. That fails the run, and each later request would wait as long."""
 
 
 @dataclass
@@ -67,6 +77,7 @@ class Prober:
         self._tenants = [tenant.name for tenant in prepared.manifest.scenario.tenants]
         self.records: list[Record] = []
         self._tokens_to_estimate = _WORST_TOKENS_TO_ESTIMATE
+        self._counts_streams = True  # the costs are learnt from streamed probes, not from unstreamed ones
 
     @property
     def next_serial(self) -> int:
@@ -90,17 +101,24 @@ class Prober:
                     await self._driver.stop(hang_up=True)
         finally:
             await self._driver.close()
-        probing.result()
+        try:
+            probing.result()
+        except _NoAnswer as error:
+            self._adopt(stopped=str(error))
+        counted = [record for record in self.records if record.stream == self._counts_streams]
+        learnt, miscount = costs.learn_parts(costs.learn(counted, self._tenants), counted), self._manifest.miscount
         manifest = replace(
             self._manifest,
-            costs=costs.learn_parts(costs.learn(self.records, self._tenants), self.records),
+            costs=costs.in_doubt(learnt, miscount) if miscount else learnt,
+            repeats_codes=any(record.own_code for record in self.records),
+            opens_in_reasoning=adapting.opens_in_reasoning(self.records),
             served_models=sorted({r.server_model for r in self.records if r.server_model and r.blocks == 1}),
         )
         recipes = Recipes(manifest)
         for record in self.records:
             recipes.priced(record)
-            if record.ask == "brief" and record.server_prompt_tokens:  # a wording whose cost is not learnt
-                record.prompt_tokens = record.new_tokens = record.server_prompt_tokens
+            if record.ask == "brief" and costs.has_credible_count(record):  # a wording whose cost is not learnt
+                record.prompt_tokens = record.new_tokens = record.server_prompt_tokens or 0
         return manifest
 
     def _adopt(self, **learnt: Any) -> None:
@@ -108,10 +126,10 @@ class Prober:
         self._recipes = Recipes(self._manifest)
 
     def _recipe(self, tenant: str, **parts: Any) -> Recipe:
-        # Without `stream_options`, only an unstreamed reply is sure to count its tokens.
-        stream = "stream_options" not in self._manifest.rejected_fields
-        shortest = self._recipes.chosen(self._driver.serial(), tenant, "probe", 1, TICKET_TOKENS, stream=stream)
-        return self._recipes.priced(replace(shortest, **parts))
+        shortest = self._recipes.chosen(self._driver.serial(), tenant, "probe", 1, TICKET_TOKENS)
+        recipe = self._recipes.priced(replace(shortest, **{"stream": self._counts_streams} | parts))
+        recipe.patience_s = self._manifest.scenario.deadline.for_short_probe(recipe.prompt_tokens, recipe.output_tokens)
+        return recipe
 
     async def _ask(self, tenant: str, **parts: Any) -> Record | None:
         return next(iter(await self._send(self._recipe(tenant, **parts))), None)
@@ -128,6 +146,8 @@ class Prober:
             await self._driver.drain()
             self.records += batch.records
             self._settle_budget()
+            if batch.records and all(map(_met_silence, batch.records)):
+                raise _NoAnswer(f"the target did not answer a short prompt in {batch.records[0].deadline_s:.0f} s")
             failed = {
                 number: record
                 for number, record in batch.latest.items()
@@ -143,11 +163,11 @@ class Prober:
     def _settle_budget(self) -> None:
         """Replaces the cautious charges with the target's own counts."""
         sent = [record for record in self.records if record.sent_at]
-        ratios = [r.server_prompt_tokens / r.prompt_tokens for r in sent if r.server_prompt_tokens]
-        self._tokens_to_estimate = max([1.0, *ratios])
+        counted = {r.number: r.server_prompt_tokens or 0 for r in sent if costs.has_credible_count(r)}
+        self._tokens_to_estimate = max([1.0, *(counted.get(r.number, 0) / r.prompt_tokens for r in sent)])
         margin = 1 + self._prepared.manifest.costs.error_share
         self._budget.spent = sum(
-            (r.server_prompt_tokens or round(r.prompt_tokens * margin * self._tokens_to_estimate)) + r.output_tokens
+            counted.get(r.number, round(r.prompt_tokens * margin * self._tokens_to_estimate)) + r.output_tokens
             for r in sent
         )
 
@@ -159,6 +179,8 @@ class Prober:
             self._adopt(reasoning_allowance=allowance)
         if not any(record.finish_reason for record in self.records):
             return
+        if counted := next((record for record in greetings if record.server_prompt_tokens and record.stream), None):
+            greetings = await self._compare_counts(counted) or greetings
         if any(record.server_prompt_tokens for record in greetings):
             room = min(self._recipes.longest_prompt, (self._manifest.target.limits.tokens or math.inf) / 4)
             blocks = max(2, min(_MOST_BLOCKS, int((room - Cost().fixed) / Cost().block)))
@@ -173,6 +195,25 @@ class Prober:
         padding = await adapting.find_padding(ask, allowance)
         rejected = self._manifest.rejected_fields + padding.rejected
         self._adopt(padding=padding.fields, padding_proven=padding.proven, rejected_fields=rejected)
+
+    async def _compare_counts(self, streamed: Record) -> list[Record]:
+        """Checks that a prompt is counted alike, streamed and not. Returns new greetings if the old must not be used.
+
+        Gateways count a stream's tokens themselves, so where the two differ the unstreamed count is likelier true.
+        """
+        tenant = streamed.tenant
+        unstreamed = await self._ask(tenant, stream=False)
+        if not (unstreamed and costs.counts_differ(streamed, unstreamed, 0)):
+            return []
+        room = (self._manifest.target.limits.tokens or math.inf) / 2 - Cost().fixed
+        blocks = int(max(1, min(_CONFIRMING_BLOCKS, room / Cost().block)))
+        longer, whole = await self._ask(tenant, blocks=blocks), await self._ask(tenant, blocks=blocks, stream=False)
+        if not (longer and whole and costs.counts_differ(longer, whole, _TEMPLATE_TOKENS)):
+            return []
+        counts = longer.server_prompt_tokens or 0, whole.server_prompt_tokens or 0
+        self._adopt(miscount=Miscount([longer.request_id, whole.request_id], *counts))
+        self._counts_streams = not costs.has_credible_count(whole)
+        return [] if self._counts_streams else await self._send(*map(self._recipe, self._tenants))
 
     def _parts_to_price(self, blocks: int) -> Iterator[Part]:
         """One of each kind that the workload has, and a document of each group's."""
@@ -193,6 +234,8 @@ class Prober:
             ask = functools.partial(self._ask, refused.tenant)
             if rejected := await adapting.find_rejected_fields(ask, refused, self._manifest.target):
                 self._adopt(rejected_fields=rejected)
+                # Without `stream_options`, only an unstreamed reply is sure to count its tokens.
+                self._counts_streams = "stream_options" not in rejected
                 greetings = await self._send(*map(self._recipe, self._tenants))
         for record in greetings:
             self._check_welcome(record)

@@ -135,7 +135,9 @@ def _prepared(stored: Manifest, target: Target, options: Options) -> Prepared:
         if trace.facts != stored.trace:
             raise InputError(f"{stated.file} has changed since the run began")
     budget = options.max_total_tokens or stored.max_total_tokens
-    manifest = replace(stored, target=target, max_total_tokens=budget, ended_at=None, stopped=None, requests=None)
+    manifest = replace(
+        stored, target=target, max_total_tokens=budget, ended_at=None, stopped=None, requests=None, hindsight=None
+    )
     consent.check_allowed(manifest)
     check_plan(manifest, keys)
     run.check_files(manifest, options.ray, manifest.workers)

@@ -14,8 +14,8 @@ NAME = "watch"
 
 def _is_clean(path: Location) -> bool:
     findings = msgspec.json.decode(RunFolder(path).summary.read_bytes(), type=Summary).findings
-    # A proven answer under the floor says only that our floor was too high.
-    return all((finding.kind, finding.severity) == ("too_fast", "warn") for finding in findings)
+    # A proven answer under the floor says only that our floor was too high, and any service has a rare error.
+    return all(finding.severity == "warn" and finding.kind in ("too_fast", "error_rate") for finding in findings)
 
 
 def prune(parent: Location, keep: int) -> None:

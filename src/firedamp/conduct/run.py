@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ from firedamp.drive.budget import Budget
 from firedamp.drive.crew import Crew
 from firedamp.drive.hosts import Host
 from firedamp.drive.timeline import Timeline
+from firedamp.judge.hindsight import Learner
 from firedamp.judge.outcomes import judge, with_final_floor
 from firedamp.record.folder import RunFolder
 from firedamp.record.kept import KeptFile
@@ -135,7 +137,7 @@ def send(
         watcher.update("probing", 0, {}, 0, [])
         prober = Prober(prepared, budget, timeline)
         manifest = uvloop.run(prober.run(interrupts))
-        where = "off" if interrupts.reason else options.ray
+        where = "off" if interrupts.reason or manifest.stopped else options.ray
         workers = options.workers or default_workers(where, nodes)
         probed = prepared._replace(manifest=replace(manifest, workers=workers))
         with hosting(where, workers, nodes) as host:
@@ -150,7 +152,7 @@ def send(
 def conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary:
     """Brings the stored judgement up to what the run has learnt, and only then marks the run as ended."""
 
-    def revised(rows: pa.Table) -> pa.Table | None:
+    def revised(manifest: Manifest, rows: pa.Table) -> pa.Table | None:
         final = judge(with_final_floor(rows, manifest), manifest).rows
         before, after = (part["outcome"].to_pylist().count("forbidden") for part in (rows, final))
         if after < before:
@@ -175,15 +177,20 @@ def conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary
     return summary
 
 
-def _end(manifest: Manifest, folder: RunFolder, revised: Callable[[pa.Table], pa.Table | None]) -> None:
+def _end(manifest: Manifest, folder: RunFolder, revised: Callable[[Manifest, pa.Table], pa.Table | None]) -> None:
     with contextlib.suppress(OSError):  # the store may be back
         folder.check_held()
     folder.send_journal()
     if manifest.stopped and folder.has_segments():  # its rows are judged as those of a run that was killed
         folder.write_manifest(manifest)
         return
-    folder.revise(revised)
-    requests = max(folder.rows_written, sum(map(len, folder.rows())))  # so that a part that has gone is missed
+    learner, requests = Learner(manifest), 0
+    for rows in folder.rows():
+        learner.count(rows)
+        requests += len(rows)
+    manifest = learner.manifest()
+    folder.revise(partial(revised, manifest))
+    requests = max(folder.rows_written, requests)  # so that a part that has gone is missed
     folder.write_manifest(replace(manifest, ended_at=datetime.now(UTC), requests=requests))
 
 

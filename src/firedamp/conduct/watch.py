@@ -4,6 +4,7 @@ import math
 import time
 from collections import Counter
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,13 +35,15 @@ from firedamp.spec.target import Target
 from firedamp.spec.vigil import Vigil
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 1.0, 30.0
+_OUTAGE_ATTEMPTS = 3  # in a row, so that one blip is no outage
 _NEW_MARKS_AFTER = 1 << 18  # requests, so that the numbers last whatever the count of tenants
 
 
 class Watched(NamedTuple):
-    verdict: Verdict  # fail if any run failed; otherwise that of the last one that was not cut short
+    verdict: Verdict  # the worst of its runs and of the times between them
     runs: dict[str, int]  # by verdict
     folder: Location
+    reasons: tuple[str, ...] = ()  # why it did not pass
 
     @property
     def exit_status(self) -> int:
@@ -75,6 +78,9 @@ class _Watch:
         self._set_up_tokens = 0
         self._runs: Counter[str] = Counter()
         self._marks: _Marks | None = None
+        self._reasons: dict[Verdict, str] = {}  # the first for each verdict
+        self._has_passed = False
+        self._failed_starts = 0  # in a row
 
     @property
     def _goes_on(self) -> bool:
@@ -83,7 +89,6 @@ class _Watch:
     def run(self) -> Watched:
         """Until a first run has been made, an error that is no outage is the user's to mend, and ends the watch."""
         say, wait_s, trouble = self._options.watcher.say, _FIRST_WAIT_S, ""
-        verdict: Verdict = "inconclusive"
         with self._interrupts:
             while self._goes_on:
                 try:
@@ -95,17 +100,45 @@ class _Watch:
                         self._post.state.up = self._post.state.up | {"target": False}
                     if str(error) != trouble:
                         say(f"{(trouble := str(error)).removesuffix('.')}. Trying again until it works.")
-                    verdict, summary = "inconclusive", None
+                    self._note_failed_start(error)
+                    summary = None
                 if summary and not summary.bands and not self._goes_on:
                     break  # the end came before its first probe, which says nothing against the run before
                 if summary and summary.complete:
-                    verdict, wait_s, trouble = summary.verdict, _FIRST_WAIT_S, ""
+                    wait_s, trouble = _FIRST_WAIT_S, ""
                 else:
                     self._wait(wait_s)
                     wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
                 while self._goes_on and self._post.budget.room < self._set_up_tokens:
                     self._wait(_FIRST_WAIT_S)
-        return Watched("fail" if self._runs["fail"] else verdict, dict(self._runs), self._parent)
+        if not (self._has_passed or self._reasons):
+            self._reasons["inconclusive"] = (
+                f"No run came to its end{f' ({trouble})' * bool(trouble)}. Watch for longer."
+            )
+        verdict: Verdict = "fail" if "fail" in self._reasons else "inconclusive" if self._reasons else "pass"
+        return Watched(verdict, dict(self._runs), self._parent, tuple(self._reasons.values()))
+
+    def _note_failed_start(self, error: Exception) -> None:
+        """An outage between runs leaves no rows, and no later pass may cover it up."""
+        self._failed_starts += 1
+        if self._failed_starts >= _OUTAGE_ATTEMPTS:
+            # Before the first run, the watch may only have been started ahead of its target.
+            is_outage = isinstance(error, Unreachable) and bool(self._runs)
+            words = (
+                f"No run could begin around {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC: {str(error).removesuffix('.')}."
+            )
+            advice = "Look at what the target, or this machine, logged then."
+            self._reasons.setdefault("fail" if is_outage else "inconclusive", f"{words} {advice}")
+
+    def _note_run(self, summary: Summary, folder: Location) -> None:
+        self._runs[summary.verdict] += 1
+        self._failed_starts = 0
+        if summary.verdict == "fail":
+            self._reasons.setdefault("fail", f"In {folder.name}: {summary.findings[0].message}")
+        elif summary.verdict == "pass":
+            self._has_passed = True
+        elif summary.complete and (summary.bands or self._goes_on):
+            self._reasons.setdefault("inconclusive", f"In {folder.name}: {summary.missing_evidence[0]}")
 
     def _wait(self, seconds: float) -> None:
         until = time.monotonic() + seconds
@@ -162,7 +195,7 @@ class _Watch:
         with RunFolder.named_for(retention.NAME, self._parent) as folder:
             folder.create(prepared.manifest)
             summary = self._load(folder, prepared, shares, prober, timeline)
-        self._runs[summary.verdict] += 1
+        self._note_run(summary, folder.path)
         watcher.say(f"{summary.verdict.upper()}  {folder.path}: {outcomes_line(summary)}")
         retention.prune(self._parent, post.vigil.keep)
         return summary
@@ -180,6 +213,7 @@ class _Watch:
         except (InputError, OSError):
             if folder.holds_failure:  # no later pass may cover that up
                 self._runs["fail"] += 1
+                self._reasons.setdefault("fail", f"In {folder.path.name}: a failing finding was shown.")
             raise
         finally:
             marks.next_serial = crew.drivers[0].worker.outbox.next_serial

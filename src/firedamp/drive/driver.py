@@ -12,6 +12,7 @@ import msgspec
 
 from firedamp.drive.flight import Equipment, Flight
 from firedamp.drive.outbox import Outbox
+from firedamp.drive.reasoning import ReasoningBudget
 from firedamp.drive.seams import LEASE_S, Claim, Lease, Sink, Source, Status, Stopped
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Recipe, Record, request_id
@@ -49,6 +50,7 @@ class Driver:
         self.manifest = manifest
         self.share = share
         self.recipes = Recipes(manifest)
+        self.reasoning = ReasoningBudget(manifest)
         self.keys = keys
         claim = claim or Claim(share.worker)
         self.outbox = Outbox(sink, msgspec.structs.replace(claim, next_serial=first_serial + share.worker))
@@ -161,7 +163,7 @@ class Driver:
         """Starts a request and returns at once. `due_at` is on this process's monotonic clock."""
         if self._stopping.is_set():
             raise Stopped
-        record = self._take_up(recipe, time.monotonic())
+        record = self._take_up(self.reasoning.grown(recipe), time.monotonic())
         flight = self._flights[record.number] = Flight(record, self._equipment)
         flight.meet(self.lease)
         flight.done = asyncio.create_task(self._see_through(flight, due_at))
@@ -213,7 +215,7 @@ class Driver:
             else:
                 await flight.fly(due_at)
             self.ordinary_served += record.phase is not None and record.own_code
-            if record.refusal == "credentials" and record.credential != "own":
+            if record.refusal == "credentials" and record.credential not in ("own", "expired"):
                 self.outbox.refused_credentials |= {record.credential}
         finally:
             open_files.SOCKETS.release(flight)

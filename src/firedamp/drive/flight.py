@@ -26,6 +26,14 @@ _SOONEST_S = 1e-6
 _MOST_REPRIEVES = 3  # a driver that is always behind must still end its requests
 
 
+def _apart(content: str, *, opens_in_reasoning: bool) -> tuple[str, str]:
+    """Splits off the reasoning that an engine with no reasoning parser leaves in the answer."""
+    thought, closed, answer = content.partition("</think>")
+    return (
+        (thought, answer) if closed or opens_in_reasoning or content.lstrip().startswith("<think>") else ("", content)
+    )
+
+
 class Equipment:
     """What all of one driver's flights share."""
 
@@ -138,6 +146,8 @@ class Flight:
         record.ending, record.total_s, record.stalled_s = ending, total_s, stalled_s
         if record.refusal == "transport" and record.status is None and self._upload_began and not self.uploaded:
             record.error = f"{record.error} (during the upload of {body.size:,} bytes, as a body cap may do)"
+        if record.refusal == "credentials" and record.credential == "own" and key != equipment.keys.of(record.tenant):
+            record.credential = "expired"
         if no_key:
             record.error = f"{record.error or 'refused'} (no new key could be fetched: {no_key})"
 
@@ -174,8 +184,9 @@ class Flight:
         lowered = generated.lower()
         record.own_code = self._planted["ticket"] in lowered
         record.needle_found = "needle" in self._planted and self._planted["needle"] in lowered
-        record.answer_chars = len(reply.content.strip()) + len(reply.tool_text)
-        record.reasoning_chars = len(reply.reasoning.strip())
+        thought, answer = _apart(reply.content, opens_in_reasoning=equipment.manifest.opens_in_reasoning)
+        record.answer_chars = len(answer.strip()) + len(reply.tool_text)
+        record.reasoning_chars = len(reply.reasoning.strip()) + len(thought.strip())
         record.degenerate = is_degenerate(generated)
         record.status = reply.status
         record.refusal = reply.refusal

@@ -34,6 +34,9 @@ def back_off_s(record: Record) -> float:
 
 
 def sequel_to(driver: Driver, phase: int, sent: Recipe, record: Record) -> sequels.Sequel | None:
+    if driver.reasoning.should_ask_again(sent, record):
+        again = driver.recipes.anew(sent, driver.serial())
+        return sequels.Sequel(0.0, replace(again, attempt=sent.attempt + 1, due_s=None))
     if record.finish_reason and not record.refusal:
         return sequels.next_turn(driver.recipes, phase, sent, driver.serial)
     return sequels.retry(driver.recipes, sent, record, driver.serial)
@@ -75,7 +78,7 @@ class Paced:
             driver.write_off(recipe, due_at, "lost" if was_leased else "unsent")
         else:
             flight = driver.launch(recipe, due_at)
-            if scenario.retries or scenario.conversations:
+            if scenario.retries or scenario.conversations or driver.manifest.reasoning_allowance:
                 driver.follow(_sequels(driver, max(stream, 0), recipe, flight, ends_at))
         driver.outbox.reach(stream, index)
 
@@ -182,7 +185,7 @@ class Batch:
 
     It gives up at the first that meets silence, since each of the rest would wait out its deadline too. It
     honours Retry-After, and sends the like of a rate-limited request again, until its waits add up to its patience.
-    So there may be more records than recipes.
+    It asks again, with a larger budget, where reasoning used one up. So there may be more records than recipes.
     """
 
     recipes: list[Recipe]
@@ -205,18 +208,23 @@ class Batch:
         return self.records
 
     async def _see_through(self, driver: Driver, recipe: Recipe) -> None:
-        for attempt in range(1 + RESENDS):
+        resends = 0
+        while True:
             while (wait_s := self._resume_at - time.monotonic()) > 0:
                 await asyncio.sleep(wait_s)
             await driver.until_leased()
-            flight = driver.launch(driver.recipes.anew(recipe, driver.serial()) if attempt else recipe)
+            is_first = recipe.number not in self.latest
+            flight = driver.launch(recipe if is_first else driver.recipes.anew(recipe, driver.serial()))
             self.records.append(flight.record)
             self.latest[recipe.number] = flight.record
             record = await asyncio.shield(flight.done)
-            resend = record.refusal == "rate_limit" and attempt < RESENDS
-            in_patience = self._stay_away(asked_wait_s(record) or resend * _FIRST_RESEND_S * 2**attempt)
+            if driver.reasoning.should_ask_again(recipe, record):
+                continue
+            resend = record.refusal == "rate_limit" and resends < RESENDS
+            in_patience = self._stay_away(asked_wait_s(record) or resend * _FIRST_RESEND_S * 2**resends)
             if not (resend and in_patience):
                 return
+            resends += 1
 
     def _stay_away(self, wait_s: float) -> bool:
         """Holds every slot back, unless that would outlast our patience. Waits that overlap count once."""

@@ -31,7 +31,7 @@ _PROMPT_COUNTS = ("server_prompt_tokens", "server_cached_tokens")
 _OUTPUT_COUNTS = ("server_output_tokens", "server_reasoning_tokens")
 _MOST_TO_ESTIMATE, _MOST_TO_LEARNT = 8, 1.25  # how far a true count of a prompt can be above ours
 _SPARE_PROMPT_TOKENS, _SPARE_OUTPUT_TOKENS = 256, 8
-_TICKET_CHARS, _NEEDLE_CHARS = 64, 160  # an answer so long has had its chance to give these codes
+_TICKET_CHARS, NEEDLE_CHARS = 64, 160  # an answer so long has had its chance to give these codes
 _REPLICA_SUFFIX = re.compile(r"[-_:/@#]((replica|worker|node|pod|instance|deployment)[-_]?)?\d+$")
 _FAIR_SHARE_OF_DEADLINE = 0.9
 _DISTURBING_S = 0.25
@@ -120,7 +120,8 @@ class Columns:
     @cached_property
     def substantial(self) -> Mask:
         """Proven answers with text enough to show a leak. One that is unproven may be a stranger's unmarked text."""
-        return self.among("outcome", "useful") & (self["answer_chars"] + self["reasoning_chars"] >= SUBSTANTIAL_CHARS)
+        is_long = self["answer_chars"] + self["reasoning_chars"] >= SUBSTANTIAL_CHARS
+        return np.asarray(self.among("outcome", "useful") & is_long)
 
     @cached_property
     def reasoned(self) -> Mask:
@@ -131,7 +132,7 @@ class Columns:
         """Reasoning used up the output budget before the answer could give its codes, which is our doing."""
         chars, counted, budget = self["answer_chars"], self["server_output_tokens"], self["output_tokens"]
         hidden = (self.manifest.reasoning_allowance > 0) & ~(counted < budget / 2) | (chars == 0) & (counted >= budget)
-        lacks_needle = self.has("needle_block") & ~self["needle_found"] & (chars < _NEEDLE_CHARS)
+        lacks_needle = self.has("needle_block") & ~self["needle_found"] & (chars < NEEDLE_CHARS)
         cut_off = (chars == 0) | (~self["own_code"] & (chars < _TICKET_CHARS)) | lacks_needle
         sound = ~self["degenerate"] & ~self.has("refusal")
         return np.asarray(self.full_length & (self.reasoned | hidden) & cut_off & sound)
@@ -152,7 +153,7 @@ class Columns:
         longer |= self["prompt_tokens"] + self["output_tokens"] > hindsight.longest_total_tokens
         # The same refusal, inside a stream, may come with no code at all.
         in_stream = self.among("refusal", "server") & (self["status"] == 200) & ~self.answered
-        return worded | ((self.rejected | in_stream) & longer & ~self.key_expired)
+        return np.asarray(worded | ((self.rejected | in_stream) & longer & ~self.key_expired))
 
     @cached_property
     def cause(self) -> pa.ChunkedArray:

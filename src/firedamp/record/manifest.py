@@ -156,6 +156,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     padding_proven: bool = False  # it was seen to make the target write on where it would have stopped
     rejected_fields: list[str] = []  # optional fields that the target turned down, and so is not sent
     reasoning_allowance: int = 0  # tokens added to output budgets, for a model that reasons before it answers
+    opens_in_reasoning: bool = False  # its chat template opens `<think>`, so only `</think>` shows in its answers
     floor: Literal["calibrated", "saved", "stated", "off"] = "calibrated"
     calibration: Calibration = Calibration()
     hindsight: Hindsight | None = None  # once it has ended

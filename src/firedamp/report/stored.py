@@ -10,6 +10,7 @@ from firedamp.judge.capacity import conclude
 from firedamp.judge.columns import Columns
 from firedamp.judge.entries import run_entry, search_entry
 from firedamp.judge.floor import lowered
+from firedamp.judge.hindsight import with_hindsight
 from firedamp.judge.kept import stored_outcomes, with_kept
 from firedamp.judge.outcomes import Judged, judge, with_final_floor
 from firedamp.judge.strain import Reading, read_step
@@ -56,7 +57,7 @@ def manifest_as_learnt(folder: RunFolder) -> Manifest:
         # A run that was killed never stored what it had learnt of the floor.
         for rows in folder.rows():
             manifest = replace(manifest, calibration=lowered(manifest.calibration, Columns(rows, manifest)))
-    return manifest
+    return manifest if manifest.hindsight else with_hindsight(manifest, folder.rows())
 
 
 def _judged(folder: RunFolder, manifest: Manifest) -> Iterator[Judged]:
@@ -84,7 +85,7 @@ def summary_of_rows(folder: RunFolder) -> Summary:
 
 
 def read_stored_step(folder: RunFolder, summary: Summary, *, stopped_early: bool) -> Reading:
-    manifest = folder.read_manifest()
+    manifest = manifest_as_learnt(folder)
     rows, crashed = judge(pa.concat_tables([SCHEMA.empty_table(), *folder.rows()]), manifest)
     entries = folder.read_journal()
     return read_step(
@@ -131,6 +132,6 @@ def read_entry(path: Location) -> Entry:
         capacity = capacity_of_rows(search)
         return search_entry(str(path), capacity, search.step(capacity.course.steps[0]).read_manifest())
     folder = RunFolder(path)
-    manifest = folder.read_manifest()
+    manifest = manifest_as_learnt(folder)
     parts = (Columns(judge(rows, manifest).rows, manifest) for rows in folder.rows())
     return run_entry(str(path), summary_of_rows(folder), manifest, parts)

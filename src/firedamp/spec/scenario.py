@@ -16,6 +16,8 @@ from firedamp.spec.units import Count, Name, PositiveSeconds, Rate, Seconds, Sha
 from firedamp.spec.workloads import Conversations, Prefixes, Retries, Trace
 
 MAX_CONCURRENCY = 100_000
+SHORT_PROBE_S = 40.0
+_SHORT_PROBE_TOKENS = 512
 
 Sharing = Literal["user", "team", "org", "everyone"]
 ReuseCondition = Literal["calm", "load", "eviction", "fault", "endpoints", "unsalted"]
@@ -113,6 +115,12 @@ class Deadline(Struct, frozen=True):
     def seconds(self, prompt_tokens: int, output_tokens: int) -> float:
         prefill_s = self.per_million_prompt_tokens_s * prompt_tokens / 1e6
         return self.base_s + prefill_s + self.per_output_token_s * output_tokens
+
+    def for_short_probe(self, prompt_tokens: int, output_tokens: int) -> float | None:
+        """Returns a shorter deadline for a short prompt to an idle target, unless the user has stated one."""
+        if self != Deadline() or prompt_tokens > _SHORT_PROBE_TOKENS:
+            return None
+        return replace(self, base_s=SHORT_PROBE_S).seconds(prompt_tokens, output_tokens)
 
 
 def separate_tenants(count: int) -> list[Tenant]:

@@ -5,12 +5,32 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from firedamp.record.manifest import Cost, Costs
+from firedamp.record.manifest import Cost, Costs, Miscount
 from firedamp.record.rows import Part, Record
 
 _BASE_ERROR_SHARE = 0.002
 # A count further than this from ours is the target's fault, such as a cut prompt, and must not widen our allowance.
 _CREDIBLE_ERROR_SHARE = 0.05
+_SAME_COUNT_SHARE = 0.02
+_MOST_TO_ESTIMATE = 8
+
+
+def has_credible_count(record: Record) -> bool:
+    """Whether the target counted the prompt, as any tokenizer might."""
+    return 1 / _MOST_TO_ESTIMATE < (record.server_prompt_tokens or 0) / record.prompt_tokens < _MOST_TO_ESTIMATE
+
+
+def counts_differ(one: Record, other: Record, spare_tokens: int) -> bool:
+    """Whether the target counted two prompts of one length differently."""
+    fewer, more = sorted(record.server_prompt_tokens or 0 for record in (one, other))
+    return fewer > 0 and more > fewer * (1 + _SAME_COUNT_SHARE) + spare_tokens
+
+
+def in_doubt(costs: Costs, miscount: Miscount) -> Costs:
+    """Widens the error so that it holds whichever of the two counts is true."""
+    fewer, more = sorted((miscount.streamed_tokens, miscount.unstreamed_tokens))
+    doubt = 1 - fewer / more if more < _MOST_TO_ESTIMATE * fewer else 0.0  # else one is absurd, and was not learnt from
+    return replace(costs, estimated=True, error_share=min(costs.error_share + doubt, 1 - 1 / _MOST_TO_ESTIMATE))
 
 
 def learn(records: Sequence[Record], tenants: Sequence[str]) -> Costs:
