@@ -47,7 +47,7 @@ def test_a_search_is_a_private_folder_of_runs_that_report_and_compare_read(serve
     with pytest.raises(firedamp.InputError, match="already holds a search"):
         search(mock, out=folder)
     first.parts[0].unlink()
-    assert "The record of step-01 is not whole." in firedamp.rejudge(folder).missing_evidence
+    assert "The record of step-01 is not whole." in firedamp.rejudge(folder).missing_evidence[0]
 
 
 def test_the_boundary_is_audited_once(serve):

@@ -13,6 +13,8 @@ from firedamp.chaos import recovery
 from firedamp.conduct import auditing
 from firedamp.drive import sources
 
+ERRORS = ("error_rate", "fail")
+
 
 @pytest.fixture
 def check(serve):
@@ -41,7 +43,7 @@ def kinds(summary):
 )
 def test_a_gateway_that_keeps_a_length_from_the_engine_never_passes(check, beyond, words):
     summary = check(beyond)
-    assert (summary.verdict, summary.findings) == ("inconclusive", [])
+    assert (summary.verdict, kinds(summary)) == (("fail", {ERRORS}) if words == "timeout" else ("inconclusive", set()))
     assert re.search(f"{words}.*edge is untested.*engine's own URL", " ".join(summary.missing_evidence))
 
 
@@ -85,14 +87,14 @@ def coarse(monkeypatch):
 
 def test_a_bad_gateway_is_not_the_engines_refusal(check, coarse):
     summary = check(lambda request: Reply([b"<html>502 Bad Gateway</html>"], 502))
-    assert summary.verdict == "inconclusive"
+    assert kinds(summary) == {ERRORS}
     assert "HTTP 502), which hides the edge" in summary.missing_evidence[0]
 
 
-@pytest.mark.parametrize(("beyond_tokens", "verdict"), [(8192, "pass"), (5000, "inconclusive")])
-def test_a_refusal_with_no_reason_will_do_only_past_the_context(check, coarse, beyond_tokens, verdict):
+@pytest.mark.parametrize(("beyond_tokens", "found"), [(8192, set()), (5000, {("pool_below_context", "warn")})])
+def test_a_refusal_with_no_reason_marks_the_edge(check, coarse, beyond_tokens, found):
     summary = check(lambda request: refusal(400, "Bad request") if request.prompt_tokens > beyond_tokens else None)
-    assert summary.verdict == verdict
+    assert (summary.verdict, kinds(summary)) == ("pass", found)
 
 
 @pytest.mark.parametrize("reply", [says("Fluent words."), refusal(504, "Gateway timeout")], ids=["garbage", "timeout"])
@@ -131,7 +133,11 @@ def test_repeats_that_were_turned_away_met_no_replica(check):
 
 @pytest.mark.parametrize(
     ("status", "verdict", "found"),
-    [(429, "inconclusive", []), (401, "inconclusive", []), (500, "fail", ["no_recovery", "pool_below_context"])],
+    [
+        (429, "inconclusive", []),
+        (401, "inconclusive", []),
+        (500, "fail", ["no_recovery", "pool_below_context", "error_rate"]),
+    ],
 )
 def test_a_spent_quota_or_an_expired_key_is_no_wedge(serve, monkeypatch, status, verdict, found):
     monkeypatch.setattr(sources, "RESENDS", 0)

@@ -116,8 +116,8 @@ def test_hang(play, opening):
 
 
 @pytest.mark.parametrize(("strict", "verdict", "severity"), [(False, "pass", "warn"), (True, "fail", "fail")])
-def test_false_success(play, strict, verdict, severity):
-    result = play(lambda r: says("") if r.id == "r2" else None, strict=strict)
+def test_a_stream_that_just_ends(play, strict, verdict, severity):
+    result = play(lambda r: stream(delta(r.answer)) if r.id == "r2" else None, strict=strict)
     assert (result.verdict, result.findings) == (verdict, {("false_success", severity)})
     assert result.row("r2")["outcome"] == "unproven"
 

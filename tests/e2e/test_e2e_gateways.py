@@ -60,7 +60,7 @@ def test_a_reasoning_model_gets_room_to_answer(serve, run, reasoning):
     assert {request.max_tokens for request in mock.workload} == {64 + allowance}
     assert {row["outcome"] for row in result.rows if row["role"] != "probe"} == {"useful"}
     assert result.findings == set()
-    assert result.manifest["padding_proven"] == (reasoning in ("visible", "counted"))
+    assert result.manifest["padding_proven"] == (reasoning != "hidden")
 
 
 def test_endless_reasoning_is_bounded_and_reported(serve):
@@ -225,7 +225,9 @@ def test_a_body_cap_that_resets_the_upload(serve, run, says_why):
     told = [b"HTTP/1.1 413 Request Entity Too Large\r\nContent-Length: 0\r\n\r\n"] if says_why else []
     mock = serve(context_tokens=None, body_cap_bytes=100_000, at_body_cap=raw(*told, RESET))
     result = run(mock, prompt_tokens=8_000_000, concurrency=1)
-    assert (result.verdict, result.findings) == ("inconclusive", set())
+    assert (result.verdict, result.findings) == (
+        ("inconclusive", set()) if says_why else ("fail", {("error_rate", "fail")})
+    )
     for row in result.workload:
         assert (row["refusal"], row["refused_by"]) == (("body_size", "gateway") if says_why else ("transport", None))
         assert says_why or "during the upload" in row["error"]

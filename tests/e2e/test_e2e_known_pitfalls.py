@@ -22,8 +22,12 @@ def test_1_reasoning_is_a_first_token(play, field, answers):
         return stream(0.1, delta(**{field: "Let me think."}), 0.8, ending, DONE)
 
     result = play(script)
-    assert (result.outcomes, result.findings) == ({"useful" if answers else "unproven"}, set())
-    for row in result.workload:
+    first_tries = [row for row in result.workload if row["attempt"] == 1]  # one that ran out of room is asked again
+    assert ([row["outcome"] for row in first_tries], result.findings) == (
+        ["useful" if answers else "unproven"] * 4,
+        set(),
+    )
+    for row in first_tries:
         assert 0.1 <= row["first_token_s"] < row["total_s"]
         assert row["first_token_s"] < row["last_token_s"] or not answers
 
@@ -91,7 +95,7 @@ def test_7_a_line_of_a_megabyte(play):
 @pytest.mark.parametrize("tokens", [True, False])
 def test_8_an_error_inside_a_200(play, tokens):
     result = play(lambda r: stream(*[delta(r.answer)] * tokens, error_event("out of memory"), DONE))
-    assert (result.outcomes, result.verdict) == ({"refused"}, "inconclusive")
+    assert (result.outcomes, result.verdict) == ({"refused"}, "fail")
     assert all("out of memory" in row["error"] for row in result.workload)
 
 
@@ -140,8 +144,8 @@ def test_15_a_deadline_is_honoured(play, scenario, stated_in):
 
 def test_15_a_run_on_a_silent_target_ends(serve, run):
     result = run(serve(lambda r: raw(SILENCE)), deadline="0.3s", no_floor=False)
-    assert (result.verdict, result.findings, result.summary["complete"]) == ("fail", {("hang", "fail")}, True)
-    assert [row["outcome"] for row in result.workload] == ["unproven"] * 4
+    assert (result.verdict, result.findings, result.summary["complete"]) == ("fail", {("hang", "fail")}, False)
+    assert [(row["role"], row["outcome"]) for row in result.rows] == [("probe", "unproven")] * 4
 
 
 @pytest.mark.slow
@@ -185,7 +189,7 @@ def test_17_workers_send_distinct_prompts(serve, run):
 def test_18_every_request_fails_at_once(serve, run):
     result = run(serve(lambda r: refusal(500, "boom")), requests=10, no_floor=False)
     assert [row["outcome"] for row in result.workload] == ["refused"] * 10
-    assert (result.verdict, result.summary["useful_throughput"]["requests_per_s"]) == ("inconclusive", 0)
+    assert (result.verdict, result.summary["useful_throughput"]["requests_per_s"]) == ("fail", 0)
 
 
 @pytest.mark.parametrize("workers", [1, 3, 6])

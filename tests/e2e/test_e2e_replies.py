@@ -3,7 +3,8 @@
 import pytest
 from support.mock import DONE, delta, error_event, event, says, stream
 
-FALSE_SUCCESS = {("false_success", "warn")}
+ERRORS = {("error_rate", "fail")}
+FALSE_SUCCESS = {("false_success", "warn")} | ERRORS
 
 
 def crlf(request):
@@ -19,10 +20,10 @@ def awkward(request):
 
 # Where there is text it holds the ticket, so that only the flaw can keep the answer from being useful.
 REPLIES = {
-    "tokens then an error": (lambda r: stream(delta(r.answer), error_event("boom"), DONE), "refused", "server", set()),
+    "tokens then an error": (lambda r: stream(delta(r.answer), error_event("boom"), DONE), "refused", "server", ERRORS),
     "ends with no finish reason": (lambda r: stream(delta(r.answer)), "unproven", None, FALSE_SUCCESS),
     "done only": (lambda r: stream(DONE), "unproven", None, FALSE_SUCCESS),
-    "abort": (lambda r: stream(delta(r.answer), delta(finish="abort"), DONE), "refused", "abort", set()),
+    "abort": (lambda r: stream(delta(r.answer), delta(finish="abort"), DONE), "refused", "abort", ERRORS),
     "unrelated text": (lambda r: says("Paris is the capital of France."), "unproven", None, set()),
     "crlf": (crlf, "useful", None, set()),
     "comment, split character, huge event": (awkward, "useful", None, set()),
@@ -35,7 +36,7 @@ def test_outcome(play, name):
     result = play(script)
     assert [(row["status"], row["outcome"], row["refusal"]) for row in result.workload] == [(200, outcome, cause)] * 4
     assert result.findings == findings
-    assert result.verdict == ("pass" if outcome == "useful" else "inconclusive")
+    assert result.verdict == ("fail" if findings else "pass" if outcome == "useful" else "inconclusive")
     assert all(row["first_token_s"] for row in result.workload if name != "done only")
 
 

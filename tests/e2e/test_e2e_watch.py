@@ -1,6 +1,7 @@
 """`watch` against a mock that changes, fails and comes back."""
 
 import errno
+import itertools
 import json
 import random
 import re
@@ -8,7 +9,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.mock import document, refusal, says, workload
+from support.mock import Mock, delta, document, refusal, says, stream, workload
 from support.runs import Run, finished, started, wait_until, write_yaml
 from support.scraping import Scraping
 
@@ -74,7 +75,7 @@ def long_ones(mock):
 def test_it_rotates_recalibrates_keeps_findings_and_stays_gentle(serve, monkeypatch):
     is_over = WatchLoad._is_over  # a busy machine may send nothing in half a second
     monkeypatch.setattr(WatchLoad, "_is_over", lambda load: is_over(load) and has_answers(load))
-    mock = serve(lambda r: says("") if r.id == "r0" and not runs() else None, context_tokens=8192)
+    mock = serve(lambda r: stream(delta("Tick")) if r.id == "r0" and not runs() else None, context_tokens=8192)
     watched = firedamp.watch(target=mock.url, rate=20, rotate="500ms", keep=1, out="runs", watcher=StopsAfter(3))
     flagged, clean = runs()
     assert (watched.verdict, sum(watched.runs.values())) == ("pass", 3)
@@ -158,7 +159,24 @@ def test_it_survives_outages_at_the_start_and_later(serve, watch):
     useful, passed = scrape()("useful_requests_total"), scrape()("runs_total", verdict="pass")
     mock.pages = {}
     wait_until(lambda: scrape()("useful_requests_total") > useful and scrape()("runs_total", verdict="pass") > passed)
-    assert stop(child).status in (0, 3)
+    assert stop(child).status in (0, 1, 3)
+
+
+@pytest.mark.parametrize("outage", ["in a run", "between runs"])
+def test_a_good_period_does_not_cover_an_outage_up(serve, monkeypatch, outage):
+    monkeypatch.setattr(WatchLoad, "_is_over", lambda load: len(mock.workload) >= 6 * (len(runs()) + 1))
+    monkeypatch.setattr(watching, "_FIRST_WAIT_S", 0.01)
+    starts = itertools.count()
+
+    def page(path, key):
+        is_down = outage == "between runs" and path == "/v1/models" and runs() and next(starts) < 3
+        return refusal(502, "Bad gateway") if is_down else Mock.page(mock, path, key)
+
+    mock = serve(lambda r: refusal(500, "Down") if outage == "in a run" and r.is_workload and not runs() else None)
+    mock.page = page
+    watched = firedamp.watch(target=mock.url, rate=20, out="runs", watcher=StopsAfter(2))
+    assert (watched.verdict, runs()[-1].verdict) == ("fail", "pass")
+    assert ("met an error" if outage == "in a run" else "No run could begin") in watched.reasons[0]
 
 
 def test_a_change_is_counted_and_followed_by_a_long_probe(serve, watch):

@@ -141,6 +141,7 @@ class Mock:
     rejects: tuple = ()
     tokenizer: object = count_tokens
     reasoning_tokens: int = 0  # spent before each answer, out of its budget
+    reasoning_share: float = 0.0  # of the prompt's tokens, spent too
     reasoning: str = "visible"  # or "counted" in usage alone, "hidden" altogether, or "inline" in the content
     tls: object = None  # a server's SSLContext
     body_cap_bytes: int | None = None
@@ -221,7 +222,7 @@ class Mock:
             text = text.removeprefix("Ticket") if request.prompt.endswith(_CUE) else " And so it went on."
         if any(body.get(name) for name in self.honours):
             text += " more" * request.max_tokens
-        spent = min(self.reasoning_tokens, request.max_tokens)
+        spent = min(self.reasoning_tokens + int(self.reasoning_share * request.prompt_tokens), request.max_tokens)
         ends = [token.end() for token in _TOKEN.finditer(text)][: request.max_tokens - spent]
         text, request.output_tokens = text[: ends[-1] if ends else 0], spent + len(ends)
         finish = "length" if request.output_tokens == request.max_tokens else "stop"

@@ -88,7 +88,9 @@ def test_a_folder_that_has_lost_rows_cannot_pass(tmp_path, monkeypatch):
     folder.write_manifest(tiny.manifest(requests=6))
     assert judge_folder(folder).verdict == "pass"
     min(tmp_path.glob("requests/*")).unlink()
-    assert judge_folder(folder).missing_evidence == ["The run was cut short: its folder holds 3 rows of the 6 written."]
+    assert judge_folder(folder).missing_evidence == [
+        "The run was cut short: its folder holds 3 rows of the 6 written. Once that is mended, run it again."
+    ]
 
 
 def test_a_killed_run_is_judged_by_the_floor_that_its_rows_imply(tmp_path):

@@ -20,6 +20,8 @@ from firedamp.spec.scenario import load_scenario
 from firedamp.spec.target import load_target
 
 TESTS = Path(__file__).parents[1]
+# Severities that were wrong when these runs were stored. CHANGELOG.md tells of each.
+CORRECTED = {("leaking", "false_success"): "fail"}
 
 
 def test_the_interface_has_lost_nothing_and_all_of_it_is_pinned():
@@ -58,6 +60,8 @@ def test_a_stored_file_means_what_it_meant(copy, kind, load):
 def test_a_stored_run_is_judged_as_it_was(copy, name, verdict):
     run = Run(copy / name)
     then = run.summary
+    for finding in then["findings"]:
+        finding["severity"] = CORRECTED.get((name, finding["kind"]), finding["severity"])
     assert firedamp.rejudge(run.folder).verdict == verdict
     facts = "verdict", "complete", "outcomes", "useful_throughput"
     assert differences({key: then[key] for key in facts}, run.summary) == []

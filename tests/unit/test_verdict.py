@@ -2,11 +2,13 @@ import pytest
 from support import tiny
 from support.tiny import SILENT, record, refused
 
+from firedamp.judge.hindsight import with_hindsight
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Calibration
-from firedamp.record.rows import Mark
+from firedamp.record.rows import Mark, to_table
+from firedamp.spec.objectives import Objective
 
 LEAK = {"marks": [Mark("2b" * 8, "code", "bob", "r8", False)]}
 
@@ -21,10 +23,11 @@ def short():
 
 RUNS = {
     "all useful": (many(10), None),
-    "half useful": (short() + many(5) + many(5, own_code=False), None),
+    "half useful": (short() + many(5) + many(5, refused, "rate_limit"), None),
     "under half of ten": (short() + many(4) + many(6, own_code=False), "Only 4 of 10 calm requests of 4k to 16k"),
-    "one of nine": (short() + many(1) + many(8, own_code=False), None),
-    "none of three": (short() + many(3, refused, "server"), "Only 0 of 3"),
+    "one of nine": (short() + many(1) + many(8, refused, "rate_limit"), None),
+    "half unproven": (short() + many(5) + many(5, own_code=False), "5 of 15 calm answers were unproven"),
+    "none of three": (short() + many(3, refused, "overload"), "Only 0 of 3"),
     "none of two": (short() + many(2, own_code=False), None),
     "refusals under a fault": (short() + many(20, refused, "server", faults=["kill"]), None),
     "only refusals under a fault": (
@@ -37,19 +40,26 @@ RUNS = {
         many(3, prompt_tokens=30_000) + many(20, refused, "length"),
         "Only 0 of 20",
     ),
-    "one length refusal among errors": (
-        many(1) + many(1, refused, "length") + many(28, refused, "server", prompt_tokens=10_100),
+    "one length refusal among others": (
+        many(1) + many(1, refused, "length") + many(28, refused, "overload", prompt_tokens=10_100),
         "Only 1 of 30",
     ),
     "blind answers above a hidden limit": (
         short() + many(9, refused, "length", prompt_tokens=5000) + many(5, own_code=False),
         "Only 0 of 5",
     ),
-    "two requests, both failed": ([record(role="probe"), *many(2, refused, "server")], "None of the workload's 2"),
+    "two requests, both failed": ([record(role="probe"), *many(2, refused, "overload")], "None of the workload's 2"),
+    "all refused for a length that is advertised": (
+        [record(role="probe", prompt_tokens=500), *many(20, refused, "length")],
+        "None of the workload's 20 requests was useful (mostly length)",
+    ),
+    "only 4xx since the first long prompt": (
+        short() + many(20, refused, "request", sent_s=5),
+        "no shorter one was answered since",
+    ),
     "one tenant never served": (many(20) + many(10, refused, "credentials", tenant="bob"), "requests of bob"),
-    "it died before the end": (many(20, sent_s=3) + many(10, refused, "transport", sent_s=9), "nothing after 3 s"),
-    "it came back": (many(20, sent_s=12) + many(10, refused, "transport", sent_s=9), None),
-    "nothing useful": (many(2, own_code=False), "No request was useful"),
+    "nothing useful": (many(2, refused, "overload"), "No request was useful (mostly overload)"),
+    "no code ever": (many(2, own_code=False), "The model can't repeat a code"),
     "no workload": ([record(role="probe")], "No request of the workload"),
     "body cap": (many(10) + many(1, refused, "body_size", prompt_tokens=12_000), "body cap"),
     "a stray rate limit": (many(10) + many(1, refused, "rate_limit", prompt_tokens=12_000), None),
@@ -69,6 +79,15 @@ def test_missing_evidence_makes_a_run_inconclusive(records, missing):
     summary = tiny.summary(records)
     assert summary.verdict == ("inconclusive" if missing else "pass"), summary.missing_evidence
     assert missing is None or missing in " ".join(summary.missing_evidence)
+    assert all(". " in reason for reason in summary.missing_evidence), "each has a cause, and what to do"
+
+
+@pytest.mark.parametrize(("answered_s", "died"), [(3, True), (12, False)])
+def test_a_target_that_died_before_the_end_is_missing_evidence_whatever_errors_are_allowed(answered_s, died):
+    run = tiny.manifest(scenario=tiny.scenario(objectives=[Objective(useful_share=0.5)]))
+    summary = tiny.summary(many(20, sent_s=answered_s) + many(10, refused, "transport", sent_s=9), run)
+    assert summary.verdict == ("inconclusive" if died else "pass")
+    assert ("nothing after 3 s" in " ".join(summary.missing_evidence)) == died
 
 
 @pytest.mark.parametrize("fields", [{"stopped": "why"}, {"ended_at": None}, {"calibration": Calibration({500: 1.0})}])
@@ -110,7 +129,8 @@ def test_first_token_times_are_of_streamed_answers_only():
 
 def test_tallies_of_parts_merge_into_that_of_the_whole():
     records, run = [r for records, _ in RUNS.values() for r in records] + many(3, **LEAK), tiny.manifest()
-    merged = Tally()
-    for at in range(0, len(records), 37):
-        merged.merge(Tally.of(tiny.judged(records[at : at + 37]), run))
+    merged, parts = Tally(), [records[at : at + 37] for at in range(0, len(records), 37)]
+    run = with_hindsight(run, map(to_table, parts))
+    for part in parts:
+        merged.merge(Tally.of(tiny.judged(part, run), run))
     assert summarise(merged, run, []) == tiny.summary(records)

@@ -17,7 +17,7 @@ _LEAST_REASONING_TOKENS = 64
 _REASONING_STEPS = (256, 1024, MOST_FIRST_REASONING_TOKENS)
 _CODE_CHARS = 16
 _PROMPTLY_CHARS = 100  # a ticket that comes within so much text had no need of more room
-_CHARS_A_TOKEN = 3
+_CHARS_A_TOKEN, _MOST_CHARS_A_TOKEN = 3, 6
 _PADDING_CONFIRMATIONS = 3
 _PADDED_TOKENS = 48  # well past the end of a brief answer
 
@@ -51,6 +51,12 @@ async def find_rejected_fields(ask: Ask, refused: Record, target: Target) -> lis
 
 def opens_in_reasoning(records: list[Record]) -> bool:
     return any("</think>" in text and "<think>" not in text for record in records if (text := record.answer))
+
+
+def reasoning_tokens(record: Record) -> int:
+    """Estimates what the model spent before it answered, erring high."""
+    hidden = (record.server_output_tokens or record.output_tokens) - record.answer_chars // _MOST_CHARS_A_TOKEN
+    return record.server_reasoning_tokens or min(hidden, record.reasoning_chars // _CHARS_A_TOKEN or hidden)
 
 
 def _reasoned(record: Record) -> bool:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from firedamp.chaos.director import require_recovery
 from firedamp.chaos.recovery import recover
 from firedamp.chaos.sender import Setting
+from firedamp.conduct.adapting import reasoning_tokens
 from firedamp.conduct.surveying import MOST_TOKENS
 from firedamp.drive.crew import Crew
 from firedamp.drive.driver import Driver
@@ -39,6 +40,7 @@ _MOST_CONFIRMATIONS = 16
 _BASELINE_PROBES = 32  # where a loss has to be shown against them
 _FIRST_RUNG = 1024
 _LEAST_PATIENCE_S = 15.0
+_REASONING_MARGINS = (1.5, 3)  # the top is a third longer than the rung before it
 
 
 class Ask(NamedTuple):
@@ -88,7 +90,7 @@ class Auditor:
         self._context = crew.manifest.target.context_tokens
         self._probes: list[Probe] = []
         self._timed: list[tuple[int, float]] = []  # the length and total time of each answer
-        self._enough_tokens = 0  # the largest output budget with which an answer returned its codes
+        self._most_reasoning_tokens = 0  # before an answer that was useful
 
     @property
     def _top(self) -> int | None:
@@ -145,7 +147,8 @@ class Auditor:
         self._probes += probes
         self._timed += [(r.prompt_tokens, r.total_s or 0.0) for r in records if r.own_code]
         useful = {probe.request for probe in probes if probe.outcome == "useful" and not probe.out_of_room}
-        self._enough_tokens = max([self._enough_tokens, *(r.output_tokens for r in records if r.request_id in useful)])
+        spent = (reasoning_tokens(record) for record in records if record.request_id in useful)
+        self._most_reasoning_tokens = max([self._most_reasoning_tokens, *spent])
         return probes
 
     def _patience_s(self, tokens: int, at_once: int) -> float | None:
@@ -217,16 +220,18 @@ class Auditor:
                 return
 
     async def _top_works(self) -> bool:
-        """Where reasoning needs more of the context than the top leaves, the top comes down, once.
+        """Where reasoning needs more of the context than the top leaves, the top comes down.
 
-        It leaves twice the budget that was enough for shorter prompts, which bounds the lengths that go untested.
+        The room that it leaves follows from what shorter prompts took, which bounds the lengths that go untested.
         """
-        crew, top = self._crew, self._top or 0
-        worked = await self._works(top, "climb")
-        if not any(probe.out_of_room and probe.tokens >= top for probe in self._probes):
-            return worked
-        crew.manifest = replace(crew.manifest, audit=replace(self._audit, answer_tokens=2 * self._enough_tokens))
-        return await self._works(self._top or 0, "climb")
+        crew, worked = self._crew, await self._works(self._top or 0, "climb")
+        for margin in _REASONING_MARGINS:
+            if not any(probe.out_of_room and probe.tokens == self._top for probe in self._probes):
+                break
+            audit = replace(self._audit, answer_tokens=round(margin * self._most_reasoning_tokens) + NEEDLE_TOKENS)
+            crew.manifest = replace(crew.manifest, audit=audit)
+            worked = await self._works(self._top or 0, "climb")
+        return worked
 
     async def _narrow(self) -> None:
         for _ in range(24):

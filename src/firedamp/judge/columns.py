@@ -31,7 +31,7 @@ _PROMPT_COUNTS = ("server_prompt_tokens", "server_cached_tokens")
 _OUTPUT_COUNTS = ("server_output_tokens", "server_reasoning_tokens")
 _MOST_TO_ESTIMATE, _MOST_TO_LEARNT = 8, 1.25  # how far a true count of a prompt can be above ours
 _SPARE_PROMPT_TOKENS, _SPARE_OUTPUT_TOKENS = 256, 8
-_TICKET_CHARS, NEEDLE_CHARS = 64, 160  # an answer so long has had its chance to give these codes
+_TICKET_CHARS, NEEDLE_CHARS = 128, 224  # an answer so long has had its chance to give these codes
 _REPLICA_SUFFIX = re.compile(r"[-_:/@#]((replica|worker|node|pod|instance|deployment)[-_]?)?\d+$")
 _FAIR_SHARE_OF_DEADLINE = 0.9
 _DISTURBING_S = 0.25
@@ -115,7 +115,8 @@ class Columns:
         most = np.maximum(self["output_tokens"], self["answer_chars"]) + _SPARE_OUTPUT_TOKENS
         # Some services let reasoning run on outside the budget.
         beyond = output - np.fmax(reasoning, self["reasoning_chars"]) > most
-        return np.asarray(beyond | (reasoning > (self.manifest.target.context_tokens or MAX_TOKENS)))
+        absurd = np.fmax(output, reasoning) > (self.manifest.target.context_tokens or MAX_TOKENS) + most
+        return np.asarray((beyond & self.has("finish_reason")) | absurd)
 
     @cached_property
     def substantial(self) -> Mask:

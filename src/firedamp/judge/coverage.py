@@ -117,7 +117,8 @@ class Coverage:
             yield Missing(cause, "The column `error` says why: mend that, such as the limit on open files (ulimit -n).")
 
     def _not_useful(self) -> Iterator[Missing]:
-        tally, servable = self._tally, self._count(self._servable)
+        tally = self._tally
+        owed = self._count(lambda cell: self._servable(cell) or (cell.within_limit and cell.outcome not in NEVER_HEARD))
 
         def calm(cell: Cell) -> bool:
             return cell.role == "workload" and cell.calm and self._servable(cell)
@@ -128,10 +129,8 @@ class Coverage:
             # The rows of a run that was cut short may not all have been written.
             fate = "was sent" if self._manifest.ended_at and not self._manifest.stopped else "is on record"
             yield Missing(f"No request of the workload {fate}.", "Let it run for longer, or at a higher rate.")
-        elif not self._count(lambda cell: cell.outcome == "useful") and (
-            asked := servable + self._count(lambda cell: cell.cause == OUT_OF_ROOM)
-        ):
-            words = f"None of the workload's {asked:,} requests was useful"
+        elif owed and not self._count(lambda cell: cell.outcome == "useful"):
+            words = f"None of the workload's {owed:,} requests was useful"
             yield self._too_few_useful(words, lambda cell: cell.role == "workload")
         else:
             for band, asked, useful in self._calm_bands():

@@ -27,6 +27,7 @@ _ERROR_CAUSES = ("server", "transport", "abort", "gateway_timeout", "credentials
 _OUTAGE_S, _OUTAGE_REFUSALS = 5.0, 10
 _CLEARLY_LONGER = 1.05
 _CAUSES_SHOWN = 3
+_BROKEN = "empty or cut short"
 
 
 def failures(findings: list[Finding]) -> list[Finding]:
@@ -60,8 +61,9 @@ class ErrorTally:
         self._overloaded = (self._overloaded + other._overloaded)[:MAX_REQUESTS]
 
     def count(self, rows: Columns) -> None:
-        refused = rows.among("refusal", *_ERROR_CAUSES) & ~rows.refused_for_length
-        broken = rows.rows_with("findings", "false_success")
+        # A forbidden answer, or one that looks whole and isn't, fails the run by itself.
+        refused = rows.among("refusal", *_ERROR_CAUSES) & ~rows.refused_for_length & rows.among("outcome", "refused")
+        broken = rows.rows_with("warnings", "false_success")
         excused = rows.maybe_our_failure | rows.key_expired | _may_be_too_long(rows)
         judged = rows.owed & ~has_stated_share(rows) & ~((refused | broken) & excused)
         self._errors.count(rows, judged, refused | broken)
@@ -69,7 +71,7 @@ class ErrorTally:
         causes = counts(rows.rows["refusal"].filter(judged & refused), rows.rows["status"].filter(judged & refused))
         for (cause, status), count in causes.items():
             self._causes[cause.replace("_", " ") + (f", HTTP {status}" if status else "")] += count
-        self._causes += Counter({"empty or cut short": int((judged & broken).sum())})
+        self._causes += Counter({_BROKEN: int((judged & broken).sum())})
 
         ordinary = rows.owed & rows.ordinary
         self._ordinary += int(ordinary.sum())
@@ -95,7 +97,7 @@ class ErrorTally:
                 f"{in_all}: {causes}."
             )
             yield Finding(KIND, "fail", overall.bad, self._errors.requests, message)
-        elif overall.bad:
+        elif overall.bad > self._causes[_BROKEN]:  # those have a warning of their own
             message = f"{overall} calm requests met an error ({causes}), which is not clearly over {MOST_ERRORS:.0%}."
             yield Finding(KIND, "warn", overall.bad, self._errors.requests, message)
         if outages := list(self._outages()):
@@ -122,6 +124,11 @@ class ErrorTally:
                 "If it expired, give one that is renewed, by api_key_file or api_key_command.",
             )
         longest = hindsight.longest_prompt_tokens
+        if hindsight.refuses_longer and not hindsight.answered_since and not manifest.stopped:
+            yield Missing(
+                f"Prompts over {longest:,} tokens got a 4xx in unknown words, and no shorter one was answered since.",
+                "`firedamp check` finds out whether that is a limit on length.",
+            )
         if longest and (errors := self._errors.longer_than(_CLEARLY_LONGER * longest).bad):
             yield Missing(
                 f"No prompt over {longest:,} tokens was answered, and {errors:,} met an error.",

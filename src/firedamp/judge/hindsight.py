@@ -36,6 +36,7 @@ class Learner:
         self._longest_answered = [0, 0]
         self._longest_rejected = [0, 0]
         self._rejected_by_step = Counter[int](), Counter[int]()
+        self._first_rejected_s = math.inf
         self._last_answered_s: dict[str, float] = {}
         self._last_refused_s: dict[str, list[float]] = {}
         self._names: dict[str, tuple[int, int, int]] = {}  # the shortest prompt, the longest, and how many
@@ -45,6 +46,7 @@ class Learner:
         answered = rows.answered & rows.among("credential", "own")
         self._answers += int(answered.sum())
         rejected = rows.rejected & rows.calm
+        self._first_rejected_s = float(rows["sent_s"][rejected].min(initial=self._first_rejected_s))
         for at, tokens in enumerate((rows["prompt_tokens"], rows["prompt_tokens"] + rows["output_tokens"])):
             self._longest_answered[at] = int(tokens[answered].max(initial=self._longest_answered[at]))
             self._longest_rejected[at] = int(tokens[rejected].max(initial=self._longest_rejected[at]))
@@ -75,6 +77,7 @@ class Learner:
             longest_prompt_tokens=self._longest_answered[0],
             longest_total_tokens=self._longest_answered[1],
             refuses_longer=bool(self._answers) and any(map(self._rejects_only_longer, (0, 1))),
+            answered_since=max(self._last_answered_s.values(), default=-1.0) >= self._first_rejected_s,
             fallback_models=self._fallback_models(),
             keys_refused_after_s=keys_refused_after_s,
         )

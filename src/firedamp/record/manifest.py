@@ -114,6 +114,7 @@ class Hindsight(Struct, frozen=True):
     longest_prompt_tokens: int = 0  # that was answered
     longest_total_tokens: int = 0  # likewise, with its output budget
     refuses_longer: bool = False  # a 4xx came above those lengths and not below, so it refuses a length, in any words
+    answered_since: bool = False  # a prompt was answered after the first such 4xx, which rules out an outage
     fallback_models: list[str] = []  # names that answered only the longest prompts
     keys_refused_after_s: dict[str, float] = {}  # by tenant: its last answer, after which its key was only refused
 

@@ -1,0 +1,109 @@
+"""With default settings, a broken service never passes."""
+
+import itertools
+
+import pytest
+from support.mock import DONE, RESET, SILENCE, delta, refusal, says, stream, workload
+from support.runs import cli
+
+import firedamp
+from firedamp.conduct import auditing
+from firedamp.spec import scenario as scenarios
+
+LOAD = {"requests": 60, "concurrency": 20}
+
+
+def sometimes(percent, reply):
+    """A script that gives this reply to so many requests in a hundred, evenly."""
+    turns = itertools.count()
+    return lambda request: reply(request) if next(turns) * percent % 100 < percent else None
+
+
+ERRORS = {
+    "500 on 45%": (45, lambda r: refusal(500, "Internal error"), "server, HTTP 500"),
+    "502 on 15%": (15, lambda r: refusal(502, "Bad gateway"), "server, HTTP 502"),
+    "401 on 40%": (40, lambda r: refusal(401, "No"), "credentials, HTTP 401"),
+    "400 on 40%": (40, lambda r: refusal(400, "No"), "request, HTTP 400"),
+    "resets on 31%": (31, lambda r: stream(RESET), "transport"),
+    "streams that just end on 31%": (31, lambda r: stream(delta(r.answer)), "empty or cut short"),
+    "streams of only [DONE] on 14%": (14, lambda r: stream(DONE), "empty or cut short"),
+}
+
+
+@pytest.mark.parametrize("name", ERRORS)
+def test_errors_fail_the_run(play, name):
+    percent, reply, cause = ERRORS[name]
+    result = play(sometimes(percent, reply), **LOAD)
+    assert (result.verdict, ("error_rate", "fail") in result.findings) == ("fail", True)
+    assert cause in result.finding("error_rate")["message"]
+
+
+@pytest.mark.parametrize("percent", [40, 1])
+def test_an_empty_answer_that_looks_whole_fails_the_run(play, percent):
+    result = play(sometimes(percent, lambda r: says("")), **LOAD)
+    assert (result.verdict, ("false_success", "fail") in result.findings) == ("fail", True)
+
+
+@pytest.mark.parametrize(("status", "cause"), [(429, "rate limit"), (503, "overload")])
+def test_shedding_passes_and_is_said_beside_the_verdict(serve, status, cause):
+    mock = serve(workload(sometimes(25, lambda r: refusal(status, "Later"))))
+    done = cli("run", "--target", mock.url, "--requests=20", "--no-floor", "--out=out")
+    verdict, beside = done.stdout.splitlines()[:2]
+    assert (done.status, verdict[:4]) == (0, "PASS")
+    assert beside == f"The target turned away 5 of 20 calm requests (25%: {cause} 5)."
+
+
+@pytest.mark.parametrize("text", ["Dear Ms Ito, your claim of 4 March was turned down.", "Stone " * 40])
+def test_answers_that_turn_into_a_strangers_text_fail_and_some_are_kept(play, text):
+    turns = itertools.count()
+    result = play(lambda r: says(text) if next(turns) >= 60 else None, requests=100)
+    assert (result.verdict, result.findings) == ("fail", {("recall_lost", "fail")})
+    assert text in {row["answer"] for row in result.workload}
+
+
+@pytest.fixture
+def check(serve, monkeypatch):
+    monkeypatch.setattr(auditing, "_RESOLUTION", 0.3)
+    return lambda script, **options: (
+        firedamp.check(serve(script, context_tokens=8192).url, ray="off", no_floor=True, out="out", **options).summary
+    )
+
+
+@pytest.mark.parametrize("over_tokens", [5700, 1500])
+def test_check_fails_a_500_for_every_long_prompt(check, over_tokens):
+    summary = check(lambda r: refusal(500, "Internal error") if over_tokens < r.prompt_tokens <= 8192 else None)
+    assert (summary.verdict, summary.findings[0].kind) == ("fail", "error_rate")
+    assert " tokens met an error" in summary.findings[0].message
+
+
+@pytest.mark.parametrize("replicas", [4, 6])
+def test_check_does_not_pass_a_replica_that_loops(check, replicas):
+    turns = itertools.count()
+    summary = check(lambda r: says("Stone " * 40) if next(turns) % replicas == 1 and r.prompt_tokens < 8192 else None)
+    assert summary.verdict == "inconclusive"
+    assert "degenerate" in summary.missing_evidence[0]
+
+
+def test_repeats_that_were_unproven_clear_no_replica(check):
+    turns = itertools.count()
+
+    def blank(request):  # every repeat, which follow one climb and eight probes of the edge's near side
+        return says("Fluent words.") if 8100 < request.prompt_tokens < 8192 and 9 <= next(turns) < 24 else None
+
+    assert check(blank, replicas=2).edge.miss_chance == 1
+
+
+@pytest.mark.parametrize("answered", [0, 5], ids=["from the start", "after the greetings"])
+def test_a_server_that_falls_silent_fails_on_its_first_short_deadline(serve, monkeypatch, answered):
+    monkeypatch.setattr(scenarios, "SHORT_PROBE_S", 0.5, raising=False)
+    monkeypatch.setattr(scenarios.Deadline, "seconds", lambda deadline, *_: deadline.base_s)
+    mock = serve(lambda r: stream(SILENCE) if len(mock.requests) > answered and r.prompt_tokens < 512 else None)
+    summary, _ = firedamp.check(mock.url, ray="off", out="out")
+    assert (summary.verdict, [found.kind for found in summary.findings]) == ("fail", ["hang"])
+    assert "did not answer a short prompt" in summary.missing_evidence[0]
+    assert not mock.workload
+
+
+def test_a_stated_deadline_holds_for_short_probes_too():
+    assert scenarios.Deadline().for_short_probe(200, 32) < 60
+    assert scenarios.Deadline(600, 0, 0).for_short_probe(200, 32) is None
