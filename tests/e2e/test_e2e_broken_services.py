@@ -84,6 +84,13 @@ def test_check_does_not_pass_a_replica_that_loops(check, replicas):
     assert "degenerate" in summary.missing_evidence[0]
 
 
+@pytest.mark.parametrize("first", [50, 70])
+def test_check_does_not_pass_garbage_that_has_only_begun(check, first):
+    turns = itertools.count()
+    summary = check(lambda r: says("ral umber sof") if (at := next(turns)) > first and at % 6 == 0 else None)
+    assert summary.verdict != "pass"
+
+
 def test_repeats_that_were_unproven_clear_no_replica(check):
     turns = itertools.count()
 
@@ -101,6 +108,7 @@ def test_a_server_that_falls_silent_fails_on_its_first_short_deadline(serve, mon
     summary, _ = firedamp.check(mock.url, ray="off", out="out")
     assert (summary.verdict, [found.kind for found in summary.findings]) == ("fail", ["hang"])
     assert "did not answer a short prompt" in summary.missing_evidence[0]
+    assert answered or len(summary.missing_evidence) == 1
     assert not mock.workload
 
 

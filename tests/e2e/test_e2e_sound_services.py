@@ -77,12 +77,17 @@ class TestWrongCounts:
         mock = serve(rewritten(lambda: mock, change), context_tokens=8192, honours=("min_tokens",))
         return mock
 
-    @pytest.mark.parametrize(("factor", "streamed"), [(1.7, True), (0.89, True), (1.3, False), (0.8, False)])
+    @pytest.mark.parametrize(
+        ("factor", "streamed"), [(1.7, True), (0.89, True), (0.95, True), (1.3, False), (0.8, False)]
+    )
     def test_streams_that_count_otherwise_are_a_finding_and_the_only_one(self, serve, check, factor, streamed):
         summary = check(self.miscounting(serve, "prompt_tokens", lambda count: count * factor, [streamed]))
         assert kinds(summary) == [("wrong_usage", "fail")]
         assert "tokens streamed, and as" in summary.findings[0].message
         assert summary.outcomes["forbidden"] == 0
+
+    def test_a_template_that_streams_leave_out_is_none(self, serve, check):
+        assert check(self.miscounting(serve, "prompt_tokens", lambda count: count - 30, [True])).findings == []
 
     @pytest.mark.parametrize(
         ("field", "count", "streamed"),

@@ -38,6 +38,7 @@ _AT_ONCE = 4
 _FLOOD_PROMPTS = 8
 _MOST_CONFIRMATIONS = 16
 _BASELINE_PROBES = 32  # where a loss has to be shown against them
+_TELLING_MISSES, _RECALL_PROBES = 2, 100
 _FIRST_RUNG = 1024
 _LEAST_PATIENCE_S = 15.0
 _REASONING_MARGINS = (1.5, 3)  # the top is a third longer than the rung before it
@@ -174,6 +175,13 @@ class Auditor:
         source = recover(setting, within_s, progress, crew.manifest)
         source.long_tokens = max(1, safe_length(min(source.long_tokens, self._edge.below))) if long else 1
         require_recovery(await crew.play(source), self._journal_path, after, within_s)
+
+    async def confirm_recall(self) -> None:
+        """Sends enough short prompts for a few unproven answers to be told from a bad replica, or from decay."""
+        progress = await self._crew.collector.progress(up_to_date=True)
+        if progress.outcomes["unproven"] >= _TELLING_MISSES and self._edge.below and not progress.failing:
+            self._show("recall")
+            await self._ask(*[Ask("recall", MIN_PROMPT_TOKENS, depth=None)] * _RECALL_PROBES, at_once=_AT_ONCE)
 
     async def _flood(self, tokens: int, prompts: int) -> None:
         await self._ask(*[Ask("flood", max(tokens, MIN_PROMPT_TOKENS), depth=None)] * prompts, at_once=_AT_ONCE)

@@ -248,6 +248,7 @@ class Load:
         await self._reuse.run(lambda audit: audit.condition not in ("calm", "change") and self._is_to_come(audit))
         await crew.drain()
         if auditor:
+            await auditor.confirm_recall()
             await auditor.confirm_recovery("the audit", long=True)
             await crew.drain()
         await self._finish()

@@ -39,8 +39,8 @@ _WORST_TOKENS_TO_ESTIMATE = 2.5  # a token for each byte; the budget assumes it 
 _MOST_BLOCKS = 33
 _PAD_WORDS = 96
 _UNUSED_DOCUMENT = 10_000
-_CONFIRMING_BLOCKS = 12
-_TEMPLATE_TOKENS = 64  # which a server may leave out of its count where it has them cached
+_CONFIRMING_BLOCKS = 32
+_TEMPLATE_TOKENS, _SPARE_TOKENS = 64, 16
 
 
 def _may_pass(record: Record, has_new_key: bool) -> bool:
@@ -203,12 +203,13 @@ class Prober:
         """
         tenant = streamed.tenant
         unstreamed = await self._ask(tenant, stream=False)
-        if not (unstreamed and costs.counts_differ(streamed, unstreamed, 0)):
+        if not (unstreamed and (gap := costs.count_gap(streamed, unstreamed))):
             return []
         room = (self._manifest.target.limits.tokens or math.inf) / 2 - Cost().fixed
         blocks = int(max(1, min(_CONFIRMING_BLOCKS, room / Cost().block)))
         longer, whole = await self._ask(tenant, blocks=blocks), await self._ask(tenant, blocks=blocks, stream=False)
-        if not (longer and whole and costs.counts_differ(longer, whole, _TEMPLATE_TOKENS)):
+        # A gap that is small, and doesn't grow with the prompt, is only a chat template that one count leaves out.
+        if not (longer and whole and costs.count_gap(longer, whole) > min(2 * gap + _SPARE_TOKENS, _TEMPLATE_TOKENS)):
             return []
         counts = longer.server_prompt_tokens or 0, whole.server_prompt_tokens or 0
         self._adopt(miscount=Miscount([longer.request_id, whole.request_id], *counts))

@@ -89,7 +89,8 @@ class Coverage:
         fates: Counter[str] = Counter()
         for cell, count in self._tally.cells.items():
             if cell.outcome != "useful" and among(cell):
-                fates[cell.cause or cell.outcome] += count
+                is_blank = cell.outcome == "unproven" and not cell.answered
+                fates[cell.cause or ("no answer" if is_blank else cell.outcome)] += count
         fate = max(sorted(fates), key=fates.__getitem__, default=None)
         if fate is None:
             return Missing(f"{words}.", "Let the run go on for longer.")
@@ -102,8 +103,7 @@ class Coverage:
             cause = f"The run was cut short: {manifest.stopped or 'it never ended'}."
             yield Missing(cause, f"Once that is mended, {again}.")
 
-        # Where the model can't repeat a code, that is the one cause of all these.
-        if not self._tally.unproven.repeats_no_code(manifest):
+        if not self._tally.unproven.hides_all_else(manifest):
             yield from self._not_useful()
             if manifest.floor == "calibrated" and not floor.succeeded(manifest.calibration):
                 yield Missing(

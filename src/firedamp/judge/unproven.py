@@ -2,7 +2,7 @@
 
 Sound models miss some tickets, so a share over a tenth must be more than chance. An answer that quotes another code of
 its own prompt shows a model's slip, and those count only when they are clearly over a tenth. Any other text may be
-garbage or a stranger's, and counts as soon as a model that misses one ticket in twenty would hardly give so many.
+garbage or a stranger's, and counts as soon as a sound model would hardly give so many.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ from firedamp.record.manifest import Manifest
 from firedamp.traffic.recipes import TICKET_TOKENS, most_reasoning_tokens
 
 MOST_UNPROVEN = 0.1
-_SOUND_MISSES = 0.05
+_SOUND_MISSES = 0.02
+_SOUND_MISSES_UNMARKED = 0.06  # where a slip may quote no mark: in free writing, or from a shared prefix
 _FALSE_ALARMS = 1e-3
 _REQUESTS_SHOWN = 3
 
@@ -59,6 +60,7 @@ class UnprovenTally:
         out_of_room = rows.ordinary & rows.calm & rows.within_limit & rows.out_of_room
         masks = {
             "unexplained": unproven & ~slips,
+            "unmarked": answers & (~rows.among("ask", "echo") | rows.at(rows.items("parts")[0])),
             "ordinary": answers & rows.ordinary,
             "ordinary unexplained": unproven & ~slips & rows.ordinary,
             "from another model": unproven & rows.fallback,
@@ -66,6 +68,7 @@ class UnprovenTally:
             "out of room": out_of_room & _had_all_the_room(rows),
             "with room for a code": rows.answered & rows.has("finish_reason") & ~rows.out_of_room,
             "own codes": rows["own_code"],
+            "answered": rows.answered,
         }
         masks["with room for a code"] &= rows["output_tokens"] >= TICKET_TOKENS
         self._counts.update({name: int(mask.sum()) for name, mask in masks.items()})
@@ -74,13 +77,19 @@ class UnprovenTally:
         """Whether the model answers, and has never been seen to repeat a code."""
         return self._counts["with room for a code"] > 0 and not (self._counts["own codes"] or manifest.repeats_codes)
 
+    def hides_all_else(self, manifest: Manifest) -> bool:
+        """Whether one cause explains why nothing was proven: the model, or a stop before any answer."""
+        return self.repeats_no_code(manifest) or bool(manifest.stopped and not self._counts["answered"])
+
     def _too_many(self) -> Share | None:
         counted = self._counts
         for share in (
             Share(counted["unexplained"], self._unproven.overall.asked),
             Share(counted["ordinary unexplained"], counted["ordinary"], " of the workload"),
         ):
-            beyond_chance = chance_of_so_many(share.bad, share.asked, _SOUND_MISSES) <= _FALSE_ALARMS
+            unmarked = min(1.0, counted["unmarked"] / max(1, share.asked))
+            sound = _SOUND_MISSES + unmarked * (_SOUND_MISSES_UNMARKED - _SOUND_MISSES)
+            beyond_chance = chance_of_so_many(share.bad, share.asked, sound) <= _FALSE_ALARMS
             if share.bad > MOST_UNPROVEN * share.asked and beyond_chance:
                 return share
         return self._unproven.clearly_over(MOST_UNPROVEN, _FALSE_ALARMS)

@@ -46,7 +46,7 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         if manifest.audit:
             audit = AuditJudge(tally.probes, manifest)
             findings += audit.findings()
-            missing += () if tally.unproven.repeats_no_code(manifest) else audit.missing_evidence()
+            missing += () if tally.unproven.hides_all_else(manifest) else audit.missing_evidence()
             not_covered += audit.not_covered()
             edge = audit.result()
     with guarded("recall", crashed):

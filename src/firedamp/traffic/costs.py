@@ -20,10 +20,10 @@ def has_credible_count(record: Record) -> bool:
     return 1 / _MOST_TO_ESTIMATE < (record.server_prompt_tokens or 0) / record.prompt_tokens < _MOST_TO_ESTIMATE
 
 
-def counts_differ(one: Record, other: Record, spare_tokens: int) -> bool:
-    """Whether the target counted two prompts of one length differently."""
+def count_gap(one: Record, other: Record) -> int:
+    """Returns by how many tokens more than rounding the target's counts of two prompts of one length differ."""
     fewer, more = sorted(record.server_prompt_tokens or 0 for record in (one, other))
-    return fewer > 0 and more > fewer * (1 + _SAME_COUNT_SHARE) + spare_tokens
+    return max(0, more - round(fewer * (1 + _SAME_COUNT_SHARE))) if fewer else 0
 
 
 def in_doubt(costs: Costs, miscount: Miscount) -> Costs:
