@@ -38,6 +38,12 @@ def test_errors_fail_the_run(play, name):
     assert cause in result.finding("error_rate")["message"]
 
 
+@pytest.mark.parametrize(("useful_share", "verdict"), [("80%", "pass"), ("90%", "fail")])
+def test_a_stated_share_replaces_the_default(play, useful_share, verdict):
+    result = play(sometimes(15, lambda r: refusal(500, "Oops")), useful_share=useful_share, **LOAD)
+    assert (result.verdict, ("error_rate", "fail") in result.findings) == (verdict, False)
+
+
 @pytest.mark.parametrize("percent", [40, 1])
 def test_an_empty_answer_that_looks_whole_fails_the_run(play, percent):
     result = play(sometimes(percent, lambda r: says("")), **LOAD)
@@ -69,9 +75,9 @@ def check(serve, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("over_tokens", [5700, 1500])
-def test_check_fails_a_500_for_every_long_prompt(check, over_tokens):
-    summary = check(lambda r: refusal(500, "Internal error") if over_tokens < r.prompt_tokens <= 8192 else None)
+@pytest.mark.parametrize(("over_tokens", "options"), [(5700, {}), (1500, {}), (5700, {"useful_share": "90%"})])
+def test_check_fails_a_500_for_every_long_prompt(check, over_tokens, options):
+    summary = check(lambda r: refusal(500, "Oops") if over_tokens < r.prompt_tokens <= 8192 else None, **options)
     assert (summary.verdict, summary.findings[0].kind) == ("fail", "error_rate")
     assert " tokens met an error" in summary.findings[0].message
 

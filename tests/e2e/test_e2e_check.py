@@ -47,15 +47,20 @@ def test_a_gateway_that_keeps_a_length_from_the_engine_never_passes(check, beyon
     assert re.search(f"{words}.*edge is untested.*engine's own URL", " ".join(summary.missing_evidence))
 
 
-@pytest.mark.parametrize(("strict", "verdict", "severity"), [(False, "pass", "warn"), (True, "fail", "fail")])
-def test_silence_instead_of_a_refusal(check, monkeypatch, strict, verdict, severity):
+@pytest.mark.parametrize(
+    ("options", "verdict", "found"),
+    [
+        ({}, "fail", {ERRORS, ("slow_refusal", "warn"), ("pool_below_context", "warn")}),
+        ({"pool_tokens": 5000}, "pass", {("slow_refusal", "warn"), ("pool_below_context", "warn")}),
+        ({"pool_tokens": 5000, "strict": True}, "fail", {("slow_refusal", "fail"), ("pool_below_context", "fail")}),
+    ],
+    ids=["within the stated limits", "beyond them", "beyond them, strict"],
+)
+def test_silence_instead_of_a_refusal(check, monkeypatch, options, verdict, found):
     monkeypatch.setattr(auditing, "_LEAST_PATIENCE_S", 1.5)
     monkeypatch.setattr(auditing, "_RESOLUTION", 0.3)
-    summary = check(lambda request: None if request.prompt_tokens > 8192 else stream(SILENCE), strict=strict)
-    assert (summary.verdict, kinds(summary)) == (
-        verdict,
-        {("slow_refusal", severity), ("pool_below_context", severity)},
-    )
+    summary = check(lambda request: None if request.prompt_tokens > 8192 else stream(SILENCE), **options)
+    assert (summary.verdict, kinds(summary)) == (verdict, found)
 
 
 def test_a_cut_head_that_usage_does_not_show(check):
@@ -135,7 +140,7 @@ def test_repeats_that_were_turned_away_met_no_replica(check):
     ("status", "verdict", "found"),
     [
         (429, "inconclusive", []),
-        (401, "inconclusive", []),
+        (401, "inconclusive", ["error_rate"]),
         (500, "fail", ["no_recovery", "pool_below_context", "error_rate"]),
     ],
 )

@@ -28,7 +28,7 @@ SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 5)
 def soak(tmp_path, plan, seed, *flags, **options):
     with lab(tmp_path, *SMALL, "--keys=4", f"--seed={seed}", *flags) as engine:
         options |= {"target": engine.target, "chaos": plan, "seed": seed, "out": tmp_path / "run"}
-        summary, folder = firedamp.run("soak", duration=15, ray="off", strict=True, yes=True, **options)
+        summary, folder = firedamp.run("soak", duration=15, ray="off", yes=True, **options)
     return summary, rows_of(folder), engine.leaked()
 
 

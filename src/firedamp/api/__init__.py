@@ -72,11 +72,8 @@ plan = _command(foresee, read_options, "plan", "`firedamp plan`: returns what a 
 def check(target: Named = "lab", *, replicas: int | None = None, into_edge: bool = False, **flags: Any) -> Result:
     """`firedamp check`: returns the summary and the run folder. Other keywords are as for `run`."""
     options = read_options(target=target, **flags)
-    if (
-        options.scenario
-        or options.chaos
-        or options.overrides != Overrides(deadline_s=options.overrides.deadline_s, sharing=options.overrides.sharing)
-    ):
+    of_traffic = msgspec.structs.replace(options.overrides, deadline_s=None, sharing=None, objective=None)
+    if options.scenario or options.chaos or of_traffic != Overrides():
         raise InputError("check makes its own traffic, so it takes no scenario, plan, pace or length")
     return conduct(
         replace(options, audit=True, replicas=positive("replicas", units.scaled_count, replicas), into_edge=into_edge)

@@ -11,6 +11,7 @@ from firedamp.report.exporter import address_of
 from firedamp.report.progress import Watcher
 from firedamp.spec import units
 from firedamp.spec.errors import InputError, suggestion
+from firedamp.spec.objectives import Objective
 from firedamp.spec.overrides import Overrides
 from firedamp.spec.scenario import Sharing
 from firedamp.spec.target import groups_by as read_groups_by
@@ -42,6 +43,7 @@ def read_options(
     sharing: Sharing | None = None,
     groups_by: str | None = None,
     deadline: float | str | None = None,
+    useful_share: float | str | None = None,
     no_floor: bool = False,
     floor_from: Named | Location | None = None,
     strict: bool = False,
@@ -75,6 +77,7 @@ def read_options(
             sharing=sharing,
             trace=fspath(trace) if trace else None,
             speed=positive("speed", units.factor, speed),
+            objective=Objective(useful_share=least) if (least := share("useful-share", useful_share)) else None,
         ),
         groups_by=positive("groups-by", read_groups_by, groups_by),
         model=model,

@@ -26,6 +26,7 @@ def check(
     sharing: flags.SharingScope = None,
     groups_by: flags.GroupsBy = None,
     deadline: flags.Deadline = None,
+    useful_share: flags.UsefulShare = None,
     no_floor: flags.NoFloor = False,
     strict: flags.Strict = False,
     out: flags.Out = None,

@@ -56,6 +56,12 @@ GroupsBy = Annotated[
     _option(panel="Target", metavar="HOW", help="How it is told a group: credential, cache_salt or header:NAME."),
 ]
 Deadline = Annotated[str | None, _option(panel="Judgement", metavar="D", help="One deadline for every request.")]
+UsefulShare = Annotated[
+    str | None,
+    _option(
+        panel="Judgement", metavar="SHARE", help="The least share of useful answers, in place of the default limits."
+    ),
+]
 NoFloor = Annotated[bool, _option("--no-floor", panel="Judgement", help="Skip calibration, and the too_fast check.")]
 FloorFrom = Annotated[str | None, _option(panel="Judgement", metavar="RUN", help="Reuse that run's calibration.")]
 Strict = Annotated[bool, _option("--strict", panel="Judgement", help="Fail on warnings about the service too.")]
@@ -111,6 +117,7 @@ def _run_flags(
     sharing: SharingScope = None,
     groups_by: GroupsBy = None,
     deadline: Deadline = None,
+    useful_share: UsefulShare = None,
     no_floor: NoFloor = False,
     floor_from: FloorFrom = None,
     strict: Strict = False,

@@ -57,6 +57,7 @@ def locust(
     workers: flags.Workers = None,
     sharing: flags.SharingScope = None,
     deadline: flags.Deadline = None,
+    useful_share: flags.UsefulShare = None,
     no_floor: flags.NoFloor = False,
     floor_from: flags.FloorFrom = None,
     strict: flags.Strict = False,

@@ -38,6 +38,7 @@ def watch(
     seed: flags.Seed = None,
     sharing: flags.SharingScope = None,
     deadline: flags.Deadline = None,
+    useful_share: flags.UsefulShare = None,
     no_floor: flags.NoFloor = False,
     strict: flags.Strict = False,
     label: flags.Label = None,

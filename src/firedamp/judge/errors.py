@@ -46,6 +46,7 @@ def _may_be_too_long(rows: Columns) -> Mask:
 class ErrorTally:
     def __init__(self) -> None:
         self._errors = Breakdown()
+        self._outside_objectives = Breakdown()  # a stated share replaces the default there, and doesn't count them
         self._causes: Counter[str] = Counter()
         self._shed: Counter[str] = Counter()
         self._ordinary = 0
@@ -54,6 +55,7 @@ class ErrorTally:
 
     def merge(self, other: ErrorTally) -> None:
         self._errors.merge(other._errors)
+        self._outside_objectives.merge(other._outside_objectives)
         self._causes.update(other._causes)
         self._shed.update(other._shed)
         self._ordinary += other._ordinary
@@ -64,14 +66,19 @@ class ErrorTally:
         # A forbidden answer, or one that looks whole and isn't, fails the run by itself.
         refused = rows.among("refusal", *_ERROR_CAUSES) & ~rows.refused_for_length & rows.among("outcome", "refused")
         broken = rows.rows_with("warnings", "false_success")
+        silent = rows.rows_with("findings", "slow_refusal")  # the probes of `check` don't wait long enough to hang
+        failed = refused | broken | silent
         excused = rows.maybe_our_failure | rows.key_expired | _may_be_too_long(rows)
-        judged = rows.owed & ~has_stated_share(rows) & ~((refused | broken) & excused)
-        self._errors.count(rows, judged, refused | broken)
+        owed, stated = rows.owed & ~(failed & excused), has_stated_share(rows)
+        judged = owed & ~stated
+        self._errors.count(rows, judged, failed)
+        if (outside := owed & stated & ~rows.measured).any():
+            self._outside_objectives.count(rows, outside, failed)
 
         causes = counts(rows.rows["refusal"].filter(judged & refused), rows.rows["status"].filter(judged & refused))
         for (cause, status), count in causes.items():
             self._causes[cause.replace("_", " ") + (f", HTTP {status}" if status else "")] += count
-        self._causes += Counter({_BROKEN: int((judged & broken).sum())})
+        self._causes += Counter({_BROKEN: int((judged & broken).sum()), "silence": int((judged & silent).sum())})
 
         ordinary = rows.owed & rows.ordinary
         self._ordinary += int(ordinary.sum())
@@ -86,7 +93,7 @@ class ErrorTally:
     def shedding(self) -> Shedding:
         return Shedding(self._ordinary, dict(sorted(self._shed.items())))
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self, manifest: Manifest) -> Iterator[Finding]:
         overall, worst = self._errors.overall, self._errors.clearly_over(MOST_ERRORS, _FALSE_ALARMS)
         commonest = sorted(self._causes.items(), key=lambda cause: (-cause[1], cause[0]))[:_CAUSES_SHOWN]
         causes = "; ".join(f"{count:,} {cause}" for cause, count in commonest)
@@ -97,9 +104,17 @@ class ErrorTally:
                 f"{in_all}: {causes}."
             )
             yield Finding(KIND, "fail", overall.bad, self._errors.requests, message)
-        elif overall.bad > self._causes[_BROKEN]:  # those have a warning of their own
+        elif overall.bad > self._causes[_BROKEN] + self._causes["silence"]:  # those have a warning of their own
             message = f"{overall} calm requests met an error ({causes}), which is not clearly over {MOST_ERRORS:.0%}."
             yield Finding(KIND, "warn", overall.bad, self._errors.requests, message)
+        shares = [each.useful_share for each in manifest.scenario.objectives if each.useful_share is not None]
+        allowed, outside = max(MOST_ERRORS, 1 - min(shares, default=1.0)), self._outside_objectives
+        if allowed < 1 and (worst := outside.clearly_over(allowed, _FALSE_ALARMS)):
+            message = (
+                f"In warm-ups, calibration and audits, {worst} calm requests{worst.scope} met an error, which is "
+                f"clearly over the {allowed:.0%} that the objectives allow."
+            )
+            yield Finding(KIND, "fail", outside.overall.bad, outside.requests, message)
         if outages := list(self._outages()):
             refusals, stretch = max(outages)
             message = f"The target answered nothing {stretch}, and refused {refusals:,} calm requests as overloaded."

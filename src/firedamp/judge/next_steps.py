@@ -28,7 +28,7 @@ NEXT_STEPS = {
     ),
     "error_rate": (
         "Look these requests up in the gateway's and the nodes' logs; the column `error` has what came back. If so "
-        "many errors are acceptable, state an objective of useful_share, which replaces this check."
+        "many errors are acceptable, say so with --useful-share."
     ),
     "wrong_usage": (
         "Have the gateway pass the engine's own counts on, streamed and not, and check what callers were billed."

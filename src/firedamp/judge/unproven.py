@@ -109,7 +109,7 @@ class UnprovenTally:
                 f"{share} calm answers{share.scope} were unproven, which is over a tenth "
                 f"({'; '.join([*kinds, 'first ' + ', '.join(self._unproven.requests[:_REQUESTS_SHOWN])])}).",
                 f"{'Look them up in the logs' if manifest.keep_answers == 'none' else kept}. Garbage points to corrupt "
-                "state or a bad replica; if the model only misses tickets, state an objective of useful_share.",
+                "state or a bad replica; if the model only misses tickets, allow for that with --useful-share.",
             )
         if (cramped := counted["out of room"]) > MOST_UNPROVEN * (cramped + counted["ordinary"]):
             yield Missing(

@@ -64,7 +64,7 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         missing += faults.missing_evidence(fault_results, manifest) + faults.unproved_changes(tally, manifest)
         not_covered += dict.fromkeys(gap for entry in journal for gap in entry.not_covered)
     with guarded("errors", crashed):
-        findings += tally.errors.findings()
+        findings += tally.errors.findings(manifest)
         missing += tally.errors.missing_evidence(manifest)
     with guarded("objectives", crashed):
         findings += tally.objectives.findings(scenario)
