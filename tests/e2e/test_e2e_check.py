@@ -171,7 +171,7 @@ def test_a_rate_limit_on_one_probe_does_not_excuse_the_failure_of_another(serve,
 
 def test_silence_at_a_length_that_works_never_passes(check, monkeypatch):
     def unheard(request):
-        return stream(SILENCE) if 5000 < request.prompt_tokens < 7000 else None
+        return stream(SILENCE) if 5000 < request.prompt_tokens < 6500 else None
 
     async def climb(auditor):
         await auditor._probe(auditing.Ask("climb", 6000))
