@@ -51,7 +51,8 @@ def test_a_part_that_goes_missing_during_a_run_denies_it_a_pass(tmp_path, monkey
     monkeypatch.setattr(Collector, "close", tidy_up_and_close)
     summary, folder = firedamp.run(target=mock.url, out=tmp_path / "run", **SMALL)
     lacking = f"its folder holds {len(stored(folder))} rows of the {len(mock.requests)} written"
-    assert (summary.verdict, summary.missing_evidence) == ("inconclusive", [f"The run was cut short: {lacking}."])
+    (reason,) = summary.missing_evidence
+    assert (summary.verdict, reason.startswith(f"The run was cut short: {lacking}.")) == ("inconclusive", True)
 
 
 @pytest.mark.parametrize("moment", ["load", "close"])

@@ -54,6 +54,13 @@ def test_the_healthy_lab_passes_game_day(tmp_path, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(20))
+def test_the_healthy_lab_passes_soak(tmp_path, seed):
+    summary, _, leaked = soak(tmp_path, None, seed)
+    assert (summary.verdict, alarms(summary), leaked) == ("pass", [], set()), summary
+
+
+@pytest.mark.slow
 @pytest.mark.ray
 @pytest.mark.parametrize(("target", "status"), [("lab", 0), ("lab:stale-pages", 1)])
 def test_game_day_at_the_incidents_sizes(tmp_path, target, status):
