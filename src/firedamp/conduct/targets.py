@@ -76,8 +76,8 @@ def _target_file(lab: subprocess.Popen[str], errors: IO[str]) -> Path:
     """Waits for the lab to serve. Only a lab that refuses its flags is bad input."""
     assert lab.stdout
     timeout = threading.Timer(_LAB_STARTS_WITHIN_S, lab.kill)
-    timeout.start()
     began_at = time.monotonic()
+    timeout.start()
     try:
         _url, path = lab.stdout.readline(), lab.stdout.readline().strip()
         if path:
