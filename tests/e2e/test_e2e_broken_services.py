@@ -118,6 +118,14 @@ def test_a_server_that_falls_silent_fails_on_its_first_short_deadline(serve, mon
     assert not mock.workload
 
 
+def test_a_short_probe_that_has_begun_to_answer_gets_its_whole_deadline(serve, run, monkeypatch):
+    monkeypatch.setattr(scenarios, "SHORT_PROBE_S", 1.0, raising=False)
+    monkeypatch.setattr(scenarios.Deadline, "seconds", lambda deadline, *_: deadline.base_s)
+    slow = serve(lambda r: stream(delta("So: "), 1.3, delta(r.answer, "stop"), DONE) if r.id == "r1" else None)
+    result = run(slow)
+    assert (result.verdict, result.row("r1")["outcome"]) == ("pass", "useful")
+
+
 def test_a_stated_deadline_holds_for_short_probes_too():
     assert scenarios.Deadline().for_short_probe(200, 32) < 60
     assert scenarios.Deadline(600, 0, 0).for_short_probe(200, 32) is None

@@ -162,7 +162,12 @@ class Flight:
             reprieve_s = self._delay.so_far_s
 
     def _note_first_token(self) -> None:
-        self.record.first_token_stalled_s = self._delay.so_far_s
+        record = self.record
+        record.first_token_stalled_s = self._delay.so_far_s
+        if record.patience_s:  # which is for silence: a slow answer gets its whole deadline
+            deadline_s = self._equipment.manifest.scenario.deadline.seconds(record.prompt_tokens, record.output_tokens)
+            self._deadline_at += deadline_s - record.deadline_s
+            record.deadline_s = deadline_s
 
     def _note_begun(self) -> None:
         self._upload_began = True
