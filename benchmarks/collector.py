@@ -23,15 +23,15 @@ import pyarrow as pa
 from ray import cloudpickle
 from ray.util import serialization_addons
 
-from firedamp.cluster.parcel import packed
-from firedamp.conduct.load import HEARTBEAT_S
+from firedamp.cluster.row_batch import packed
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector
 from firedamp.drive.driver import FLUSH_EVERY_S
 from firedamp.drive.outbox import MOST_UNSTORED_ROWS
-from firedamp.drive.seams import Claim
+from firedamp.drive.protocols import Claim
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import with_columns
+from firedamp.runner.load import HEARTBEAT_S
 
 MOST_CPU_US = 20
 MOST_STALL_S = 0.5

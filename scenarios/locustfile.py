@@ -2,7 +2,7 @@
 
 A user here sends nothing itself, and knows no key or prompt. It asks the run for one more request of the scenario and
 waits until that has ended. The run marks, sends, judges and stores it, and then hands the result to Locust's
-statistics. `src/firedamp/conduct/locust_link.py` is the other end of the line.
+statistics. `src/firedamp/commands/locust/link.py` is the other end of the line.
 """
 
 import csv

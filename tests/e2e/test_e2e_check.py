@@ -10,7 +10,7 @@ from support.runs import write_yaml
 
 import firedamp
 from firedamp.chaos import recovery
-from firedamp.conduct import auditing
+from firedamp.commands.check import edge_search
 from firedamp.drive import sources
 
 ERRORS = ("error_rate", "fail")
@@ -57,8 +57,8 @@ def test_a_gateway_that_keeps_a_length_from_the_engine_never_passes(check, beyon
     ids=["within the stated limits", "beyond them", "beyond them, strict"],
 )
 def test_silence_instead_of_a_refusal(check, monkeypatch, options, verdict, found):
-    monkeypatch.setattr(auditing, "_LEAST_PATIENCE_S", 1.5)
-    monkeypatch.setattr(auditing, "_RESOLUTION", 0.3)
+    monkeypatch.setattr(edge_search, "_LEAST_PATIENCE_S", 1.5)
+    monkeypatch.setattr(edge_search, "_RESOLUTION", 0.3)
     summary = check(lambda request: None if request.prompt_tokens > 8192 else stream(SILENCE), **options)
     assert (summary.verdict, kinds(summary)) == (verdict, found)
 
@@ -87,7 +87,7 @@ def test_a_limit_that_nobody_states_is_found(check):
 @pytest.fixture
 def coarse(monkeypatch):
     """For tests that don't ask where the edge is."""
-    monkeypatch.setattr(auditing, "_RESOLUTION", 0.3)
+    monkeypatch.setattr(edge_search, "_RESOLUTION", 0.3)
 
 
 def test_a_bad_gateway_is_not_the_engines_refusal(check, coarse):
@@ -104,7 +104,7 @@ def test_a_refusal_with_no_reason_marks_the_edge(check, coarse, beyond_tokens, f
 
 @pytest.mark.parametrize("reply", [says("Fluent words."), refusal(504, "Gateway timeout")], ids=["garbage", "timeout"])
 def test_a_length_that_works_only_streamed_never_passes(check, monkeypatch, reply):
-    monkeypatch.setattr(auditing, "_MOST_CONFIRMATIONS", 1)
+    monkeypatch.setattr(edge_search, "_MOST_CONFIRMATIONS", 1)
     summary = check(lambda request: None if request.body["stream"] or request.prompt_tokens > 8192 else reply)
     assert summary.verdict != "pass"
     assert "No unstreamed prompt of 8,124 tokens worked" in summary.missing_evidence[0]
@@ -174,11 +174,11 @@ def test_silence_at_a_length_that_works_never_passes(check, monkeypatch):
         return stream(SILENCE) if 5000 < request.prompt_tokens < 6500 else None
 
     async def climb(auditor):
-        await auditor._probe(auditing.Ask("climb", 6000))
+        await auditor._probe(edge_search.Ask("climb", 6000))
         await auditor._works(8124, "climb")
 
-    monkeypatch.setattr(auditing.Auditor, "_climb", climb)
-    monkeypatch.setattr(auditing.Auditor, "_patience_s", lambda _, tokens, at_once: 0.1 if tokens == 6000 else None)
+    monkeypatch.setattr(edge_search.Auditor, "_climb", climb)
+    monkeypatch.setattr(edge_search.Auditor, "_patience_s", lambda _, tokens, at_once: 0.1 if tokens == 6000 else None)
     summary = check(unheard)
     assert summary.verdict == "inconclusive"
     assert "met silence; longer prompts were answered" in summary.missing_evidence[0]

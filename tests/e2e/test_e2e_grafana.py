@@ -16,10 +16,10 @@ from support.scraping import Scraping
 
 import firedamp
 from firedamp.record.summary import Finding
-from firedamp.report import annotations, dashboards
-from firedamp.report import grafana as client
-from firedamp.report.annotations import MOST_QUEUED, Annotator
-from firedamp.report.progress import Pulse
+from firedamp.report.monitoring import annotations, dashboards
+from firedamp.report.monitoring import grafana as client
+from firedamp.report.monitoring.annotations import MOST_QUEUED, Annotator
+from firedamp.runner.events import RunStatus
 
 LOGIN_PAGE = "<html><form action='/login'>Sign in</form></html>"
 UIDS = ["firedamp-game-day", "firedamp-on-call", "firedamp-soak"]
@@ -60,7 +60,7 @@ def push(url):
 
 
 def faults(*names):
-    return Pulse(Counter(), 0, list(names), {})
+    return RunStatus(Counter(), 0, list(names), {})
 
 
 def leaking():

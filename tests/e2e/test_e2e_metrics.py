@@ -12,8 +12,8 @@ from support.scraping import Scrape, Scraping
 
 import firedamp
 from firedamp.record import samples
-from firedamp.report import exporter
-from firedamp.report.metrics import Metrics
+from firedamp.report.monitoring import exporter
+from firedamp.report.monitoring.metrics import Metrics
 
 
 class Recording(Metrics):

@@ -12,9 +12,9 @@ from support.mock import DONE, delta, document, raw, refusal, says, stream, work
 from support.runs import Run, cli, on_terminal, write_yaml
 
 import firedamp
-from firedamp.conduct import consent
-from firedamp.conduct.describing import describe
+from firedamp.commands.plan import describe
 from firedamp.record.folder import RunFolder
+from firedamp.runner import consent
 from firedamp.spec.target import Price
 
 

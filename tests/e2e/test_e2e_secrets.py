@@ -19,10 +19,10 @@ from firedamp.chaos import nodes
 from firedamp.chaos.healing import heal_runs
 from firedamp.record import journal
 from firedamp.record.folder import RunFolder
-from firedamp.report.metrics import Metrics
-from firedamp.report.repro import reproduce
-from firedamp.report.repro_rerun import rerun_command
-from firedamp.report.watch_metrics import WatchState
+from firedamp.report.monitoring.metrics import Metrics
+from firedamp.report.monitoring.watch_metrics import WatchState
+from firedamp.report.repro.rerun import rerun_command
+from firedamp.report.repro.writer import reproduce
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
 from firedamp.spec.scenario import Tenant, load_scenario

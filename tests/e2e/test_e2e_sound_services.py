@@ -10,12 +10,12 @@ from support.mock import DONE, Reply, error_event, refusal, says, stream
 from support.runs import Run, write_yaml
 
 import firedamp
-from firedamp.conduct import auditing
+from firedamp.commands.check import edge_search
 
 
 @pytest.fixture
 def check(monkeypatch):
-    monkeypatch.setattr(auditing, "_RESOLUTION", 0.3)
+    monkeypatch.setattr(edge_search, "_RESOLUTION", 0.3)
     return lambda mock: firedamp.check(mock.url, ray="off", no_floor=True, out="out").summary
 
 

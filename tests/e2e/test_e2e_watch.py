@@ -14,9 +14,9 @@ from support.runs import Run, finished, started, wait_until, write_yaml
 from support.scraping import Scraping
 
 import firedamp
-from firedamp.conduct import watch as watching
-from firedamp.conduct.retention import prune
-from firedamp.conduct.watch_load import WatchLoad
+from firedamp.commands.watch import command as watching
+from firedamp.commands.watch.period import WatchLoad
+from firedamp.commands.watch.retention import prune
 from firedamp.drive.budget import HourlyBudget
 from firedamp.judge.recall import RecentRecall
 from firedamp.record.folder import RunFolder

@@ -11,7 +11,7 @@ from support.runs import cli, write_yaml
 from support.traces import mooncake
 
 import firedamp
-from firedamp.conduct import reuse
+from firedamp.experiments import reuse
 
 PEOPLE = [{"name": "ann", "org": "acme"}, {"name": "amy", "org": "acme"}, {"name": "bob"}]
 PREFIXES = {"public_prefixes": {"tokens": 500}, "shared_documents": {"tokens": 1000}, "prompt_tokens": 2000}

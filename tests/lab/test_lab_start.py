@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from firedamp.cli.app import main
-from firedamp.conduct import targets
 from firedamp.lab import supervisor
+from firedamp.runner import targets
 
 
 @pytest.fixture

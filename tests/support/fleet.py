@@ -11,8 +11,8 @@ import pytest
 from support.kubernetes import control_plane, program, until
 from support.runs import run_api, write_yaml
 
-from firedamp.chaos.pods import api
-from firedamp.chaos.pods.api import ClusterError
+from firedamp.chaos.backends.pods import api
+from firedamp.chaos.backends.pods.api import ClusterError
 from firedamp.spec.errors import InputError
 from firedamp.spec.pods import Place
 

@@ -66,12 +66,12 @@ def _files(folder):
 
 def _traces(folder):
     from firedamp.spec.errors import InputError
-    from firedamp.traffic import trace_files
+    from firedamp.traffic.traces import formats
 
     def parse(data):
         (path := folder / "input").write_bytes(data)
         with contextlib.suppress(InputError):
-            times = [row.at_s for row in trace_files.read(path)]
+            times = [row.at_s for row in formats.read(path)]
             assert times == sorted(times) and times[0] == 0
 
     header = "TIMESTAMP;ContextTokens;GeneratedTokens\n"

@@ -14,8 +14,8 @@ from firedamp.cli.app import app
 from firedamp.judge.next_steps import NEXT_STEPS
 from firedamp.record.rows import OUTCOMES, SCHEMA
 from firedamp.record.summary import EXIT_STATUS
-from firedamp.report.metrics import Metrics
-from firedamp.report.watch_metrics import NodeReading, WatchState
+from firedamp.report.monitoring.metrics import Metrics
+from firedamp.report.monitoring.watch_metrics import NodeReading, WatchState
 from firedamp.spec.plan import Plan
 from firedamp.spec.scenario import Scenario
 from firedamp.spec.target import Target

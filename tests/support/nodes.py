@@ -46,13 +46,13 @@ class Node:
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         self._env |= cluster.env | env
         spaces = "--net", "--mount", "--pid", "--mount-proc", "--time", f"--monotonic={number * _DAY_S}"
-        self._holder = subprocess.Popen(
+        self._injector = subprocess.Popen(
             ["unshare", *spaces, "--kill-child", "sh", "-c", _BOOT, "sh", self.disk, cluster.disk, self.disk.parent],
             stdout=subprocess.PIPE,
         )
-        with self._holder.stdout as ready:
+        with self._injector.stdout as ready:
             assert ready.readline(), "the node did not boot"
-        (self._init,) = psutil.Process(self._holder.pid).children()
+        (self._init,) = psutil.Process(self._injector.pid).children()
         link = f"{cluster.bridge}{number}"
         _ip("link", "add", link, "type", "veth", "peer", "name", "eth0", "netns", self._init.pid)
         _ip("link", "set", link, "master", cluster.bridge, "up")
@@ -92,11 +92,11 @@ class Node:
     def kill(self):
         with contextlib.suppress(psutil.NoSuchProcess):
             self._init.kill()
-        self._holder.wait()
+        self._injector.wait()
 
     @property
     def is_alive(self):
-        return self._holder.poll() is None
+        return self._injector.poll() is None
 
 
 class Cluster:

@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 from support.components import require
 from support.runs import wait_until, write_yaml
 
-from firedamp.report.dashboards import ALERT_RULES, LIBRARY
+from firedamp.report.monitoring.dashboards import ALERT_RULES, LIBRARY
 
 _VARIABLES = {"$instance": ".+", "$__range": "30m", "$__rate_interval": "1m"}
 

@@ -2,13 +2,13 @@
 
 from support import tiny
 
-from firedamp.conduct import stepping
-from firedamp.conduct.preparing import Prepared
-from firedamp.judge.capacity import conclude
+from firedamp.commands.capacity import step_plan
+from firedamp.judge.capacity.conclusion import conclude
+from firedamp.judge.capacity.search import next_rate
+from firedamp.judge.capacity.step_result import read_step
 from firedamp.judge.columns import Columns
-from firedamp.judge.search import next_rate
-from firedamp.judge.strain import read_step
-from firedamp.record.capacity import Course, step_name
+from firedamp.record.capacity import SearchHistory, step_name
+from firedamp.runner.preparation import Prepared
 from firedamp.spec.objectives import Objective
 from firedamp.spec.search import Search
 
@@ -38,7 +38,7 @@ def reading(rate, at=0, *, capacity=10, objective=LOOSE, every=1, flaw=None, dec
     """`flaw` changes one request in `every`; it is a dict, or a function of the rate that gives one."""
     journal, stopped_early = fields.pop("journal", []), fields.pop("stopped_early", False)
     stated = tiny.manifest(scenario=tiny.scenario(objectives=[objective]), floor="off", **fields)
-    run = stepping.at_rate(Prepared(stepping.shaped(stated, SEARCH), None, []), SEARCH, rate, at).manifest
+    run = step_plan.at_rate(Prepared(step_plan.shaped(stated, SEARCH), None, []), SEARCH, rate, at).manifest
     changes = (flaw(rate) if callable(flaw) else flaw) or {}
     records = [
         tiny.record(**each | (changes if index % every == 0 else {}))
@@ -52,4 +52,4 @@ def search(settings=SEARCH, **target):
     readings = [reading(settings.first_rate, **target)]
     while rate := next_rate([each.step for each in readings], settings):
         readings.append(reading(rate, len(readings), **target))
-    return conclude(readings, Course(search=settings, stopped=None))
+    return conclude(readings, SearchHistory(search=settings, stopped=None))

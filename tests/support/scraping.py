@@ -5,7 +5,7 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from firedamp.report.progress import Watcher
+from firedamp.runner.events import Watcher
 
 
 class Scrape:

@@ -3,7 +3,7 @@
 import itertools
 from datetime import UTC, datetime
 
-from firedamp.judge.hindsight import with_hindsight
+from firedamp.judge.inference import with_inferred
 from firedamp.judge.outcomes import judge, with_floor
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
@@ -79,5 +79,5 @@ def judged(records, run=None):
 
 
 def summary(records, run=None, journal=()):
-    run = with_hindsight(run or manifest(), [to_table(records)])
+    run = with_inferred(run or manifest(), [to_table(records)])
     return summarise(Tally.of(judged(records, run), run), run, list(journal))

@@ -20,9 +20,9 @@ from support.labs import journal_of
 from support.mock import Mock
 from support.runs import Run, cli, finished, started, wait_until, write_yaml
 
-from firedamp.chaos import process
-from firedamp.chaos.schedule import Cue
-from firedamp.chaos.strike import Strike
+from firedamp.chaos.backends import process
+from firedamp.chaos.node_fault import NodeFault
+from firedamp.chaos.schedule import ScheduledFault
 from firedamp.record import journal
 from firedamp.record.store import state_folder
 from firedamp.spec.plan import Fault
@@ -237,10 +237,12 @@ def test_a_run_that_cannot_be_read_is_named_and_keeps_no_other_down():
 
 def test_a_fault_that_is_stopped_before_it_strikes_has_nothing_to_undo(node):
     victim = Node("victim", "engine", process=Process("node.pid", NODE))
-    sight, note, watcher = unittest.mock.AsyncMock(), unittest.mock.Mock(), unittest.mock.Mock()
-    sight.work_on.side_effect = asyncio.CancelledError
-    strike = Strike(Cue("drain-1", Fault("drain", role="engine"), [victim]), sight, note, watcher, tiny.manifest())
+    health, note, watcher = unittest.mock.AsyncMock(), unittest.mock.Mock(), unittest.mock.Mock()
+    health.work_on.side_effect = asyncio.CancelledError
+    node_fault = NodeFault(
+        ScheduledFault("drain-1", Fault("drain", role="engine"), [victim]), health, note, watcher, tiny.manifest()
+    )
     with pytest.raises(asyncio.CancelledError):
-        asyncio.run(strike.inject(1, 0))
-    assert asyncio.run(strike.undo())
+        asyncio.run(node_fault.inject(1, 0))
+    assert asyncio.run(node_fault.undo())
     assert (note.mock_calls, watcher.mock_calls) == ([], [])

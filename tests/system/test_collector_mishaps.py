@@ -8,9 +8,9 @@ from support.mock import Mock
 
 import firedamp
 from firedamp.drive import collector as collecting
-from firedamp.drive import desk, outbox
+from firedamp.drive import collector_handle, outbox
 from firedamp.drive.collector import Collector
-from firedamp.drive.seams import Gone
+from firedamp.drive.protocols import WorkerLost
 
 SMALL = {"requests": 4, "concurrency": 2, "prompt_tokens": 400, "no_floor": True, "ray": "off"}
 
@@ -27,7 +27,7 @@ def test_a_collector_that_is_lost_as_it_closes_leaves_each_request_once(tmp_path
     async def close_and_die(collector):
         monkeypatch.setattr(Collector, "close", close)
         await close(collector)
-        raise Gone
+        raise WorkerLost
 
     async def accept_and_confirm_nothing(collector, rows, claim):  # as with the last batches of any run
         await accept(collector, rows, claim)
@@ -72,8 +72,8 @@ def test_a_collector_that_freezes_ends_the_run(tmp_path, monkeypatch, mock, mome
     for method in Collector.accept, Collector.progress, Collector.close:
         monkeypatch.setattr(Collector, method.__name__, freezing(method))
     monkeypatch.setattr(outbox, "UNSTORED_FOR_S", 1.5)
-    monkeypatch.setattr(desk, "_ANSWER_WITHIN_S", 0.1)
-    monkeypatch.setattr(desk, "_MOST_UNANSWERED", 2)
+    monkeypatch.setattr(collector_handle, "_ANSWER_WITHIN_S", 0.1)
+    monkeypatch.setattr(collector_handle, "_MOST_UNANSWERED", 2)
     summary, _ = firedamp.run(target=mock.url, out=tmp_path / "run", **SMALL)
     assert (summary.verdict, summary.complete) == ("inconclusive", False)
     assert "The run was cut short: the collector" in " ".join(summary.missing_evidence)

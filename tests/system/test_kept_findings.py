@@ -8,10 +8,10 @@ from support.runs import Run, cli, wait_until, write_yaml
 
 import firedamp
 from firedamp.drive import collector, driver, outbox
-from firedamp.drive.seams import Gone
+from firedamp.drive.protocols import WorkerLost
 from firedamp.record.folder import RunFolder
 from firedamp.record.unfinished import Unfinished
-from firedamp.report.progress import Watcher
+from firedamp.runner.events import Watcher
 
 FLAGS = {"prompt_tokens": 400, "no_floor": True}
 LOAD = FLAGS | {"requests": 300, "concurrency": 2, "ray": "off"}
@@ -109,7 +109,7 @@ def test_a_watch_fails_on_leaks_that_it_could_not_store(disk):
 @pytest.mark.parametrize("at", [1, 40])
 def test_leaks_that_begin_as_the_collector_dies_for_good(tmp_path, monkeypatch, shown, at):
     async def gone(*_, **__):
-        raise Gone
+        raise WorkerLost
 
     def kill():
         for name in "start", "accept", "progress", "close", "salvage":

@@ -20,11 +20,11 @@ from support.runs import cli, run_api, started, write_yaml
 
 import firedamp
 from firedamp.chaos import healing
-from firedamp.chaos.pods import guardian, ledger, removal, replicas, scaling, strike
-from firedamp.chaos.pods.api import ClusterError
-from firedamp.conduct.sentry import Sentry
+from firedamp.chaos.backends.pods import cluster_journal, guardian, pod_fault, removal, replicas, scaling
+from firedamp.chaos.backends.pods.api import ClusterError
+from firedamp.commands.watch.node_watcher import NodeWatcher
 from firedamp.record.journal import Scale
-from firedamp.report.watch_metrics import WatchState
+from firedamp.report.monitoring.watch_metrics import WatchState
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
 from firedamp.spec.overrides import default_scenario
@@ -65,7 +65,7 @@ def test_pods_are_crashed_drained_and_scaled_down_and_our_own_are_spared(site):
     assert len(set(struck)) == 5 and struck[0] in first
     assert not set(struck) & set(fleet.pods())
     assert [fleet.graces.get(name, 0) for name in struck] == [0, 0, 0, 30, 30]
-    assert (fleet.size("prefill"), len(fleet.ready(app="prefill")), ledger.held(fleet.place)) == (2, 2, [])
+    assert (fleet.size("prefill"), len(fleet.ready(app="prefill")), cluster_journal.held(fleet.place)) == (2, 2, [])
     assert "tester" in fleet.ready()
     assert run.manifest["images"] == {"prefill": [DIGEST]}
     assert DIGEST in (run.folder / "report.html").read_text()
@@ -207,7 +207,7 @@ def test_a_bare_pod_that_comes_to_match_is_spared_and_a_smaller_workload_is_no_f
 
 
 def test_a_scale_down_whose_pod_goes_on_serving_did_not_take_effect(site, monkeypatch):
-    monkeypatch.setattr(strike, "_SHOWS_WITHIN_S", 1.0)
+    monkeypatch.setattr(pod_fault, "_SHOWS_WITHIN_S", 1.0)
     pod = {
         "nodeName": "node",
         "terminationGracePeriodSeconds": 1,
@@ -292,14 +292,14 @@ def test_a_watch_notices_a_change_that_comes_with_new_pods(site):
     fleet, state = site.fleet, WatchState()
     fleet.add_pod("old", role="prefill")
     target = load_target(site.target(port=int(site.mock.url.rpartition(":")[2])))
-    sentry, keys = Sentry(state), Keys(default_scenario(0).tenants, target)
+    node_watcher, keys = NodeWatcher(state), Keys(default_scenario(0).tenants, target)
     with Mock() as router:
         target = replace(target, url=router.url)
-        assert asyncio.run(sentry.read(target, keys)) == []
+        assert asyncio.run(node_watcher.read(target, keys)) == []
         fleet.call("DELETE", "pods/old", {"gracePeriodSeconds": 0})
         fleet.add_pod("new", role="prefill")
         site.mock.context_tokens = 8192
-        assert asyncio.run(sentry.read(target, keys)) == ["the context of new went from 32768 to 8192"]
+        assert asyncio.run(node_watcher.read(target, keys)) == ["the context of new went from 32768 to 8192"]
     assert set(state.nodes) == {"target", "new"}
 
 
@@ -320,7 +320,7 @@ def test_the_guardian_restores_what_a_destroyed_run_left_and_spares_a_living_one
                 process.kill()
         child.kill()
     until(lambda: keeper.look() and fleet.size("prefill") == 3, 30, "the guardian")
-    assert ledger.held(fleet.place) == []
+    assert cluster_journal.held(fleet.place) == []
 
     fleet.resize("prefill", 2)  # the operator's own choice, which a late heal must not overrule
     assert [step.failure for step in healing.heal_runs(site.folder / "first")] == [None]
@@ -334,10 +334,10 @@ def test_closing_the_journal_restores_at_once_and_bars_more(site):
         workload = Workload("apps/v1", "deployments", name)
         scaling.shrink(place, Scale(workload, scaling.size(place, workload).metadata.uid, 3, 2, name))
     fleet.resize("emptied", 0)
-    scale = next(entry.scale for entry in ledger.held(place) if entry.scale.by == "prefill")
+    scale = next(entry.scale for entry in cluster_journal.held(place) if entry.scale.by == "prefill")
     flags = ["--context=test", f"--namespace={fleet.namespace}", f"--kubeconfig={place.kubeconfig}"]
     assert cli("guardian", *flags, "--close").status == 0
-    assert (fleet.size("prefill"), fleet.size("emptied"), ledger.held(place)) == (3, 0, [])
+    assert (fleet.size("prefill"), fleet.size("emptied"), cluster_journal.held(place)) == (3, 0, [])
     fleet.resize("prefill", 2)
     assert not scaling.restore(place, scale)  # as the run, which still lives, will try
     assert cli("guardian", *flags, "--close", "--journal=new").status == 0

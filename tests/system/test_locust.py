@@ -74,7 +74,7 @@ class Session:
         with build_opener(ProxyHandler({})).open(self.url + path, data, timeout=30) as reply:
             return json.load(reply)
 
-    def swarm(self, users):
+    def locust_options(self, users):
         assert self.call("swarm", user_count=users, spawn_rate=100)["success"]
 
     def stop(self):
@@ -223,12 +223,12 @@ def test_the_locustfile_alone_says_what_to_run():
 @slow
 def test_requests_count_though_their_users_were_ramped_down_or_stopped_or_the_session_was_left():
     with Mock(gate := Gate()) as mock, session(f"--target={mock.url}", *QUICK) as web:
-        web.swarm(6)
+        web.locust_options(6)
         wait_until(lambda: len(gate.arrived) == 6)
-        web.swarm(2)
+        web.locust_options(2)
         wait_until(lambda: web.call("stats/requests")["user_count"] == 2)
         web.stop()
-        web.swarm(3)
+        web.locust_options(3)
         wait_until(lambda: len(gate.arrived) == 9)
         web.child.send_signal(signal.SIGINT)
         wait_until(lambda: "Finishing" in web.said)
@@ -240,7 +240,7 @@ def test_requests_count_though_their_users_were_ramped_down_or_stopped_or_the_se
 @slow
 def test_a_second_ctrl_c_hangs_up_and_cuts_the_run_short():
     with Mock(gate := Gate()) as mock, session(f"--target={mock.url}", *QUICK) as web:
-        web.swarm(2)
+        web.locust_options(2)
         wait_until(lambda: len(gate.arrived) == 2)
         wait_until(lambda: web.child.send_signal(signal.SIGINT) or Path("out/locust.csv").exists())
         web.ended()
@@ -258,7 +258,7 @@ def test_a_session_in_which_nobody_pressed_start_is_inconclusive():
 @slow
 def test_locust_told_to_quit_stays_for_its_requests_and_ends_the_session():
     with Mock(gate := Gate()) as mock, session(f"--target={mock.url}", *QUICK) as web:
-        web.swarm(3)
+        web.locust_options(3)
         wait_until(lambda: len(gate.arrived) == 3)
         web.locust.terminate()
         wait_until(lambda: "Finishing" in web.said)
@@ -269,7 +269,7 @@ def test_locust_told_to_quit_stays_for_its_requests_and_ends_the_session():
 @slow
 def test_a_locust_that_crashes_cuts_the_run_short():
     with Mock() as mock, session(f"--target={mock.url}", *QUICK) as web:
-        web.swarm(1)
+        web.locust_options(1)
         wait_until(lambda: web.counted("useful"))
         web.locust.kill()
         assert web.ended().status == 3
@@ -279,7 +279,7 @@ def test_a_locust_that_crashes_cuts_the_run_short():
 @slow
 def test_a_run_that_is_killed_leaves_no_process():
     with session("--context-tokens=65536", *QUICK) as web:
-        web.swarm(2)
+        web.locust_options(2)
         wait_until(lambda: web.counted("useful"))
         family = psutil.Process(web.child.pid).children(recursive=True)
         web.child.kill()
@@ -294,7 +294,7 @@ def test_no_key_or_setting_of_the_user_s_reaches_locust_and_reset_forgets_nothin
     Path("locust.conf").write_text("headless = true\n")
     script = workload(lambda request: refusal(503, f"overloaded, {request.key}") if request.id == "r2" else None)
     with Mock(script, keys=(key,)) as mock, session(f"--target={mock.url}", "--api-key-env=KEY", *QUICK) as web:
-        web.swarm(1)
+        web.locust_options(1)
         wait_until(lambda: web.counted("refused") and web.counted("useful") > 5)
         seen = repr((web.locust.environ(), web.locust.cmdline(), web.call("stats/requests")))
         assert "refused: overload" in seen
@@ -315,7 +315,7 @@ def test_too_fast_alone_is_unconfirmed_until_the_last_calibration(recovers, verd
         return None
 
     with Mock(script) as mock, session(f"--target={mock.url}", "--prompt-tokens=4000") as web:
-        web.swarm(1)
+        web.locust_options(1)
         wait_until(lambda: web.counted("forbidden, unconfirmed") and web.counted("useful") > 2)
         output = web.leave()
     run = agreed(output, verdict)
@@ -375,7 +375,7 @@ def test_a_fault_waits_for_users_and_is_undone_however_the_session_ends(tmp_path
         nodes = [psutil.Process(pid) for pid in engine.pids().values()]
         wait_until(lambda: "no users" in web.call("firedamp")["lines"][-1])
         assert [entry["event"] for entry in journal_of("out")] == ["planned"]
-        web.swarm(2)
+        web.locust_options(2)
         wait_until(lambda: any(node.status() == psutil.STATUS_STOPPED for node in nodes))
         wait_until(lambda: "fault pause-decode-1" in web.call("firedamp")["lines"][-1])
         if ending == "crash":
@@ -392,7 +392,7 @@ def test_a_web_session_with_a_run_time_ends_itself_and_serves_metrics():
     with Mock() as mock, session(f"--target={mock.url}", "--run-time=2s", "--metrics=0", *QUICK) as web:
         with build_opener(ProxyHandler({})).open(re.search(r"Metrics: (\S+)", web.said)[1], timeout=30) as reply:
             assert b"firedamp_requests_total" in reply.read()
-        web.swarm(2)
+        web.locust_options(2)
         assert agreed(web.ended(), "pass").summary["complete"]
 
 
@@ -400,7 +400,7 @@ def test_a_web_session_with_a_run_time_ends_itself_and_serves_metrics():
 @pytest.mark.ray
 def test_on_ray_every_driver_serves_users():
     with Mock() as mock, session(f"--target={mock.url}", "--ray=local", "--workers=2", *QUICK) as web:
-        web.swarm(4)
+        web.locust_options(4)
         wait_until(lambda: web.counted("useful") > 20)
         run = agreed(web.leave(), "pass")
     assert {row["worker"] for row in run.workload} == {0, 1}

@@ -14,7 +14,7 @@ from support.runs import Run, finished, started
 pytestmark = pytest.mark.slow
 
 
-class Holder:
+class SteadyInjector:
     """Holds the workload's requests until `count` are open at once. Then it notes the memory in use, and answers."""
 
     def __init__(self, count, *, mid_upload):
@@ -82,14 +82,14 @@ def test_one_driver_holds_5000_streams_from_a_soft_limit_of_1024_files(tmp_path,
     def lower_limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (1024, most_files))
 
-    holder = Holder(5000, mid_upload=False)
+    holder = SteadyInjector(5000, mid_upload=False)
     output = uvloop.run(holder.meet(tmp_path, 400, preexec_fn=lower_limit))
     print(f"{(holder.rss_when_full - holder.rss_before) / 1e6:.0f} MB added")
     assert (holder.most_open, output.status, Run(tmp_path).outcomes) == (5000, 0, {"useful"}), output.text
 
 
 def test_200_million_token_uploads_to_a_slow_reader_add_under_200_mb(tmp_path):
-    holder = Holder(200, mid_upload=True)
+    holder = SteadyInjector(200, mid_upload=True)
     output = uvloop.run(holder.meet(tmp_path, 1 << 20))
     added_mb = (holder.rss_when_full - holder.rss_before) / 1e6
     print(f"{added_mb:.0f} MB added")

@@ -22,12 +22,12 @@ import datetime, sys, time
 if any("default_worker" in word for word in sys.orig_argv):
     true_time = time.time
     time.time = lambda: true_time() - 3 * 86400
-    import firedamp.drive.flight
+    import firedamp.drive.exchange
     class Behind:
         fromtimestamp = datetime.datetime.fromtimestamp
         def now(tz):
             return datetime.datetime.fromtimestamp(time.time(), tz)
-    firedamp.drive.flight.datetime = Behind
+    firedamp.drive.exchange.datetime = Behind
 """
 
 

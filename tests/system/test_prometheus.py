@@ -17,9 +17,9 @@ from support.prometheus import prometheus
 from support.runs import wait_until, write_yaml
 
 import firedamp
-from firedamp.conduct.watch_load import LongProbe
-from firedamp.report import annotations, exporter
-from firedamp.report.progress import Watcher
+from firedamp.commands.watch.period import LongProbe
+from firedamp.report.monitoring import annotations, exporter
+from firedamp.runner.events import Watcher
 
 pytestmark = pytest.mark.real
 

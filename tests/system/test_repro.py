@@ -14,7 +14,7 @@ from support.runs import Output, cli, run_api, write_yaml
 
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import with_columns
-from firedamp.report.repro import reproduce
+from firedamp.report.repro.writer import reproduce
 from firedamp.spec.errors import InputError
 from firedamp.spec.plan import load_plan
 from firedamp.spec.scenario import load_scenario

@@ -20,11 +20,11 @@ from support.mock import Mock
 from support.runs import Run, cli, finished, started, wait_until
 
 import firedamp
-from firedamp.conduct.run import conclude
-from firedamp.record import tenure
+from firedamp.commands.run import conclude
+from firedamp.record import folder_lock
 from firedamp.record.folder import RunFolder
 from firedamp.record.store import locate
-from firedamp.report.progress import Watcher
+from firedamp.runner.events import Watcher
 
 pytestmark = pytest.mark.real
 SMALL = {"requests": 4, "concurrency": 2, "prompt_tokens": 400, "no_floor": True, "ray": "off"}
@@ -135,9 +135,9 @@ def test_what_is_wrong_with_a_store_is_said_before_anything_is_sent(store, out, 
 
 def test_of_two_runs_that_both_found_the_address_free_one_is_refused(store, out, tmp_path):
     (tmp_path / "copy").touch()
-    first, second = (tenure.Tenure(locate(out), owner, tmp_path / "copy") for owner in "ab")
+    first, second = (folder_lock.FolderLock(locate(out), owner, tmp_path / "copy") for owner in "ab")
     first.claim()
-    with pytest.raises(tenure.StillRunning):
+    with pytest.raises(folder_lock.StillRunning):
         second.claim()
     assert store.names(out) == ["running/claim-a"]
 
@@ -146,11 +146,11 @@ def test_a_run_that_lost_the_store_writes_nothing_over_its_successor(store, out,
     def cut_off(_):
         raise OSError("the store does not answer")
 
-    monkeypatch.setattr(tenure, "_PULSE_EVERY_S", 0.01)
-    monkeypatch.setattr(tenure.Tenure, "_check_in", cut_off)
+    monkeypatch.setattr(folder_lock, "_PULSE_EVERY_S", 0.01)
+    monkeypatch.setattr(folder_lock.FolderLock, "_check_in", cut_off)
     with RunFolder(locate(out)) as folder:
         folder.create(tiny.manifest())
-        wait_until(lambda: folder._tenure.failure)
+        wait_until(lambda: folder._lock.failure)
         (folder.path / "running").remove_tree()
         theirs = store.read(f"{out}/run.json")
         with pytest.raises(firedamp.InputError, match="another run has taken it over"):
@@ -172,7 +172,7 @@ def test_a_killed_run_is_healed_here_and_resumed_elsewhere(store, out, mock, tmp
     assert {request.id for request in mock.requests[:sent]} <= stored(locate(out)).keys()
 
     monkeypatch.setenv("XDG_STATE_HOME", elsewhere)
-    monkeypatch.setattr(tenure, "DEAD_AFTER_S", 0.1)
+    monkeypatch.setattr(folder_lock, "DEAD_AFTER_S", 0.1)
     with pytest.raises(firedamp.InputError, match="no undo is run from a store"):
         firedamp.run(resume=out, ray="off", yes=True)
     assert (cli("heal", out).status, DOWN.exists()) == (2, True)
@@ -196,7 +196,7 @@ def test_a_run_that_was_taken_for_dead_stops_and_leaves_the_folder_alone(store, 
         wait_until(lambda: "running/pulse" in store.names(out) and mock.workload)
         run.send_signal(signal.SIGSTOP)
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "elsewhere"))
-        monkeypatch.setattr(tenure, "DEAD_AFTER_S", 1)
+        monkeypatch.setattr(folder_lock, "DEAD_AFTER_S", 1)
         with RunFolder(locate(out)) as folder:
             folder.take_over()
             run.send_signal(signal.SIGCONT)

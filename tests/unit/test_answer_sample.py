@@ -9,7 +9,7 @@ from support import tiny
 
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector
-from firedamp.drive.seams import Claim
+from firedamp.drive.protocols import Claim
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import to_table
 

@@ -3,16 +3,16 @@ from msgspec.structs import replace
 from support import tiny
 from support.queues import SEARCH, reading, search
 
-from firedamp.chaos.holding import held
-from firedamp.chaos.stopping import Overload
-from firedamp.conduct import stepping
-from firedamp.conduct.preparing import Prepared
-from firedamp.judge.capacity import conclude
-from firedamp.judge.search import next_rate
-from firedamp.record.capacity import Course
+from firedamp.chaos.steady_injector import held
+from firedamp.chaos.stop_conditions import Overload
+from firedamp.commands.capacity import step_plan
+from firedamp.judge.capacity.conclusion import conclude
+from firedamp.judge.capacity.search import next_rate
+from firedamp.record.capacity import SearchHistory
 from firedamp.record.journal import Entry
 from firedamp.record.rows import Mark
-from firedamp.report.capacity import show
+from firedamp.report.terminal.capacity import show
+from firedamp.runner.preparation import Prepared
 from firedamp.spec.errors import InputError
 from firedamp.spec.objectives import Objective
 from firedamp.spec.plan import load_plan
@@ -51,7 +51,7 @@ def test_a_rate_that_meets_a_loose_objective_misses_if_its_backlog_grows():
 def test_a_passing_slowness_does_not_cap_the_search():
     slow = reading(4, capacity=3.8)
     assert (slow.step.fate, next_rate([slow.step], SEARCH)) == ("missed", 4)
-    found = conclude([slow, reading(4, 1)], Course(search=SEARCH))
+    found = conclude([slow, reading(4, 1)], SearchHistory(search=SEARCH))
     assert (found.met_rate, found.missed_rate, next_rate(found.curve, SEARCH)) == (4, None, 8)
 
 
@@ -150,7 +150,7 @@ def test_a_step_that_shows_nothing_is_tried_once_more():
 
 
 def test_an_empty_search_is_inconclusive():
-    found = conclude([reading(0.001, stopped="it was interrupted")], Course(search=SEARCH))
+    found = conclude([reading(0.001, stopped="it was interrupted")], SearchHistory(search=SEARCH))
     assert (found.verdict, found.complete, found.met_rate, found.missed_rate) == ("inconclusive", False, None, None)
 
 
@@ -187,20 +187,20 @@ def test_plain_overload_is_seen_early(unserved, seen):
 def test_a_step_is_the_main_phase_as_an_open_loop_with_free_writing():
     phases = [Phase("short", 1, rate=1), Phase("long", 9, concurrency=4, prompt_tokens="20000")]
     stated = tiny.manifest(scenario=tiny.scenario(phases=phases, objectives=[Objective(leak_rate_under=0.01)]))
-    scenario = stepping.shaped(stated, SEARCH).scenario
+    scenario = step_plan.shaped(stated, SEARCH).scenario
     assert [(p.rate, p.duration_s, p.warm_up, p.prompt_tokens) for p in scenario.phases] == [
         (4, 5, True, "20000"),
         (4, 20, False, "20000"),
     ]
     assert (scenario.answers, scenario.objectives) == ("free", [Objective(first_token_s=6)])
-    assert len(list(stepping.left_out(stated))) == 2
+    assert len(list(step_plan.left_out(stated))) == 2
 
 
 def test_each_step_replays_a_trace_with_blocks_of_its_own(tmp_path):
     row = '{{"timestamp": {}, "input_length": 1500, "output_length": 64, "hash_ids": [1, 2, 3]}}\n'
     (path := tmp_path / "trace.jsonl").write_text("".join(row.format(1000 * at) for at in range(100)))
     stated = tiny.manifest(scenario=tiny.scenario(trace=Trace(str(path))))
-    steps = [stepping.at_rate(Prepared(stepping.shaped(stated, SEARCH), None, []), SEARCH, 2, at) for at in (0, 1)]
+    steps = [step_plan.at_rate(Prepared(step_plan.shaped(stated, SEARCH), None, []), SEARCH, 2, at) for at in (0, 1)]
     assert [step.trace.count for step in steps] == [40, 40]
     assert steps[0].trace.span_s / steps[0].manifest.scenario.trace.speed == pytest.approx(SEARCH.step_s)
     assert set(next(steps[0].trace.rows()).ids).isdisjoint(next(steps[1].trace.rows()).ids)

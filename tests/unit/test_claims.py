@@ -19,15 +19,15 @@ from firedamp.drive.bodies import Bodies
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector
 from firedamp.drive.driver import Driver
+from firedamp.drive.key_refresher import Refresher
 from firedamp.drive.outbox import Outbox
-from firedamp.drive.refreshing import Refresher
-from firedamp.drive.seams import Claim, Gone, Lease, Overwhelmed
+from firedamp.drive.protocols import Claim, Lease, TesterOverloaded, WorkerLost
 from firedamp.drive.sources import Workload
 from firedamp.judge.coverage import Coverage
 from firedamp.judge.tally import Tally
 from firedamp.record.folder import RunFolder
+from firedamp.record.folder_lock import LockLost
 from firedamp.record.rows import to_table
-from firedamp.record.tenure import Ousted
 from firedamp.spec.keys import Keys
 from firedamp.spec.scenario import Phase
 from firedamp.traffic.arrivals import Share
@@ -145,7 +145,7 @@ def test_a_collector_that_was_taken_for_dead_writes_no_part_beside_its_successor
         for batch in 2, 3, 4:
             await store(successor, batch)
         monkeypatch.setattr(collecting, "PART_EVERY_S", 0.0)
-        with pytest.raises(Ousted):
+        with pytest.raises(LockLost):
             await (sleeper.close() if closes else store(sleeper, 2))
         await successor.close()
 
@@ -237,7 +237,7 @@ def test_a_closed_loop_waits_for_a_stuck_collector_and_the_result_says_so(monkey
 def test_rows_that_stay_unstored_end_the_run(monkeypatch):
     class Dead:
         async def accept(self, rows, claim):
-            raise Gone
+            raise WorkerLost
 
     async def main():
         outbox = Outbox(Dead(), Claim(0))
@@ -246,7 +246,7 @@ def test_rows_that_stay_unstored_end_the_run(monkeypatch):
         monkeypatch.setattr(outboxes, "UNSTORED_FOR_S", 0.0)
         await outbox.deliver()
 
-    with pytest.raises(Overwhelmed, match="leaving 1 rows unstored"):
+    with pytest.raises(TesterOverloaded, match="leaving 1 rows unstored"):
         asyncio.run(main())
 
 

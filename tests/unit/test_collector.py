@@ -10,7 +10,7 @@ from support.tiny import SILENT, record
 from firedamp.drive import collector as collecting
 from firedamp.drive import driver as driving
 from firedamp.drive.budget import Budget
-from firedamp.drive.seams import Claim, Lease
+from firedamp.drive.protocols import Claim, Lease
 from firedamp.record import folder as storing
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import Mark, to_table

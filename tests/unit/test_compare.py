@@ -4,11 +4,11 @@ from msgspec.structs import replace
 from support import queues, tiny
 
 from firedamp.judge.columns import Columns
-from firedamp.judge.compare import compare
-from firedamp.judge.entries import run_entry, search_entry
-from firedamp.judge.intervals import SECTIONS, estimate
+from firedamp.judge.compare.comparison import compare
+from firedamp.judge.compare.entries import run_entry, search_entry
+from firedamp.judge.stats.intervals import SECTIONS, estimate
 from firedamp.record.rows import Mark
-from firedamp.report.compare import show
+from firedamp.report.terminal.comparison import show
 from firedamp.spec.scenario import Phase
 
 LEAK = {"marks": [Mark("x", "dye", "bob", None, False)]}

@@ -12,9 +12,9 @@ import pytest
 from ruamel.yaml import YAML
 from support.components import require
 
-from firedamp.report.dashboards import ALERT_RULES, LIBRARY
-from firedamp.report.metrics import Metrics
-from firedamp.report.watch_metrics import WatchState
+from firedamp.report.monitoring.dashboards import ALERT_RULES, LIBRARY
+from firedamp.report.monitoring.metrics import Metrics
+from firedamp.report.monitoring.watch_metrics import WatchState
 
 ROOT = Path(__file__).parents[2]
 DASHBOARDS = {path.name: json.loads(path.read_text()) for path in sorted(LIBRARY.glob("*.json"))}

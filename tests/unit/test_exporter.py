@@ -11,10 +11,10 @@ from support import tiny
 from support.runs import wait_until
 from support.scraping import Scraping
 
-from firedamp.report.annotations import Annotator
-from firedamp.report.exporter import exporting
-from firedamp.report.metrics import Metrics
-from firedamp.report.progress import Pulse, Watcher
+from firedamp.report.monitoring.annotations import Annotator
+from firedamp.report.monitoring.exporter import exporting
+from firedamp.report.monitoring.metrics import Metrics
+from firedamp.runner.events import RunStatus, Watcher
 
 
 class Listening(Watcher):
@@ -61,20 +61,20 @@ def values(metrics, name):
 
 def test_node_faults_count_under_their_kind():
     metrics = Metrics()
-    metrics.pulse(Pulse(Counter(), 0, ["kill-prefill-1", "kill-decode-2", "saturate-kv-3"], {}))
+    metrics.pulse(RunStatus(Counter(), 0, ["kill-prefill-1", "kill-decode-2", "saturate-kv-3"], {}))
     assert values(metrics, "active_faults") == {"kill": 2, "saturate-kv": 1}
 
 
 def test_an_events_time_moves_only_when_its_count_does():
     metrics, began_at = Metrics(), time.time()
-    metrics.pulse(Pulse(Counter({("unconfirmed",): 1, ("findings", "hang", "warn"): 0}), 0, [], {}))
+    metrics.pulse(RunStatus(Counter({("unconfirmed",): 1, ("findings", "hang", "warn"): 0}), 0, [], {}))
     assert (
         values(metrics, "last_forbidden_timestamp_seconds") == values(metrics, "last_finding_timestamp_seconds") == {}
     )
     counts = Counter({("requests", "probe", "forbidden"): 1, ("findings", "foreign_canary", "fail"): 1})
-    metrics.pulse(Pulse(counts, 0, [], {}))
+    metrics.pulse(RunStatus(counts, 0, [], {}))
     first = values(metrics, "last_forbidden_timestamp_seconds")[""]
-    metrics.pulse(Pulse(counts.copy(), 0, [], {}))
+    metrics.pulse(RunStatus(counts.copy(), 0, [], {}))
     assert values(metrics, "last_forbidden_timestamp_seconds") == {"": first}
     assert values(metrics, "last_finding_timestamp_seconds") == {"foreign_canary": first}
     assert first >= began_at

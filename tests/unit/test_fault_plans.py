@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 from support import tiny
 
-from firedamp.chaos import rejections
+from firedamp.chaos.faults import force_rejections
 from firedamp.chaos.schedule import Due, acts
-from firedamp.chaos.stopping import StopConditions
+from firedamp.chaos.stop_conditions import StopConditions
 from firedamp.drive.collector import Progress
 from firedamp.record import journal
 from firedamp.spec.errors import InputError
@@ -45,13 +45,17 @@ def test_random_intervals_follow_the_seed():
     assert shares(1) == shares(1) != shares(2)
     assert 0.2 < min(shares(1)) < max(shares(1)) < 1
     assert 0.01 <= min(gaps) < 0.015 < 0.025 < max(gaps) <= 0.03
-    assert len({act.cues[0].nodes[0].name for act in acts(manifest(kill(every="2s")))}) == 3
+    assert len({act.members[0].nodes[0].name for act in acts(manifest(kill(every="2s")))}) == 3
 
 
 def test_an_overlap_joins_the_fault_before_it_on_other_nodes():
     first, second = acts(manifest(kill(), Fault("pause", role="prefill", overlap=True), Fault("saturate-kv", at="50%")))
-    assert [cue.name for cue in first.cues + second.cues] == ["kill-prefill-1", "pause-prefill-2", "saturate-kv-3"]
-    assert first.cues[0].nodes != first.cues[1].nodes
+    assert [scheduled.name for scheduled in first.members + second.members] == [
+        "kill-prefill-1",
+        "pause-prefill-2",
+        "saturate-kv-3",
+    ]
+    assert first.members[0].nodes != first.members[1].nodes
 
 
 @pytest.mark.parametrize(
@@ -73,25 +77,31 @@ def test_a_plan_that_cannot_be_carried_out_is_refused(run, message):
 
 
 def test_a_plan_may_widen_its_blast_radius():
-    assert len(acts(manifest(kill(count=3), blast_radius=BlastRadius(0)))[0].cues[0].nodes) == 3
+    assert len(acts(manifest(kill(count=3), blast_radius=BlastRadius(0)))[0].members[0].nodes) == 3
 
 
 def test_rejections_are_those_that_the_target_allows():
     fault, run = Fault("force-rejections"), tiny.manifest()
-    assert rejections.kinds(fault, run) == ["pool", "context", "queue"]
-    assert 60_400 < rejections.lengths("pool", run)[0] < 100_000 < 100_600 < rejections.lengths("context", run)[0]
+    assert force_rejections.kinds(fault, run) == ["pool", "context", "queue"]
+    assert (
+        60_400
+        < force_rejections.lengths("pool", run)[0]
+        < 100_000
+        < 100_600
+        < force_rejections.lengths("context", run)[0]
+    )
     with pytest.raises(InputError, match="--api-key-env"):
-        rejections.kinds(replace(fault, rejections=["credentials"]), run)
+        force_rejections.kinds(replace(fault, rejections=["credentials"]), run)
     with pytest.raises(InputError, match="--context-tokens"):
-        rejections.kinds(fault, replace(run, target=replace(run.target, context_tokens=None)))
+        force_rejections.kinds(fault, replace(run, target=replace(run.target, context_tokens=None)))
 
 
 @pytest.mark.parametrize("scenario", [TIMED, COUNTED])
 def test_game_day_starts_calm_and_has_each_fault_alone_and_overlapping(scenario):
     planned = acts(manifest(*load_plan("game-day").faults, scenario=scenario))
-    alone = [act.cues[0].fault.kind for act in planned if len(act.cues) == 1]
+    alone = [act.members[0].fault.kind for act in planned if len(act.members) == 1]
     assert alone == ["kill", "saturate-kv", "force-rejections", "cancel-and-retry"]
-    assert (planned[0].due.share >= 0.1, len(planned[-1].cues) > 1, planned[-1].due.share <= 0.75) == (True,) * 3
+    assert (planned[0].due.share >= 0.1, len(planned[-1].members) > 1, planned[-1].due.share <= 0.75) == (True,) * 3
 
 
 def test_the_useful_share_is_of_the_latest_requests():

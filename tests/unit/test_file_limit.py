@@ -5,7 +5,7 @@ import re
 import pytest
 from support import tiny
 
-from firedamp.conduct.file_limit import check_file_limit
+from firedamp.runner.file_limit import check_file_limit
 from firedamp.spec.errors import InputError
 from firedamp.spec.plan import Fault, Plan
 from firedamp.spec.scenario import Phase, Scenario

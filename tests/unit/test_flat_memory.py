@@ -11,15 +11,15 @@ import pytest
 from msgspec.structs import replace
 from support import reports, tiny
 
-from firedamp.cluster.parcel import packed
+from firedamp.cluster.row_batch import packed
 from firedamp.drive import collector as collecting
 from firedamp.drive.budget import Budget
-from firedamp.drive.seams import Claim
+from firedamp.drive.protocols import Claim
 from firedamp.drive.uncompacted import InFlight
-from firedamp.judge import thinning
 from firedamp.judge.columns import Columns
-from firedamp.judge.entries import THROUGHPUT, run_entry
+from firedamp.judge.compare.entries import THROUGHPUT, run_entry
 from firedamp.judge.outcomes import judge, with_floor
+from firedamp.judge.stats import reservoir
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import to_table
 
@@ -110,7 +110,7 @@ def test_compare_holds_a_bounded_sample_that_gives_the_same_figures(monkeypatch)
     run = tiny.manifest()
     parts = [judge(with_floor(rows, run), run).rows for rows in reports.many(40_000, 1000, part_rows=2000)]
     whole, peaks = entry_of(parts), []
-    monkeypatch.setattr(thinning, "MOST_KEPT", 4000)
+    monkeypatch.setattr(reservoir, "MOST_KEPT", 4000)
     for count in 5, 20:
         tracemalloc.start()
         thinned = entry_of(parts[:count])

@@ -7,7 +7,7 @@ import pytest
 from support import tiny
 
 from firedamp import InputError, rejudge
-from firedamp.conduct.retention import prune
+from firedamp.commands.watch.retention import prune
 from firedamp.record import samples
 from firedamp.record.folder import RunFolder
 

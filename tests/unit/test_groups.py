@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 from support import tiny
 
-from firedamp.conduct.consent import check_allowed
-from firedamp.conduct.reuse_plan import plan_reuse_audits
 from firedamp.drive.bodies import Bodies
+from firedamp.experiments.reuse_plan import plan_reuse_audits
 from firedamp.record.rows import Mark
+from firedamp.runner.consent import check_allowed
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
 from firedamp.spec.scenario import Change, Phase, Tenant

@@ -8,7 +8,6 @@ from support import tiny
 from support.tiny import SILENT, record
 
 from firedamp import InputError, rejudge
-from firedamp.conduct.keeping import Keeper
 from firedamp.drive.unstored import failing_rows
 from firedamp.record import reserved
 from firedamp.record.folder import RunFolder
@@ -16,6 +15,7 @@ from firedamp.record.kept import FILE_NAME, MOST_REQUESTS
 from firedamp.record.manifest import Calibration
 from firedamp.record.rows import Mark, to_table
 from firedamp.record.summary import Finding
+from firedamp.runner.finding_keeper import FindingKeeper
 
 
 def leak(**fields):
@@ -27,7 +27,7 @@ def kept_run(path, stored, unstored=(), findings=()):
     run, folder = tiny.manifest(), RunFolder(path)
 
     async def keep():
-        keeper = Keeper(folder, run.nonce)
+        keeper = FindingKeeper(folder, run.nonce)
         await keeper.reserve()
         await keeper.keep(list(findings))
         for _ in range(2):

@@ -6,7 +6,7 @@ import pytest
 from support.mock import Mock
 
 import firedamp
-from firedamp.drive.errands import Rounds
+from firedamp.drive.on_demand_source import PhaseCycle
 from firedamp.drive.timeline import Timeline
 from firedamp.spec.scenario import Phase, Scenario
 
@@ -17,13 +17,13 @@ class SetTimeline(Timeline):
 
 def rounds_of(*phases):
     timeline = SetTimeline(Scenario(phases=list(phases)))
-    return Rounds(list(phases), timeline), timeline
+    return PhaseCycle(list(phases), timeline), timeline
 
 
 def deal(rounds):
     rounds.move_on()
-    errand = rounds.deal()
-    return errand.phase, errand.request
+    on_demand = rounds.deal()
+    return on_demand.phase, on_demand.request
 
 
 def test_later_rounds_skip_the_warm_up_and_repeat_no_request():

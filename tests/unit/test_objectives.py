@@ -105,7 +105,7 @@ def test_a_leak_rate_bound_needs_its_answers_in_every_band():
         "A leak rate under 10% takes 30 substantial answers, and there were 29 for all requests, 16k to 64k tokens. "
         "Run for longer; `firedamp plan` predicts the bound."
     ]
-    assert judged(records(30, answer_chars=23), objective).verdict == "inconclusive"
+    assert judged(records(30, answer_chars=23, server_output_tokens=20), objective).verdict == "inconclusive"
     leaked = judged(short + records(1, marks=[Mark("x", "dye", "bob", None, False)]), objective)
     assert [(result.met, result.got) for result in leaked.objectives] == [(False, None)]
 

@@ -9,8 +9,8 @@ import pytest
 from ray import exceptions
 
 from firedamp.cluster import actors, nodes, versions
-from firedamp.cluster.stand_ins import answer_to
-from firedamp.drive.seams import Gone
+from firedamp.cluster.actor_proxy import answer_to
+from firedamp.drive.protocols import WorkerLost
 from firedamp.record.store import locate
 from firedamp.spec.errors import InputError
 
@@ -126,7 +126,7 @@ def test_only_a_lost_process_is_gone(error, is_gone):
     async def call():
         raise error
 
-    with pytest.raises(Gone if is_gone else type(error)):
+    with pytest.raises(WorkerLost if is_gone else type(error)):
         asyncio.run(answer_to(call()))
 
 

@@ -6,7 +6,8 @@ import subprocess
 import psutil
 import pytest
 
-from firedamp.chaos import nodes, process
+from firedamp.chaos import nodes
+from firedamp.chaos.backends import process
 from firedamp.record.journal import Undo
 from firedamp.spec.target import Process
 

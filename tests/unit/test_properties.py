@@ -13,10 +13,11 @@ from firedamp.spec import units
 from firedamp.spec.errors import InputError
 from firedamp.spec.scenario import Phase, Scenario, load_scenario
 from firedamp.spec.target import Target, load_target
-from firedamp.traffic import arrivals, trace_files
+from firedamp.traffic import arrivals
 from firedamp.traffic.arrivals import Share
 from firedamp.traffic.canaries import Canaries
 from firedamp.traffic.recipes import Recipes
+from firedamp.traffic.traces import formats
 
 seeded = settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 RUN = tiny.manifest()
@@ -108,5 +109,5 @@ def test_a_trace_reads_the_same_however_it_is_saved(tmp_path, rows, order, delim
     ]
     with (tmp_path / "trace").open("w", encoding=encoding, newline="") as file:
         csv.writer(file, delimiter=delimiter).writerows([cells[at] for at in order] for cells in table)
-    read = [(round(1000 * row.at_s), *row[1:3]) for row in trace_files.read(tmp_path / "trace")]
+    read = [(round(1000 * row.at_s), *row[1:3]) for row in formats.read(tmp_path / "trace")]
     assert read == [(at - rows[0][0], *lengths) for at, *lengths in rows]

@@ -11,8 +11,8 @@ from support.mock import Mock
 
 from firedamp.cluster import key_relay
 from firedamp.drive import driver as driving
-from firedamp.drive.refreshing import Refresher
-from firedamp.drive.seams import Lease
+from firedamp.drive.key_refresher import Refresher
+from firedamp.drive.protocols import Lease
 from firedamp.spec.keys import Keys
 from firedamp.traffic.arrivals import Share
 

@@ -6,7 +6,7 @@ from support import tiny
 from support.reports import Page, leaking, stored
 
 import firedamp
-from firedamp.record.capacity import Capacity, Cause, Course, Step
+from firedamp.record.capacity import Capacity, Cause, SearchHistory, Step
 from firedamp.record.comparison import Comparison, Entry
 from firedamp.record.summary import Throughput
 from firedamp.report.html.comparison import write_comparison
@@ -50,7 +50,7 @@ CAPACITY = Capacity(
     curve=CURVE,
     objectives=[Objective(first_token_s=1.0)],
     not_undone={},
-    course=Course(search=Search()),
+    course=SearchHistory(search=Search()),
     **{name: getattr(SUMMARY, name) for name in SHARED},
 )
 

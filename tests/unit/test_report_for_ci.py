@@ -9,8 +9,8 @@ from support.reports import AWKWARD, junit, leaking, rendered, stored, text
 import firedamp
 from firedamp.report import words
 from firedamp.report.markdown import inert
-from firedamp.report.text import plain
 from firedamp.spec.objectives import Objective
+from firedamp.spec.text import plain
 
 RUNS = {
     "pass": ([], {}, {}),

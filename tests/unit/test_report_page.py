@@ -12,7 +12,7 @@ from support.reports import Page, leaking, many, stored, stored_lazily
 import firedamp
 from firedamp.record import journal, samples
 from firedamp.record.rows import Mark
-from firedamp.report.html import cloud, run
+from firedamp.report.html import run, scatter
 from firedamp.spec.objectives import Objective
 from firedamp.spec.scenario import Tenant
 
@@ -136,7 +136,7 @@ def test_a_run_that_was_killed_at_once_has_a_page(tmp_path, parts):
     assert "it never ended" in page.text("missing")
 
 
-@pytest.mark.parametrize(("owner", "name"), [(cloud.Cloud, "count"), (run, "render")])
+@pytest.mark.parametrize(("owner", "name"), [(scatter.Scatter, "count"), (run, "render")])
 def test_a_failure_to_draw_keeps_the_verdict_and_leaves_no_older_page(tmp_path, monkeypatch, caplog, owner, name):
     before = firedamp.rejudge(stored(tmp_path, [tiny.record(), leaking()]))
     (tmp_path / "summary.json").unlink()

@@ -9,13 +9,13 @@ import pytest
 from support import tiny
 from support.traces import mooncake
 
-from firedamp.conduct.forecast import forecast
+from firedamp.commands.forecast import forecast
 from firedamp.spec.errors import InputError
 from firedamp.spec.scenario import Phase
 from firedamp.spec.workloads import Conversations
-from firedamp.traffic import trace_files, traces
 from firedamp.traffic.recipes import Recipes
-from firedamp.traffic.trace_files import Row
+from firedamp.traffic.traces import formats, trace_file
+from firedamp.traffic.traces.formats import Row
 
 AZURE = (
     "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46.6805900,1374,44\n2023-11-16 18:15:50.1805900,2,109\n"
@@ -25,7 +25,7 @@ LINE = '{"timestamp": 5, "input_length": 600, "output_length": 9, "hash_ids": [0
 
 def read(tmp_path, data):
     (tmp_path / "trace").write_bytes(data if isinstance(data, bytes) else data.encode())
-    return list(trace_files.read(tmp_path / "trace"))
+    return list(formats.read(tmp_path / "trace"))
 
 
 @pytest.mark.parametrize(
@@ -108,9 +108,9 @@ def test_recurring_blocks_become_parts_of_one_tenant_and_are_never_floored(tmp_p
         for at in range(20)
         for turn in (0, 1)
     ]
-    trace = traces.TraceFile(mooncake(tmp_path / "t", *talks, (99, 20, 1, [7])), None, None)
+    trace = trace_file.TraceFile(mooncake(tmp_path / "t", *talks, (99, 20, 1, [7])), None, None)
     recipes = Recipes(tiny.manifest(scenario=tiny.scenario(phases=[trace.phase(2.0)])))
-    *made, short = (traces.recipe(recipes, at, row, 2.0, at) for at, row in enumerate(trace.rows()))
+    *made, short = (trace_file.recipe(recipes, at, row, 2.0, at) for at, row in enumerate(trace.rows()))
     assert [recipe.prompt_tokens for recipe in made] == [row[1] for row in talks]
     assert {recipe.tenant for recipe in made} == {"ann", "amy", "bob"}
     for first, second in zip(made[::2], made[1::2], strict=True):
@@ -126,7 +126,7 @@ def test_a_trace_is_never_held_in_memory(tmp_path):
     def peak(rows):
         path = mooncake(tmp_path / "t", *((at, 5120, 50, list(range(10 * at, 10 * at + 10))) for at in range(rows)))
         tracemalloc.start()
-        assert sum(1 for _ in traces.TraceFile(path, None, None).rows()) == rows
+        assert sum(1 for _ in trace_file.TraceFile(path, None, None).rows()) == rows
         try:
             return tracemalloc.get_traced_memory()[1]
         finally:
@@ -145,14 +145,14 @@ def test_a_shared_prefix_that_is_dropped_is_truncation_where_the_server_counts_i
 
 
 def test_rows_that_share_one_time_set_no_rate_for_the_load_beyond_their_end(tmp_path):
-    phase = traces.TraceFile(mooncake(tmp_path / "t", *[(0, 300, 50, [1])] * 9), None, None).phase(1.0)
+    phase = trace_file.TraceFile(mooncake(tmp_path / "t", *[(0, 300, 50, [1])] * 9), None, None).phase(1.0)
     assert (phase.rate, phase.concurrency) == (None, 9)
 
 
 def test_a_pipe_is_refused_before_it_is_opened(tmp_path):
     os.mkfifo(tmp_path / "t")
     with pytest.raises(InputError, match="can't be a pipe"):
-        traces.TraceFile(tmp_path / "t", None, None)
+        trace_file.TraceFile(tmp_path / "t", None, None)
 
 
 def test_the_forecast_of_long_conversations_is_bounded():

@@ -2,7 +2,7 @@ import pytest
 from support import tiny
 from support.tiny import SILENT, record, refused
 
-from firedamp.judge.hindsight import with_hindsight
+from firedamp.judge.inference import with_inferred
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
 from firedamp.record.journal import Entry
@@ -130,7 +130,7 @@ def test_first_token_times_are_of_streamed_answers_only():
 def test_tallies_of_parts_merge_into_that_of_the_whole():
     records, run = [r for records, _ in RUNS.values() for r in records] + many(3, **LEAK), tiny.manifest()
     merged, parts = Tally(), [records[at : at + 37] for at in range(0, len(records), 37)]
-    run = with_hindsight(run, map(to_table, parts))
+    run = with_inferred(run, map(to_table, parts))
     for part in parts:
         merged.merge(Tally.of(tiny.judged(part, run), run))
     assert summarise(merged, run, []) == tiny.summary(records)

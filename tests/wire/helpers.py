@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from firedamp.wire.chat import chat_body
+from firedamp.wire.dialects.chat import chat_body
 from firedamp.wire.reply import ReplyParser
 
 CAPTURES = Path(__file__).parent.parent / "captures"

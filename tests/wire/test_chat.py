@@ -1,6 +1,6 @@
 import json
 
-from firedamp.wire.chat import chat_body
+from firedamp.wire.dialects.chat import chat_body
 
 
 def build(prompt, *, stream=False, extra=None):

@@ -20,8 +20,8 @@ from wire.helpers import ask, body_of, delta, http_server, raw_server, refusing_
 
 from firedamp.wire import client as client_module
 from firedamp.wire import reply as reply_module
-from firedamp.wire.chat import Body
 from firedamp.wire.client import Client, OutOfResources
+from firedamp.wire.dialects.chat import Body
 from firedamp.wire.reply import ReplyParser
 
 ANSWER = delta("stop", content="hi")

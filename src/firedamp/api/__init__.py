@@ -8,13 +8,12 @@ from typing import Any, ParamSpec, TypeVar
 import msgspec
 
 from firedamp.api.keywords import Named, given, positive, read_options, share
-from firedamp.conduct.capacity import CapacityResult, find_capacity
-from firedamp.conduct.locust import hold_session
-from firedamp.conduct.options import Options
-from firedamp.conduct.resuming import resume
-from firedamp.conduct.run import Result, conduct, foresee
-from firedamp.conduct.watch import Watched, keep_watch
-from firedamp.judge import compare as comparing
+from firedamp.commands.capacity.command import CapacityResult, find_capacity
+from firedamp.commands.locust.command import run_locust
+from firedamp.commands.resume import resume
+from firedamp.commands.run import Result, plan_lines, run_new
+from firedamp.commands.watch.command import Watched, run_watch
+from firedamp.judge.compare import comparison as comparing
 from firedamp.record.capacity import Capacity, SearchFolder
 from firedamp.record.comparison import Comparison
 from firedamp.record.folder import RunFolder
@@ -22,13 +21,14 @@ from firedamp.record.store import Location, locate, on_disk
 from firedamp.record.summary import Summary
 from firedamp.report.html.comparison import write_comparison
 from firedamp.report.stored import judge_folder, judge_search, read_entry
+from firedamp.runner.options import Options
 from firedamp.spec import units
 from firedamp.spec.errors import InputError
+from firedamp.spec.locust_options import LocustOptions
 from firedamp.spec.objectives import Objective
 from firedamp.spec.overrides import Overrides
 from firedamp.spec.search import Search
-from firedamp.spec.swarm import Swarm
-from firedamp.spec.vigil import Vigil
+from firedamp.spec.watch_options import WatchOptions
 
 __all__ = [
     "Capacity",
@@ -62,11 +62,11 @@ def _command(do: Callable[[Options], T], read: Callable[P, Options], name: str, 
 
 
 def _run(options: Options) -> Result:
-    return resume(options) if options.resume else conduct(options)
+    return resume(options) if options.resume else run_new(options)
 
 
 run = _command(_run, read_options, "run", "`firedamp run`: returns the summary and the run folder.")
-plan = _command(foresee, read_options, "plan", "`firedamp plan`: returns what a run would send and break, as lines.")
+plan = _command(plan_lines, read_options, "plan", "`firedamp plan`: returns what a run would send and break, as lines.")
 
 
 def check(target: Named = "lab", *, replicas: int | None = None, into_edge: bool = False, **flags: Any) -> Result:
@@ -75,7 +75,7 @@ def check(target: Named = "lab", *, replicas: int | None = None, into_edge: bool
     of_traffic = msgspec.structs.replace(options.overrides, deadline_s=None, sharing=None, objective=None)
     if options.scenario or options.chaos or of_traffic != Overrides():
         raise InputError("check makes its own traffic, so it takes no scenario, plan, pace or length")
-    return conduct(
+    return run_new(
         replace(options, audit=True, replicas=positive("replicas", units.scaled_count, replicas), into_edge=into_edge)
     )
 
@@ -136,7 +136,7 @@ def watch(
     overrides = options.overrides
     if options.chaos or options.max_total_tokens or overrides.requests or overrides.concurrency or overrides.trace:
         raise InputError("watch takes no plan, trace, requests, concurrency or total of tokens; see --tokens-per-hour")
-    vigil = given(
+    watch_options = given(
         duration_s=positive("duration", units.duration_s, duration),
         tokens_per_hour=positive("tokens-per-hour", units.tokens, tokens_per_hour),
         rotate_s=positive("rotate", units.duration_s, rotate),
@@ -144,7 +144,7 @@ def watch(
         long_every_s=positive("long-every", units.duration_s, long_every),
         read_every_s=positive("read-every", units.duration_s, read_every),
     )
-    return keep_watch(options, Vigil(**vigil))
+    return run_watch(options, WatchOptions(**watch_options))
 
 
 def locust(
@@ -163,8 +163,10 @@ def locust(
         concurrency=positive("users", units.scaled_count, users),
         duration=positive("run-time", units.duration_s, run_time),
     )
-    swarm = given(spawn_rate=positive("spawn-rate", units.rate_per_s, spawn_rate), web_host=web_host, web_port=web_port)
-    return hold_session(read_options(scenario, **flags | same), Swarm(headless=headless, **swarm))
+    locust_options = given(
+        spawn_rate=positive("spawn-rate", units.rate_per_s, spawn_rate), web_host=web_host, web_port=web_port
+    )
+    return run_locust(read_options(scenario, **flags | same), LocustOptions(headless=headless, **locust_options))
 
 
 def compare(

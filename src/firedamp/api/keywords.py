@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike, fspath
 from typing import Any, TypeVar, get_args
 
-from firedamp.conduct.options import Confirm, Options
 from firedamp.record.manifest import KeepAnswers
 from firedamp.record.store import Location, locate
-from firedamp.report.exporter import address_of
-from firedamp.report.progress import Watcher
+from firedamp.report.monitoring.exporter import address_of
+from firedamp.runner.events import Watcher
+from firedamp.runner.options import Confirm, Options
 from firedamp.spec import units
 from firedamp.spec.errors import InputError, suggestion
 from firedamp.spec.objectives import Objective

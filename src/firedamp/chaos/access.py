@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from firedamp.chaos import command, nodes
-from firedamp.chaos.director import Abandoned
-from firedamp.drive.crew import Crew
+from firedamp.chaos import nodes
+from firedamp.chaos.backends import command
+from firedamp.chaos.injector import RunAborted
+from firedamp.chaos.notifier import Notifier
 from firedamp.drive.driver import Driver
 from firedamp.drive.sources import Batch
+from firedamp.drive.worker_pool import WorkerPool
 from firedamp.record import journal
 from firedamp.record.journal import Undo
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record
-from firedamp.report.progress import Watcher
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
 from firedamp.spec.sharing import groups_by_phase
@@ -87,14 +88,14 @@ class TryRevoked:
         return await Batch(recipes).play(driver)
 
 
-class Changer:
-    def __init__(self, crew: Crew, keys: Keys, journal_path: Path, watcher: Watcher) -> None:
-        self._crew = crew
+class AccessChanger:
+    def __init__(self, worker_pool: WorkerPool, keys: Keys, journal_path: Path, watcher: Notifier) -> None:
+        self._worker_pool = worker_pool
         self._keys = keys
         self._journal_path = journal_path
         self._watcher = watcher
-        self._access = crew.manifest.target.access
-        self._groups = groups_by_phase(crew.manifest.scenario)
+        self._access = worker_pool.manifest.target.access
+        self._groups = groups_by_phase(worker_pool.manifest.scenario)
         self._undos: list[tuple[str, Undo]] = []
         self._holds_at_s = 0.0
 
@@ -124,10 +125,10 @@ class Changer:
 
     async def make(self, phase: int) -> None:
         """What was sent under the old access ends first, so that the figures on each side are its own."""
-        crew, change = self._crew, self._crew.manifest.scenario.phases[phase].change
+        worker_pool, change = self._worker_pool, self._worker_pool.manifest.scenario.phases[phase].change
         assert change
-        await crew.drain()
-        needed = steps(crew.manifest, phase)
+        await worker_pool.drain()
+        needed = steps(worker_pool.manifest, phase)
         for step in needed:
             running = asyncio.ensure_future(asyncio.to_thread(self._run, phase, step))
             try:
@@ -135,21 +136,21 @@ class Changer:
             finally:
                 await asyncio.wait([running])  # or the undo would be missed
             if failure:
-                raise Abandoned(f"the target's access.{step.command} command {failure}, for {step.tenant}")
-        self._holds_at_s = crew.timeline.clock_s + (self._access.grace_s if needed else 0.0)
+                raise RunAborted(f"the target's access.{step.command} command {failure}, for {step.tenant}")
+        self._holds_at_s = worker_pool.timeline.clock_s + (self._access.grace_s if needed else 0.0)
         if change.revoke:
-            crew.grace_ends_s[change.revoke] = self._holds_at_s
-        await crew.renew()
+            worker_pool.grace_ends_s[change.revoke] = self._holds_at_s
+        await worker_pool.renew()
         self._watcher.say(f"Change of access: {change}.")
 
     async def confirm(self, phase: int) -> None:
         """Waits out the grace time, and tries a revoked key."""
-        crew, change = self._crew, self._crew.manifest.scenario.phases[phase].change
-        while (left_s := self._holds_at_s - crew.timeline.clock_s) > 0:
+        worker_pool, change = self._worker_pool, self._worker_pool.manifest.scenario.phases[phase].change
+        while (left_s := self._holds_at_s - worker_pool.timeline.clock_s) > 0:
             await asyncio.sleep(left_s)
-        await crew.renew()
+        await worker_pool.renew()
         if change and change.revoke:
-            await crew.play(TryRevoked(change.revoke))
+            await worker_pool.play(TryRevoked(change.revoke))
 
     def undo(self) -> None:
         while self._undos:

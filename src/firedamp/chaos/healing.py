@@ -19,9 +19,9 @@ import psutil
 from firedamp.chaos import nodes
 from firedamp.record import copies, journal, undo_files
 from firedamp.record.folder import RunFolder
+from firedamp.record.folder_lock import StillRunning, lock
 from firedamp.record.s3 import Address
 from firedamp.record.store import Location, explained, state_folder, trouble
-from firedamp.record.tenure import StillRunning, lock
 from firedamp.spec.errors import InputError, StartError
 
 _BUSY_FOR_S = 5.0

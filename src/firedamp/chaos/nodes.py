@@ -7,9 +7,9 @@ from pathlib import Path
 
 import psutil
 
-from firedamp.chaos import command, process
-from firedamp.chaos.pods import scaling
-from firedamp.chaos.pods.api import ClusterError
+from firedamp.chaos.backends import command, process
+from firedamp.chaos.backends.pods import scaling
+from firedamp.chaos.backends.pods.api import ClusterError
 from firedamp.record.journal import Undo
 from firedamp.spec.plan import Fault
 from firedamp.spec.target import Node

@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from firedamp.chaos.sender import Sender, Setting
+from firedamp.chaos.sender import FaultContext, Sender
 from firedamp.drive.collector import Progress
 from firedamp.drive.driver import Driver
 from firedamp.record.manifest import Manifest
@@ -32,7 +32,7 @@ class Recovery(NamedTuple):
 
 @dataclass
 class Recover:
-    setting: Setting
+    setting: FaultContext
     within_s: float
     long_tokens: int
     wants_own_codes: bool
@@ -61,10 +61,10 @@ class Recover:
         """Returns those that failed."""
         served_before = sender.driver.ordinary_served
         for tries_left in (2, 1, 0):
-            flights = [sender.hold(sender.recipe(tokens, role="probe")) for tokens in lengths]
-            records = await sender.settle(flights, self._patience)
-            for flight in flights:
-                flight.hang_up()
+            exchanges = [sender.hold(sender.recipe(tokens, role="probe")) for tokens in lengths]
+            records = await sender.settle(exchanges, self._patience)
+            for exchange in exchanges:
+                exchange.hang_up()
             failed = [
                 record for record in records if record.refusal or not (record.finish_reason and record.first_token_s)
             ]
@@ -81,7 +81,7 @@ class Recover:
         return failed
 
 
-def recover(setting: Setting, within_s: float, progress: Progress, manifest: Manifest) -> Recover:
+def recover(setting: FaultContext, within_s: float, progress: Progress, manifest: Manifest) -> Recover:
     """Asks no more of the target than it has shown so far."""
     limit = manifest.target.limits.tokens or progress.longest_useful_tokens
     long_tokens = min(progress.longest_useful_tokens, round(_LONG_SHARE * limit))

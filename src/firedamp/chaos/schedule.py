@@ -21,7 +21,7 @@ from firedamp.traffic.draws import draws, shuffled
 MAX_ACTS = 10_000
 
 
-class Cue(NamedTuple):
+class ScheduledFault(NamedTuple):
     name: str
     fault: Fault
     nodes: list[Node]
@@ -35,12 +35,12 @@ class Due(NamedTuple):
     seconds: float = 0.0
 
 
-class Act(NamedTuple):
+class FaultGroup(NamedTuple):
     due: Due
-    cues: list[Cue]
+    members: list[ScheduledFault]
 
 
-def acts(manifest: Manifest) -> list[Act]:
+def acts(manifest: Manifest) -> list[FaultGroup]:
     """Raises InputError for a plan that doesn't fit the scenario, the target's nodes or its own blast radius."""
     groups: list[list[Fault]] = []
     for fault in manifest.plan.faults if manifest.plan else []:
@@ -51,7 +51,7 @@ def acts(manifest: Manifest) -> list[Act]:
     if not any(due.seconds for due, _ in timed):  # seconds and shares can't be compared, so the plan's order stands
         timed.sort(key=lambda pair: pair[0].share)
     numbers = itertools.count(1)
-    return [Act(due, _cues(group, manifest, numbers)) for due, group in timed]
+    return [FaultGroup(due, _cues(group, manifest, numbers)) for due, group in timed]
 
 
 def _phase_of(fault: Fault, scenario: Scenario) -> tuple[int, float, float]:
@@ -99,9 +99,9 @@ def _dues(fault: Fault, manifest: Manifest, position: int) -> Iterator[Due]:
     yield from (Due(start + reached, phase) for reached in offsets)
 
 
-def _cues(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> list[Cue]:
+def _cues(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> list[ScheduledFault]:
     assert manifest.plan
-    cues: list[Cue] = []
+    members: list[ScheduledFault] = []
     taken: list[Node] = []
     for fault in faults:
         name = "-".join(filter(None, (fault.kind, fault.role, str(next(numbers)))))
@@ -109,8 +109,8 @@ def _cues(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> li
         if fault.on_nodes and len(able) < fault.count:
             raise InputError(_too_few(fault, len(able), manifest.target))
         count = len(able) if fault.selector else fault.count
-        cues.append(Cue(name, fault, shuffled(able, draws(manifest.seed, "nodes", name))[:count]))
-        taken += cues[-1].nodes
+        members.append(ScheduledFault(name, fault, shuffled(able, draws(manifest.seed, "nodes", name))[:count]))
+        taken += members[-1].nodes
     scaled = [fault.role for fault in faults if fault.kind == "scale-down"]
     if len(set(scaled)) < len(scaled):
         raise InputError("the plan overlaps two scale-downs of one role; give one of them a larger 'count' instead")
@@ -125,7 +125,7 @@ def _cues(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> li
                 f"the plan would leave {left} {role} node(s) standing, and its blast_radius asks for "
                 f"{radius.leave_standing}; lower leave_standing there if you mean it"
             )
-    return cues
+    return members
 
 
 def _too_few(fault: Fault, able: int, target: Target) -> str:

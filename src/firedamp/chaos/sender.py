@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from firedamp.drive.driver import Driver
-from firedamp.drive.flight import Flight
+from firedamp.drive.exchange import Exchange
 from firedamp.judge.floor import fastest_s
 from firedamp.record.manifest import Calibration, Manifest
 from firedamp.record.rows import Recipe, Record
@@ -30,7 +30,7 @@ class Proof(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Setting:
+class FaultContext:
     """What the run has learnt so far, and what it asks of one fault."""
 
     name: str
@@ -64,12 +64,12 @@ async def until(condition: Callable[[], object], within_s: float) -> bool:
     return held
 
 
-def ended(flight: Flight) -> bool:
-    return flight.done.done()
+def ended(exchange: Exchange) -> bool:
+    return exchange.done.done()
 
 
-def answering(flight: Flight) -> bool:
-    return flight.parser.answering and not ended(flight)
+def answering(exchange: Exchange) -> bool:
+    return exchange.parser.answering and not ended(exchange)
 
 
 def replies(records: Iterable[Record]) -> str:
@@ -86,20 +86,20 @@ def replies(records: Iterable[Record]) -> str:
 class Sender:
     """Sends one fault's marked requests as each tenant in turn. On leaving, it hangs up on those that it holds."""
 
-    def __init__(self, driver: Driver, setting: Setting) -> None:
+    def __init__(self, driver: Driver, setting: FaultContext) -> None:
         self.driver = driver
         self.manifest = driver.manifest
         self.setting = setting
         self._ends_at = time.monotonic() + setting.hold_s
         self._tenants = itertools.cycle(driver.manifest.scenario.lasting_tenants)
-        self._held: set[Flight] = set()
+        self._held: set[Exchange] = set()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for flight in self._held:
-            flight.hang_up()
+        for exchange in self._held:
+            exchange.hang_up()
 
     @property
     def time_left(self) -> bool:
@@ -120,17 +120,17 @@ class Sender:
             **fields,
         )
 
-    def launch(self, recipe: Recipe) -> Flight:
+    def launch(self, recipe: Recipe) -> Exchange:
         return self.driver.launch(recipe)
 
-    def again(self, recipe: Recipe, **fields: Any) -> Flight:
+    def again(self, recipe: Recipe, **fields: Any) -> Exchange:
         return self.launch(self.driver.recipes.again(recipe, self.driver.serial(), **fields))
 
-    def hold(self, recipe: Recipe) -> Flight:
-        flight = self.launch(recipe)
-        self._held.add(flight)
-        flight.done.add_done_callback(lambda _: self._held.discard(flight))
-        return flight
+    def hold(self, recipe: Recipe) -> Exchange:
+        exchange = self.launch(recipe)
+        self._held.add(exchange)
+        exchange.done.add_done_callback(lambda _: self._held.discard(exchange))
+        return exchange
 
     def expected_s(self, tokens: int) -> float | None:
         """How long a cold prompt takes at best, where the run has calibrated."""
@@ -151,9 +151,9 @@ class Sender:
             return self.manifest.scenario.deadline.seconds(tokens, 0)
         return 5 + 3 * (expected_s + self.setting.slowest_calm_s)
 
-    async def settle(self, flights: list[Flight], patience: float = 1) -> list[Record]:
+    async def settle(self, exchanges: list[Exchange], patience: float = 1) -> list[Record]:
         """Waits for these, within reason. Any that are still open stay so, and in time are judged like all others."""
-        if flights:
-            tokens = sum(flight.record.prompt_tokens for flight in flights)
-            await asyncio.wait([flight.done for flight in flights], timeout=patience * self.patience_s(tokens))
-        return [flight.record for flight in flights]
+        if exchanges:
+            tokens = sum(exchange.record.prompt_tokens for exchange in exchanges)
+            await asyncio.wait([exchange.done for exchange in exchanges], timeout=patience * self.patience_s(tokens))
+        return [exchange.record for exchange in exchanges]

@@ -23,8 +23,8 @@ from firedamp.cli.run import run
 from firedamp.cli.schema import schema
 from firedamp.cli.watch import watch
 from firedamp.record.unfinished import Unfinished
-from firedamp.report.text import plain
 from firedamp.spec.errors import InputError, StartError
+from firedamp.spec.text import plain
 
 # Typer's own tracebacks may show local variables, and keys are among them.
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)

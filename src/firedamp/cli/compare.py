@@ -23,7 +23,7 @@ def compare(
     Example: firedamp compare runs/before runs/after --max-regression 10%
     """
     from firedamp import api
-    from firedamp.report.compare import show
+    from firedamp.report.terminal.comparison import show
 
     comparison = api.compare(*runs, max_regression=max_regression, html=html)
     show(comparison)

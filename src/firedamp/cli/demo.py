@@ -15,7 +15,7 @@ def demo(
 
     Example: firedamp demo
     """
-    from firedamp.conduct.demo import run_demo
+    from firedamp.commands.demo import run_demo
     from firedamp.record.store import locate
 
     raise typer.Exit(run_demo(locate(out) if out else None, ray))

@@ -33,8 +33,8 @@ def push(
 
     Example: firedamp grafana push --url https://grafana.example.com
     """
-    from firedamp.report import dashboards
-    from firedamp.report.grafana import Grafana
+    from firedamp.report.monitoring import dashboards
+    from firedamp.report.monitoring.grafana import Grafana
 
     for title, address in dashboards.push(Grafana(url), folder, docs_url):
         typer.echo(f"{title}: {address}")

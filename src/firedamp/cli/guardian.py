@@ -8,9 +8,9 @@ import msgspec
 import typer
 from typer import Option
 
-from firedamp.report.text import plain
 from firedamp.spec.errors import InputError
 from firedamp.spec.pods import DEFAULT_JOURNAL, Place
+from firedamp.spec.text import plain
 
 
 def guardian(
@@ -25,7 +25,7 @@ def guardian(
 
     Example: firedamp guardian --context staging --namespace inference --once
     """
-    from firedamp.chaos.pods.guardian import Guardian
+    from firedamp.chaos.backends.pods.guardian import Guardian
 
     try:
         place = msgspec.convert(
@@ -39,4 +39,4 @@ def guardian(
     if close or once:
         raise typer.Exit(0 if (keeper.close if close else keeper.once)() else 1)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a container's first process ignores it otherwise
-    keeper.keep_watch()
+    keeper.run_watch()

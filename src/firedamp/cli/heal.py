@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from firedamp.report.text import plain
+from firedamp.spec.text import plain
 
 
 def heal(

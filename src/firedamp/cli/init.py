@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from firedamp.cli.flags import ApiKeyEnv, ContextTokens, Model, PoolTokens
-from firedamp.report.text import plain
 from firedamp.spec.errors import InputError
+from firedamp.spec.text import plain
 
 
 def init(
@@ -29,7 +29,7 @@ def init(
     Example: firedamp init http://localhost:8000 --api-key-env KEY_A --api-key-env KEY_B
     """
     from firedamp.api.keywords import read_options
-    from firedamp.conduct.init import write_files
+    from firedamp.commands.init import write_files
     from firedamp.record.store import on_disk
 
     out = on_disk(out, "--out")

@@ -3,7 +3,8 @@
 from typing import Any
 
 from firedamp.cli.flags import takes_run_flags
-from firedamp.report import text
+from firedamp.report.terminal.console import console
+from firedamp.spec import text
 
 
 @takes_run_flags
@@ -13,7 +14,7 @@ def plan(**flags: Any) -> None:
     Example: firedamp plan soak --target target.yaml --chaos game-day --seed 1
     """
     from firedamp import api
-    from firedamp.report.progress import TerminalWatcher
+    from firedamp.report.terminal.progress import TerminalWatcher
 
     for line in api.plan(**flags, watcher=TerminalWatcher()):
-        text.console().print(text.plain(line), soft_wrap=True)
+        console().print(text.plain(line), soft_wrap=True)

@@ -30,7 +30,8 @@ def report(
 
 def show(result: "Summary | Capacity", folder: "Location") -> None:
     from firedamp.record.capacity import Capacity
-    from firedamp.report import capacity, terminal
+    from firedamp.report.terminal import capacity
+    from firedamp.report.terminal import run as terminal
 
     if isinstance(result, Capacity):
         capacity.show(result, folder)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from firedamp.report.text import plain
+from firedamp.spec.text import plain
 
 
 def repro(
@@ -22,7 +22,7 @@ def repro(
     Example: firedamp repro runs/nightly r12
     """
     from firedamp.record.store import locate, on_disk
-    from firedamp.report.repro import reproduce
+    from firedamp.report.repro.writer import reproduce
 
     made = reproduce(locate(run), request, out and on_disk(out, "--out"))
     typer.echo(plain(made.advice), err=True)

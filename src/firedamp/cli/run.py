@@ -8,7 +8,7 @@ import typer
 
 from firedamp.cli.flags import takes_run_flags
 from firedamp.cli.report import show
-from firedamp.report.text import plain
+from firedamp.spec.text import plain
 
 
 @takes_run_flags
@@ -23,7 +23,7 @@ def run(**flags: Any) -> None:
 
 
 def run_and_show(command: Callable[..., Any], flags: dict[str, Any]) -> None:
-    from firedamp.report.progress import TerminalWatcher
+    from firedamp.report.terminal.progress import TerminalWatcher
 
     with TerminalWatcher() as watcher:
         result, folder = command(**flags, watcher=watcher, confirm=confirm)

@@ -55,13 +55,14 @@ def watch(
     Example: firedamp watch --target target.yaml --tokens-per-hour 3M --metrics 0.0.0.0:9464 --yes
     """
     from firedamp import api
-    from firedamp.report import text
-    from firedamp.report.progress import TerminalWatcher
+    from firedamp.report.terminal.console import console
+    from firedamp.report.terminal.progress import TerminalWatcher
+    from firedamp.spec import text
 
     with TerminalWatcher(plain_every_s=60) as watcher:
         watched = api.watch(**context.params, watcher=watcher, confirm=confirm)
     runs = ", ".join(f"{count:,} {verdict}" for verdict, count in watched.runs.items()) or "none"
-    text.console().print(text.plain(f"{watched.verdict.upper()}  Runs: {runs}. Data: {watched.folder}"), soft_wrap=True)
+    console().print(text.plain(f"{watched.verdict.upper()}  Runs: {runs}. Data: {watched.folder}"), soft_wrap=True)
     for reason in watched.reasons:
-        text.console().print(text.plain(reason), soft_wrap=True)
+        console().print(text.plain(reason), soft_wrap=True)
     raise typer.Exit(watched.exit_status)

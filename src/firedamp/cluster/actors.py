@@ -11,12 +11,12 @@ from typing import Any
 import ray
 
 from firedamp.cluster import key_relay
+from firedamp.cluster.actor_proxy import ActorProxy, LateActorProxy, answer_to
 from firedamp.cluster.nodes import Node, Nodes
-from firedamp.cluster.stand_ins import LateStandIn, StandIn, answer_to
 from firedamp.drive import collector, driver
 from firedamp.drive.hosts import Host
-from firedamp.drive.refreshing import Refresher
-from firedamp.drive.seams import Gone
+from firedamp.drive.key_refresher import Refresher
+from firedamp.drive.protocols import WorkerLost
 from firedamp.record.manifest import Manifest
 from firedamp.spec.keys import Keys
 
@@ -50,7 +50,7 @@ class Collector(collector.Collector):
         await self.start()
 
 
-class _CollectorStandIn(StandIn):
+class _CollectorProxy(ActorProxy):
     def __init__(self, actor: Any, args: tuple[Any, ...]) -> None:
         super().__init__(actor)
         self._args = args
@@ -58,9 +58,9 @@ class _CollectorStandIn(StandIn):
     async def start(self) -> None:
         await self.start_with(*self._args)
 
-    def __reduce__(self) -> tuple[type[StandIn], tuple[Any]]:
+    def __reduce__(self) -> tuple[type[ActorProxy], tuple[Any]]:
         """Drivers get it without the arguments."""
-        return StandIn, (self._actor,)
+        return ActorProxy, (self._actor,)
 
 
 def _start(kind: type, node: Node) -> Any:
@@ -72,9 +72,9 @@ def _start(kind: type, node: Node) -> Any:
 class _Actors:
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
-        self._collectors: dict[StandIn, Any] = {}
-        self._drivers: dict[StandIn, Future[tuple[Node, Any]]] = {}
-        self._relays: dict[StandIn, asyncio.Task[None]] = {}
+        self._collectors: dict[ActorProxy, Any] = {}
+        self._drivers: dict[ActorProxy, Future[tuple[Node, Any]]] = {}
+        self._relays: dict[ActorProxy, asyncio.Task[None]] = {}
         self._refreshers: dict[Keys, Refresher] = {}
         # Choosing a node may wait for the network, and the leases must not. Only this thread touches the counts.
         self._placer = ThreadPoolExecutor(1)
@@ -82,7 +82,7 @@ class _Actors:
 
     def collector(self, *args: Any) -> Any:
         actor = _start(Collector, self._nodes.here)  # the run folder is on this node's disk
-        self._collectors[stand_in := _CollectorStandIn(actor, args)] = actor
+        self._collectors[stand_in := _CollectorProxy(actor, args)] = actor
         return stand_in
 
     def driver(self, manifest: Manifest, keys: Keys, *rest: Any) -> Any:
@@ -92,10 +92,10 @@ class _Actors:
             _, actor = await asyncio.shield(asyncio.wrap_future(placed))
             await answer_to(actor.equip.remote(manifest, key_relay.for_travel(keys), *rest))
             if stand_in in self._drivers and any(each.refresh_every_s < math.inf for each in keys.sources.values()):
-                self._relays[stand_in] = asyncio.create_task(self._relay(StandIn(actor), keys))
+                self._relays[stand_in] = asyncio.create_task(self._relay(ActorProxy(actor), keys))
             return actor
 
-        self._drivers[stand_in := LateStandIn(equipped)] = placed
+        self._drivers[stand_in := LateActorProxy(equipped)] = placed
         return stand_in
 
     def _place(self) -> tuple[Node, Any]:
@@ -103,14 +103,14 @@ class _Actors:
         self._counts[node] += 1
         return node, _start(Driver, node)
 
-    async def _relay(self, stand_in: StandIn, keys: Keys) -> None:
+    async def _relay(self, stand_in: ActorProxy, keys: Keys) -> None:
         refresher = self._refreshers.setdefault(keys, Refresher(keys))
         while True:  # a driver may outlive one broken call; `discard` ends this
-            with contextlib.suppress(Gone):
+            with contextlib.suppress(WorkerLost):
                 await key_relay.serve(stand_in.next_want, keys, refresher)
             await asyncio.sleep(_RETRY_S)
 
-    def discard(self, stand_in: StandIn, *, silent: bool) -> None:
+    def discard(self, stand_in: ActorProxy, *, silent: bool) -> None:
         if relay := self._relays.pop(stand_in, None):
             relay.cancel()
         if stand_in in self._collectors:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from firedamp.drive.refreshing import Refresher
+from firedamp.drive.key_refresher import Refresher
 from firedamp.spec.errors import InputError
 from firedamp.spec.key_sources import COMMAND_TIMEOUT_S, KeySource
 from firedamp.spec.keys import Keys

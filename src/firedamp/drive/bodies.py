@@ -10,7 +10,7 @@ from firedamp.traffic.canaries import Canaries
 from firedamp.traffic.codes import CodeKind
 from firedamp.traffic.prompts import Prompts
 from firedamp.traffic.tools import TOOLS
-from firedamp.wire.chat import Body, chat_body, joined
+from firedamp.wire.dialects.chat import Body, chat_body, joined
 
 
 class Bodies:

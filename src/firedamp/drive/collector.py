@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from firedamp.drive.answer_sample import AnswerSample
 from firedamp.drive.budget import Budget
-from firedamp.drive.seams import Claim
+from firedamp.drive.protocols import Claim
 from firedamp.drive.uncompacted import InFlight, Results
 from firedamp.drive.unstored import failing_rows
 from firedamp.judge import floor

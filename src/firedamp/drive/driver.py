@@ -10,10 +10,10 @@ from typing import TypeVar
 
 import msgspec
 
-from firedamp.drive.flight import Equipment, Flight
+from firedamp.drive.exchange import DriverContext, Exchange
 from firedamp.drive.outbox import Outbox
+from firedamp.drive.protocols import LEASE_S, Claim, Lease, Sink, Source, Status, Stopped
 from firedamp.drive.reasoning import ReasoningBudget
-from firedamp.drive.seams import LEASE_S, Claim, Lease, Sink, Source, Status, Stopped
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Recipe, Record, request_id
 from firedamp.spec.keys import Keys
@@ -54,7 +54,7 @@ class Driver:
         self.keys = keys
         claim = claim or Claim(share.worker)
         self.outbox = Outbox(sink, msgspec.structs.replace(claim, next_serial=first_serial + share.worker))
-        self._flights: dict[int, Flight] = {}
+        self._exchanges: dict[int, Exchange] = {}
         self._clients: set[asyncio.Task[None]] = set()
         self.lease = Lease(0.0)
         self._lease_ends_at = 0.0
@@ -71,10 +71,10 @@ class Driver:
 
     async def start(self) -> None:
         open_files.set_quotas(len(self.manifest.target.nodes))
-        self._equipment = Equipment(self.manifest, self.keys)
-        await self._equipment.client.__aenter__()
+        self._context = DriverContext(self.manifest, self.keys)
+        await self._context.client.__aenter__()
         gc.freeze()  # or each full collection walks all that was imported, and stalls the loop for tens of milliseconds
-        self._equipment.stalls.start()
+        self._context.stalls.start()
         self._flusher = asyncio.create_task(self._keep_flushing())
         self._flusher.add_done_callback(self._note_failure)
 
@@ -86,11 +86,11 @@ class Driver:
         self._clock_offset_s = max(self._clock_offsets_s)
         self.lease, self._lease_ends_at = lease, self.monotonic_at(lease.clock_s) + LEASE_S
         if lease.faults:
-            for flight in self._flights.values():
-                flight.meet(lease)
+            for exchange in self._exchanges.values():
+                exchange.meet(lease)
         outbox = self.outbox
         return Status(
-            len(self._flights), outbox.unstored_rows, self._workload_sent, outbox.spent_tokens, outbox.held_back_s
+            len(self._exchanges), outbox.unstored_rows, self._workload_sent, outbox.spent_tokens, outbox.held_back_s
         )
 
     async def redirect(self, sink: Sink) -> None:
@@ -113,13 +113,13 @@ class Driver:
         for client in self._clients:
             client.cancel()
         if hang_up:
-            for flight in self._flights.values():
-                flight.hang_up()
+            for exchange in self._exchanges.values():
+                exchange.hang_up()
 
     async def drain(self) -> None:
         """Waits for every request in flight and its sequels, and for the sink to have their records."""
-        while self._flights or self._clients:
-            await asyncio.wait([*(flight.done for flight in self._flights.values()), *self._clients])
+        while self._exchanges or self._clients:
+            await asyncio.wait([*(exchange.done for exchange in self._exchanges.values()), *self._clients])
         await self.outbox.deliver()
 
     async def close(self) -> None:
@@ -129,9 +129,9 @@ class Driver:
             await self._flusher
             await self.drain()
         finally:
-            self._equipment.stalls.stop()
+            self._context.stalls.stop()
             gc.unfreeze()
-            await self._equipment.client.__aexit__(None, None, None)
+            await self._context.client.__aexit__(None, None, None)
 
     # What sources call
 
@@ -159,16 +159,16 @@ class Driver:
         self.outbox.next_serial += self.share.workers
         return self.outbox.next_serial - self.share.workers
 
-    def launch(self, recipe: Recipe, due_at: float | None = None) -> Flight:
+    def launch(self, recipe: Recipe, due_at: float | None = None) -> Exchange:
         """Starts a request and returns at once. `due_at` is on this process's monotonic clock."""
         if self._stopping.is_set():
             raise Stopped
         record = self._take_up(self.reasoning.grown(recipe), time.monotonic())
-        flight = self._flights[record.number] = Flight(record, self._equipment)
-        flight.meet(self.lease)
-        flight.done = asyncio.create_task(self._see_through(flight, due_at))
-        flight.done.add_done_callback(self._note_failure)
-        return flight
+        exchange = self._exchanges[record.number] = Exchange(record, self._context)
+        exchange.meet(self.lease)
+        exchange.done = asyncio.create_task(self._see_through(exchange, due_at))
+        exchange.done.add_done_callback(self._note_failure)
+        return exchange
 
     def write_off(self, recipe: Recipe, due_at: float, ending: Ending) -> None:
         """Gives a row to a request that was due while its share had no driver, or none that was heard from."""
@@ -196,14 +196,14 @@ class Driver:
         await self.until_leased()
         return await asyncio.shield(self.launch(recipe).done)
 
-    async def _see_through(self, flight: Flight, due_at: float | None) -> Record:
-        record = flight.record
+    async def _see_through(self, exchange: Exchange, due_at: float | None) -> Record:
+        record = exchange.record
         try:
             if not self.leased:
                 record.ending, record.error = "unsent", "the driver's lease from the run had lapsed"
-            elif len(self._flights) > MAX_IN_FLIGHT:
+            elif len(self._exchanges) > MAX_IN_FLIGHT:
                 record.ending, record.error = "unsent", f"the driver had {MAX_IN_FLIGHT:,} requests in flight"
-            elif not open_files.SOCKETS.take(flight):
+            elif not open_files.SOCKETS.take(exchange):
                 record.ending, record.error = "unsent", _out_of_files()
             elif self.outbox.is_full and due_at is not None:
                 record.ending, record.error = "unsent", "the collector had fallen behind"
@@ -213,16 +213,16 @@ class Driver:
             elif not self.leased:  # the budget's answer may come when a partition heals
                 record.ending, record.error = "unsent", "the driver's lease from the run had lapsed"
             else:
-                await flight.fly(due_at)
+                await exchange.run(due_at)
             self.ordinary_served += record.phase is not None and record.own_code
             if record.refusal == "credentials" and record.credential not in ("own", "expired"):
                 self.outbox.refused_credentials |= {record.credential}
         finally:
-            open_files.SOCKETS.release(flight)
+            open_files.SOCKETS.release(exchange)
             if record.ending == "lost":  # with no reason, it would be a second intent
                 record.error = "its driver failed"
             self.outbox.put(record)
-            del self._flights[record.number]
+            del self._exchanges[record.number]
         return record
 
     def _most_tokens(self, recipe: Recipe) -> int:

@@ -13,10 +13,10 @@ def _keep(_: object, *, silent: bool) -> None:
 
 @dataclass
 class Host:
-    """Makes drivers and collectors: in this process, or as stand-ins for actors whose methods are awaited alike.
+    """Makes drivers and collectors: in this process, or as proxies for actors whose methods are awaited alike.
 
-    A stand-in's methods raise Gone once its process is. `discard` then ends it for good; `silent=True` says that it
-    stopped answering instead, so its machine is no place for a successor.
+    A proxy's methods raise WorkerLost once its process has gone. `discard` then ends it for good; `silent=True` says
+    that it stopped answering instead, so its machine is no place for a successor.
     """
 
     collector: Callable[..., Collector] = Collector

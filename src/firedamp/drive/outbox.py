@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from msgspec.structs import replace
 
-from firedamp.drive.seams import Claim, Gone, Overwhelmed, Sink
+from firedamp.drive.protocols import Claim, Sink, TesterOverloaded, WorkerLost
 from firedamp.record.rows import Record, to_table
 
 MOST_UNSTORED_ROWS = 100_000
@@ -83,7 +83,7 @@ class Outbox:
 
     async def spend(self, tokens: int) -> bool:
         while True:
-            with contextlib.suppress(Gone):
+            with contextlib.suppress(WorkerLost):
                 granted = await self._sink.spend(tokens)
                 self.spent_tokens += tokens * granted
                 return granted
@@ -107,8 +107,8 @@ class Outbox:
                 async with asyncio.timeout(UNSTORED_FOR_S):
                     await self._send()
             except TimeoutError:
-                raise Overwhelmed(f"the collector did not answer for {UNSTORED_FOR_S:.0f} s") from None
-            except Gone:
+                raise TesterOverloaded(f"the collector did not answer for {UNSTORED_FOR_S:.0f} s") from None
+            except WorkerLost:
                 self._check_backlog()
                 return False
             self._check_backlog()
@@ -150,6 +150,6 @@ class Outbox:
     def _check_backlog(self) -> None:
         waited_s = time.monotonic() - self._unstored[0].made_at if self._unstored else 0.0
         if self.unstored_rows > 2 * MOST_UNSTORED_ROWS or waited_s > UNSTORED_FOR_S:
-            raise Overwhelmed(
+            raise TesterOverloaded(
                 f"the collector fell behind, leaving {self.unstored_rows:,} rows unstored for {waited_s:.0f} s"
             )

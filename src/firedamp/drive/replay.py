@@ -5,11 +5,11 @@ import itertools
 import math
 from dataclasses import dataclass
 
-from firedamp.drive.crew import Crew
 from firedamp.drive.driver import Driver
 from firedamp.drive.sources import Paced
-from firedamp.traffic import traces
-from firedamp.traffic.trace_files import Row
+from firedamp.drive.worker_pool import WorkerPool
+from firedamp.traffic.traces import trace_file
+from firedamp.traffic.traces.formats import Row
 
 _BATCH_ROWS = 256
 _START_IN_S = 0.2
@@ -26,22 +26,22 @@ class Replay(Paced):
         async with driver.in_turn:  # or the share's claim would not say which rows have been sent
             for index, row in self.rows:
                 if not self.has_row(_STREAM, index):
-                    recipe = traces.recipe(driver.recipes, index, row, self.speed, driver.serial())
+                    recipe = trace_file.recipe(driver.recipes, index, row, self.speed, driver.serial())
                     due_at = self.began_at(driver) + row.at_s / self.speed
                     await self.launch_when_due(driver, _STREAM, index, recipe, due_at, math.inf)
         await driver.outbox.deliver()
 
 
-async def replay(crew: Crew, trace: traces.TraceFile, done_s: float | None = None) -> None:
+async def replay(worker_pool: WorkerPool, trace: trace_file.TraceFile, done_s: float | None = None) -> None:
     """`done_s` is when the last row that an earlier stretch of the run has sent was due."""
-    assert crew.manifest.scenario.trace
-    speed = crew.manifest.scenario.trace.speed
+    assert worker_pool.manifest.scenario.trace
+    speed = worker_pool.manifest.scenario.trace.speed
     rows = ((index, row) for index, row in enumerate(trace.rows()) if done_s is None or row.at_s / speed > done_s)
-    began_s, workers = crew.timeline.clock_s + _START_IN_S - (done_s or 0.0), len(crew.drivers)
+    began_s, workers = worker_pool.timeline.clock_s + _START_IN_S - (done_s or 0.0), len(worker_pool.drivers)
 
     async with asyncio.TaskGroup() as group:
         while batch := await asyncio.to_thread(lambda: list(itertools.islice(rows, _BATCH_ROWS))):
-            await asyncio.sleep(began_s + batch[0][1].at_s / speed - _AHEAD_S - crew.timeline.clock_s)
-            for at, driver in enumerate(crew.drivers):
+            await asyncio.sleep(began_s + batch[0][1].at_s / speed - _AHEAD_S - worker_pool.timeline.clock_s)
+            for at, driver in enumerate(worker_pool.drivers):
                 group.create_task(driver.play(Replay(batch[at::workers], speed, began_s=began_s)))
-    await crew.renew()
+    await worker_pool.renew()

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from firedamp.drive.driver import Driver
-from firedamp.drive.flight import Flight
-from firedamp.drive.seams import Legacy
+from firedamp.drive.exchange import Exchange
+from firedamp.drive.protocols import Handover
 from firedamp.record.rows import Recipe, Record, RequestRole
 from firedamp.spec.scenario import Phase
-from firedamp.traffic import arrivals, sequels
+from firedamp.traffic import arrivals, follow_ups
 
 BACK_OFF_S = 0.1  # keeps a closed loop from spinning against a target that fails at once
 MOST_RETRY_AFTER_S = 30.0
@@ -33,25 +33,25 @@ def back_off_s(record: Record) -> float:
     return 0.0 if record.answer_chars else max(0.0, BACK_OFF_S - (record.total_s or 0))
 
 
-def sequel_to(driver: Driver, phase: int, sent: Recipe, record: Record) -> sequels.Sequel | None:
+def follow_up_to(driver: Driver, phase: int, sent: Recipe, record: Record) -> follow_ups.FollowUp | None:
     if driver.reasoning.should_ask_again(sent, record):
         again = driver.recipes.anew(sent, driver.serial())
-        return sequels.Sequel(0.0, replace(again, attempt=sent.attempt + 1, due_s=None))
+        return follow_ups.FollowUp(0.0, replace(again, attempt=sent.attempt + 1, due_s=None))
     if record.finish_reason and not record.refusal:
-        return sequels.next_turn(driver.recipes, phase, sent, driver.serial)
-    return sequels.retry(driver.recipes, sent, record, driver.serial)
+        return follow_ups.next_turn(driver.recipes, phase, sent, driver.serial)
+    return follow_ups.retry(driver.recipes, sent, record, driver.serial)
 
 
-async def _sequels(driver: Driver, phase: int, sent: Recipe, flight: Flight, ends_at: float) -> None:
+async def _follow_ups(driver: Driver, phase: int, sent: Recipe, exchange: Exchange, ends_at: float) -> None:
     """Sees one client through its retries and turns. No turn is taken after the phase's end."""
     while sent.phase is not None:
-        if not (sequel := sequel_to(driver, phase, sent, await asyncio.shield(flight.done))):
+        if not (follow_up := follow_up_to(driver, phase, sent, await asyncio.shield(exchange.done))):
             return
-        due_at, sent = time.monotonic() + sequel.after_s, sequel.recipe
+        due_at, sent = time.monotonic() + follow_up.after_s, follow_up.recipe
         if sent.attempt == 1 and due_at >= ends_at:
             return
-        await asyncio.sleep(sequel.after_s)
-        flight = driver.launch(sent, due_at)
+        await asyncio.sleep(follow_up.after_s)
+        exchange = driver.launch(sent, due_at)
 
 
 @dataclass(kw_only=True)
@@ -59,13 +59,13 @@ class Paced:
     """A source whose requests are numbered and planned, so that another driver can carry it on."""
 
     began_s: float | None = None  # on the run's clock, unless it begins now
-    legacy: Legacy = field(default_factory=Legacy)
+    handover: Handover = field(default_factory=Handover)
 
     def began_at(self, driver: Driver) -> float:
         return time.monotonic() if self.began_s is None else driver.monotonic_at(self.began_s)
 
     def has_row(self, stream: int, index: int) -> bool:
-        return index < self.legacy.reached.get(stream, 0)
+        return index < self.handover.reached.get(stream, 0)
 
     async def launch_when_due(
         self, driver: Driver, stream: int, index: int, recipe: Recipe, due_at: float, ends_at: float
@@ -73,13 +73,13 @@ class Paced:
         """`stream` is the phase, or below zero for a trace."""
         await asyncio.sleep(due_at - time.monotonic())
         scenario = driver.manifest.scenario
-        if due_at < driver.monotonic_at(self.legacy.until_s):
-            was_leased = due_at < driver.monotonic_at(self.legacy.leased_until_s)
+        if due_at < driver.monotonic_at(self.handover.until_s):
+            was_leased = due_at < driver.monotonic_at(self.handover.leased_until_s)
             driver.write_off(recipe, due_at, "lost" if was_leased else "unsent")
         else:
-            flight = driver.launch(recipe, due_at)
+            exchange = driver.launch(recipe, due_at)
             if scenario.retries or scenario.conversations or driver.manifest.reasoning_allowance:
-                driver.follow(_sequels(driver, max(stream, 0), recipe, flight, ends_at))
+                driver.follow(_follow_ups(driver, max(stream, 0), recipe, exchange, ends_at))
         driver.outbox.reach(stream, index)
 
 
@@ -123,7 +123,7 @@ class Workload(Paced):
             turns = _Turns(
                 self.first_index + at for at in indices if not self.has_row(self.phase, self.first_index + at)
             )
-            while turns.next is not None and turns.next < self.legacy.allowed.get(self.phase, 0):
+            while turns.next is not None and turns.next < self.handover.allowed.get(self.phase, 0):
                 driver.write_off(self._recipe(driver, turns.next, None), time.monotonic(), "lost")
                 driver.outbox.reach(self.phase, turns.next)
                 turns.take()
@@ -146,12 +146,12 @@ class Workload(Paced):
                 await driver.until_leased()
                 await driver.outbox.until_allowed(self.phase, index, lap)
                 continue
-            flight = driver.launch(recipe := self._recipe(driver, index, None))
+            exchange = driver.launch(recipe := self._recipe(driver, index, None))
             driver.outbox.reach(self.phase, index)
             turns.take()
-            record = await asyncio.shield(flight.done)
+            record = await asyncio.shield(exchange.done)
             resume_at = time.monotonic() + asked_wait_s(record)
-            await _sequels(driver, self.phase, recipe, flight, ends_at)
+            await _follow_ups(driver, self.phase, recipe, exchange, ends_at)
             if wait_s := back_off_s(record):
                 await asyncio.sleep(wait_s)
 
@@ -214,10 +214,10 @@ class Batch:
                 await asyncio.sleep(wait_s)
             await driver.until_leased()
             is_first = recipe.number not in self.latest
-            flight = driver.launch(recipe if is_first else driver.recipes.anew(recipe, driver.serial()))
-            self.records.append(flight.record)
-            self.latest[recipe.number] = flight.record
-            record = await asyncio.shield(flight.done)
+            exchange = driver.launch(recipe if is_first else driver.recipes.anew(recipe, driver.serial()))
+            self.records.append(exchange.record)
+            self.latest[recipe.number] = exchange.record
+            record = await asyncio.shield(exchange.done)
             if driver.reasoning.should_ask_again(recipe, record):
                 continue
             resend = record.refusal == "rate_limit" and resends < RESENDS

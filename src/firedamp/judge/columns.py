@@ -147,11 +147,11 @@ class Columns:
     @cached_property
     def refused_for_length(self) -> Mask:
         """By the error's wording, or else because such errors came only above a length."""
-        worded, hindsight = self.among("refusal", "length"), self.manifest.hindsight
-        if not (hindsight and hindsight.refuses_longer):
+        worded, inferred = self.among("refusal", "length"), self.manifest.inferred
+        if not (inferred and inferred.refuses_longer):
             return worded
-        longer = self["prompt_tokens"] > hindsight.longest_prompt_tokens
-        longer |= self["prompt_tokens"] + self["output_tokens"] > hindsight.longest_total_tokens
+        longer = self["prompt_tokens"] > inferred.longest_prompt_tokens
+        longer |= self["prompt_tokens"] + self["output_tokens"] > inferred.longest_total_tokens
         # The same refusal, inside a stream, may come with no code at all.
         in_stream = self.among("refusal", "server") & (self["status"] == 200) & ~self.answered
         return np.asarray(worded | ((self.rejected | in_stream) & longer & ~self.key_expired))
@@ -166,7 +166,7 @@ class Columns:
     def key_expired(self) -> Mask:
         """Refusals of a key that the target never took again."""
         expired = self.nothing.copy()
-        for tenant, after_s in self.manifest.hindsight.keys_refused_after_s.items() if self.manifest.hindsight else ():
+        for tenant, after_s in self.manifest.inferred.keys_refused_after_s.items() if self.manifest.inferred else ():
             expired |= self.among("tenant", tenant) & (self["sent_s"] > after_s)
         return expired & self.among("refusal", "credentials")
 
@@ -270,11 +270,11 @@ class Columns:
         """Answered by another model: under a new name, unless replicas have names of their own."""
         manifest = self.manifest
         if len(manifest.served_models) != 1:
-            return self.among("server_model", *(manifest.hindsight.fallback_models if manifest.hindsight else ()))
+            return self.among("server_model", *(manifest.inferred.fallback_models if manifest.inferred else ()))
         known = {_REPLICA_SUFFIX.sub("", name) for name in (*manifest.served_models, manifest.target.model or "", "")}
         names = pc.unique(self.rows["server_model"]).drop_null().to_pylist()
         others = [name for name in names if name not in known and _REPLICA_SUFFIX.sub("", name) not in known]
-        return self.among("server_model", *others, *(manifest.hindsight.fallback_models if manifest.hindsight else ()))
+        return self.among("server_model", *others, *(manifest.inferred.fallback_models if manifest.inferred else ()))
 
     @cached_property
     def within_limit(self) -> Mask:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from firedamp.judge import floor
 from firedamp.judge.columns import DROPPED, GATEWAY_CAUSES, NEVER_HEARD
 from firedamp.judge.missing import MORE_CPU, Missing
-from firedamp.judge.steps import band_name, value_of
+from firedamp.judge.stats.buckets import band_name, value_of
 from firedamp.judge.tally import OUT_OF_ROOM, TRAILING_FAILURES, Cell, Tally
 from firedamp.record.manifest import Manifest
 

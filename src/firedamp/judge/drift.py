@@ -15,7 +15,7 @@ import numpy as np
 from firedamp.judge.columns import Columns
 from firedamp.judge.missing import MORE_CPU, Missing
 from firedamp.judge.objectives import WORDS
-from firedamp.judge.steps import counts, quantile, step_of
+from firedamp.judge.stats.buckets import counts, quantile, step_of
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import DriftResult, Finding
 from firedamp.spec.scenario import Scenario

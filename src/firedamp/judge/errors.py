@@ -11,12 +11,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from firedamp.judge.breakdown import MAX_REQUESTS, Breakdown
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.missing import Missing
 from firedamp.judge.objectives import has_stated_share
-from firedamp.judge.steps import counts
-from firedamp.judge.time_slices import TimeSlices
+from firedamp.judge.stats.breakdown import MAX_REQUESTS, Breakdown
+from firedamp.judge.stats.buckets import counts
+from firedamp.judge.stats.time_slices import TimeSlices
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Finding, Shedding
 
@@ -40,7 +40,7 @@ def _may_be_too_long(rows: Columns) -> Mask:
     if limit := manifest.target.limits.tokens:
         return np.asarray(tokens / (1 - manifest.costs.error_share) + rows["output_tokens"] > limit)
     # With no limit stated, `check` climbs until something breaks.
-    return rows.searching & (tokens > (manifest.hindsight.longest_prompt_tokens if manifest.hindsight else 0))
+    return rows.searching & (tokens > (manifest.inferred.longest_prompt_tokens if manifest.inferred else 0))
 
 
 class ErrorTally:
@@ -131,15 +131,15 @@ class ErrorTally:
                 yield refusals, self._serving.name(slices[0], slices[-1])
 
     def missing_evidence(self, manifest: Manifest) -> Iterator[Missing]:
-        if not (hindsight := manifest.hindsight):
+        if not (inferred := manifest.inferred):
             return
-        for tenant, after_s in hindsight.keys_refused_after_s.items():
+        for tenant, after_s in inferred.keys_refused_after_s.items():
             yield Missing(
                 f"The key of {tenant} was refused after {max(after_s, 0):,.0f} s of the run, and never taken again.",
                 "If it expired, give one that is renewed, by api_key_file or api_key_command.",
             )
-        longest = hindsight.longest_prompt_tokens
-        if hindsight.refuses_longer and not hindsight.answered_since and not manifest.stopped:
+        longest = inferred.longest_prompt_tokens
+        if inferred.refuses_longer and not inferred.answered_since and not manifest.stopped:
             yield Missing(
                 f"Prompts over {longest:,} tokens got a 4xx in unknown words, and no shorter one was answered since.",
                 "`firedamp check` finds out whether that is a limit on length.",

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from firedamp.judge.checks import FORBIDDING
 from firedamp.judge.floor import floor_s
 from firedamp.judge.next_steps import NEXT_STEPS
-from firedamp.judge.steps import BAND_EDGES, band_name
+from firedamp.judge.stats.buckets import BAND_EDGES, band_name
 from firedamp.judge.tally import MAX_EVIDENCE
 from firedamp.judge.verdict import verdict_of
 from firedamp.record.kept import FailedRequest, Kept

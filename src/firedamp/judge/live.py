@@ -7,7 +7,7 @@ import numpy as np
 from firedamp.judge.checks import FORBIDDING
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.lag import behind
-from firedamp.judge.steps import band_of, counts
+from firedamp.judge.stats.buckets import band_of, counts
 from firedamp.spec.scenario import Scenario
 
 LiveCounts = Counter[tuple[str | int, ...]]

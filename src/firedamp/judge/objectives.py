@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.missing import MORE_CPU, Missing
-from firedamp.judge.steps import band_name, band_of, counts, quantile, step_of
+from firedamp.judge.stats.buckets import band_name, band_of, counts, quantile, step_of
 from firedamp.record.summary import Finding, ObjectiveResult
 from firedamp.spec.objectives import Objective
 from firedamp.spec.scenario import Scenario

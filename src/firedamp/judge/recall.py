@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firedamp.judge.breakdown import surprise
-from firedamp.judge.steps import band_name
+from firedamp.judge.stats.breakdown import surprise
+from firedamp.judge.stats.buckets import band_name
 from firedamp.judge.tally import AFTER_RECOVERY, BEFORE_FAULTS, Tally
 from firedamp.record.summary import Finding
 

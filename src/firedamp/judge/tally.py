@@ -18,9 +18,9 @@ from firedamp.judge.lag import LagTally
 from firedamp.judge.objectives import ObjectiveTally
 from firedamp.judge.outcomes import Judged
 from firedamp.judge.reuse import Trial, trials_of
-from firedamp.judge.steps import band_of, counts, step_of
+from firedamp.judge.stats.buckets import band_of, counts, step_of
+from firedamp.judge.stats.time_slices import TimeSlices
 from firedamp.judge.throughput import PhaseTally
-from firedamp.judge.time_slices import TimeSlices
 from firedamp.judge.unproven import UnprovenTally
 from firedamp.record.manifest import Manifest
 from firedamp.traffic.recipes import NEEDLE_TOKENS, TICKET_TOKENS

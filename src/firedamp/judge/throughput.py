@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from firedamp.judge.columns import Columns
-from firedamp.judge.steps import counts
+from firedamp.judge.stats.buckets import counts
 from firedamp.record.summary import PhaseResult, Throughput
 from firedamp.spec.scenario import Scenario
 

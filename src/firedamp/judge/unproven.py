@@ -13,10 +13,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from firedamp.judge.breakdown import Breakdown, Share, chance_of_so_many
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.missing import Missing
 from firedamp.judge.objectives import has_stated_share
+from firedamp.judge.stats.breakdown import Breakdown, Share, chance_of_so_many
 from firedamp.record.manifest import Manifest
 from firedamp.traffic.recipes import TICKET_TOKENS, most_reasoning_tokens
 

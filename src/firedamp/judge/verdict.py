@@ -13,7 +13,7 @@ from firedamp.judge.guard import guarded
 from firedamp.judge.missing import REPORT_THE_BUG, Missing
 from firedamp.judge.next_steps import NEXT_STEPS
 from firedamp.judge.recall import FALSE_ALARMS, recall_lost
-from firedamp.judge.steps import band_name, quantile
+from firedamp.judge.stats.buckets import band_name, quantile
 from firedamp.judge.tally import MAX_EVIDENCE, Tally
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest

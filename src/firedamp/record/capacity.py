@@ -41,7 +41,7 @@ class Step(Struct, frozen=True, kw_only=True):
     output_share: float | None = None  # of the tokens asked for
 
 
-class Course(Struct, frozen=True, kw_only=True):
+class SearchHistory(Struct, frozen=True, kw_only=True):
     """What the search did. With the steps' folders, it is all that is needed to judge it again."""
 
     search: Search
@@ -73,7 +73,7 @@ class Capacity(Struct, frozen=True, kw_only=True):
     scenario: str
     plan: str | None
     seed: int
-    course: Course
+    course: SearchHistory
 
     @property
     def held(self) -> Step | None:
@@ -86,7 +86,7 @@ class Capacity(Struct, frozen=True, kw_only=True):
 
 
 class _Stored(Struct):
-    course: Course
+    course: SearchHistory
 
 
 class SearchFolder:
@@ -114,7 +114,7 @@ class SearchFolder:
         except OSError as error:
             raise InputError(f"--out {self.path}: {error.strerror}") from None
 
-    def write(self, result: Capacity | Course) -> None:
+    def write(self, result: Capacity | SearchHistory) -> None:
         """A course alone stands in until there is something to judge."""
         try:
             write_json(self.result, result if isinstance(result, Capacity) else {"format": FORMAT, "course": result})
@@ -122,7 +122,7 @@ class SearchFolder:
             judged = result if isinstance(result, Capacity) else None
             raise Unfinished(f"cannot write {self.result}: {error.strerror}", self.path, judged) from None
 
-    def read_course(self) -> Course:
+    def read_course(self) -> SearchHistory:
         try:
             course = read_json(self.result, FORMAT, _Stored).course
         except OSError as error:

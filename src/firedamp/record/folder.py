@@ -22,12 +22,12 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 
 from firedamp.record import copies, journal, kept, store
+from firedamp.record.folder_lock import FolderLock, LockLost, lock
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import FORMAT, Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.s3 import Address
 from firedamp.record.store import Location, explained, trouble, write_whole
-from firedamp.record.tenure import Ousted, Tenure, lock
 from firedamp.spec.errors import InputError
 from firedamp.spec.harmless import shown_url
 from firedamp.spec.hiding import stored_scenario, stored_target
@@ -120,7 +120,7 @@ class RunFolder:
         self._segments = path / "segments"
         self._nonce: str | None = None
         self._held = contextlib.ExitStack()
-        self._tenure: Tenure | None = None
+        self._lock: FolderLock | None = None
         # As its run has seen, which stays known if the store goes away or loses a file.
         self.holds_failure = False
         self.rows_written = 0
@@ -147,14 +147,14 @@ class RunFolder:
 
     def send_journal(self) -> None:
         """Raises if another run has taken the folder over, as it may have while the store was out of our reach."""
-        if self._tenure:
-            self._tenure.check_claim()
-            self._tenure.send_journal()
+        if self._lock:
+            self._lock.check_claim()
+            self._lock.send_journal()
 
     def check_held(self) -> None:
         """Raises if the store was lost. It never waits."""
-        if self._tenure and self._tenure.failure:
-            raise self._tenure.failure
+        if self._lock and self._lock.failure:
+            raise self._lock.failure
 
     def _hold(self, nonce: str, *, resumed: bool) -> None:
         self._nonce = nonce
@@ -163,13 +163,13 @@ class RunFolder:
         self._held.callback(weakref.finalize(self, os.close, descriptor))
         lock(descriptor, 0, self.path)
         if isinstance(self.path, Address):
-            self._tenure = Tenure(self.path, owner, self.journal)
-            self._tenure.clear_the_dead()
-            self._tenure.claim()
-            self._held.callback(self._tenure.release)
+            self._lock = FolderLock(self.path, owner, self.journal)
+            self._lock.clear_the_dead()
+            self._lock.claim()
+            self._held.callback(self._lock.release)
             if resumed:
                 copies.catch_up(self.path, self.journal)
-            self._tenure.keep()
+            self._lock.keep()
 
     @classmethod
     def named_for(cls, name: str, parent: Location = Path("runs")) -> "RunFolder":
@@ -224,7 +224,7 @@ class RunFolder:
     def check_none_after(self, segment: int) -> None:
         """For a collector that is about to write a part. If it was taken for dead, its successor has those rows."""
         if max(map(number_of, [*self._parts(), *self._segments.glob("segment-*.arrow")]), default=0) > segment:
-            raise Ousted(f"another run has taken {self.path} over")
+            raise LockLost(f"another run has taken {self.path} over")
 
     def drop_segments(self) -> None:
         with contextlib.suppress(FileNotFoundError):  # its collector was lost just after doing this

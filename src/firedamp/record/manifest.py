@@ -108,7 +108,7 @@ class Miscount(Struct, frozen=True):
     unstreamed_tokens: int
 
 
-class Hindsight(Struct, frozen=True):
+class Inferred(Struct, frozen=True):
     """What only all of a run's rows together can tell."""
 
     longest_prompt_tokens: int = 0  # that was answered
@@ -160,7 +160,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     opens_in_reasoning: bool = False  # its chat template opens `<think>`, so only `</think>` shows in its answers
     floor: Literal["calibrated", "saved", "stated", "off"] = "calibrated"
     calibration: Calibration = Calibration()
-    hindsight: Hindsight | None = None  # once it has ended
+    inferred: Inferred | None = None  # once it has ended
     strict: bool = False
     keep_answers: KeepAnswers = "flagged"
     max_total_tokens: int | None = None

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from firedamp.record.store import Location, write_whole
 from firedamp.report.junit import junit
 from firedamp.report.markdown import markdown
-from firedamp.report.text import plain
 from firedamp.report.words import Result
+from firedamp.spec.text import plain
 
 _log = logging.getLogger(__name__)
 

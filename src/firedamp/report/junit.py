@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from firedamp.record.summary import Summary
 from firedamp.report import words
-from firedamp.report.text import plain
+from firedamp.spec.text import plain
 
 _MOST_REQUESTS = 20
 _Mark = Literal["failure", "error", "skipped"] | None

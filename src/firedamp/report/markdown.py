@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from firedamp.record.summary import Summary
 from firedamp.report import words
-from firedamp.report.text import plain
+from firedamp.spec.text import plain
 
 # Backslashes don't stop a forge from making links, mentions and emoji, so any other word goes in a code span.
 _HARMLESS = re.compile(r"""(?!.*www\.)[("']?[^\W_]+(?:[-_.,/'][^\W_]+)*%?[)"']?[.,;:]?""", re.IGNORECASE)

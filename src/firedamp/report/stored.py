@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 from msgspec.structs import replace
 
-from firedamp.judge.capacity import conclude
+from firedamp.judge.capacity.conclusion import conclude
+from firedamp.judge.capacity.step_result import StepResult, read_step
 from firedamp.judge.columns import Columns
-from firedamp.judge.entries import run_entry, search_entry
+from firedamp.judge.compare.entries import run_entry, search_entry
 from firedamp.judge.floor import lowered
-from firedamp.judge.hindsight import with_hindsight
+from firedamp.judge.inference import with_inferred
 from firedamp.judge.kept import stored_outcomes, with_kept
 from firedamp.judge.outcomes import Judged, judge, with_final_floor
-from firedamp.judge.strain import Reading, read_step
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
 from firedamp.record.capacity import Capacity, SearchFolder
@@ -57,7 +57,7 @@ def manifest_as_learnt(folder: RunFolder) -> Manifest:
         # A run that was killed never stored what it had learnt of the floor.
         for rows in folder.rows():
             manifest = replace(manifest, calibration=lowered(manifest.calibration, Columns(rows, manifest)))
-    return manifest if manifest.hindsight else with_hindsight(manifest, folder.rows())
+    return manifest if manifest.inferred else with_inferred(manifest, folder.rows())
 
 
 def _judged(folder: RunFolder, manifest: Manifest) -> Iterator[Judged]:
@@ -84,7 +84,7 @@ def summary_of_rows(folder: RunFolder) -> Summary:
     return _summarise(folder, manifest_as_learnt(folder))
 
 
-def read_stored_step(folder: RunFolder, summary: Summary, *, stopped_early: bool) -> Reading:
+def read_stored_step(folder: RunFolder, summary: Summary, *, stopped_early: bool) -> StepResult:
     manifest = manifest_as_learnt(folder)
     rows, crashed = judge(pa.concat_tables([SCHEMA.empty_table(), *folder.rows()]), manifest)
     entries = folder.read_journal()

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from firedamp.judge.objectives import WORDS, scope_of
 from firedamp.record.capacity import Capacity
 from firedamp.record.summary import Boundary, DriftResult, Finding, ObjectiveResult, Summary, Throughput
-from firedamp.report.repro_evidence import is_reproducible
-from firedamp.report.text import amount, percent_up, seconds
+from firedamp.report.repro.evidence import is_reproducible
 from firedamp.spec.objectives import Objective
+from firedamp.spec.text import amount, percent_up, seconds
 
 HEADLINE = ("useful", "refused", "forbidden")
 Result = Summary | Capacity

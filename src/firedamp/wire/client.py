@@ -13,7 +13,7 @@ from aiohttp.http import HttpProcessingError
 
 from firedamp.spec.keys import Keys
 from firedamp.spec.target import PATHS, Target
-from firedamp.wire.chat import Body
+from firedamp.wire.dialects.chat import Body
 from firedamp.wire.relay import relay
 from firedamp.wire.reply import ReplyParser
 from firedamp.wire.tls import context_trusting

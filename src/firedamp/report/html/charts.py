@@ -13,7 +13,7 @@ import leather
 from markupsafe import Markup
 
 from firedamp.report.html.scales import Scale
-from firedamp.report.text import plain
+from firedamp.spec.text import plain
 
 _WIDE_PX, _NARROW_PX = 880, 368
 _X_TICK_PX, _Y_TICK_PX = 70, 30

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from firedamp.judge.compare import FIGURE_WORDS
-from firedamp.judge.entries import THROUGHPUT
+from firedamp.judge.compare.comparison import FIGURE_WORDS
+from firedamp.judge.compare.entries import THROUGHPUT
 from firedamp.judge.objectives import WORDS
 from firedamp.record.comparison import Comparison, Entry
 from firedamp.record.store import write_whole
-from firedamp.report import compare
 from firedamp.report.html import scales
 from firedamp.report.html.charts import SERIES_STYLES, Chart, Dots, Layer, Line
 from firedamp.report.html.page import render
 from firedamp.report.html.search import against_rate, of_the_target, percentile, points, useful_rate
+from firedamp.report.terminal import comparison as compare
 from firedamp.spec.errors import InputError
 
 Curves = dict[int, list[tuple[float, float]]]  # by the entry's position

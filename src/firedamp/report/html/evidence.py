@@ -15,17 +15,19 @@ _FACTS = ("request_id", "tenant", "prompt_tokens", "status", "first_token_s", "f
 _WORDS = ("answer", "error")  # the server's, which may hold real customers' text
 
 
-class Exhibit(NamedTuple):
+class RequestEvidence(NamedTuple):
     row: dict[str, Any]
     foreign: list[dict[str, Any]]  # marks, the traceable ones first
     more_foreign: int
     words: list[str]  # lines of the answer or the error, where they were asked for
 
 
-def exhibits(parts: Iterable[pa.Table], findings: list[Finding], *, with_answers: bool) -> dict[str, Exhibit]:
+def request_evidence(
+    parts: Iterable[pa.Table], findings: list[Finding], *, with_answers: bool
+) -> dict[str, RequestEvidence]:
     """By request. It reads no further than the last that it needs."""
     wanted = {request for finding in findings for request in finding.requests[:MOST_REQUESTS]}
-    found: dict[str, Exhibit] = {}
+    found: dict[str, RequestEvidence] = {}
     for rows in parts if wanted else ():
         rows = rows.select([*_FACTS, *_WORDS * with_answers])
         for row in rows.filter(pc.is_in(rows["request_id"], pa.array(wanted, pa.string()))).to_pylist():
@@ -35,7 +37,7 @@ def exhibits(parts: Iterable[pa.Table], findings: list[Finding], *, with_answers
                 len(words) > _MOST_LETTERS
             )
             lines = words.split("\n") if words else []
-            found[row["request_id"]] = Exhibit(row, foreign[:_MOST_MARKS], len(foreign[_MOST_MARKS:]), lines)
+            found[row["request_id"]] = RequestEvidence(row, foreign[:_MOST_MARKS], len(foreign[_MOST_MARKS:]), lines)
         if len(found) == len(wanted):
             break
     return found

@@ -6,10 +6,10 @@ import numpy as np
 
 from firedamp.judge.columns import Columns
 from firedamp.judge.objectives import WORDS
-from firedamp.judge.steps import band_name, band_of, counts, quantile, step_of
+from firedamp.judge.stats.buckets import band_name, band_of, counts, quantile, step_of
 from firedamp.report.html import scales
 from firedamp.report.html.charts import Boxes, Chart, Dots, Layer, Words
-from firedamp.report.text import plain, seconds
+from firedamp.spec.text import plain, seconds
 
 _MOST_TENANTS = 5  # in a band
 _MANY_TENANTS = 50  # beyond which times are counted in steps of 9%, not 1%, to keep the fold small

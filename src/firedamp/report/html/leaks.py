@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from firedamp.judge.columns import Columns
-from firedamp.judge.steps import counts
+from firedamp.judge.stats.buckets import counts
 from firedamp.spec.sharing import groups_by_phase
 
 _MOST_NAMES = 10

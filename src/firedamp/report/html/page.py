@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from firedamp.report import words
-from firedamp.report.text import amount, plain, seconds
+from firedamp.spec.text import amount, plain, seconds
 
 
 def _as_text(value: object) -> object:

@@ -10,11 +10,11 @@ from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Summary
 from firedamp.report import words
-from firedamp.report.html.cloud import Cloud
-from firedamp.report.html.evidence import MOST_REQUESTS, exhibits
+from firedamp.report.html.evidence import MOST_REQUESTS, request_evidence
 from firedamp.report.html.latency import Latency
 from firedamp.report.html.leaks import Leaks
 from firedamp.report.html.page import render
+from firedamp.report.html.scatter import Scatter
 from firedamp.report.html.timeline import Timeline
 from firedamp.spec.errors import InputError
 
@@ -23,7 +23,7 @@ class RunPage:
     """A fold over judged rows, whose size doesn't grow with their number. It never raises while it counts."""
 
     def __init__(self) -> None:
-        self._cloud, self._timeline, self._latency, self._leaks = Cloud(), Timeline(), Latency(), Leaks()
+        self._cloud, self._timeline, self._latency, self._leaks = Scatter(), Timeline(), Latency(), Leaks()
         self._error: Exception | None = None
 
     def count(self, rows: Columns) -> None:
@@ -49,7 +49,7 @@ class RunPage:
             result=summary,
             manifest=manifest,
             with_answers=with_answers,
-            exhibits=exhibits(judged, summary.findings, with_answers=with_answers),
+            request_evidence=request_evidence(judged, summary.findings, with_answers=with_answers),
             most_requests=MOST_REQUESTS,
             traffic=list(words.traffic(summary)),
             drift=words.drift(summary.drift),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import leather
 
-from firedamp.report.text import plain
+from firedamp.spec.text import plain
 
 _ROUND_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
 

@@ -12,7 +12,7 @@ from firedamp.record.journal import Entry
 from firedamp.record.rows import OUTCOMES
 from firedamp.report.html import scales
 from firedamp.report.html.charts import SERIES_STYLES, Boxes, Chart, Crosses, Layer, Line, Words
-from firedamp.report.text import seconds
+from firedamp.spec.text import seconds
 
 _SLOTS = 4096
 _FEWEST_BARS, _MOST_BARS, _REQUESTS_A_BAR = 16, 96, 8

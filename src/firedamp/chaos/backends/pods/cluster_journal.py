@@ -1,0 +1,142 @@
+"""The journal's copy in the cluster: a ConfigMap with an entry for each workload that is scaled down.
+
+Beside each entry is a beat, which its run keeps changing. A guardian that sees one stand still takes the run for dead,
+so no two clocks are compared. Entries hold numbers, never commands: whoever can write one can make a guardian do no
+more than scale a workload up.
+"""
+
+import contextlib
+import secrets
+import shlex
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from firedamp.chaos.backends.pods import api
+from firedamp.chaos.backends.pods.api import ClusterError, Metadata, Object
+from firedamp.record.journal import Scale
+from firedamp.spec.pods import Place, Workload
+
+_CLOSED = "closed"
+_TRIES = 5
+
+
+class _ConfigMap(Struct):
+    metadata: Metadata
+    data: dict[str, str] = {}
+
+
+class Held(NamedTuple):
+    scale: Scale
+    beat: str
+
+
+def _path(place: Place) -> str:
+    return api.path(place, f"configmaps/{place.journal}")
+
+
+def _keys(workload: Workload) -> tuple[str, str]:
+    return f"undo.{workload.resource}.{workload.name}", f"beat.{workload.resource}.{workload.name}"
+
+
+def exists(place: Place) -> bool:
+    return api.read(place, _path(place), Object) is not None
+
+
+def held(place: Place) -> list[Held]:
+    return _held(api.read(place, _path(place), _ConfigMap))
+
+
+def is_struck_out(place: Place, scale: Scale) -> bool:
+    """A journal that is gone, or can't be read, is no sign that anybody has restored the workload."""
+    try:
+        found = api.read(place, _path(place), _ConfigMap)
+    except ClusterError:
+        return False
+    return found is not None and all(entry.scale.by != scale.by for entry in _held(found))
+
+
+def _held(found: _ConfigMap | None) -> list[Held]:
+    entries = []
+    for key, value in found.data.items() if found else ():
+        with contextlib.suppress(msgspec.DecodeError):  # another key, or a damaged entry, must not hide the rest
+            scale = msgspec.json.decode(value, type=Scale)
+            undo, beat = _keys(scale.workload)
+            entries += [Held(scale, found.data.get(beat, ""))] if found and key == undo else []
+    return entries
+
+
+def check_free(place: Place, workload: Workload) -> Metadata | None:
+    """Raises unless the workload may be scaled down. Returns the journal's metadata, if there is a journal."""
+    if not (found := api.read(place, _path(place), _ConfigMap)):
+        return None
+    if _CLOSED in found.data:
+        raise ClusterError(f"the journal {place.journal} is closed, as its guardian is going; delete that ConfigMap")
+    if _keys(workload)[0] in found.data:
+        command = shlex.join(["firedamp", "guardian", "--once", *api.flags(place), f"--journal={place.journal}"])
+        raise ClusterError(
+            f"{workload} is scaled down already, by another run; if that is dead, `{command}` restores it"
+        )
+    return found.metadata
+
+
+def enter(place: Place, scale: Scale) -> None:
+    undo, beat = _keys(scale.workload)
+    data = {undo: msgspec.json.encode(scale).decode(), beat: secrets.token_hex(4)}
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            if found := check_free(place, scale.workload):
+                _patch(place, found, data)
+            else:
+                _create(place, data)
+            return
+        except ClusterError as error:
+            if error.status != 409 or not tries_left:
+                raise
+
+
+def _create(place: Place, data: object) -> None:
+    api.call(place, "POST", api.path(place, "configmaps"), Object, {"metadata": {"name": place.journal}, "data": data})
+
+
+def _patch(place: Place, seen: Metadata, data: object) -> None:
+    """Fails with 409 if the journal has changed since it was seen."""
+    api.call(
+        place, "PATCH", _path(place), Object, {"metadata": {"resourceVersion": seen.resource_version}, "data": data}
+    )
+
+
+def _amend(place: Place, scale: Scale, data: object) -> None:
+    """Does nothing unless the entry is still this fault's."""
+    for tries_left in reversed(range(_TRIES)):
+        found = api.read(place, _path(place), _ConfigMap)
+        try:
+            if found and any(entry.scale.by == scale.by for entry in _held(found)):
+                _patch(place, found.metadata, data)
+            return
+        except ClusterError as error:
+            if error.status != 409 or not tries_left:
+                raise
+
+
+def beat(place: Place, scale: Scale) -> None:
+    _amend(place, scale, {_keys(scale.workload)[1]: secrets.token_hex(4)})
+
+
+def strike_out(place: Place, scale: Scale) -> None:
+    _amend(place, scale, dict.fromkeys(_keys(scale.workload)))
+
+
+def close(place: Place) -> bool:
+    """No run may scale anything down after this. False if there is no journal, and no right to make one."""
+    if exists(place):
+        api.call(place, "PATCH", _path(place), Object, {"data": {_CLOSED: "true"}})
+        return True
+    try:
+        _create(place, {_CLOSED: "true"})
+    except ClusterError as error:
+        if error.status == 403:  # as under the chart, whose uninstalling must not fail on that
+            return False
+        raise
+    return True

@@ -1,0 +1,69 @@
+"""The guardian in the cluster: restores each workload whose run has stopped beating."""
+
+import time
+from collections.abc import Callable
+
+from firedamp.chaos.backends.pods import cluster_journal, scaling
+from firedamp.chaos.backends.pods.api import ClusterError
+from firedamp.record.journal import Scale
+from firedamp.spec.pods import Place
+
+SILENT_FOR_S = 20.0
+_LOOK_EVERY_S = 2.0
+
+
+class Guardian:
+    def __init__(self, place: Place, say: Callable[[str], None]) -> None:
+        self._place = place
+        self._say = say
+        self._seen_at: dict[cluster_journal.Held, float] = {}
+
+    def _restore(self, scale: Scale) -> bool:
+        try:
+            restored = scaling.restore(self._place, scale)
+        except ClusterError as error:
+            self._say(f"STILL DOWN: {scale.workload}: {error}. By hand: {scaling.by_hand(self._place, scale)}")
+            return False
+        self._say(
+            f"{scale.workload}, after {scale.by}: {'undone' if restored else 'left as somebody has since set it'}"
+        )
+        return True
+
+    def _restore_all(self, entries: list[cluster_journal.Held]) -> bool:
+        return sum(self._restore(entry.scale) for entry in entries) == len(entries)
+
+    def look(self) -> bool:
+        """Whether every undo that fell due was done."""
+        held, now = cluster_journal.held(self._place), time.monotonic()
+        self._seen_at = {entry: self._seen_at.get(entry, now) for entry in held}
+        return self._restore_all([entry for entry, at in self._seen_at.items() if now - at >= SILENT_FOR_S])
+
+    def once(self) -> bool:
+        """Waits only as long as it takes to tell a dead run from a living one."""
+        self.look()
+        if not self._seen_at:
+            self._say("Nothing is left to undo.")
+            return True
+        time.sleep(SILENT_FOR_S)
+        return self.look()
+
+    def close(self) -> bool:
+        """Restores everything, of living runs too."""
+        done = (
+            "Closed the"
+            if cluster_journal.close(self._place)
+            else "Nothing was closed: this account finds and may make no"
+        )
+        self._say(f"{done} journal {self._place.journal} in {self._place}.")
+        return self._restore_all(cluster_journal.held(self._place))
+
+    def run_watch(self) -> None:
+        self.look()  # a wrong context or a missing permission ends it at once
+        self._say(f"Guarding the journal {self._place.journal} in {self._place}.")
+        while True:
+            time.sleep(_LOOK_EVERY_S)
+            try:
+                self.look()
+            except ClusterError as error:
+                self._seen_at.clear()  # a run that can't reach the cluster either must not be taken for dead
+                self._say(str(error))

@@ -1,0 +1,32 @@
+"""Deletes and evicts pods. Each call names the pod's UID, so that it can't strike a successor of the same name."""
+
+from collections.abc import Callable
+
+from firedamp.chaos.backends.pods import api
+from firedamp.chaos.backends.pods.api import ClusterError
+from firedamp.spec.pods import Place, Pod
+
+KUBELET_GRACE_S = 2.0  # between SIGTERM and SIGKILL, even for a pod that is deleted with no grace
+
+
+def delete(place: Place, pod: Pod) -> None:
+    options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+    _remove(pod, lambda: api.call(place, "DELETE", api.path(place, f"pods/{pod.name}"), dict, options))
+
+
+def evict(place: Place, pod: Pod) -> None:
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name},
+        "deleteOptions": {"preconditions": {"uid": pod.uid}},
+    }
+    _remove(pod, lambda: api.call(place, "POST", api.path(place, f"pods/{pod.name}/eviction"), dict, eviction))
+
+
+def _remove(pod: Pod, call: Callable[[], object]) -> None:
+    try:
+        call()
+    except ClusterError as error:
+        why = {404: "it was gone already", 409: "another pod has taken its name"}.get(error.status or 0, str(error))
+        raise ClusterError(f"{pod.name}: {why}", error.status) from None

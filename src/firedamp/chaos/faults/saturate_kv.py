@@ -1,0 +1,119 @@
+"""Saturate KV: holds long marked requests open until the pool is full, and keeps it so."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from firedamp.chaos.sender import FaultContext, Proof, Sender, answering, ended, hold_tokens
+from firedamp.drive.driver import Driver
+from firedamp.drive.exchange import Exchange
+from firedamp.spec.target import Node, Target
+from firedamp.wire import engine
+from firedamp.wire.client import Client
+
+PROMPT_SHARE = 1 / 8
+FULL = 0.85  # a pool fills a whole request at a time, so the last part of it stays free
+_TICK_S = 0.1
+_WAITING = 4  # requests that are kept waiting behind those that are held, at the least
+
+
+def metrics_urls(target: Target, nodes: Sequence[Node]) -> list[str]:
+    """Pages are held where answers are written."""
+    return [node.url for node in nodes if node.url and node.role in ("decode", "engine")] or [target.url]
+
+
+@dataclass
+class Saturate:
+    setting: FaultContext
+
+    async def play(self, driver: Driver) -> Proof:
+        key = driver.keys.of(driver.keys.first_tenant)
+        async with contextlib.AsyncExitStack() as stack:
+            target = driver.manifest.target
+            clients = [
+                await stack.enter_async_context(Client.to(target, driver.keys, url))
+                for url in metrics_urls(target, self.setting.nodes)
+            ]
+            pool = _Filling(stack.enter_context(Sender(driver, self.setting)))
+            await pool.begin()
+            while pool.goes_on:
+                uses = await asyncio.gather(*(engine.kv_use(client, key) for client in clients))
+                pool.steer([use for use in uses if use is not None])
+                await asyncio.sleep(_TICK_S)
+            await pool.release()
+            return pool.proof
+
+
+class _Filling:
+    """Adds requests as fast as the target starts to answer them. Once it stops, the pool or the batch is full."""
+
+    def __init__(self, sender: Sender) -> None:
+        self._sender = sender
+        self._tokens = sender.tokens(PROMPT_SHARE)
+        self._open: list[Exchange] = []
+        self._peak_use: float | None = None
+        self._most_held = self._queued = self._refused = 0
+        self._grew_at = time.monotonic()
+        self._full_at: float | None = None
+
+    async def begin(self) -> None:
+        self._prefill_s = await self._sender.prefill_s(self._tokens)
+        self._grew_at = time.monotonic()
+
+    @property
+    def goes_on(self) -> bool:
+        """A pool that took long to fill still stays full for half of the fault's time."""
+        now = time.monotonic()
+        if self._full_at is not None:
+            return self._sender.time_left or now < self._full_at + self._sender.setting.hold_s / 2
+        return self._sender.time_left or now < self._grew_at + self._sender.patience_s(_WAITING * self._tokens)
+
+    def steer(self, uses: list[float]) -> None:
+        now, sender = time.monotonic(), self._sender
+        refused = sum(exchange.record.refusal == "overload" for exchange in self._open)
+        self._open = [exchange for exchange in self._open if not ended(exchange)]
+        held = sum(map(answering, self._open))
+        waiting = len(self._open) - held
+        if held > self._most_held:
+            self._most_held, self._grew_at = held, now
+        if uses:
+            self._peak_use = max([*uses, self._peak_use or 0])
+        if held:
+            self._refused += refused
+            # Longer than it would take to prefill all that wait, twice over, and yet no more are being answered.
+            stuck = [
+                f
+                for f in self._open
+                if not f.parser.answering and now - f.launched_at > 1 + 2 * waiting * self._prefill_s
+            ]
+            self._queued = max(self._queued, len(stuck))
+        pushed_back = bool(self._queued or self._refused)
+        if self._full_at is None and (
+            min(uses) >= FULL or (pushed_back and max(uses) >= FULL) if uses else pushed_back
+        ):
+            self._full_at = now
+        wanted = _WAITING if self._full_at else max(_WAITING, held // 2)
+        for _ in range(min(wanted - waiting, sender.setting.fault.burst - len(self._open))):
+            self._open.append(sender.hold(sender.recipe(self._tokens, hold_tokens(sender.manifest))))
+
+    async def release(self) -> None:
+        """Lets go of those that are held first, so that what the others get after their wait is seen."""
+        waiting = [exchange for exchange in self._open if not exchange.parser.answering]
+        for exchange in filter(answering, self._open):
+            exchange.hang_up()
+        give_up_at = time.monotonic() + self._sender.patience_s(len(waiting) * self._tokens)
+        while (waiting := [exchange for exchange in waiting if not ended(exchange)]) and time.monotonic() < give_up_at:
+            for exchange in waiting:
+                if exchange.parser.chunks >= self._sender.driver.recipes.answer_tokens:
+                    exchange.hang_up()
+            await asyncio.sleep(_TICK_S)
+
+    @property
+    def proof(self) -> Proof:
+        held = f"held up to {self._most_held} prompts of {self._tokens:,} tokens open"
+        if self._peak_use is not None:
+            return Proof(self._peak_use >= FULL, f"{held}; pool use peaked at {self._peak_use:.0%}")
+        seen = f"{self._queued} queued behind them and {self._refused} were refused"
+        return Proof(bool(self._queued or self._refused), f"{held}; {seen} (no KV metrics)")

@@ -1,0 +1,62 @@
+"""Makes `await actor.method(...)` read as it does on the object itself, and tells a lost actor from a faulty one."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from ray import exceptions
+
+from firedamp.cluster.row_batch import packed
+from firedamp.drive.protocols import WorkerLost
+
+_GONE = (
+    exceptions.RayActorError,
+    exceptions.ActorUnschedulableError,
+    exceptions.LocalRayletDiedError,
+    exceptions.NodeDiedError,
+    exceptions.ObjectLostError,  # a large answer waits on the actor's node until it is fetched
+    exceptions.OutOfMemoryError,  # Ray ended it to save its node
+    exceptions.WorkerCrashedError,
+)
+
+
+async def answer_to(call: Awaitable[Any]) -> Any:
+    try:
+        return await call
+    except exceptions.RayTaskError:  # the actor's own, which also passes for the class of its cause
+        raise
+    except _GONE as error:
+        if getattr(error, "actor_init_failed", False):
+            raise
+        raise WorkerLost from error
+
+
+class ActorProxy:
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+
+    async def _reach(self) -> Any:
+        return self._actor
+
+    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+        if name.startswith("_"):  # as pickle asks before there is an actor
+            raise AttributeError(name)
+
+        async def call(*args: Any, **keywords: Any) -> Any:
+            return await answer_to(getattr(await self._reach(), name).remote(*map(packed, args), **keywords))
+
+        return call
+
+
+class LateActorProxy(ActorProxy):
+    """For an actor that takes time to make. The first call has it made, and all wait for that."""
+
+    def __init__(self, make: Callable[[], Awaitable[Any]]) -> None:
+        self._make = make
+        self._making: asyncio.Future[Any] | None = None
+
+    async def _reach(self) -> Any:
+        if not self._making:
+            self._making = asyncio.ensure_future(self._make())
+            self._making.add_done_callback(lambda made: made.cancelled() or made.exception())  # its callers may be gone
+        return self._making.result() if self._making.done() else await asyncio.shield(self._making)

@@ -1,0 +1,1 @@
+"""What each command does, made of a runner's steps."""

@@ -1,0 +1,1 @@
+"""`firedamp capacity`: the search for the highest rate within the objectives."""

@@ -1,0 +1,112 @@
+"""Turns a scenario into the steps of a search: its main phase as an open loop, after a warm-up at the same rate."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from firedamp.chaos.steady_injector import held
+from firedamp.record.manifest import Manifest
+from firedamp.runner.preparation import Prepared
+from firedamp.spec.objectives import Objective
+from firedamp.spec.scenario import Phase
+from firedamp.spec.search import Search
+from firedamp.spec.workloads import Trace
+from firedamp.traffic.mix import Mix
+from firedamp.traffic.recipes import Recipes
+from firedamp.traffic.traces import trace_file
+from firedamp.traffic.traces.formats import Row
+
+FIRST_RATE = 2.0
+_FIRST_TOKEN_S, _PROMPT_TOKENS_PER_S, _OUTPUT_TOKENS_PER_S = 2, 5000, 10  # the default objective
+_IDS_A_STEP = 1 << 40
+
+
+class StepTrace(trace_file.TraceFile):
+    """The head of a trace, with blocks of this step's own: an earlier step has left its own in the cache."""
+
+    def __init__(self, path: Path, rows: int, step: int) -> None:
+        super().__init__(path, rows, None)
+        self._shift = step * _IDS_A_STEP
+        self.wanted = True
+
+    def rows(self) -> Iterator[Row]:
+        for row in itertools.takewhile(lambda _: self.wanted, super().rows()):
+            yield row._replace(ids=[each + self._shift for each in row.ids])
+
+
+def resolved(search: Search, stated: Manifest) -> Search:
+    scenario = stated.scenario
+    rate = search.first_rate or min(scenario.phases[scenario.main_phase].mean_rate or FIRST_RATE, search.max_rate)
+    talk = scenario.conversations
+    talk_s = talk.think_time_s * (max(talk.turns) - 1) if talk else 0.0
+    return replace(search, first_rate=rate, warm_up_s=search.warm_up_s or max(search.step_s / 4, talk_s))
+
+
+def default_objective(manifest: Manifest) -> Objective:
+    first_token_s = _FIRST_TOKEN_S + Recipes(manifest).longest_prompt // _PROMPT_TOKENS_PER_S
+    if manifest.scenario.stream_share:
+        return Objective(first_token_s=first_token_s)
+    longest = max(sizes.output.longest for sizes in Mix(manifest).all_sizes())
+    return Objective(total_s=first_token_s + math.ceil(longest / _OUTPUT_TOKENS_PER_S))
+
+
+def left_out(stated: Manifest) -> Iterator[str]:
+    scenario = stated.scenario
+    if len(scenario.phases) > 1:
+        yield f"the scenario's phases other than {scenario.phases[scenario.main_phase].name}"
+    if others := [condition for condition in scenario.reuse_audit if condition != "calm"]:
+        yield f"the scenario's reuse audits other than calm ({', '.join(others)})"
+    if any(objective.leak_rate_under for objective in scenario.objectives):
+        yield "the scenario's bound on the leak rate"
+    if stated.plan and any(objective.calm_only for objective in scenario.objectives):
+        yield "the scenario's calm_only objectives"
+    if scenario.drift:
+        yield "drift"
+
+
+def shaped(stated: Manifest, search: Search) -> Manifest:
+    """Every step is this, at its own rate."""
+    assert search.warm_up_s
+    scenario = stated.scenario
+    main = scenario.phases[scenario.main_phase]
+    measured = Phase(
+        trace_file.PHASE if scenario.trace else "measured",
+        search.step_s,
+        rate=search.first_rate,
+        arrivals=main.arrivals,
+        burst=main.burst,
+        prompt_tokens=main.prompt_tokens,
+        output_tokens=main.output_tokens,
+        weights=main.weights,
+    )
+    scenario = replace(
+        scenario,
+        phases=[replace(measured, name="warm-up", duration_s=search.warm_up_s, warm_up=True), measured],
+        answers="free",  # an echo flatters speculative decoding
+        hazards=[*dict.fromkeys([*scenario.hazards, "flood"])],
+        reuse_audit=["calm"],
+        drift=None,
+    )
+    plan = stated.plan and held(stated.plan, stated.target, search.warm_up_s + search.step_s)
+    objectives = [
+        replace(objective, leak_rate_under=None)
+        for objective in scenario.objectives
+        if (objective.times_s or objective.useful_share is not None) and not (plan and objective.calm_only)
+    ]
+    objectives = objectives or [default_objective(replace(stated, scenario=scenario))]
+    return replace(stated, scenario=replace(scenario, objectives=objectives), plan=plan)
+
+
+def at_rate(prepared: Prepared, search: Search, rate: float, step: int) -> Prepared:
+    """A trace gives as many of its first rows as the step has arrivals, at the speed that gives them this mean."""
+    manifest, scenario = prepared.manifest, prepared.manifest.scenario
+    warm_up, measured = (replace(phase, rate=rate) for phase in scenario.phases)
+    if scenario.trace and scenario.trace.file:
+        trace = StepTrace(Path(scenario.trace.file), math.ceil(rate * search.step_s), step)
+        measured = replace(measured, duration_s=trace.count / rate)
+        scenario = replace(scenario, trace=Trace(scenario.trace.file, rate * trace.span_s / trace.count))
+        prepared, manifest = prepared._replace(trace=trace), replace(manifest, trace=trace.facts)
+    return prepared._replace(manifest=replace(manifest, scenario=replace(scenario, phases=[warm_up, measured])))

@@ -1,0 +1,1 @@
+"""`firedamp check`: the pre-launch audit."""

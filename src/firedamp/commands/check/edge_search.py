@@ -1,0 +1,326 @@
+"""The audit of `check`: finds the length at which the target's behaviour changes, and probes both sides of it.
+
+A gateway hides the pool's size, and a prompt past the advertised context gets a clean refusal without reaching the
+prefill node, so the edge that matters must be searched for. Every probe that works is also a flood: it leaves marked
+pages behind, nearly as long as the next probe.
+"""
+
+import itertools
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from firedamp.chaos.injector import require_recovery
+from firedamp.chaos.recovery import recover
+from firedamp.chaos.sender import FaultContext
+from firedamp.commands.check.survey import MOST_TOKENS
+from firedamp.drive.driver import Driver
+from firedamp.drive.sources import Batch
+from firedamp.drive.worker_pool import WorkerPool
+from firedamp.judge.audit import NEEDLE, REPEAT, SIDE, AuditJudge
+from firedamp.judge.columns import Columns
+from firedamp.judge.edge import BASELINE, PAGE_TOKENS, Depth, Edge, Probe, probes_of, safe_length, top_length
+from firedamp.judge.outcomes import judge, with_floor
+from firedamp.record.rows import Record, to_table
+from firedamp.runner.adaptation import reasoning_tokens
+from firedamp.spec.plan import Fault
+from firedamp.traffic.draws import draws, shuffled
+from firedamp.traffic.recipes import MIN_NEEDLED_TOKENS, MIN_PROMPT_TOKENS, NEEDLE_TOKENS, TICKET_TOKENS
+
+_DEPTHS: dict[Depth, float] = {"head": 0.0, "middle": 0.5, "tail": 1.0}
+_ATTEMPTS = 4  # at one length, before a model's misses are taken for the engine's
+_RESOLUTION = 0.01  # of the context
+_FINEST_TOKENS = 8
+_AT_ONCE = 4
+_FLOOD_PROMPTS = 8
+_MOST_CONFIRMATIONS = 16
+_BASELINE_PROBES = 32  # where a loss has to be shown against them
+_TELLING_MISSES, _RECALL_PROBES = 2, 100
+_FIRST_RUNG = 1024
+_LEAST_PATIENCE_S = 15.0
+_REASONING_MARGINS = (1.5, 3)  # the top is a third longer than the rung before it
+
+
+class Ask(NamedTuple):
+    step: str
+    tokens: int
+    stream: bool = True
+    depth: Depth | None = "head"
+
+
+@dataclass
+class Asking:
+    asks: list[Ask]
+    at_once: int
+    patience_s: float | None
+    first_tenant: int
+
+    async def play(self, driver: Driver) -> list[Record]:
+        tenants, recipes = driver.manifest.scenario.tenants, []
+        for at, ask in enumerate(self.asks, self.first_tenant):
+            recipe = driver.recipes.chosen(
+                driver.serial(),
+                tenants[at % len(tenants)].name,
+                "audit",
+                ask.tokens,
+                NEEDLE_TOKENS if ask.depth else TICKET_TOKENS,
+                _DEPTHS[ask.depth] if ask.depth else None,
+                stream=ask.stream,
+                sent_by=ask.step,
+                patience_s=self.patience_s,
+                # A model over stale pages tends to stop at once, before it has shown anything.
+                padding=driver.manifest.padding if ask.depth else [],
+            )
+            recipes.append(recipe)
+        return await Batch(recipes, self.at_once).play(driver)
+
+
+class Auditor:
+    def __init__(
+        self,
+        worker_pool: WorkerPool,
+        journal_path: Path,
+        show: Callable[[str], None],
+        calibrate: Callable[[int], Awaitable[None]],
+    ) -> None:
+        assert worker_pool.manifest.audit
+        self._audit = worker_pool.manifest.audit
+        self._worker_pool = worker_pool
+        self._journal_path = journal_path
+        self._show = show
+        self._calibrate = calibrate
+        self._context = worker_pool.manifest.target.context_tokens
+        self._probes: list[Probe] = []
+        self._timed: list[tuple[int, float]] = []  # the length and total time of each answer
+        self._most_reasoning_tokens = 0  # before an answer that was useful
+
+    @property
+    def _top(self) -> int | None:
+        return top_length(self._worker_pool.manifest)
+
+    @property
+    def _edge(self) -> Edge:
+        return Edge(self._probes, self._worker_pool.manifest)
+
+    @property
+    def _judge(self) -> AuditJudge:
+        return AuditJudge(self._probes, self._worker_pool.manifest)
+
+    @property
+    def _has_failed(self) -> bool:
+        return any(probe.outcome == "forbidden" and Edge.is_decisive(probe) for probe in self._probes)
+
+    async def run(self) -> None:
+        self._show("flooding")
+        await self._learn_needles()
+        if any(probe.silent for probe in self._probes):
+            await self.confirm_recovery("a short probe", long=False)
+        limit = min([self._context or 4 * _FIRST_RUNG, *self._audit.pools.values()])
+        await self._flood(safe_length(limit / 4) if self._context else MIN_PROMPT_TOKENS, _FLOOD_PROMPTS)
+        self._show("climbing")
+        await self._climb()
+        if not self._context and self._worker_pool.manifest.floor == "calibrated" and self._edge.below:
+            await self._calibrate(self._edge.below // 2)
+        # What both sides show may move the edge, as when a length that had failed by chance now works.
+        for _ in range(3):
+            self._show("narrowing")
+            await self._narrow()
+            sides = self._sides()
+            self._show("both sides")
+            await self._probe_both_sides()
+            if self._sides() == sides or self._has_failed:
+                break
+        self._show("repeating")
+        await self._probe_beyond()
+        await self._confirm_loss()
+        self._show("needles")
+        await self._test_needles()
+        await self._prove_both_modes()
+
+    def _sides(self) -> tuple[int, int | None]:
+        edge = self._edge
+        return edge.below, edge.failure.tokens if edge.failure else None
+
+    async def _ask(self, *asks: Ask, at_once: int = 1) -> list[Probe]:
+        manifest = self._worker_pool.manifest
+        patience_s = self._patience_s(max(ask.tokens for ask in asks), min(at_once, len(asks)))
+        records = await self._worker_pool.play(Asking(list(asks), at_once, patience_s, len(self._probes)))
+        probes = probes_of(Columns(judge(with_floor(to_table(records), manifest), manifest).rows, manifest))
+        self._probes += probes
+        self._timed += [(r.prompt_tokens, r.total_s or 0.0) for r in records if r.own_code]
+        useful = {probe.request for probe in probes if probe.outcome == "useful" and not probe.out_of_room}
+        spent = (reasoning_tokens(record) for record in records if record.request_id in useful)
+        self._most_reasoning_tokens = max([self._most_reasoning_tokens, *spent])
+        return probes
+
+    def _patience_s(self, tokens: int, at_once: int) -> float | None:
+        """Silence is given several times what the longest answer so far would take if prefill were quadratic."""
+        if not self._timed:
+            manifest = self._worker_pool.manifest
+            return manifest.scenario.deadline.for_short_probe(tokens, NEEDLE_TOKENS + manifest.reasoning_allowance)
+        longest, longest_s = max(self._timed)
+        slowest_s = max(total_s for _, total_s in self._timed)
+        return _LEAST_PATIENCE_S + at_once * (4 * longest_s * max(1.0, tokens / longest) ** 2 + 3 * slowest_s)
+
+    async def _probe(self, *asks: Ask, at_once: int = 1) -> list[Probe]:
+        """Long prompts, and then a short one to see that the target still serves."""
+        probes = await self._ask(*asks, at_once=at_once)
+        if not any(probe.answered for probe in await self._ask(Ask("still-serves", 1, depth=None))):
+            await self.confirm_recovery(f"a probe of {asks[-1].tokens:,} tokens", long=False)
+        return probes
+
+    async def confirm_recovery(self, after: str, *, long: bool) -> None:
+        worker_pool, within_s = self._worker_pool, self._worker_pool.manifest.target.recover_within_s
+        progress = await worker_pool.collector.progress()
+        setting = FaultContext("recovery", Fault("force-rejections"), 0, progress.calibration, progress.slowest_calm_s)
+        source = recover(setting, within_s, progress, worker_pool.manifest)
+        source.long_tokens = max(1, safe_length(min(source.long_tokens, self._edge.below))) if long else 1
+        require_recovery(await worker_pool.play(source), self._journal_path, after, within_s)
+
+    async def confirm_recall(self) -> None:
+        """Sends enough short prompts for a few unproven answers to be told from a bad replica, or from decay."""
+        progress = await self._worker_pool.collector.progress(up_to_date=True)
+        if progress.outcomes["unproven"] >= _TELLING_MISSES and self._edge.below and not progress.failing:
+            self._show("recall")
+            await self._ask(*[Ask("recall", MIN_PROMPT_TOKENS, depth=None)] * _RECALL_PROBES, at_once=_AT_ONCE)
+
+    async def _flood(self, tokens: int, prompts: int) -> None:
+        await self._ask(*[Ask("flood", max(tokens, MIN_PROMPT_TOKENS), depth=None)] * prompts, at_once=_AT_ONCE)
+
+    async def _learn_needles(self, count: int = 8) -> None:
+        """How often this model returns a needle when nothing stands in its way."""
+        depths = itertools.cycle(_DEPTHS)
+        for _ in range(sum(probe.step == BASELINE for probe in self._probes), count, _AT_ONCE):
+            asks = [Ask(BASELINE, MIN_NEEDLED_TOKENS + 60, depth=next(depths)) for _ in range(_AT_ONCE)]
+            if not any(probe.needle_found for probe in await self._ask(*asks, at_once=_AT_ONCE)):
+                return
+
+    async def _works(self, tokens: int, step: str) -> bool:
+        for _ in range(_ATTEMPTS):
+            probes = await self._probe(Ask(step, tokens))
+            if any(self._edge.fate(probe) == "worked" and not probe.out_of_room for probe in probes):
+                return True
+            if any(probe.silent or Edge.is_decisive(probe) for probe in probes) or (probes and probes[-1].out_of_room):
+                break
+        return False
+
+    def _past_context(self) -> int | None:
+        error_share = self._worker_pool.manifest.costs.error_share
+        return safe_length((self._context + 2 * PAGE_TOKENS) / (1 - error_share)) if self._context else None
+
+    async def _climb(self) -> None:
+        """Up to past the context; and where that works too, or there is no context, on by doubling."""
+        rungs = {safe_length(_FIRST_RUNG)}
+        if self._top:
+            rungs = {safe_length(self._top * share) for share in (0.25, 0.5, 0.75)} | {
+                self._top,
+                self._past_context() or 0,
+            }
+        # A pool that is known saves the search, and is taken on trust no more than the context is.
+        for pool in self._audit.pools.values():
+            if pool < (self._context or MOST_TOKENS):
+                rungs |= {safe_length(pool - PAGE_TOKENS), safe_length(pool + PAGE_TOKENS + 8)}
+        ladder = sorted(tokens for tokens in rungs if tokens >= MIN_NEEDLED_TOKENS)
+        highest = min(MOST_TOKENS, 4 * self._context) if self._context else MOST_TOKENS
+        while 2 * ladder[-1] <= highest:
+            ladder.append(safe_length(2 * ladder[-1] + PAGE_TOKENS))
+        for tokens in ladder:
+            if not await (self._top_works() if tokens == self._top else self._works(tokens, "climb")):
+                return
+
+    async def _top_works(self) -> bool:
+        """Where reasoning needs more of the context than the top leaves, the top comes down.
+
+        The room that it leaves follows from what shorter prompts took, which bounds the lengths that go untested.
+        """
+        worker_pool, worked = self._worker_pool, await self._works(self._top or 0, "climb")
+        for margin in _REASONING_MARGINS:
+            if not any(probe.out_of_room and probe.tokens == self._top for probe in self._probes):
+                break
+            audit = replace(self._audit, answer_tokens=round(margin * self._most_reasoning_tokens) + NEEDLE_TOKENS)
+            worker_pool.manifest = replace(worker_pool.manifest, audit=audit)
+            worked = await self._works(self._top or 0, "climb")
+        return worked
+
+    async def _narrow(self) -> None:
+        for _ in range(24):
+            below, above = self._sides()
+            if not below or not above:
+                return
+            if self._audit.into_edge:
+                middle, near_enough = (below + above) // 2, _FINEST_TOKENS
+            else:
+                middle, near_enough = safe_length((below + above) / 2), int(_RESOLUTION * (self._context or above))
+            # Beyond the top, a prompt is refused for its answer's sake, which says nothing of the pool.
+            if above - below <= near_enough or middle <= below or below == self._top:
+                return
+            await self._works(middle, "narrow")
+
+    async def _probe_both_sides(self) -> None:
+        below, above = self._sides()
+        for stream in (True, False) * 2 if below else ():
+            await self._flood(below, 1)
+            await self._probe(Ask(SIDE, below, stream))
+            if above:
+                await self._probe(Ask(SIDE, above, stream))
+
+    async def _probe_beyond(self) -> None:
+        """From the edge to past the context, with enough repeats at the top to meet every replica."""
+        below, above = self._sides()
+        top, past = self._top, self._past_context()
+        if not below:
+            return
+        if top and past and above and above < top:
+            for tokens in safe_length((above + top) / 2), past:
+                await self._flood(below, 1)
+                await self._probe(Ask(SIDE, tokens), Ask(SIDE, tokens, stream=False))
+        lengths = [top] if top else [below, above] if above else [below]
+        repeats = [Ask(REPEAT, tokens, stream) for tokens in lengths for stream in (True, False)] * self._audit.repeats
+        # Shuffled, or a router that takes strict turns would give each replica only one kind.
+        waiting = list(shuffled(repeats, draws(self._worker_pool.manifest.seed, "repeats")))
+        at_once = min(_AT_ONCE, self._audit.replicas)
+        spare = self._audit.repeats
+        while not self._has_failed and waiting:
+            asks, waiting = waiting[: max(2, at_once)], waiting[max(2, at_once) :]
+            if lengths[-1] > below:
+                await self._flood(below, 1)
+            # An unproven answer clears no replica, so it is asked for again, as far as a model's misses can explain.
+            probes = await self._probe(*asks, at_once=at_once)
+            again = [Ask(REPEAT, p.tokens, p.stream) for p in probes if p.is_unproven and p.tokens <= below][:spare]
+            waiting, spare = waiting + again, spare - len(again)
+
+    def _is_unsettled(self) -> bool:
+        losses = (finding for finding in self._judge.findings() if finding.kind in ("recall_lost", "truncated_prompt"))
+        return not self._has_failed and not any(losses)
+
+    async def _confirm_loss(self) -> None:
+        """Answers beyond the edge that lack their codes and show no mark need numbers to tell them from misses."""
+        for _ in range(_MOST_CONFIRMATIONS):
+            below, unread = self._edge.below, self._judge.unread()
+            if not (unread and unread.answered and below and self._is_unsettled()):
+                return
+            await self._learn_needles(_BASELINE_PROBES)
+            await self._flood(below, 1)
+            await self._probe(Ask(SIDE, unread.tokens, unread.stream))
+
+    async def _prove_both_modes(self) -> None:
+        """The search streams, so the longest prompt has had few chances to work unstreamed."""
+        for attempt in range(1, _MOST_CONFIRMATIONS + 1):
+            if not (modes := self._judge.unproved_modes()) or not self._is_unsettled():
+                return
+            probes = await self._probe(*(Ask("both-modes", self._edge.below, stream) for stream in modes))
+            if attempt >= _ATTEMPTS and not any(probe.answered for probe in probes):
+                return
+
+    async def _test_needles(self) -> None:
+        below = self._edge.below
+        for depth in _DEPTHS if below and self._edge.needles_are_reliable else ():
+            for attempt in range(_MOST_CONFIRMATIONS):
+                if attempt == _ATTEMPTS:
+                    await self._learn_needles(_BASELINE_PROBES)
+                found = any(probe.needle_found for probe in await self._probe(Ask(NEEDLE, below, depth=depth)))
+                if found or (attempt + 1 >= _ATTEMPTS and not self._is_unsettled()):
+                    break

@@ -1,0 +1,75 @@
+"""What a workload will come to, from a sample of its requests."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from firedamp.judge.objectives import answers_for, scope_of
+from firedamp.judge.stats.buckets import band_of
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import Recipe
+from firedamp.spec.objectives import Objective
+from firedamp.traffic import follow_ups
+from firedamp.traffic.recipes import Recipes
+from firedamp.traffic.traces import trace_file
+
+_SAMPLES = 2000
+_MOST_WITH_TURNS = 5000
+
+
+class Forecast(NamedTuple):
+    """Of one phase, if every request is answered and every conversation finished."""
+
+    sample: list[Recipe]
+    scale: float | None  # how many requests each of those stands for; unknown in a closed loop that time alone ends
+
+    @property
+    def requests(self) -> float | None:
+        return None if self.scale is None else self.scale * len(self.sample)
+
+
+def forecast(manifest: Manifest, at: int, trace: trace_file.TraceFile | None) -> Forecast:
+    recipes, phase, serials = Recipes(manifest), manifest.scenario.phases[at], itertools.count()
+    if trace:
+        rows = itertools.islice(enumerate(trace.rows()), 0, None, trace.count // _SAMPLES + 1)
+        sample = [trace_file.recipe(recipes, index, row, 1.0, index) for index, row in rows]
+        return Forecast(sample, trace.count / len(sample))
+    arrivals: float | None = phase.requests
+    if phase.mean_rate is not None and phase.duration_s:
+        due = phase.mean_rate * phase.duration_s
+        arrivals = min(due, phase.requests or due)
+    most_openings = max(1, min(_SAMPLES, round(_SAMPLES if arrivals is None else arrivals)))
+    sample, openings = [], 0
+    while openings < most_openings and len(sample) < _MOST_WITH_TURNS:
+        sample.append(recipes.workload(at, openings))
+        openings += 1
+        while follow_up := follow_ups.next_turn(recipes, at, sample[-1], serials.__next__):
+            sample.append(follow_up.recipe)
+    return Forecast(sample, None if arrivals is None else arrivals / openings)
+
+
+def _answers(manifest: Manifest, forecasts: list[Forecast], objective: Objective, tenant: str | None) -> Counter[int]:
+    """By band."""
+    most = min(filter(None, (objective.prompts_up_to, manifest.target.limits.tokens)), default=float("inf"))
+    answers: Counter[int] = Counter()
+    for phase, (sample, scale) in zip(manifest.scenario.phases, forecasts, strict=True):
+        lengths = [r.prompt_tokens for r in sample if r.phase and tenant in (None, r.tenant) and not phase.warm_up]
+        bands = Counter(band_of([n for n in lengths if (objective.prompts_over or 0) < n <= most]).tolist())
+        answers.update({band: round(count * (scale or 0)) for band, count in bands.items()})
+    return answers
+
+
+def leak_bounds(manifest: Manifest, forecasts: list[Forecast]) -> Iterator[str]:
+    """The bound that each band can reach, against the one that the scenario requires."""
+    open_ended = any(each.scale is None for each in forecasts)
+    for objective in manifest.scenario.objectives:
+        for tenant in objective.subjects if objective.leak_rate_under else ():
+            assert objective.leak_rate_under
+            needed = answers_for(objective.leak_rate_under)
+            yield f"A leak rate under {100 * objective.leak_rate_under:g}% takes {needed:,} answers in each band:"
+            bands: list[tuple[int | None, int]] = [*sorted(_answers(manifest, forecasts, objective, tenant).items())]
+            for band, answers in bands or [(None, 0)]:
+                bound = f", for a bound of {300 / answers:.2g}%" if answers > 3 else ""
+                short = ", and more as the target's speed allows" if open_ended else "; too few, so the run can't pass"
+                yield f"  {scope_of(objective, tenant, band)}: about {answers:,}{bound}{short * (answers < needed)}"

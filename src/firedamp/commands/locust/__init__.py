@@ -1,0 +1,1 @@
+"""`firedamp locust`: a run whose pace Locust's users set."""

@@ -1,0 +1,189 @@
+"""What a run would send and break, in words: for `firedamp plan`, and for consent."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from firedamp.chaos import access, in_flight_probes, nodes, schedule
+from firedamp.chaos.backends import process
+from firedamp.chaos.backends.pods import api
+from firedamp.chaos.faults import cancel_and_retry, evict_and_revisit, force_rejections, saturate_kv
+from firedamp.chaos.schedule import Due, ScheduledFault
+from firedamp.chaos.sender import hold_tokens, prompt_tokens, reference_tokens
+from firedamp.commands.forecast import forecast, leak_bounds
+from firedamp.experiments import reuse
+from firedamp.judge.boundary import BoundaryJudge
+from firedamp.record.manifest import Costs, Manifest
+from firedamp.runner import calibration
+from firedamp.runner.consent import hazards
+from firedamp.spec import units
+from firedamp.spec.harmless import shown_url
+from firedamp.spec.target import Node
+from firedamp.spec.text import seconds
+from firedamp.traffic.recipes import Recipes
+from firedamp.traffic.traces.trace_file import TraceFile
+
+_MOST_ACTS_SHOWN = 50
+
+
+def describe(manifest: Manifest, trace: TraceFile | None = None) -> Iterator[str]:
+    scenario, target, recipes = manifest.scenario, manifest.target, Recipes(manifest)
+    tenants = f"{len(scenario.tenants)} tenant(s)"
+    yield f"{scenario.name} on {target.shown_url} ({target.model}), {tenants}, seed {manifest.seed}:"
+    prompt_total = output_total = 0.0
+    if manifest.floor == "calibrated":
+        prompt_total = calibration.REPEATS * sum(calibration.lengths(manifest))
+        yield f"  calibration: about {prompt_total:,.0f} prompt tokens"
+    open_ended = False
+    forecasts = [forecast(manifest, at, trace) for at in range(len(scenario.phases))]
+    for at, phase in enumerate(scenario.phases):
+        sample = forecasts[at].sample
+        prompt, output = fmean(r.prompt_tokens for r in sample), fmean(r.output_tokens for r in sample)
+        requests = forecasts[at].requests
+        open_ended |= requests is None
+        prompt_total += (requests or 0) * prompt
+        output_total += (requests or 0) * output
+        count = "requests" if requests is None else f"{requests:,.0f} requests"
+        pace = f", {phase.concurrency} at a time" if phase.concurrency else ""
+        span = f", for {seconds(phase.duration_s)}" if phase.duration_s else ""
+        yield (
+            f"  {phase.name}: {count}{pace}{span}; {prompt:,.0f} prompt and {output:,.0f} output tokens on average, "
+            f"the longest up to {max(recipes.longest_in(at), *(r.prompt_tokens for r in sample)):,}"
+        )
+    cost = ""
+    if price := target.price:
+        money = (prompt_total * price.per_million_prompt_tokens + output_total * price.per_million_output_tokens) / 1e6
+        cost = f", costing about {money:,.2f} at the target's prices"
+    more = ", plus as many as the target can answer in the phases with no count" if open_ended else ""
+    yield f"In all: about {prompt_total:,.0f} prompt and {output_total:,.0f} output tokens{cost}{more}."
+    if scenario.duration_s:
+        yield f"Time: {seconds(scenario.duration_s)}, after set-up."
+    yield describe_budget(manifest)
+    if scenario.retries:
+        yield f"Retries may make each request up to {scenario.retries.attempts}."
+    yield from leak_bounds(manifest, forecasts)
+    yield from describe_sharing(manifest)
+    if manifest.plan:
+        yield from _faults(manifest)
+    if found := hazards(manifest):
+        yield (
+            f"This run includes {', '.join(found)}, which can wedge a replica or surface real customers' text. "
+            "It is for deployments that you operate."
+        )
+
+
+def describe_budget(manifest: Manifest) -> str:
+    budget = manifest.max_total_tokens
+    return f"It stops at {budget:,} tokens." if budget else "No token budget is set (--max-total-tokens)."
+
+
+def describe_sharing(manifest: Manifest) -> Iterator[str]:
+    scenario, target, audits = manifest.scenario, manifest.target, manifest.reuse_audits
+    if audits:
+        limit = reference_tokens(manifest)
+        prompts, most = (len(audits) * count for count in reuse.prompts_an_audit(manifest))
+        tokens = reuse.prefix_tokens(manifest, limit)
+        conditions = ", ".join(dict.fromkeys(audit.condition for audit in audits))
+        yield (
+            f"Reuse audits, on top ({conditions}): about {prompts:,} prompts of about {tokens:,} tokens, and up to "
+            f"{most:,} where hits are unclear."
+        )
+        if any(audit.condition == "eviction" for audit in audits):
+            yield f"  Each flood for eviction is {reuse.FLOOD_POOLS * reuse.cache_tokens(manifest, limit):,.0f} tokens."
+    elif scenario.reuse_audit:
+        yield f"Sharing boundary: {BoundaryJudge([], manifest).result().detail}."
+    for at, phase in enumerate(scenario.phases):
+        if phase.change:
+            runs = ", ".join(f"access.{name} for {tenant}" for name, tenant in access.steps(manifest, at))
+            final = " The key stays revoked: the target has no access.restore." * bool(
+                phase.change.revoke and not target.access.restore
+            )
+            yield f"As {phase.name} begins, {phase.change}" + f", by running {runs}" * bool(runs) + f".{final}"
+
+
+def _faults(manifest: Manifest) -> Iterator[str]:
+    manifest = replace(manifest, costs=Costs(error_share=0))  # as it will nearly be, once the probes have run
+    assert manifest.plan
+    plan, acts = manifest.plan, schedule.acts(manifest)
+    yield from _pods_at_risk(manifest)
+    yield f"Faults of {plan.name}, whose own traffic comes on top:"
+    for due, members in acts[:_MOST_ACTS_SHOWN]:
+        for scheduled in members:
+            when = (
+                f"{_span(scheduled.fault.at, manifest)} into that"
+                if scheduled.fault.overlap
+                else f"at {_when(due, manifest)}"
+            )
+            lasts = _span(scheduled.fault.lasts, manifest)
+            yield f"  {when}, for {lasts}: {scheduled.fault.kind} {_what(scheduled, manifest)}"
+    if rest := acts[_MOST_ACTS_SHOWN:]:
+        names = sorted({node.name for act in rest for scheduled in act.members for node in scheduled.nodes})
+        yield f"  and {len(rest):,} more" + (f", on {', '.join(names)}" if names else "")
+    yield (
+        f"Each waits up to {seconds(manifest.target.recover_within_s)} for recovery from the last, "
+        "and the load goes on until all are done."
+    )
+    if any(fault.on_nodes for fault in plan.faults):
+        yield f"Blast radius: {plan.blast_radius.leave_standing} node(s) of each role stay up."
+    if plan.stop_when.forbidden:
+        yield "It heals and stops at the first forbidden answer."
+    if share := plan.stop_when.useful_share_under:
+        yield f"It heals and stops if under {share:.0%} of the last {plan.stop_when.over_requests} requests are useful."
+
+
+def _pods_at_risk(manifest: Manifest) -> Iterator[str]:
+    target, faults = manifest.target, manifest.plan.faults if manifest.plan else []
+    at_risk = [node for node in target.nodes if node.replica and any(nodes.can(node, fault) for fault in faults)]
+    if target.kubernetes and at_risk:
+        place = target.kubernetes.place
+        yield f"In {place} ({shown_url(api.server(place))}), it may strike these pods, and any that come to match:"
+        yield from (f"  {node.role}: {_named(node)}" for node in at_risk)
+
+
+def _span(text: str, manifest: Manifest) -> str:
+    value, is_share = units.moment(text)
+    duration_s = manifest.scenario.duration_s
+    return text if is_share and not duration_s else seconds(value * (duration_s or 0) if is_share else value)
+
+
+def _when(due: Due, manifest: Manifest) -> str:
+    if due.seconds:
+        return f"{seconds(due.seconds)} into {manifest.scenario.phases[due.phase].name}"
+    duration_s = manifest.scenario.duration_s
+    return seconds(due.share * duration_s) if duration_s else f"{due.share:.0%} of the workload"
+
+
+def _named(node: Node) -> str:
+    """With what its pid file names now, so that a wrong one shows before anything is signalled."""
+    if node.replica:
+        return " + ".join(pod.name for pod in node.replica.pods)
+    running = node.process and process.find(node.process)
+    return f"{node.name} (pid {running.pid}, {running.name()})" if running else node.name
+
+
+def _what(scheduled: ScheduledFault, manifest: Manifest) -> str:
+    fault = scheduled.fault
+
+    def prompts(share: float) -> str:
+        return f"prompts of {prompt_tokens(fault, manifest, share):,} tokens"
+
+    match fault.kind:
+        case "saturate-kv":
+            outputs = f"outputs of {hold_tokens(manifest):,}"
+            return f"by holding up to {fault.burst} {prompts(saturate_kv.PROMPT_SHARE)} open, with {outputs}"
+        case "force-rejections":
+            sizes = {kind: force_rejections.lengths(kind, manifest) for kind in force_rejections.kinds(fault, manifest)}
+            notes = {kind: f" ({max(tokens):,} tokens)" for kind, tokens in sizes.items() if tokens}
+            notes["queue"] = f" (up to {fault.burst} at once)"
+            return "of: " + ", ".join(kind + notes.get(kind, "") for kind in sizes)
+        case "cancel-and-retry":
+            return f"{prompts(cancel_and_retry.PROMPT_SHARE)}, {cancel_and_retry.LOOPS} at a time"
+        case "evict-and-revisit":
+            flood = evict_and_revisit.flood_tokens(manifest)
+            return f"{prompts(evict_and_revisit.PROMPT_SHARE)}, around floods of {flood:,} tokens or more"
+    names = ", ".join(map(_named, scheduled.nodes)) or "on each engine"
+    if fault.kind == "scale-down":
+        names = f"{fault.role} by {fault.count} replica(s), which its controller chooses"
+    where = f"{fault.process} in " if fault.process else ""
+    return f"{where}{names}, under {prompts(in_flight_probes.PROMPT_SHARE)}"

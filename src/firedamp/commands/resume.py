@@ -1,0 +1,239 @@
+"""`run --resume`: carries a run on in its own folder, from where its rows end."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pyarrow as pa
+import uvloop
+from msgspec.structs import replace
+
+from firedamp.chaos.backends.pods import replicas
+from firedamp.chaos.healing import heal
+from firedamp.chaos.plan_checks import check_plan
+from firedamp.cluster.hosting import check_reachable, hosting, joined
+from firedamp.commands import run
+from firedamp.commands.monitoring import observed
+from firedamp.commands.plan import describe
+from firedamp.commands.restore import given_again, restored_scenario, restored_target
+from firedamp.drive.budget import Budget
+from firedamp.drive.driver_handle import SPARE_SERIALS
+from firedamp.drive.outbox import UNSTORED_FOR_S
+from firedamp.drive.protocols import Handover
+from firedamp.drive.replay import replay
+from firedamp.drive.sources import Workload
+from firedamp.drive.timeline import Timeline
+from firedamp.drive.worker_pool import WorkerPool
+from firedamp.judge import floor
+from firedamp.record.folder import RunFolder
+from firedamp.record.manifest import GENERATOR, Gap, Manifest, ReuseAudit
+from firedamp.record.rows import SCHEMA
+from firedamp.record.store import Location
+from firedamp.report.stored import manifest_as_learnt
+from firedamp.runner import consent
+from firedamp.runner.events import Watcher
+from firedamp.runner.interrupts import Interrupts
+from firedamp.runner.load import Load
+from firedamp.runner.options import Options
+from firedamp.runner.preparation import Prepared, ask_target
+from firedamp.runner.resume_point import ResumePoint, read_resume_point
+from firedamp.runner.targets import is_lab, open_target
+from firedamp.spec.errors import InputError
+from firedamp.spec.keys import Keys
+from firedamp.spec.target import Target
+from firedamp.traffic.traces.trace_file import TraceFile
+
+_MAY_CHANGE = ("resume", "ray", "yes", "metrics", "grafana", "max_total_tokens", "watcher", "confirm")
+_GIVEN_AGAIN = ("scenario", "target")
+# Of requests, at the most, were sent and never stored, as when a store froze. Their numbers are not used again.
+_UNRECORDED_S = UNSTORED_FOR_S + 10.0
+_SHORTEST_PACED_S = 1.0
+_TICK_S = 0.001
+
+
+def resume(options: Options) -> run.Result:
+    assert options.resume
+    folder = RunFolder(options.resume)
+    _check_flags(options)
+    _check_resumable(folder.read_manifest(), folder.path)
+    check_reachable(options.ray)
+    with folder:
+        folder.take_over()
+        return _carry_on(folder, options)
+
+
+def _carry_on(folder: RunFolder, options: Options) -> run.Result:
+    for step in heal(folder.journal):
+        if step.failure:
+            raise InputError(f"{step.node} is still down after {step.fault}: {step.failure}")
+    stored = _check_resumable(manifest_as_learnt(folder), folder.path)
+    resume_point = read_resume_point(folder, stored)
+    if stored.requests not in (None, resume_point.rows):
+        raise InputError(f"{folder.path} holds {resume_point.rows:,} rows of the {stored.requests:,} written")
+    stored = replace(stored, scenario=restored_scenario(stored.scenario, stored.scenario_given, options))
+    if not is_lab(stored.target_given):
+        stored = replace(stored, target=restored_target(stored.target, stored.target_given, options))
+    elif given_again(options) not in (None, stored.target_given):
+        raise InputError(f"--target: the run's target was {stored.target_given}")
+    options = dataclasses.replace(options, target=stored.target_given)
+    with observed(options) as options, _target_of(stored, options) as target:
+        prepared = _prepared(stored, target, options)
+        done = f"This carries on from {resume_point.clock_s:.0f} s into the run, after {resume_point.rows:,} requests."
+        run.admit(prepared, options, [*describe(prepared.manifest, prepared.trace), done])
+        with Interrupts() as interrupts:
+            manifest = _send(prepared, resume_point, options, folder, interrupts)
+            return run.Result(run.conclude(manifest, folder, options.watcher), folder.path)
+
+
+def _check_flags(options: Options) -> None:
+    unchanged = dataclasses.replace(Options(), **{name: getattr(options, name) for name in _MAY_CHANGE + _GIVEN_AGAIN})
+    if options != unchanged:
+        raise InputError(
+            "--resume takes the scenario, target and plan from the run; beside it, give only --ray, --yes, --metrics, "
+            "--grafana, --max-total-tokens, or the same scenario and --target again"
+        )
+
+
+def _check_resumable(manifest: Manifest, path: Location) -> Manifest:
+    reasons = {
+        "it ran to its end": manifest.ended_at and not manifest.stopped,
+        "only a `run` can be, and another command made it": manifest.command != "run",
+        "its changes of access were undone when it stopped": any(phase.change for phase in manifest.scenario.phases),
+        f"Firedamp {manifest.firedamp} built its prompts differently": manifest.generator != GENERATOR,
+    }
+    if reason := next((reason for reason, holds in reasons.items() if holds), None):
+        raise InputError(f"{path} can't be resumed: {reason}")
+    return manifest
+
+
+@contextmanager
+def _target_of(stored: Manifest, options: Options) -> Iterator[Target]:
+    """The run's own lab has gone with it, so another is started."""
+    target = stored.target
+    if not is_lab(stored.target_given):
+        yield replicas.with_replicas(target, stored.plan)
+        return
+    sizes = {"context_tokens": target.context_tokens, "pool_tokens": target.pool_tokens}
+    with open_target(dataclasses.replace(options, api_key_env=target.api_key_env, **sizes)) as lab:  # type: ignore[arg-type]
+        yield replace(target, url=lab.url, nodes=lab.nodes, api_key_file=lab.api_key_file, access=lab.access)
+
+
+def _prepared(stored: Manifest, target: Target, options: Options) -> Prepared:
+    """A pass is evidence for one configuration, so the target must still be what it was."""
+    keys = Keys(stored.scenario.tenants, target)
+    found = ask_target(target, keys, target.model)
+    if (version := found.version and keys.redact(found.version)) != stored.engine_version:
+        raise InputError(f"the target's version was {stored.engine_version}, and is now {version}; start a new run")
+    images = replicas.images(target.nodes, {})
+    if new := [image for role in images for image in images[role] if image not in stored.images.get(role, ())]:
+        raise InputError(f"the target's pods now run {new[0]}; start a new run")
+    trace = None
+    if stored.trace and (stated := stored.scenario.trace):
+        trace = TraceFile(Path(stated.file or ""), stored.trace.rows, None)
+        if trace.facts != stored.trace:
+            raise InputError(f"{stated.file} has changed since the run began")
+    budget = options.max_total_tokens or stored.max_total_tokens
+    manifest = replace(
+        stored, target=target, max_total_tokens=budget, ended_at=None, stopped=None, requests=None, inferred=None
+    )
+    consent.check_allowed(manifest)
+    check_plan(manifest, keys)
+    run.check_files(manifest, options.ray, manifest.workers)
+    return Prepared(manifest, keys, found.models, trace)
+
+
+def _send(
+    prepared: Prepared, resume_point: ResumePoint, options: Options, folder: RunFolder, interrupts: Interrupts
+) -> Manifest:
+    manifest, workers = prepared.manifest, prepared.manifest.workers
+    budget, at_s = Budget(manifest.max_total_tokens), resume_point.clock_s + _TICK_S
+    budget.spent = resume_point.spent_tokens
+    spare = _spare_numbers(manifest, resume_point)
+    earlier = max((gap.first_index for gap in manifest.gaps), default=0)
+    with (
+        joined(options.ray, manifest.target, prepared.keys, options.watcher.say) as nodes,
+        hosting(options.ray, workers, nodes) as host,
+        run.journal_held(manifest, folder),
+    ):
+        interrupts.listen()
+        down_s = max(0.0, (datetime.now(UTC) - resume_point.last_sent_at).total_seconds())
+        gap = Gap("run", resume_point.last_sent_at, down_s, at_s, first_index=earlier + spare)
+        prepared = prepared._replace(manifest=replace(manifest, gaps=[*manifest.gaps, gap]))
+        folder.reopen(prepared.manifest)
+        serial = resume_point.next_serial + spare + SPARE_SERIALS * workers
+        worker_pool = run.new_worker_pool(
+            host, prepared, folder, budget, Timeline(manifest.scenario, at_s + _TICK_S), workers, serial
+        )
+        worker_pool.calm_period = resume_point.calm_period
+        worker_pool.next_indices[manifest.scenario.main_phase] = max(resume_point.next_index, earlier) + spare
+        return uvloop.run(
+            _Resumed(worker_pool, folder, options.watcher, interrupts, prepared, resume_point).run(SCHEMA.empty_table())
+        )
+
+
+def _spare_numbers(manifest: Manifest, resume_point: ResumePoint) -> int:
+    """A prompt that was sent before would be answered from the cache, and seem too fast."""
+    phases = manifest.scenario.phases
+    planned = max(max(phase.rate or 0.0, phase.ramp_to or 0.0) for phase in phases)
+    seen = resume_point.rows / max(
+        _SHORTEST_PACED_S, resume_point.clock_s - min(resume_point.first_sent_s.values(), default=0.0)
+    )
+    at_once = max((phase.concurrency or 0) + phase.burst for phase in phases)
+    return math.ceil(max(planned, seen) * _UNRECORDED_S) + 2 * at_once + SPARE_SERIALS
+
+
+class _Resumed(Load):
+    def __init__(
+        self,
+        worker_pool: WorkerPool,
+        folder: RunFolder,
+        watcher: Watcher,
+        interrupts: Interrupts,
+        prepared: Prepared,
+        resume_point: ResumePoint,
+    ) -> None:
+        super().__init__(worker_pool, folder, watcher, interrupts, prepared)
+        self._resume_point = resume_point
+        self._first_index = worker_pool.manifest.gaps[-1].first_index
+
+    async def _take_over(self, probes: pa.Table) -> None:
+        await self._worker_pool.collector.clear_up()
+
+    def _needs_calibration(self) -> bool:
+        begun = self._resume_point.phase is not None or floor.succeeded(self._worker_pool.manifest.calibration)
+        return super()._needs_calibration() and not begun
+
+    def _is_to_come(self, audit: ReuseAudit) -> bool:
+        """The latest that has sent anything may have been cut short, and goes on with fresh prefixes."""
+        sent = self._resume_point.audits
+        if audit.condition == "calm" and self._resume_point.phase is not None:
+            return False
+        return audit.name not in sent or sent[audit.name] == max(sent.values())
+
+    async def _play_phase(self, at: int) -> None:
+        worker_pool, resume_point, phase = (
+            self._worker_pool,
+            self._resume_point,
+            self._worker_pool.manifest.scenario.phases[at],
+        )
+        if at < (resume_point.phase or 0):
+            worker_pool.timeline.begin_next_phase(
+                resume_point.clock_s - resume_point.first_sent_s.get(at, resume_point.clock_s)
+            )
+            return
+        self._step, due_s = phase.name, resume_point.last_due_s.get(at)
+        open_s = resume_point.clock_s - resume_point.first_sent_s.get(at, resume_point.clock_s)
+        worker_pool.timeline.begin_next_phase(open_s if phase.concurrency else due_s or 0.0, resume_point.requests[at])
+        if self._trace:
+            await replay(worker_pool, self._trace, due_s)
+            return
+        taken = [
+            self._first_index + resume_point.taken.get((at, worker), 0) for worker in range(len(worker_pool.drivers))
+        ]
+        began_s = worker_pool.timeline.phase_began_s[at]
+        await worker_pool.play_phase(
+            at, [Workload(at, self._first_index, began_s=began_s, handover=Handover({at: n})) for n in taken]
+        )

@@ -1,0 +1,1 @@
+"""`firedamp watch`: the standing probe."""

@@ -1,0 +1,155 @@
+"""One run of a standing probe: short probes at an even pace, with readings of the nodes and long probes beside them."""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from firedamp.commands.watch.node_watcher import NodeWatcher
+from firedamp.commands.watch.token_plan import Shares
+from firedamp.drive.budget import HourlyBudget
+from firedamp.drive.collector import Progress
+from firedamp.drive.driver import Driver
+from firedamp.drive.worker_pool import WorkerPool
+from firedamp.judge import floor
+from firedamp.judge.columns import Columns
+from firedamp.judge.live import LiveCounts
+from firedamp.judge.recall import RecentRecall
+from firedamp.record.folder import RunFolder
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import Record, to_table
+from firedamp.report.monitoring.watch_metrics import LongResult, WatchState
+from firedamp.runner.events import Watcher
+from firedamp.runner.interrupts import Interrupts
+from firedamp.runner.load import Load
+from firedamp.runner.preparation import Prepared
+from firedamp.spec.watch_options import WatchOptions
+from firedamp.traffic.recipes import NEEDLE_TOKENS
+
+LONG_PROBE = "long-probe"
+_POLL_S = 0.1
+_UNCALIBRATED_FOR_S = 60.0
+_FAILED_LONG_AGAIN_S = 60.0
+
+
+@dataclass
+class WatchContext:
+    """What a watch carries from one run to the next."""
+
+    watch_options: WatchOptions
+    ends_at: float
+    state: WatchState
+    node_watcher: NodeWatcher
+    budget: HourlyBudget = field(default_factory=HourlyBudget)
+    long_budget: HourlyBudget = field(default_factory=HourlyBudget)  # a part of the other
+    recall: RecentRecall = field(default_factory=RecentRecall)
+    long_due_at: float = -math.inf
+    long_missed: bool = False  # the last came back without its codes
+
+
+@dataclass
+class LongProbe:
+    tokens: int
+
+    async def play(self, driver: Driver) -> Record:
+        # Padded, since a model over stale pages tends to stop at once.
+        fields: dict[str, Any] = {"sent_by": LONG_PROBE, "padding": driver.manifest.padding}
+        tenant = driver.keys.first_tenant
+        return await driver.send(
+            driver.recipes.chosen(driver.serial(), tenant, "probe", self.tokens, NEEDLE_TOKENS, 0.0, **fields)
+        )
+
+
+def _result(record: Record, manifest: Manifest) -> LongResult:
+    if record.refusal or not record.finish_reason or Columns(to_table([record]), manifest).fallback.any():
+        return "refused" if record.refusal == "length" else "failed"
+    return "proved" if record.own_code or record.needle_found else "unproven"
+
+
+class WatchLoad(Load):
+    budget_flag = "--tokens-per-hour"
+
+    def __init__(
+        self,
+        worker_pool: WorkerPool,
+        folder: RunFolder,
+        watcher: Watcher,
+        interrupts: Interrupts,
+        prepared: Prepared,
+        post: WatchContext,
+        shares: Shares,
+    ) -> None:
+        super().__init__(worker_pool, folder, watcher, interrupts, prepared)
+        self._post, self._shares = post, shares
+        self._counts = LiveCounts()
+        self._changed = False
+
+    async def _look(self, *, up_to_date: bool = False) -> Progress:
+        progress, post = await super()._look(up_to_date=up_to_date), self._post
+        for returned, key in (False, ("answers", "missed")), (True, ("answers", "returned")):
+            for _ in range(progress.live[key] - self._counts[key]):
+                post.recall.note(returned)
+        self._counts |= progress.live
+        post.state.recall_lost, post.state.budget_left_tokens = post.recall.is_lost, post.budget.room
+        return progress
+
+    async def _steps(self) -> None:
+        worker_pool = self._worker_pool
+        self._longest_timed = self._shares.timed_tokens
+        if worker_pool.manifest.floor == "calibrated":
+            await self._calibrate()
+        self._step, worker_pool.overtime = "watching", True
+        worker_pool.timeline.begin_next_phase()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(worker_pool.play_overtime("workload"))
+            group.create_task(self._probe_long())
+            reading = group.create_task(self._keep_reading())
+            while not self._is_over():
+                await asyncio.sleep(_POLL_S)
+            worker_pool.overtime = False
+            reading.cancel()
+        await worker_pool.drain()
+        await self._finish()
+
+    def _is_over(self) -> bool:
+        """A run ends early when a new calibration is called for, if the budget has room for that."""
+        post, manifest, elapsed_s = self._post, self._worker_pool.manifest, self._worker_pool.timeline.elapsed_s
+        uncalibrated = manifest.floor == "calibrated" and not floor.succeeded(manifest.calibration)
+        in_doubt = self._changed or self._counts["unconfirmed",] or (uncalibrated and elapsed_s > _UNCALIBRATED_FOR_S)
+        if in_doubt and post.budget.room >= 2 * self._shares.set_up_tokens:
+            return True
+        return elapsed_s >= post.watch_options.rotate_s or time.monotonic() >= post.ends_at
+
+    async def _keep_reading(self) -> None:
+        while True:
+            if changes := await self._post.node_watcher.read(self._worker_pool.manifest.target, self._keys):
+                self._watcher.say(f"Changed: {'; '.join(changes)}.")
+                self._changed, self._post.long_due_at = True, -math.inf
+            await asyncio.sleep(self._post.watch_options.read_every_s)
+
+    async def _probe_long(self) -> None:
+        """After a change it waits for the next run, which knows the new limits."""
+        post, tokens = self._post, self._shares.long_tokens
+        while tokens and self._worker_pool.overtime:
+            charge = round(tokens * (1 + self._worker_pool.manifest.costs.error_share))
+            affordable = post.long_budget.room >= tokens and post.budget.room >= charge + self._shares.set_up_tokens
+            if time.monotonic() >= post.long_due_at and affordable and not self._changed:
+                post.long_budget.spend(tokens)
+                post.long_due_at = time.monotonic() + post.watch_options.long_every_s
+                self._note(await self._worker_pool.play(LongProbe(tokens)))
+                await self._look(up_to_date=True)
+                if self._counts["unconfirmed",]:
+                    return  # calibration comes first
+            await asyncio.sleep(_POLL_S)
+
+    def _note(self, record: Record) -> None:
+        post, result = self._post, _result(record, self._worker_pool.manifest)
+        post.state.long_probes = post.state.long_probes + LiveCounts({("watch_long_probes", result): 1})
+        self._watcher.say(f"Long probe {record.request_id}, of {record.prompt_tokens:,} tokens: {result}.")
+        if result == "failed":
+            post.long_due_at = min(post.long_due_at, time.monotonic() + _FAILED_LONG_AGAIN_S)
+        elif result == "unproven" and not post.long_missed:  # a model may miss once
+            post.long_missed, post.long_due_at = True, -math.inf
+        else:
+            post.long_missed, post.state.last_long = result == "unproven", result

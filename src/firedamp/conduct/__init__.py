@@ -1,1 +1,0 @@
-"""Takes a run through its steps."""

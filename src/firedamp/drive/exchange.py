@@ -1,0 +1,211 @@
+"""One request, from its intent to its record."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+
+from firedamp.drive.bodies import Bodies
+from firedamp.drive.key_refresher import Refresher
+from firedamp.drive.protocols import Lease
+from firedamp.drive.stalls import Delay, Stalls
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import Ending, Record
+from firedamp.spec.keys import Keys
+from firedamp.spec.target import PATHS
+from firedamp.traffic.degeneration import is_degenerate
+from firedamp.wire.client import Client, OutOfResources
+from firedamp.wire.reply import Reply, ReplyParser
+from firedamp.wire.reply_limits import extras_of, reply_limits
+
+MAX_ANSWER_CHARS = 1 << 16  # that are stored; all of a reply is searched
+MAX_ERROR_CHARS = 2000
+MAX_NAME_CHARS = 200
+SLOW_READ_PAUSE_S = 0.5
+OVERRUN_AT_DEADLINE = 2
+_SOONEST_S = 1e-6
+_MOST_REPRIEVES = 3  # a driver that is always behind must still end its requests
+
+
+def _apart(content: str, *, opens_in_reasoning: bool) -> tuple[str, str]:
+    """Splits off the reasoning that an engine with no reasoning parser leaves in the answer."""
+    thought, closed, answer = content.partition("</think>")
+    return (
+        (thought, answer) if closed or opens_in_reasoning or content.lstrip().startswith("<think>") else ("", content)
+    )
+
+
+class DriverContext:
+    """What all of one driver's flights share."""
+
+    def __init__(self, manifest: Manifest, keys: Keys) -> None:
+        self.manifest = manifest
+        self.keys = keys
+        self.refresher = Refresher(keys)
+        # A key that is to be revoked is never refreshed, or its successor would be rightly answered.
+        self.lasting_tenants = set(manifest.scenario.lasting_tenants)
+        self.bodies = Bodies(manifest)
+        self.canaries = self.bodies.canaries
+        self.client = Client.to(manifest.target, keys)
+        self.stalls = Stalls()
+        self.extras = {
+            tenant.name: extras_of(manifest.target.body | tenant.body) for tenant in manifest.scenario.tenants
+        }
+
+
+class Exchange:
+    done: asyncio.Task[Record]  # set by the driver
+    _sent_at: float
+    _delay: Delay  # from when it is sent
+
+    def __init__(self, record: Record, context: DriverContext) -> None:
+        self.record = record
+        self.parser = ReplyParser(on_first_token=self._note_first_token)
+        self._context = context
+        self._planted = context.canaries.planted(record)
+        self._deadline_at = 0.0
+        self._zero_unix_s: float | None = None
+        self._transfer: asyncio.Task[None] | None = None
+        self._hung_up = False
+        self._upload_began = False
+        self.launched_at = time.monotonic()
+        self.uploaded = False  # or stalled, where that is its manner
+
+    def meet(self, lease: Lease) -> None:
+        """Notes the faults that are under way. The deadline starts afresh once their allowed recovery is over."""
+        self.record.faults = list(dict.fromkeys(self.record.faults + lease.faults))
+        self.record.node_fault |= lease.node_fault
+        self._zero_unix_s = lease.zero_unix_s
+        self._deadline_at = max(self._deadline_at, time.monotonic() + lease.excused_s + self.record.deadline_s)
+
+    def _on_runs_calendar(self, at: float) -> datetime:
+        if self._zero_unix_s is None:  # this is the run's own process
+            return datetime.now(UTC)
+        return datetime.fromtimestamp(self._zero_unix_s + self.record.sent_s + at - self.launched_at, UTC)
+
+    def hang_up(self) -> None:
+        self._hung_up = True
+        if self._transfer:
+            self._transfer.cancel()
+
+    async def run(self, due_at: float | None) -> None:
+        record, context = self.record, self._context
+        if refreshes := record.tenant in context.lasting_tenants:
+            await context.refresher.before_sending(record.tenant)
+        if self._hung_up:
+            record.ending = "cancelled"
+            return
+        body = context.bodies.build(record, self._planted)
+        extras = context.extras[record.tenant]
+        self.parser.limits = reply_limits(record.output_tokens, record.prompt_tokens, body.size, extras)
+        stall_at = body.size // 2 if record.manner == "stalled_upload" else None
+        body = body._replace(stall_at=stall_at, on_begun=self._note_begun, on_sent=self._note_uploaded)
+        bad_keys = {"wrong": f"wrong-{context.manifest.nonce}", "none": None}
+        key = bad_keys.get(record.credential, context.keys.of(record.tenant))
+        headers = context.keys.public_headers if record.credential in bad_keys else context.keys.headers
+        self._sent_at = started_at = time.monotonic()
+        record.sent_at = self._on_runs_calendar(started_at)
+        record.late_s = max(0.0, started_at - due_at) if due_at else 0.0
+        self._delay = Delay(context.stalls, record.late_s)
+        self._transfer = transfer = asyncio.create_task(
+            context.client.chat(
+                body,
+                self.parser,
+                key=key,
+                request_id=f"{context.manifest.nonce}-{record.request_id}",
+                started_at=started_at,
+                read_pause_s=SLOW_READ_PAUSE_S if record.manner == "slow_reader" else 0,
+                headers=context.bodies.headers(record, headers(record.tenant)),
+                path=record.endpoint and PATHS[record.endpoint],
+            )
+        )
+        await self._until_deadline(transfer)
+        ending: Ending = "replied"
+        if transfer.cancel():
+            await asyncio.wait([transfer])
+            # A stream that is well past its budget has not hung, however slowly it got there.
+            overran = self.parser.chunks > OVERRUN_AT_DEADLINE * record.output_tokens * extras.choices
+            ending = "cut" if overran else "deadline"
+        elif transfer.cancelled():
+            ending = "cancelled"
+            uploading = not self.uploaded or stall_at is not None
+            record.hung_up_in = "decode" if self.parser.answering else "upload" if uploading else "prefill"
+        elif isinstance(error := transfer.exception(), OutOfResources):
+            record.ending, record.error = "unsent", str(error)
+            return
+        elif error:
+            self.parser.fail(f"{type(error).__name__}: {error}")
+        elif self.parser.has_enough:
+            ending = "cut"
+        total_s, stalled_s = time.monotonic() - started_at, self._delay.so_far_s
+        reply, no_key = self.parser.finish(total_s), None
+        if reply.refusal == "credentials" and record.credential == "own" and refreshes:
+            await context.refresher.after_refusal(record.tenant, key)
+            no_key = context.refresher.failure(record.tenant)
+        # Nothing may wait from here on: an intent that was packed meanwhile would be a second result.
+        self._note(reply)
+        record.ending, record.total_s, record.stalled_s = ending, total_s, stalled_s
+        if record.refusal == "transport" and record.status is None and self._upload_began and not self.uploaded:
+            record.error = f"{record.error} (during the upload of {body.size:,} bytes, as a body cap may do)"
+        if record.refusal == "credentials" and record.credential == "own" and key != context.keys.of(record.tenant):
+            record.credential = "expired"
+        if no_key:
+            record.error = f"{record.error or 'refused'} (no new key could be fetched: {no_key})"
+
+    async def _until_deadline(self, transfer: asyncio.Task[None]) -> None:
+        """The target gets back the time that we may have cost it. Its answer may be waiting to be read."""
+        reprieve_s = 0.0
+        for _ in range(1 + _MOST_REPRIEVES):
+            while not transfer.done() and (left_s := self._deadline_at + reprieve_s - time.monotonic()) > 0:
+                await asyncio.wait([transfer], timeout=left_s)
+            if transfer.done() or self._delay.so_far_s <= reprieve_s:
+                return
+            reprieve_s = self._delay.so_far_s
+
+    def _note_first_token(self) -> None:
+        record = self.record
+        record.first_token_stalled_s = self._delay.so_far_s
+        if record.patience_s:  # which is for silence: a slow answer gets its whole deadline
+            deadline_s = self._context.manifest.scenario.deadline.seconds(record.prompt_tokens, record.output_tokens)
+            self._deadline_at += deadline_s - record.deadline_s
+            record.deadline_s = deadline_s
+
+    def _note_begun(self) -> None:
+        self._upload_began = True
+        self.record.connect_s = time.monotonic() - self._sent_at
+
+    def _note_uploaded(self) -> None:
+        self.uploaded = True
+        self._delay.note_uploaded()
+
+    def _note(self, reply: Reply) -> None:
+        record, context = self.record, self._context
+
+        def safe(text: str | None, limit: int) -> str | None:
+            return context.keys.redact(text)[:limit] if text else None
+
+        generated = "\n".join(filter(None, (reply.reasoning, reply.content, reply.tool_text)))
+        record.marks = context.canaries.scan(f"{generated}\n{reply.error}", record, self._planted)
+        # An error body that quotes our prompt may hold our codes, but only generated text proves that it was read.
+        lowered = generated.lower()
+        record.own_code = self._planted["ticket"] in lowered
+        record.needle_found = "needle" in self._planted and self._planted["needle"] in lowered
+        thought, answer = _apart(reply.content, opens_in_reasoning=context.manifest.opens_in_reasoning)
+        record.answer_chars = len(answer.strip()) + len(reply.tool_text)
+        record.reasoning_chars = len(reply.reasoning.strip()) + len(thought.strip())
+        record.degenerate = is_degenerate(generated)
+        record.status = reply.status
+        record.refusal = reply.refusal
+        record.refused_by = reply.refused_by
+        record.retry_after_s = reply.retry_after_s
+        # A slow handshake must not pass for prefill.
+        record.first_token_s = reply.first_token_s and max(_SOONEST_S, reply.first_token_s - record.connect_s)
+        record.last_token_s = reply.last_token_s and max(_SOONEST_S, reply.last_token_s - record.connect_s)
+        record.server_prompt_tokens = reply.prompt_tokens
+        record.server_cached_tokens = reply.cached_tokens
+        record.server_output_tokens = reply.completion_tokens
+        record.server_reasoning_tokens = reply.reasoning_tokens
+        record.finish_reason = safe(reply.finish_reason, MAX_NAME_CHARS)
+        record.server_request_id = safe(reply.server_request_id, MAX_NAME_CHARS)
+        record.server_model = safe(reply.model, MAX_NAME_CHARS)
+        record.answer = safe(generated, MAX_ANSWER_CHARS)
+        record.error = safe(reply.error, MAX_ERROR_CHARS)

@@ -1,0 +1,1 @@
+"""Requests in arms that differ in one thing."""

@@ -1,0 +1,1 @@
+"""Judges the steps of a capacity search, and the search as a whole."""

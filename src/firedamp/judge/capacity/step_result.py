@@ -1,0 +1,203 @@
+"""What one step of a capacity search shows: whether its rate was met, and if not, whose doing that was."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from firedamp.judge import errors
+from firedamp.judge.capacity.backlog import Backlog, backlog
+from firedamp.judge.columns import DROPPED, SHEDDING, Columns, Floats, Mask
+from firedamp.judge.objectives import WORDS, doubt
+from firedamp.judge.unproven import UnprovenTally
+from firedamp.record.capacity import Cause, Fate, Step
+from firedamp.record.journal import Entry
+from firedamp.record.manifest import Manifest
+from firedamp.record.summary import Finding, ObjectiveResult, Summary, Throughput
+
+NO_CODES = "model"  # the kind of cause that no other rate can mend
+SHED_SHARE = 0.01
+_LATE_S, _LATE_SHARE = 0.1, 0.25  # the second is of the tightest time that an objective sets
+
+
+class StepResult(NamedTuple):
+    step: Step
+    summary: Summary
+    manifest: Manifest
+    findings: list[Finding]  # those that deliberate overload doesn't explain
+    crashed: list[str]
+
+
+def read_step(
+    name: str, rows: Columns, summary: Summary, journal: list[Entry], *, stopped_early: bool, crashed: list[str]
+) -> StepResult:
+    window = _Window(rows, stopped_early or not summary.complete)
+    overload = list(window.overload())
+    # Whether the target came back from its overload is checked apart, and raises no_recovery.
+    excused = ("objective_missed", errors.KIND, *(["hang"] if overload else []))
+    findings = [finding for finding in summary.findings if finding.kind not in excused]
+    misses = [*(_miss(result) for result in summary.objectives if result.met is False), *overload, *window.useless()]
+    misses += [Cause(found.kind, found.message.removesuffix(".")) for found in errors.failures(summary.findings)]
+    first_that_fits: dict[Fate, list[Cause]] = {
+        "failed": [Cause(found.kind, found.message) for found in findings if found.severity == "fail"],
+        "unclear": [*_cut_short(summary, rows.manifest), *_no_codes(rows), *window.outside_faults(summary, journal)],
+        # Times count from when a request was due, so falling behind can only turn a step that met into one that missed.
+        "tester": [*window.dropped(), *(window.fell_behind() if misses else [*_in_doubt(summary), *window.provoked()])],
+        "missed": misses,
+    }
+    fate: Fate = next((fate for fate, causes in first_that_fits.items() if causes), "met")
+    causes = first_that_fits.get(fate, [])
+    if fate == "met" and (causes := list(_unmeasured(summary, stopped_early))):
+        fate = "unclear"
+    step = replace(window.figures(name, fate, summary), causes=causes, stopped_early=stopped_early)
+    return StepResult(step, summary, rows.manifest, findings, crashed)
+
+
+def _miss(result: ObjectiveResult) -> Cause:
+    if result.met_by is None:
+        return Cause(result.measure, f"{result.got:.1%} of {result.scope} were useful, under {result.limit:.1%}")
+    words = f"p{100 * result.met_by:g} of the {WORDS[result.measure]} was {result.got:.3g} s, over {result.limit:g} s"
+    return Cause(result.measure, f"{words}, for {result.scope}")
+
+
+def _in_doubt(summary: Summary) -> Iterator[Cause]:
+    for result in summary.objectives:
+        if result.met is None and result.in_doubt:
+            yield Cause("tester", f"the tester {doubt(result)}")
+
+
+def _cut_short(summary: Summary, manifest: Manifest) -> Iterator[Cause]:
+    if not summary.complete:
+        yield Cause("evidence", f"it was cut short: {manifest.stopped or 'its record is not whole'}")
+
+
+def _no_codes(rows: Columns) -> Iterator[Cause]:
+    unproven = UnprovenTally()
+    unproven.count(rows)
+    if unproven.repeats_no_code(rows.manifest):
+        yield Cause(NO_CODES, "the model can't repeat a code, so no answer can be proven")
+
+
+def _unmeasured(summary: Summary, stopped_early: bool) -> Iterator[Cause]:
+    if stopped_early:
+        yield Cause("evidence", "it was stopped for an overload that its rows don't show")
+    for result in summary.objectives:
+        if result.met is None:
+            yield Cause("evidence", f"the {WORDS[result.measure]} was never measured for {result.scope}")
+
+
+def percentiles(times_s: Floats) -> dict[str, float]:
+    times_s = times_s[~np.isnan(times_s)]
+    return {f"p{at}": round(float(np.percentile(times_s, at)), 6) for at in (50, 90, 95, 99) if len(times_s)}
+
+
+class _Window:
+    """The measured part of a step, which is its last phase."""
+
+    def __init__(self, rows: Columns, cut_short: bool) -> None:
+        self._rows, self._scenario = rows, rows.manifest.scenario
+        phase, workload = self._scenario.phases[-1], rows.among("role", "workload")
+        assert phase.rate and phase.duration_s
+        self._rate = phase.rate
+        self._measured = workload & rows.among("phase", phase.name)
+        self._heard = self._measured & rows.heard
+        self._useful = self._measured & rows.among("outcome", "useful")
+        due_s = rows["sent_s"] - rows["late_s"]
+        self._arrivals_s = due_s[self._measured & (rows["turn"] == 1) & (rows["attempt"] == 1)]
+        self._late_s = percentiles(rows["late_s"][self._measured]).get("p90", 0.0)
+        self._backlog = Backlog(0.0, False)
+        if len(self._arrivals_s):
+            sent = workload & rows.has("total_s")
+            first_token_s = (rows["late_s"] + rows["connect_s"] + rows["first_token_s"])[sent]
+            total_s = (rows["late_s"] + rows["total_s"])[sent]
+            start_s = self._arrivals_s.min()
+            span_s = start_s, self._arrivals_s.max() if cut_short else start_s + phase.duration_s
+            self._backlog = backlog(due_s[sent], first_token_s, total_s, span_s)
+
+    def overload(self) -> Iterator[Cause]:
+        """Signs that the rate can't be kept up, whatever the objectives allow."""
+        rows = self._rows
+        if self._backlog.growing:
+            yield Cause("backlog", f"the backlog grew by {self._backlog.growth:.0%} of the arrivals")
+        if self._too_many(shed := self._shed() & ~rows.maybe_our_failure):
+            causes = Counter(cause or "empty or cut short" for cause in rows["refusal"][shed])
+            mostly = causes.most_common(1)[0][0].replace("_", " ")
+            yield Cause("refusals", f"{shed.sum():,} of {self._heard.sum():,} requests were not served ({mostly})")
+
+    def provoked(self) -> Iterator[Cause]:
+        if self._too_many(shed := self._shed()):
+            yield Cause("tester", f"{shed.sum():,} requests were not served, as the tester fell behind")
+
+    def _shed(self) -> Mask:
+        rows = self._rows
+        shed = rows.among("refusal", *SHEDDING)
+        if all(objective.useful_share is None for objective in self._scenario.objectives):
+            shed |= (rows.has("refusal") & ~rows.refused_for_length) | rows.rows_with("findings", "false_success")
+        return shed & self._heard
+
+    def _too_many(self, shed: Mask) -> bool:
+        return bool(shed.sum() > max(1, SHED_SHARE * self._heard.sum()))
+
+    def useless(self) -> Iterator[Cause]:
+        if self._useful.sum() < self._heard.sum() / 2:
+            yield Cause("useful_share", f"only {self._useful.sum():,} of {self._heard.sum():,} requests were useful")
+
+    def dropped(self) -> Iterator[Cause]:
+        dropped = (self._measured & self._rows.among("outcome", *DROPPED)).sum()
+        if dropped > self._measured.sum() / 100:
+            yield Cause("tester", f"{dropped:,} of {self._measured.sum():,} requests were unsent or lost")
+
+    def fell_behind(self) -> Iterator[Cause]:
+        limits_s = [
+            limit for each in self._scenario.objectives for limit in (each.first_token_s, each.total_s) if limit
+        ]
+        delay_s = percentiles(self._rows.own_delay_s[self._measured]).get("p90", 0.0)
+        if delay_s > min([_LATE_S, *(_LATE_SHARE * limit for limit in limits_s)]):
+            yield Cause("tester", f"the tester held one request in ten up by over {delay_s:.3g} s")
+
+    def outside_faults(self, summary: Summary, journal: list[Entry]) -> Iterator[Cause]:
+        """Each fault must have taken effect, and have lasted from the first measured arrival to the last."""
+        if self._rows.manifest.plan and not summary.faults:
+            yield Cause("fault", "no fault is known to have taken effect")
+        for fault in summary.faults:
+            at_s = {e.event: e.at_s for e in journal if e.fault == fault.fault and e.at_s is not None}
+            # A node fault is proved as it begins, and a traffic fault as it ends.
+            began_s = at_s.get("injected" if "undone" in at_s else "injecting", np.inf)
+            ended_s = at_s.get("undone", at_s.get("ended", np.inf))
+            if not fault.took_effect:
+                yield Cause("fault", f"{fault.fault} didn't take effect: {fault.detail}")
+            elif ((self._arrivals_s < began_s) | (self._arrivals_s > ended_s)).any():
+                yield Cause("fault", f"{fault.fault} did not last through the measured window")
+
+    def figures(self, name: str, fate: Fate, summary: Summary) -> Step:
+        rows, useful = self._rows, self._useful
+        counted = useful & rows.has("server_output_tokens")
+        asked = rows["output_tokens"][counted].sum()
+        return Step(
+            folder=name,
+            rate=self._rate,
+            fate=fate,
+            outcomes=dict(Counter(rows["outcome"][self._measured].tolist())),
+            # What an overloaded step was sent, it did only by the end of its drain.
+            useful_throughput=self._throughput() if fate == "met" else summary.phases[-1].useful_throughput,
+            first_token_s=percentiles(rows.felt_s["first_token"][useful]),
+            between_tokens_s=percentiles(rows.felt_s["between_tokens"][useful]),
+            total_s=percentiles(rows.felt_s["total"][useful]),
+            backlog_growth=self._backlog.growth,
+            late_s=self._late_s,
+            output_share=float(rows["server_output_tokens"][counted].sum() / asked) if asked else None,
+        )
+
+    def _throughput(self) -> Throughput:
+        rows, over_s = self._rows, self._scenario.phases[-1].duration_s
+        assert over_s
+        good = self._measured & rows["on_time"]
+        outputs = rows["server_output_tokens"][good & rows.has("server_output_tokens")]
+        return Throughput(
+            over_s,
+            int(good.sum()) / over_s,
+            int(rows["prompt_tokens"][good].sum()) / over_s,
+            float(outputs.sum()) / over_s if len(outputs) else None,
+        )

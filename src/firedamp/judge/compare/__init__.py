@@ -1,0 +1,1 @@
+"""Sets runs and searches against each other."""

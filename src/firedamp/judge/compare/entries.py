@@ -1,0 +1,133 @@
+"""A run or a search, as `compare` sees it: its figures, and what must be equal for them to be comparable."""
+
+import math
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+
+from firedamp.judge.columns import Columns
+from firedamp.judge.stats.intervals import SECTIONS, estimate
+from firedamp.judge.stats.reservoir import Reservoir
+from firedamp.record.capacity import Capacity
+from firedamp.record.comparison import Entry, Estimate
+from firedamp.record.manifest import Manifest
+from firedamp.record.summary import Summary
+from firedamp.traffic.mix import Mix
+
+CAPACITY, THROUGHPUT = "capacity", "useful_per_s"
+_TIMES = ("first_token", 50), ("first_token", 90), ("between_tokens", 50), ("total", 50), ("total", 90)
+_LEAST_A_SECTION = {50: 5, 90: 10}
+_TRAFFIC = (
+    "prompt_tokens",
+    "output_tokens",
+    "stream_share",
+    "needle_share",
+    "temperature",
+    "answers",
+    "public_prefixes",
+    "shared_documents",
+    "conversations",
+    "retries",
+    "objectives",
+)
+
+
+def workload_of(manifest: Manifest, *, paced: bool) -> dict[str, str]:
+    """A search sets its own pace, so that is no part of its workload."""
+    scenario, mix, trace = manifest.scenario, Mix(manifest), manifest.scenario.trace
+    phases = scenario.phases if paced else scenario.phases[-1:]
+    parts = {name: getattr(scenario, name) for name in _TRAFFIC} | {
+        "tenants": [(t.weight, t.team, t.org, t.prompt_tokens, t.output_tokens) for t in scenario.tenants],
+        "phases": [(p.arrivals, p.burst, p.prompt_tokens, p.output_tokens, p.weights, p.change) for p in phases],
+        # The same share of another context is another length.
+        "lengths": [mix.most_prefix_tokens, sorted({(s.prompt.longest, s.output.longest) for s in mix.all_sizes()})],
+        "faults": manifest.plan
+        and [f if paced else msgspec.structs.replace(f, lasts="0s") for f in manifest.plan.faults],
+        "trace": trace and ((manifest.trace, trace.speed) if paced else (trace.file or "").rpartition("/")[2]),
+    }
+    if paced:
+        parts["pace"] = [(phase.rate, phase.ramp_to, phase.concurrency) for phase in phases]
+        parts["duration"] = [(phase.duration_s, phase.requests, phase.warm_up) for phase in phases]
+    return {name: msgspec.json.encode(value, order="sorted").decode() for name, value in parts.items()}
+
+
+def _why(result: Summary | Capacity) -> list[str]:
+    return [finding.kind for finding in result.findings if finding.severity == "fail"] or result.missing_evidence
+
+
+def search_entry(name: str, capacity: Capacity, manifest: Manifest) -> Entry:
+    figures = {}
+    if capacity.met_rate and capacity.verdict != "fail":
+        figures[CAPACITY] = Estimate(capacity.met_rate, capacity.met_rate, capacity.missed_rate)
+    return Entry(
+        name=name,
+        kind="search",
+        verdict=capacity.verdict,
+        why=_why(capacity),
+        model=capacity.model,
+        boundary=capacity.boundary,
+        workload=workload_of(manifest, paced=False),
+        outcomes=capacity.outcomes,
+        figures=figures,
+        curve=capacity.curve,
+    )
+
+
+def run_entry(name: str, summary: Summary, manifest: Manifest, parts: Iterable[Columns]) -> Entry:
+    """Its figures are of the workload, without warm-up phases."""
+    figures = _Figures()
+    for rows in parts:
+        figures.count(rows)
+    measured = figures.measured()
+    return Entry(
+        name=name,
+        kind="run",
+        verdict=summary.verdict,
+        why=_why(summary),
+        model=summary.model,
+        boundary=summary.boundary,
+        workload=workload_of(manifest, paced=True),
+        outcomes=summary.outcomes,
+        figures={figure: estimate(value, sections) for figure, (value, sections) in measured.items()},
+        sections={figure: sections for figure, (_, sections) in measured.items() if sections},
+    )
+
+
+class _Figures:
+    """A fold. Useful throughput is counted exactly; its sections and the percentiles come from samples."""
+
+    def __init__(self) -> None:
+        self._requests = 0
+        self._first_sent_s, self._last_sent_s, self._last_ended_s = math.inf, -math.inf, -math.inf
+        self._on_time = Reservoir()
+        self._times_s = {measure: Reservoir() for measure, _ in _TIMES}
+
+    def count(self, rows: Columns) -> None:
+        counted = rows.measured
+        if not counted.any():
+            return
+        sent_s, useful = rows["sent_s"], counted & rows.among("outcome", "useful")
+        self._requests += int(counted.sum())
+        self._first_sent_s = min(self._first_sent_s, float(sent_s[counted].min()))
+        self._last_sent_s = max(self._last_sent_s, float(sent_s[counted].max()))
+        self._last_ended_s = max(self._last_ended_s, float((sent_s + np.nan_to_num(rows["total_s"]))[counted].max()))
+        self._on_time.add(sent_s, np.where(counted & rows["on_time"], 1.0, np.nan))
+        for measure, sample in self._times_s.items():
+            sample.add(sent_s[useful], rows.felt_s[measure][useful])
+
+    def measured(self) -> dict[str, tuple[float, list[float] | None]]:
+        """Each figure, and its value in each section."""
+        if (over_s := self._last_ended_s - self._first_sent_s) <= 0:
+            return {}
+        per_s, (sent_s, _) = self._on_time.seen / over_s, self._on_time.in_order()
+        shares = np.histogram(sent_s, SECTIONS, (self._first_sent_s, self._last_sent_s))[0] / max(1, len(sent_s))
+        enough = self._requests >= SECTIONS * _LEAST_A_SECTION[50]
+        measured = {THROUGHPUT: (per_s, (shares * SECTIONS * per_s).tolist() if enough else None)}
+        for measure, percent in _TIMES:
+            if len(times_s := self._times_s[measure].in_order()[1]):
+                enough = len(times_s) >= SECTIONS * _LEAST_A_SECTION[percent]
+                pieces = np.array_split(times_s, SECTIONS) if enough else []
+                sections = [float(np.percentile(piece, percent)) for piece in pieces]
+                measured[f"{measure}_p{percent}_s"] = float(np.percentile(times_s, percent)), sections or None
+        return measured

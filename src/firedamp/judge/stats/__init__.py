@@ -1,0 +1,1 @@
+"""Statistics and bounded summaries that checks share."""

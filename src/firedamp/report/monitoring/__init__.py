@@ -1,0 +1,1 @@
+"""What Prometheus, Grafana and Locust are told."""

@@ -1,0 +1,180 @@
+"""Firedamp's Prometheus metrics. docs/monitoring.md lists them.
+
+Every series exists from the start, at zero, so that the first forbidden answer is an increase. Counters run on from one
+run to the next, for the commands that make several. What must raise an alert also has a gauge of when it last happened,
+since a counter can't show an increase that came before the first scrape, or between two restarts.
+"""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import get_args
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from firedamp.judge.checks import ROW_CHECKS
+from firedamp.judge.columns import Columns
+from firedamp.judge.live import BUCKETS, LiveCounts, LiveTally, tenant_labels
+from firedamp.judge.next_steps import NEXT_STEPS
+from firedamp.judge.stats.buckets import BAND_EDGES, band_name
+from firedamp.record.folder import RunFolder
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import OUTCOMES, RequestRole
+from firedamp.record.store import Location
+from firedamp.record.summary import Summary, Verdict
+from firedamp.runner.events import RunStatus, Watcher
+from firedamp.spec.errors import InputError
+from firedamp.spec.target import FaultKind
+from firedamp.wire.refusals import Cause
+
+_HISTOGRAMS = {
+    "first_token": ("first_token_seconds", "From when it was due to the first token, of useful streamed answers."),
+    "between_tokens": ("between_tokens_seconds", "The mean time between the tokens of each useful streamed answer."),
+    "total": ("answer_seconds", "From when it was due to the end, of useful answers."),
+    "floor_margin": ("floor_margin_ratio", "Each answer's first-token time over its floor. Under 1 is too fast."),
+    "lateness": ("lateness_seconds", "How late the tester sent each request of the workload."),
+}
+
+
+def gauge(name: str, words: str, values: float | Mapping[str, float], label: str = "") -> Metric:
+    family = GaugeMetricFamily(f"firedamp_{name}", words, labels=[label] if label else [])
+    for key, value in values.items() if isinstance(values, Mapping) else [("", values)]:
+        family.add_metric([key] if label else [], value)
+    return family
+
+
+def counter(name: str, words: str, counts: LiveCounts, **labels: Iterable[str]) -> Metric:
+    """A series for every combination of the labels' values."""
+    family = CounterMetricFamily(f"firedamp_{name}", words, labels=list(labels))
+    for values in itertools.product(*labels.values()):
+        family.add_metric(values, counts[(name, *values)])
+    return family
+
+
+def info(name: str, words: str, **facts: str) -> Metric:
+    family = GaugeMetricFamily(f"firedamp_{name}_info", words, labels=list(facts))
+    family.add_metric(list(facts.values()), 1)
+    return family
+
+
+def fault_kind(name: str) -> str:
+    """A fault's name is its kind, the role of its nodes if it has any, and a number."""
+    return max((kind for kind in get_args(FaultKind) if name.startswith(f"{kind}-")), key=len, default=name)
+
+
+def _histogram(measure: str, counts: LiveCounts) -> Metric:
+    name, words = _HISTOGRAMS[measure]
+    family = HistogramMetricFamily(f"firedamp_{name}", words, labels=["band"])
+    edges: Sequence[float] = (*BUCKETS[measure], float("inf"))
+    for band in range(len(BAND_EDGES) + 1):
+        within = itertools.accumulate(counts[measure, band, at] for at in range(len(edges)))
+        buckets = list(zip(map(floatToGoString, edges), within, strict=True))
+        family.add_metric([band_name(band)], buckets, counts[measure, band, "micros"] / 1e6)
+    return family
+
+
+class Metrics(Watcher):
+    """A collector for prometheus_client, which calls `collect` from its server's threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._earlier: LiveCounts = Counter()  # of runs that have ended
+        self._pulse = RunStatus(Counter(), 0, [], {})
+        self._manifest: Manifest | None = None
+        self._beat_at = time.time()
+        self._useful_at = self._forbidden_at = 0.0
+        self._found_at = dict.fromkeys(NEXT_STEPS, 0.0)
+
+    def began(self, manifest: Manifest, folder: Location) -> None:
+        with self._lock:
+            self._manifest = manifest
+            self._earlier += self._pulse.counts  # of a run that never ended
+            self._pulse = RunStatus(Counter(), 0, [], {})
+
+    def update(self, step: str, clock_s: float, outcomes: Mapping[str, int], in_flight: int, faults: list[str]) -> None:
+        self._beat_at = time.time()
+
+    def pulse(self, pulse: RunStatus) -> None:
+        with self._lock:
+            self._note_times(pulse.counts)
+            self._pulse = pulse._replace(kv_use=dict(pulse.kv_use))
+
+    def _note_times(self, counts: LiveCounts) -> None:
+        now = time.time()
+        for key in counts - self._pulse.counts:
+            match key:
+                case "requests", "workload", "useful":
+                    self._useful_at = now
+                case "requests", _, "forbidden":
+                    self._forbidden_at = now
+                case "findings", str(kind), _:
+                    self._found_at = self._found_at | {kind: now}
+
+    def ended(self, summary: Summary, folder: Location) -> None:
+        """The stored rows have the last word: on lost requests, and on what was only too fast."""
+        stored, final = RunFolder(folder), LiveTally()
+        with contextlib.suppress(InputError, OSError):  # if the store has gone, the verdict must still get out
+            manifest = stored.read_manifest()
+            for rows in stored.rows():
+                final.count(Columns(rows, manifest))
+        for finding in summary.findings:
+            key = "findings", finding.kind, finding.severity
+            final.counts[key] = max(1, final.counts[key] if finding.kind in ROW_CHECKS else 0)
+        final.counts["runs", summary.verdict] = 1
+        with self._lock:
+            self._note_times(final.counts)
+            self._earlier += final.counts | self._pulse.counts
+            self._pulse = RunStatus(Counter(), 0, [], {})
+
+    def collect(self) -> Iterator[Metric]:
+        with self._lock:
+            pulse, manifest, counts = self._pulse, self._manifest, self._earlier + self._pulse.counts
+        tenants = dict.fromkeys(tenant_labels(manifest.scenario).values()) if manifest else {}
+        yield counter("requests", "Requests that have ended.", counts, role=get_args(RequestRole), outcome=OUTCOMES)
+        yield counter("tenant_requests", "The workload's requests.", counts, tenant=tenants, outcome=OUTCOMES)
+        yield counter("refusals", "Refused requests.", counts, cause=get_args(Cause))
+        yield counter(
+            "findings",
+            "Requests with a finding; or runs, for one that compares many.",
+            counts,
+            kind=NEXT_STEPS,
+            severity=("fail", "warn"),
+        )
+        yield counter("answers", "The workload's finished answers.", counts, own_code=("returned", "missed"))
+        yield counter("useful_requests", "The workload's useful answers that met their objectives.", counts)
+        yield counter("useful_tokens", "The tokens of those answers.", counts, kind=("prompt", "output"))
+        yield counter("sent_tokens", "Prompt tokens sent, in every role.", counts)
+        yield counter("runs", "Runs that have ended.", counts, verdict=get_args(Verdict))
+        yield from (_histogram(measure, counts) for measure in _HISTOGRAMS)
+        yield gauge(
+            "too_fast_unconfirmed", "Answers under the floor that await recalibration.", pulse.counts["unconfirmed",]
+        )
+        active = Counter(map(fault_kind, pulse.faults))
+        yield gauge(
+            "active_faults",
+            "Faults under way, or being recovered from.",
+            {k: active[k] for k in get_args(FaultKind)},
+            "kind",
+        )
+        yield gauge("in_flight", "Requests that are open.", pulse.in_flight)
+        yield gauge("unstored_rows", "Rows that drivers hold until the collector has stored them.", pulse.unstored_rows)
+        yield gauge("heartbeat_timestamp_seconds", "When the tester last went round its loop.", self._beat_at)
+        yield gauge("last_useful_timestamp_seconds", "When the workload last had a useful answer.", self._useful_at)
+        yield gauge("last_forbidden_timestamp_seconds", "When a forbidden answer was last counted.", self._forbidden_at)
+        yield gauge("last_finding_timestamp_seconds", "When such a finding was last counted.", self._found_at, "kind")
+        yield gauge("target_kv_use_ratio", "How full each node's pool is, by its own metrics.", pulse.kv_use, "node")
+        if manifest:
+            yield info(
+                "run",
+                "What is being run.",
+                version=manifest.firedamp,
+                url=manifest.target.shown_url,
+                model=manifest.target.model or "",
+                scenario=manifest.scenario.name,
+                plan=manifest.plan.name if manifest.plan else "",
+                sharing=manifest.scenario.sharing,
+            )

@@ -1,0 +1,67 @@
+"""Makes the means to see a finding again: a script, or else the command that repeats the run."""
+
+import pprint
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from firedamp.record.folder import RunFolder, stored_manifest
+from firedamp.record.manifest import GENERATOR
+from firedamp.record.store import Location, at_hand, write_whole
+from firedamp.report.repro.case import case_of
+from firedamp.report.repro.evidence import gather
+from firedamp.report.repro.rerun import rerun_command, rerun_needs
+from firedamp.spec.errors import InputError
+
+_BLANK = "CASE: dict[str, Any] = {}\n"
+
+
+class Made(NamedTuple):
+    result: str  # the script's path, or the command
+    advice: str
+    exit_status: int
+
+
+def reproduce(run: Location, request: str, out: Path | None = None) -> Made:
+    folder = RunFolder(run)
+    manifest = stored_manifest(folder.read_manifest())
+    evidence = gather(folder, manifest, request)
+    probe = evidence.probe
+    found = f"{probe.request_id} ({', '.join(evidence.findings)})"
+    try:
+        if why := evidence.needs_the_run:
+            advice = f"{found} {why}, which a script can't bring back, so none was written. "
+            if needs := rerun_needs(manifest):
+                advice += f"The run stored no value that may be a secret, so first {', and '.join(needs)}. "
+            advice += "Repeat the run:"
+            return Made(rerun_command(folder, manifest), advice, 3)
+        if manifest.generator != GENERATOR:
+            raise InputError(f"{run}: its prompts were worded differently; use Firedamp {manifest.firedamp}")
+        case = case_of(evidence, manifest)
+        path = out or at_hand(run) / f"repro-{probe.request_id}.py"
+        write_whole(path, _script(case).encode())
+    except OSError as error:
+        raise InputError(f"cannot write {out or f'in {at_hand(run)}'}: {error.strerror}") from None
+    variables = dict.fromkeys(f"${tenant['key_env']}" for tenant in case["tenants"].values())
+    attempts = case["attempts"] * (2 if "over_limit_tokens" in case["look_for"] else 1)
+    tokens = attempts * sum(sent["tokens"] for sent in [*case["donors"], case["probe"]])
+    advice = (
+        f"This script reproduces {found} with at most {tokens:,} prompt tokens, and exits 1 if the fault shows. "
+        f"It reads any keys from {', '.join(variables)}."
+    )
+    if hidden := [f"${name}" for name in case["hidden"]]:
+        advice += f" Header and body values that may be secrets are left out; it reads them from {', '.join(hidden)}."
+    if not case["url"]:
+        advice += f" Give it the URL as its argument, since only {manifest.target.url} was stored."
+    return Made(str(path), advice, 0)
+
+
+def _script(case: dict[str, Any]) -> str:
+    """Whatever a server or a file named goes in as a Python literal, and nowhere else."""
+    lines = ["CASE: dict[str, Any] = {"]
+    for name, value in case.items():
+        text = pprint.pformat(value, width=112, sort_dicts=False).replace("\n", "\n        ")
+        lines.append(f"    {name!r}:\n        {text}," if "\n" in text else f"    {name!r}: {text},")
+    template = files(__package__).joinpath("repro_script.py").read_text(encoding="utf-8")
+    assert _BLANK in template
+    return template.replace(_BLANK, "\n".join([*lines, "}\n"]), 1)

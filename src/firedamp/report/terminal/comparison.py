@@ -1,0 +1,130 @@
+"""A comparison, on a terminal."""
+
+from collections.abc import Callable, Iterator
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from firedamp.judge.compare.comparison import FIGURE_WORDS, loss
+from firedamp.judge.compare.entries import CAPACITY, THROUGHPUT
+from firedamp.record.comparison import Comparison, Contrast, Entry, Estimate
+from firedamp.report.terminal.console import console
+from firedamp.report.terminal.run import OUTCOME_STYLES, VERDICT_STYLES, labelled
+from firedamp.report.words import boundary
+from firedamp.spec.text import amount, plain
+
+_ABREAST = 2  # entries in one table, so that it fits 80 columns
+BOUNDARY_WORDS = {"held": "tested, held", "crossed": "CROSSED", "untested": "not tested", "none": "none to test"}
+
+
+def show(comparison: Comparison) -> None:
+    out = console()
+    for part in _parts(comparison):
+        out.print(part)
+
+
+def _label(at: int) -> str:
+    return f"[{at + 1}]"
+
+
+def _parts(comparison: Comparison) -> Iterator[RenderableType]:
+    entries = comparison.entries
+    for at, entry in enumerate(entries):
+        yield Text.assemble((_label(at), "bold"), plain(f" {entry.name} ({entry.model})"))
+        if entry.verdict != "pass":
+            yield Text.assemble("    ", labelled(entry.verdict, "; ".join(entry.why), VERDICT_STYLES[entry.verdict]))
+    for start in range(0, len(entries), _ABREAST):
+        yield Text()
+        yield _side_by_side(entries, range(start, min(start + _ABREAST, len(entries))))
+    for contrast in comparison.contrasts:
+        yield Text()
+        yield from _contrast(contrast, entries)
+    if gate := comparison.gate:
+        words = " ".join(gate.reasons) or "Nothing is worse by that much."
+        yield Text()
+        yield labelled(f"{gate.verdict.upper()} at {100 * gate.max_regression:g}%", words, VERDICT_STYLES[gate.verdict])
+
+
+def _interval(figure: Estimate, shown: Callable[[float], str]) -> str:
+    if figure.low is None and figure.high is None:
+        return "too few to bound"
+    if figure.high is None:
+        return f"{shown(figure.low or 0)} or more"
+    return f"{shown(figure.high)} or less" if figure.low is None else f"{shown(figure.low)} to {shown(figure.high)}"
+
+
+def figure_in_words(name: str, figure: Estimate | None) -> str:
+    if not figure:
+        return "-"
+    if name == CAPACITY:
+        return _interval(figure, amount)
+    scale, unit = (1, "") if name == THROUGHPUT else (1000, " ms") if figure.value < 1 else (1, " s")
+    return f"{amount(scale * figure.value)}{unit} ({_interval(figure, lambda end: amount(scale * end))})"
+
+
+def figure_headings(entries: list[Entry]) -> dict[str, str]:
+    """Of each figure that any of them has."""
+    return {
+        name: words + ", /s" * (name in (CAPACITY, THROUGHPUT))
+        for name, words in FIGURE_WORDS.items()
+        if any(name in entry.figures for entry in entries)
+    }
+
+
+def _side_by_side(entries: list[Entry], positions: range) -> Table:
+    shown = [entries[at] for at in positions]
+    table = Table("", *map(_label, positions), box=None, pad_edge=False, header_style="bold")
+    table.add_row("verdict", *(Text(entry.verdict.upper(), VERDICT_STYLES[entry.verdict]) for entry in shown))
+    table.add_row("scope", *(scope_in_words(entry) for entry in shown))
+    table.add_row("boundary", *(BOUNDARY_WORDS[entry.boundary.status] for entry in shown))
+    for outcome in dict.fromkeys([*OUTCOME_STYLES, *(name for e in shown for name, n in e.outcomes.items() if n)]):
+        table.add_row(outcome, *(f"{entry.outcomes.get(outcome, 0):,}" for entry in shown))
+    for name, heading in figure_headings(shown).items():
+        table.add_row(heading, *(figure_in_words(name, entry.figures.get(name)) for entry in shown))
+    table.add_row("rank", *(rank_in_words(entry, entries) for entry in shown))
+    return table
+
+
+def rank_in_words(entry: Entry, entries: list[Entry]) -> str:
+    if not entry.rank:
+        return "not ranked"
+    return str(entry.rank) + " (no clear difference)" * (sum(other.rank == entry.rank for other in entries) > 1)
+
+
+def scope_in_words(entry: Entry) -> str:
+    apart = entry.boundary.kept_apart
+    return plain(entry.boundary.sharing + f", {', '.join(apart)} apart" * bool(apart))
+
+
+def change_in_words(name: str, change: Estimate) -> tuple[str, str, str, str]:
+    lost, interval = loss(name, change), _interval(change, lambda end: f"{end:+.0%}")
+    word = "worse" if (lost.low or 0) > 0 else "better" if (lost.high or 0) < 0 else "no clear difference"
+    return FIGURE_WORDS[name], f"{change.value:+.0%}", f"({interval})", word
+
+
+def _contrast(contrast: Contrast, entries: list[Entry]) -> Iterator[RenderableType]:
+    entry, base = entries[contrast.entry], entries[contrast.against]
+    pair = f"{_label(contrast.entry)} against {_label(contrast.against)}"
+    if contrast.relation == "unlike":
+        yield labelled(pair, f"not comparable, since they differ in {', '.join(contrast.differs)}.")
+        return
+    if "fail" in (entry.verdict, base.verdict):
+        yield labelled(pair, "not compared, since the speed of a run that failed counts for nothing.")
+        return
+    doubt = " (inconclusive)" * ("inconclusive" in (entry.verdict, base.verdict))
+    if contrast.relation == "isolation":
+        yield labelled(
+            "The cost of isolation", f"{scope_in_words(entry)} against {scope_in_words(base)}, {pair}{doubt}"
+        )
+    else:
+        yield labelled(pair, f"the same scope and workload{doubt}")
+    table = Table(box=None, show_header=False)
+    for name, change in contrast.changes.items():
+        table.add_row(*change_in_words(name, change))
+    yield table if contrast.changes else Text(" They have no figure in common.")
+    if entry.model != base.model:
+        yield Text(" The models differ too.", "yellow")
+    if contrast.relation == "isolation" and entry.boundary.status != "held":
+        words = f" This may be the cost of a boundary that isn't there. {boundary(entry.boundary)}."
+        yield Text(plain(words), "yellow")

@@ -1,0 +1,57 @@
+"""Live progress: one line that redraws on a terminal, and plain lines anywhere else."""
+
+import time
+from collections.abc import Mapping
+from typing import Self
+
+from rich.live import Live
+from rich.text import Text
+
+from firedamp.record.summary import Finding
+from firedamp.report.terminal.console import console
+from firedamp.report.terminal.run import OUTCOME_STYLES, finding_line
+from firedamp.runner.events import Watcher
+from firedamp.spec import text
+
+
+class TerminalWatcher(Watcher):
+    """Writes to standard error, which leaves standard output to the result."""
+
+    def __init__(self, *, findings: bool = True, plain_every_s: float = 5.0) -> None:
+        self._plain_every_s = plain_every_s
+        self._console = console(stderr=True)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._findings = findings
+        self._last: tuple[str, list[str]] | None = None
+        self._last_at = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live.is_started:
+            self._live.stop()
+
+    def say(self, message: str) -> None:
+        self._console.print(text.plain(message), soft_wrap=True)
+
+    def alarm(self, message: str) -> None:
+        self._console.print(text.plain(message), style="bold red", soft_wrap=True)
+
+    def found(self, finding: Finding) -> None:
+        if self._findings:
+            self._console.print(finding_line(finding), soft_wrap=True)
+
+    def update(self, step: str, clock_s: float, outcomes: Mapping[str, int], in_flight: int, faults: list[str]) -> None:
+        line = Text(f"{int(clock_s) // 60:3}:{int(clock_s) % 60:02} {text.plain(step):<12}")
+        for name, style in OUTCOME_STYLES.items():
+            line.append(f"  {name} {outcomes.get(name, 0):,}", style if outcomes.get(name) else "")
+        other = sum(count for name, count in outcomes.items() if name not in OUTCOME_STYLES)
+        line.append(f"  other {other:,}  in flight {in_flight:,}", "dim")
+        line.append("".join(f"  [{text.plain(fault)}]" for fault in faults), "magenta")
+        if self._console.is_terminal and not self._console.is_dumb_terminal:
+            self._live.start()
+            self._live.update(line, refresh=True)
+        elif (step, faults) != self._last or time.monotonic() - self._last_at >= self._plain_every_s:
+            self._console.print(line, soft_wrap=True)
+            self._last, self._last_at = (step, faults), time.monotonic()

@@ -1,0 +1,1 @@
+"""What every command needs: set-up, consent, calibration, workers and a heartbeat."""

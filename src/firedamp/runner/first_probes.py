@@ -1,0 +1,263 @@
+"""The first requests of a run: they try each key, warm the target up, and learn its token costs and how to ask it.
+
+They are sent from this process, before there is a cluster or a folder, so that a wrong key or model is reported in
+seconds and leaves nothing behind. Their records are handed to the collector afterwards.
+"""
+
+import asyncio
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from firedamp.drive.budget import Budget
+from firedamp.drive.driver import Driver
+from firedamp.drive.protocols import Claim, Lease
+from firedamp.drive.sources import Batch, asked_wait_s
+from firedamp.drive.timeline import Timeline
+from firedamp.record.manifest import Cost, Manifest, Miscount
+from firedamp.record.rows import Part, Recipe, Record
+from firedamp.runner import adaptation
+from firedamp.runner.interrupts import Interrupts
+from firedamp.runner.preparation import Prepared
+from firedamp.spec.errors import InputError, suggestion
+from firedamp.traffic import costs
+from firedamp.traffic.arrivals import Share
+from firedamp.traffic.canaries import owners
+from firedamp.traffic.mix import sends_tools
+from firedamp.traffic.recipes import TICKET_TOKENS, Recipes
+
+_AT_ONCE = 4
+_ATTEMPTS = 3
+_RESEND_S = 0.25
+_PASSING = ("overload", "server", "transport", "gateway_timeout", "abort")  # a batch sees to rate limits itself
+_WORST_TOKENS_TO_ESTIMATE = 2.5  # a token for each byte; the budget assumes it until the target has counted a prompt
+_MOST_BLOCKS = 33
+_PAD_WORDS = 96
+_UNUSED_DOCUMENT = 10_000
+_CONFIRMING_BLOCKS = 32
+_TEMPLATE_TOKENS, _SPARE_TOKENS = 64, 16
+
+
+def _may_pass(record: Record, has_new_key: bool) -> bool:
+    cut_short = record.ending == "replied" and not record.refusal and not record.finish_reason
+    return cut_short or record.refusal in _PASSING or (record.refusal == "credentials" and has_new_key)
+
+
+def _met_silence(record: Record) -> bool:
+    return record.ending == "deadline" and record.blocks == 1 and not (record.first_token_s or record.refusal)
+
+
+class _NoAnswer(Exception):
+    """A short probe met silence until its deadline. That fails the run, and each later request would wait as long."""
+
+
+@dataclass
+class _Pause:
+    """A source, so that stopping the driver ends it."""
+
+    seconds: float
+
+    async def play(self, driver: Driver) -> None:
+        await asyncio.sleep(self.seconds)
+
+
+class Prober:
+    def __init__(self, prepared: Prepared, budget: Budget, timeline: Timeline, first_serial: int = 0) -> None:
+        self._prepared = prepared
+        self._manifest = prepared.manifest  # with what has been learnt so far
+        self._recipes = Recipes(prepared.manifest)
+        self._budget = budget
+        self._timeline = timeline
+        self._driver = Driver(prepared.manifest, prepared.keys, self, Share(), first_serial)
+        self._tenants = [tenant.name for tenant in prepared.manifest.scenario.tenants]
+        self.records: list[Record] = []
+        self._tokens_to_estimate = _WORST_TOKENS_TO_ESTIMATE
+        self._counts_streams = True  # the costs are learnt from streamed probes, not from unstreamed ones
+
+    @property
+    def next_serial(self) -> int:
+        return self._driver.outbox.next_serial
+
+    async def accept(self, rows: pa.Table | None, claim: Claim) -> int:
+        """The records are kept as objects instead, since their lengths are yet to be learnt."""
+        return claim.batch
+
+    async def spend(self, tokens: int) -> bool:
+        return self._budget.spend(round(tokens * self._tokens_to_estimate))
+
+    async def run(self, interrupts: Interrupts) -> Manifest:
+        await self._driver.start()
+        await self._driver.renew(Lease(self._timeline.clock_s))
+        probing = asyncio.create_task(self._probe())
+        try:
+            while not (await asyncio.wait([probing], timeout=0.2))[0]:
+                await self._driver.renew(Lease(self._timeline.clock_s))
+                if interrupts.reason:
+                    await self._driver.stop(hang_up=True)
+        finally:
+            await self._driver.close()
+        try:
+            probing.result()
+        except _NoAnswer as error:
+            self._adopt(stopped=str(error))
+        counted = [record for record in self.records if record.stream == self._counts_streams]
+        learnt, miscount = costs.learn_parts(costs.learn(counted, self._tenants), counted), self._manifest.miscount
+        manifest = replace(
+            self._manifest,
+            costs=costs.in_doubt(learnt, miscount) if miscount else learnt,
+            repeats_codes=any(record.own_code for record in self.records),
+            opens_in_reasoning=adaptation.opens_in_reasoning(self.records),
+            served_models=sorted({r.server_model for r in self.records if r.server_model and r.blocks == 1}),
+        )
+        recipes = Recipes(manifest)
+        for record in self.records:
+            recipes.priced(record)
+            if record.ask == "brief" and costs.has_credible_count(record):  # a wording whose cost is not learnt
+                record.prompt_tokens = record.new_tokens = record.server_prompt_tokens or 0
+        return manifest
+
+    def _adopt(self, **learnt: Any) -> None:
+        self._manifest = replace(self._manifest, **learnt)
+        self._recipes = Recipes(self._manifest)
+
+    def _recipe(self, tenant: str, **parts: Any) -> Recipe:
+        shortest = self._recipes.chosen(self._driver.serial(), tenant, "probe", 1, TICKET_TOKENS)
+        recipe = self._recipes.priced(replace(shortest, **{"stream": self._counts_streams} | parts))
+        recipe.patience_s = self._manifest.scenario.deadline.for_short_probe(recipe.prompt_tokens, recipe.output_tokens)
+        return recipe
+
+    async def _ask(self, tenant: str, **parts: Any) -> Record | None:
+        return next(iter(await self._send(self._recipe(tenant, **parts))), None)
+
+    async def _send(self, *recipes: Recipe) -> list[Record]:
+        """Returns each recipe's last record. One that met a passing failure is sent again, as a new request."""
+        settled: list[Record] = []
+        wait_s = 0.0
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            keys = {tenant: self._prepared.keys.of(tenant) for tenant in self._tenants}
+            batch = Batch(list(recipes), _AT_ONCE)
+            await self._driver.play(_Pause(wait_s))
+            await self._driver.play(batch)
+            await self._driver.drain()
+            self.records += batch.records
+            self._settle_budget()
+            if batch.records and all(map(_met_silence, batch.records)):
+                raise _NoAnswer(f"the target did not answer a short prompt in {batch.records[0].deadline_s:.0f} s")
+            failed = {
+                number: record
+                for number, record in batch.latest.items()
+                if attempts_left and _may_pass(record, keys[record.tenant] != self._prepared.keys.of(record.tenant))
+            }
+            settled += [record for number, record in batch.latest.items() if number not in failed]
+            recipes = tuple(self._recipes.anew(r, self._driver.serial()) for r in recipes if r.number in failed)
+            if not recipes:
+                break
+            wait_s = max(_RESEND_S, *map(asked_wait_s, failed.values()))
+        return settled
+
+    def _settle_budget(self) -> None:
+        """Replaces the cautious charges with the target's own counts."""
+        sent = [record for record in self.records if record.sent_at]
+        counted = {r.number: r.server_prompt_tokens or 0 for r in sent if costs.has_credible_count(r)}
+        self._tokens_to_estimate = max([1.0, *(counted.get(r.number, 0) / r.prompt_tokens for r in sent)])
+        margin = 1 + self._prepared.manifest.costs.error_share
+        self._budget.spent = sum(
+            counted.get(r.number, round(r.prompt_tokens * margin * self._tokens_to_estimate)) + r.output_tokens
+            for r in sent
+        )
+
+    async def _probe(self) -> None:
+        greetings = await self._greet()
+        first = self._tenants[0]
+        ask = functools.partial(self._ask, first)
+        if allowance := await adaptation.find_reasoning_allowance(ask, greetings, self._manifest.target):
+            self._adopt(reasoning_allowance=allowance)
+        if not any(record.finish_reason for record in self.records):
+            return
+        if counted := next((record for record in greetings if record.server_prompt_tokens and record.stream), None):
+            greetings = await self._compare_counts(counted) or greetings
+        if any(record.server_prompt_tokens for record in greetings):
+            room = min(self._recipes.longest_prompt, (self._manifest.target.limits.tokens or math.inf) / 4)
+            blocks = max(2, min(_MOST_BLOCKS, int((room - Cost().fixed) / Cost().block)))
+            await self._send(
+                *(self._recipe(tenant, blocks=blocks) for tenant in self._tenants),
+                self._recipe(first, pad_words=_PAD_WORDS),
+                self._recipe(first, needle_block=0),
+                *(self._recipe(first, parts=[part]) for part in self._parts_to_price(blocks)),
+            )
+        if sends_tools(self._manifest) and (tried := await ask(tools=True)) and tried.refusal == "request":
+            self._adopt(rejected_fields=[*self._manifest.rejected_fields, "tools"])
+        padding = await adaptation.find_padding(ask, allowance)
+        rejected = self._manifest.rejected_fields + padding.rejected
+        self._adopt(padding=padding.fields, padding_proven=padding.proven, rejected_fields=rejected)
+
+    async def _compare_counts(self, streamed: Record) -> list[Record]:
+        """Checks that a prompt is counted alike, streamed and not. Returns new greetings if the old must not be used.
+
+        Gateways count a stream's tokens themselves, so where the two differ the unstreamed count is likelier true.
+        """
+        tenant = streamed.tenant
+        unstreamed = await self._ask(tenant, stream=False)
+        if not (unstreamed and (gap := costs.count_gap(streamed, unstreamed))):
+            return []
+        room = (self._manifest.target.limits.tokens or math.inf) / 2 - Cost().fixed
+        blocks = int(max(1, min(_CONFIRMING_BLOCKS, room / Cost().block)))
+        longer, whole = await self._ask(tenant, blocks=blocks), await self._ask(tenant, blocks=blocks, stream=False)
+        # A gap that is small, and doesn't grow with the prompt, is only a chat template that one count leaves out.
+        if not (longer and whole and costs.count_gap(longer, whole) > min(2 * gap + _SPARE_TOKENS, _TEMPLATE_TOKENS)):
+            return []
+        counts = longer.server_prompt_tokens or 0, whole.server_prompt_tokens or 0
+        self._adopt(miscount=Miscount([longer.request_id, whole.request_id], *counts))
+        self._counts_streams = not costs.has_credible_count(whole)
+        return [] if self._counts_streams else await self._send(*map(self._recipe, self._tenants))
+
+    def _parts_to_price(self, blocks: int) -> Iterator[Part]:
+        """One of each kind that the workload has, and a document of each group's."""
+        scenario, first = self._manifest.scenario, self._tenants[0]
+        if scenario.public_prefixes or scenario.trace:
+            yield Part("public", _UNUSED_DOCUMENT)
+        if scenario.shared_documents or scenario.trace:
+            yield Part("shared", _UNUSED_DOCUMENT, first)
+        for group in owners(scenario)[len(self._tenants) :]:
+            yield Part("shared", _UNUSED_DOCUMENT, group, blocks)
+        if scenario.conversations:
+            yield Part("turn", self._recipes.numbering.chosen(self._driver.serial(), first), first)
+
+    async def _greet(self) -> list[Record]:
+        """One short request as each tenant, in a form that the target takes."""
+        greetings = await self._send(*map(self._recipe, self._tenants))
+        if refused := next(filter(adaptation.is_turned_down, greetings), None):
+            ask = functools.partial(self._ask, refused.tenant)
+            if rejected := await adaptation.find_rejected_fields(ask, refused, self._manifest.target):
+                self._adopt(rejected_fields=rejected)
+                # Without `stream_options`, only an unstreamed reply is sure to count its tokens.
+                self._counts_streams = "stream_options" not in rejected
+                greetings = await self._send(*map(self._recipe, self._tenants))
+        for record in greetings:
+            self._check_welcome(record)
+        return greetings
+
+    def _check_welcome(self, record: Record) -> None:
+        """Raises if the target turns down a plain, short request for a reason that the user must mend."""
+        target, keys = self._prepared.manifest.target, self._prepared.keys
+        url, said = target.shown_url, f"HTTP {record.status}: {' '.join((record.error or '').split())[:300]}"
+        if record.refusal == "credentials":
+            if source := keys.source(record.tenant):
+                raise InputError(f"{url} rejected the key of {record.tenant}, from {source} ({said})")
+            if keys.headers(record.tenant) != keys.public_headers(record.tenant):
+                hint = "if it wants a key too, give --api-key-env NAME"
+                raise InputError(f"{url} rejected the credentials in the headers of {record.tenant}; {hint} ({said})")
+            raise InputError(f"{url} wants a key for {record.tenant}; give --api-key-env NAME ({said})")
+        if record.refusal == "request" and target.groups_by == "cache_salt" and "cache_salt" in said:
+            raise InputError(f"{url} rejects cache_salt; give --groups-by credential or header:NAME ({said})")
+        if record.refusal == "request" or record.status == 404:
+            models = self._prepared.models
+            if models and target.model not in models:
+                hint = suggestion(target.model or "", models)
+                raise InputError(f"{url} rejected the model {target.model!r}; {hint} ({said})")
+            raise InputError(f"{url}{target.path} turned down a short request for {target.model!r} ({said})")

@@ -1,0 +1,134 @@
+"""Resolves files, flags and what the target says of itself into a manifest. It sends no prompt."""
+
+import secrets
+import string
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import uvloop
+from msgspec.structs import replace
+
+from firedamp.chaos.backends.pods import replicas
+from firedamp.judge import floor
+from firedamp.record.folder import RunFolder
+from firedamp.record.manifest import Calibration, Manifest
+from firedamp.runner.options import Options
+from firedamp.spec.errors import InputError
+from firedamp.spec.keys import Keys
+from firedamp.spec.overrides import Overrides, default_scenario, override, scale_plan
+from firedamp.spec.plan import Plan, load_plan
+from firedamp.spec.scenario import Scenario, load_scenario
+from firedamp.spec.sharing import identities
+from firedamp.spec.target import Target
+from firedamp.spec.workloads import Trace
+from firedamp.traffic.traces.trace_file import TraceFile
+from firedamp.wire.client import Client
+from firedamp.wire.discovery import Discovery, discover
+
+
+class Files(NamedTuple):
+    scenario: Scenario | None
+    plan: Plan | None
+    saved_floor: Manifest | None
+
+
+class Prepared(NamedTuple):
+    manifest: Manifest
+    keys: Keys
+    models: list[str]  # all that the target lists
+    trace: TraceFile | None = None
+
+
+def read_files(options: Options) -> Files:
+    if options.resume:
+        raise InputError("--resume belongs to `run` alone")
+    if options.no_floor and options.floor_from:
+        raise InputError("give --no-floor or --floor-from, not both")
+    saved = RunFolder(options.floor_from).read_manifest() if options.floor_from else None
+    if saved and not floor.succeeded(saved.calibration):
+        raise InputError(f"--floor-from {options.floor_from}: that run holds no calibration")
+    return Files(
+        load_scenario(options.scenario) if options.scenario else None,
+        load_plan(options.chaos) if options.chaos else None,
+        saved,
+    )
+
+
+def prepare(options: Options, files: Files, target: Target) -> Prepared:
+    if options.api_key_env:
+        target = replace(target, api_key_env=list(options.api_key_env), api_key_file=[], api_key_command=[])
+    stated = files.scenario or default_scenario(target.key_count)
+    scenario, trace = _with_trace(override(stated, options.overrides), options.overrides)
+    keys = Keys(scenario.tenants, target)
+    target = replicas.with_replicas(target, files.plan)
+    found = ask_target(target, keys, options.model or target.model)
+    keys.redactor.allow_parts_of(found.model)
+    target = replace(
+        target,
+        model=found.model,
+        context_tokens=options.context_tokens or target.context_tokens or found.context_tokens,
+        pool_tokens=options.pool_tokens or target.pool_tokens or found.pool_tokens,
+        live=options.live or target.live,
+        groups_by=options.groups_by or target.groups_by,
+    )
+    if files.saved_floor and files.saved_floor.target.model != target.model:
+        raise InputError(f"--floor-from: that run calibrated {files.saved_floor.target.model}, not {target.model}")
+    manifest = Manifest(
+        firedamp=version("firedamp"),
+        seed=secrets.randbelow(1_000_000) if options.seed is None else options.seed,
+        # Never from the seed: a second run with the same one would find its prompts in the target's cache.
+        nonce="".join(secrets.choice(string.ascii_lowercase) + secrets.choice(string.digits) for _ in range(5)),
+        started_at=datetime.now(UTC),
+        scenario=scenario,
+        target=target,
+        plan=files.plan and scale_plan(files.plan, stated, scenario),
+        identities=identities(scenario, target, keys),
+        trace=trace.facts if trace else None,
+        labels={keys.redact(name): keys.redact(value) for name, value in options.labels.items()},
+        engine=found.engine,
+        engine_version=found.version and keys.redact(found.version),
+        images=replicas.images(target.nodes, {}),
+        floor=_floor_source(options, target),
+        calibration=files.saved_floor.calibration if files.saved_floor else Calibration(),
+        strict=options.strict,
+        keep_answers=options.keep_answers or ("none" if target.live else "flagged"),
+        max_total_tokens=options.max_total_tokens,
+    )
+    return Prepared(manifest, keys, list(map(keys.redact, found.models)), trace)
+
+
+def _with_trace(scenario: Scenario, flags: Overrides) -> tuple[Scenario, TraceFile | None]:
+    """`--requests` and `--duration` cut a trace short, and `--rate` sets the speed that gives that mean."""
+    if not (scenario.trace and scenario.trace.file):
+        return scenario, None
+    path, speed = Path(scenario.trace.file).expanduser(), scenario.trace.speed
+    if flags.rate:
+        whole = TraceFile(path, flags.requests, None)
+        speed = flags.rate * whole.span_s / whole.count
+    trace = TraceFile(path, flags.requests, flags.duration_s and flags.duration_s * speed)
+    return replace(scenario, trace=Trace(str(path.absolute()), speed), phases=[trace.phase(speed)]), trace
+
+
+def _floor_source(options: Options, target: Target) -> Literal["calibrated", "saved", "stated", "off"]:
+    if options.no_floor:
+        return "off"
+    return "saved" if options.floor_from else "stated" if target.floor_tokens_per_s else "calibrated"
+
+
+def ask_target(target: Target, keys: Keys, model: str | None) -> Discovery:
+    return uvloop.run(_discover(target, keys, model))
+
+
+async def _discover(target: Target, keys: Keys, model: str | None, url: str | None = None) -> Discovery:
+    async with Client.to(target, keys, url) as client:
+        return await discover(client, key=keys.of(keys.first_tenant), model=model)
+
+
+async def ask_node(target: Target, keys: Keys, url: str) -> Discovery | None:
+    """None if it can't be reached, or won't say."""
+    try:
+        return await _discover(target, keys, target.model, url)
+    except InputError:
+        return None

@@ -1,0 +1,1 @@
+"""The APIs that a target may speak."""
