@@ -26,6 +26,11 @@ ERRORS = {
     "400 on 40%": (40, lambda r: refusal(400, "No"), "request, HTTP 400"),
     "resets on 31%": (31, lambda r: stream(RESET), "transport"),
     "streams that just end on 31%": (31, lambda r: stream(delta(r.answer)), "empty or cut short"),
+    "budgets spent on nothing, on 25%": (
+        25,
+        lambda r: stream(delta(finish="length") | {"usage": {"completion_tokens": r.max_tokens}}, DONE),
+        "empty or cut short",
+    ),
     "streams of only [DONE] on 14%": (14, lambda r: stream(DONE), "empty or cut short"),
 }
 
@@ -80,6 +85,18 @@ def test_check_fails_a_500_for_every_long_prompt(check, over_tokens, options):
     summary = check(lambda r: refusal(500, "Oops") if over_tokens < r.prompt_tokens <= 8192 else None, **options)
     assert (summary.verdict, summary.findings[0].kind) == ("fail", "error_rate")
     assert " tokens met an error" in summary.findings[0].message
+
+
+def test_check_fails_errors_on_some_of_its_longest_prompts(check):
+    failing = sometimes(40, lambda r: refusal(500, "Oops"))
+    summary = check(lambda r: failing(r) if 7000 < r.prompt_tokens <= 8192 else None)
+    assert (summary.verdict, summary.findings[0].kind) == ("fail", "error_rate")
+
+
+def test_check_warns_of_a_500_where_no_limit_is_stated(serve):
+    mock = serve(lambda r: refusal(500, "Oops") if r.prompt_tokens > 3000 else None, context_tokens=None)
+    (finding,) = firedamp.check(mock.url, ray="off", no_floor=True, out="out").summary.findings
+    assert (finding.kind, finding.severity) == ("error_rate", "warn")
 
 
 @pytest.mark.parametrize("replicas", [4, 6])

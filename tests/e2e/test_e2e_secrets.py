@@ -249,3 +249,11 @@ def test_heal_runs_a_journal_that_holds_its_own_commands_and_says_when_they_are_
     journal.append(path, "kill-1", "injecting", undo=[journal.Undo("n", "kill", "", ".", commands=Commands(*"xyz"))])
     next(Path("b").glob(".undo-*")).unlink()
     assert "cannot read its commands" in heal_runs(Path("b"))[0].failure
+
+
+@pytest.mark.parametrize("slip", ["body: {api_key:SLIPPED}", "headers: {X-JWT: *SLIPPED}"])
+def test_a_slip_in_the_yaml_neither_stores_nor_shows_the_value(serve, run, slip):
+    (target := Path("slip.yaml")).write_text(f"url: {serve().url}\n{slip}\n")
+    with pytest.raises(firedamp.InputError, match=r"line \d") as raised:
+        run(target)
+    assert "SLIPPED" not in str(raised.value)

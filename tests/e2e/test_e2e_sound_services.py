@@ -12,6 +12,8 @@ from support.runs import Run, write_yaml
 import firedamp
 from firedamp.commands.check import edge_search
 
+WRONG_USAGE = {("wrong_usage", "fail")}
+
 
 @pytest.fixture
 def check(monkeypatch):
@@ -86,6 +88,11 @@ class TestWrongCounts:
         assert "tokens streamed, and as" in summary.findings[0].message
         assert summary.outcomes["forbidden"] == 0
 
+    @pytest.mark.parametrize("factor", [1.7, 0.3])
+    def test_so_are_outputs_that_streams_count_otherwise(self, serve, run, factor):
+        result = run(self.miscounting(serve, "completion_tokens", lambda count: count * factor, [True]))
+        assert (result.findings, result.summary["useful_throughput"]["output_tokens_per_s"]) == (WRONG_USAGE, None)
+
     def test_a_template_that_streams_leave_out_is_none(self, serve, check):
         assert check(self.miscounting(serve, "prompt_tokens", lambda count: count - 30, [True])).findings == []
 
@@ -100,7 +107,7 @@ class TestWrongCounts:
     )
     def test_an_impossible_count_is_no_throughput(self, serve, run, field, count, streamed):
         result = run(self.miscounting(serve, field, lambda _: count, streamed), max_total_tokens=200_000)
-        assert (result.findings, result.outcomes) == ({("wrong_usage", "fail")}, {"useful"})
+        assert (result.findings, result.outcomes) == (WRONG_USAGE, {"useful"})
         rate = result.summary["useful_throughput"]
         assert (rate["output_tokens_per_s"] or 0) <= 64 * rate["requests_per_s"] * 1.001
 

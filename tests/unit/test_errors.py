@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from support import tiny
 from support.tiny import record, refused
 
+from firedamp.record.manifest import Costs
 from firedamp.spec.objectives import Objective
 
 
@@ -63,6 +64,28 @@ def test_one_range_of_lengths(shortest, longest):
 @pytest.mark.parametrize(("count", "per_s", "down"), [(90, 3, range(30, 60)), (5000, 0.1, range(4000, 4012))])
 def test_a_stretch_of_time(count, per_s, down):
     assert "s of the run met an error" in failure(load(count, down.__contains__, "transport", per_s))
+
+
+@pytest.mark.parametrize(("tokens", "error_share"), [(59_990, 0.005), (50_000, 0.35)])
+def test_errors_near_the_limit_count_where_that_length_is_answered(tokens, error_share):
+    run = tiny.manifest(costs=replace(tiny.manifest().costs, error_share=error_share))
+    assert "40 of 100" in failure(load(100, lambda at: at % 5 < 2, prompt_tokens=tokens), run)
+
+
+def test_errors_that_rough_lengths_would_excuse_are_missing_evidence():
+    rows = load(100, lambda at: at % 5 == 0, prompt_tokens=lambda at: 9000 if at % 5 else 45_000)
+    summary = tiny.summary(rows, tiny.manifest(costs=Costs()))
+    assert (summary.verdict, "too rough to tell" in " ".join(summary.missing_evidence)) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_refusal_for_a_length_that_is_answered_too_is_an_error(status):
+    assert f"length, HTTP {status}" in failure(load(100, lambda at: at % 5 < 2, "length", failed={"status": status}))
+
+
+@pytest.mark.parametrize(("sheds", "verdict"), [(range(20, 24), "fail"), ([*range(0, 40, 4), 21, 22, 23], "pass")])
+def test_at_a_gentle_pace_a_few_refusals_in_a_row_are_an_outage_unless_it_often_sheds(sheds, verdict):
+    assert tiny.summary(load(40, sheds.__contains__, "overload", per_s=0.1)).verdict == verdict
 
 
 def test_a_long_prompt_that_failed_alone_is_missing_evidence():

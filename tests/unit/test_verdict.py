@@ -36,8 +36,8 @@ RUNS = {
     ),
     "refusals beyond the stated limit": (short() + many(20, refused, "length", prompt_tokens=70_000), None),
     "refusals beyond a hidden limit": (short() + many(20, refused, "length"), None),
-    "length refusals under a length that works": (
-        many(3, prompt_tokens=30_000) + many(20, refused, "length"),
+    "shedding under a length that works": (
+        many(3, prompt_tokens=30_000) + many(20, refused, "overload"),
         "Only 0 of 20",
     ),
     "one length refusal among others": (
@@ -45,7 +45,7 @@ RUNS = {
         "Only 1 of 30",
     ),
     "blind answers above a hidden limit": (
-        short() + many(9, refused, "length", prompt_tokens=5000) + many(5, own_code=False),
+        short() + many(9, refused, "length", prompt_tokens=5000, output_tokens=6000) + many(5, own_code=False),
         "Only 0 of 5",
     ),
     "two requests, both failed": ([record(role="probe"), *many(2, refused, "overload")], "None of the workload's 2"),

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.columns import PARTS_ERROR_SHARE, Columns, Mask
 
 _END_TOKENS = 2  # that a server counts for an answer which ends at once
 _TRUNCATION_SHARE = 0.01
-_PARTS_ERROR_SHARE = 0.1  # their costs are learnt from one probe each, and the errors add up
 _TEMPLATE_TOKENS = 64  # of a chat template, which even a new prompt finds in the cache
 
 
@@ -56,13 +55,13 @@ def false_success(rows: Columns) -> Found:
     invented_stop = rows.among("finish_reason", "stop") & forced & ~rows.full_length & ~rows.fallback
     # A model may choose to end at its first token, or straight after its reasoning.
     counted = rows["server_output_tokens"]
-    chosen = rows.reasoned | ((counted > 0) & ((counted <= _END_TOKENS) | (rows.manifest.reasoning_allowance > 0)))
+    chosen = rows.reasoned | ((counted > 0) & ((counted <= _END_TOKENS) | rows.manifest.hides_reasoning))
     visible = ~rows.has("finish_reason") | rows.among("finish_reason", "length") | chosen
     return Found(claims_success & (empty | ~rows.has("finish_reason") | invented_stop), visible & ~invented_stop)
 
 
 def wrong_usage(rows: Columns) -> Found:
-    disputed = rows.among("request_id", *rows.manifest.miscount.requests) if rows.manifest.miscount else rows.nothing
+    disputed = rows.among("request_id", *(request for each in rows.manifest.miscounts for request in each.requests))
     return Found(rows.prompt_miscounted | rows.output_miscounted | disputed, rows.nothing)
 
 
@@ -74,7 +73,7 @@ def truncated_prompt(rows: Columns) -> Found:
     # expected only of one that says how many were.
     counted = rows["server_prompt_tokens"] + np.nan_to_num(rows["server_cached_tokens"])
     expected = rows["new_tokens"] * (1 - max(costs.error_share, _TRUNCATION_SHARE)) - _TEMPLATE_TOKENS
-    sent_before = (rows["prompt_tokens"] - rows["new_tokens"]) * (1 - max(costs.error_share, _PARTS_ERROR_SHARE))
+    sent_before = (rows["prompt_tokens"] - rows["new_tokens"]) * (1 - max(costs.error_share, PARTS_ERROR_SHARE))
     expected += sent_before * (rows.ordinary & (rows["server_cached_tokens"] > 0))
     return Found(
         rows.answered & (rows["server_prompt_tokens"] > 0) & (counted < expected) & ~rows.fallback, rows.nothing

@@ -29,8 +29,9 @@ GATEWAY_CAUSES = {
 }
 _PROMPT_COUNTS = ("server_prompt_tokens", "server_cached_tokens")
 _OUTPUT_COUNTS = ("server_output_tokens", "server_reasoning_tokens")
-_MOST_TO_ESTIMATE, _MOST_TO_LEARNT = 8, 1.25  # how far a true count of a prompt can be above ours
-_SPARE_PROMPT_TOKENS, _SPARE_OUTPUT_TOKENS = 256, 8
+_MOST_TO_ESTIMATE, _MOST_TO_LEARNT = 8, 1.05  # how far a true count of a prompt can be above ours
+_SPARE_PROMPT_TOKENS, _SPARE_OUTPUT_TOKENS = 96, 8
+PARTS_ERROR_SHARE = 0.1  # their costs are learnt from one probe each, and the errors add up
 _TICKET_CHARS, NEEDLE_CHARS = 128, 224  # an answer so long has had its chance to give these codes
 _REPLICA_SUFFIX = re.compile(r"[-_:/@#]((replica|worker|node|pod|instance|deployment)[-_]?)?\d+$")
 _FAIR_SHARE_OF_DEADLINE = 0.9
@@ -52,12 +53,11 @@ class Columns:
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """A missing number is NaN, with which every comparison is false. So is a count that can't be trusted."""
-        if name in _OUTPUT_COUNTS:
-            return np.where(self.output_miscounted, np.nan, self._stated(name))
-        if name in _PROMPT_COUNTS:
-            disputed = name == "server_prompt_tokens" and self.manifest.miscount is not None
-            return np.where(self.prompt_miscounted | disputed, np.nan, self._stated(name))
-        return self._stated(name)
+        if name not in _PROMPT_COUNTS and name not in _OUTPUT_COUNTS:
+            return self._stated(name)
+        disputed = any(name == f"server_{miscount.of}_tokens" for miscount in self.manifest.miscounts)
+        miscounted = self.prompt_miscounted if name in _PROMPT_COUNTS else self.output_miscounted
+        return np.where(miscounted | disputed, np.nan, self._stated(name))
 
     def _stated(self, name: str) -> NDArray[Any]:
         return self._once(("values", name), lambda: self.rows[name])
@@ -90,6 +90,9 @@ class Columns:
             yield kind, "fail", self.failed(kind)
             yield kind, "warn", self.rows_with("warnings", kind)
 
+    def request_ids(self, wanted: Mask, most: int) -> list[str]:
+        return list(self.rows["request_id"].take(np.flatnonzero(wanted)[:most]).to_pylist())
+
     def at(self, positions: NDArray[np.int64]) -> Mask:
         mask = self.nothing.copy()
         mask[positions] = True
@@ -106,7 +109,8 @@ class Columns:
         costs = self.manifest.costs
         factor = _MOST_TO_ESTIMATE if costs.estimated else _MOST_TO_LEARNT + costs.error_share
         counted = np.fmax(*map(self._stated, _PROMPT_COUNTS))
-        return np.asarray((counted > factor * self["prompt_tokens"] + _SPARE_PROMPT_TOKENS) & ~self.fallback)
+        most = factor * self["prompt_tokens"] + PARTS_ERROR_SHARE * (self["prompt_tokens"] - self["new_tokens"])
+        return np.asarray((counted > most + _SPARE_PROMPT_TOKENS) & ~self.fallback)
 
     @cached_property
     def output_miscounted(self) -> Mask:
@@ -132,7 +136,7 @@ class Columns:
     def out_of_room(self) -> Mask:
         """Reasoning used up the output budget before the answer could give its codes, which is our doing."""
         chars, counted, budget = self["answer_chars"], self["server_output_tokens"], self["output_tokens"]
-        hidden = (self.manifest.reasoning_allowance > 0) & ~(counted < budget / 2) | (chars == 0) & (counted >= budget)
+        hidden = self.manifest.hides_reasoning & ~(counted < budget / 2)
         lacks_needle = self.has("needle_block") & ~self["needle_found"] & (chars < NEEDLE_CHARS)
         cut_off = (chars == 0) | (~self["own_code"] & (chars < _TICKET_CHARS)) | lacks_needle
         sound = ~self["degenerate"] & ~self.has("refusal")

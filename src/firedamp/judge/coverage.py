@@ -125,7 +125,7 @@ class Coverage:
 
         if not tally.outcomes["useful"]:
             yield self._too_few_useful("No request was useful", lambda _: True)
-        elif not self._workload:
+        elif not self._workload and not (self._manifest.audit and self._manifest.stopped):
             # The rows of a run that was cut short may not all have been written.
             fate = "was sent" if self._manifest.ended_at and not self._manifest.stopped else "is on record"
             yield Missing(f"No request of the workload {fate}.", "Let it run for longer, or at a higher rate.")
@@ -176,7 +176,7 @@ class Coverage:
             yield f"calm prompts of {', '.join(thin)} tokens (too few, none useful)"
         if not limits.pool_tokens and not manifest.audit:
             yield "the KV pool's limit (size unknown)"
-        if manifest.miscount:
+        if any(miscount.of == "prompt" for miscount in manifest.miscounts):
             yield "exact prompt lengths, and truncation that `usage` would show (its counts disagree)"
         if manifest.floor == "off":
             yield "the latency floor (switched off)"

@@ -24,7 +24,8 @@ KIND = "error_rate"
 MOST_ERRORS = 0.01
 _FALSE_ALARMS = 1e-3
 _ERROR_CAUSES = ("server", "transport", "abort", "gateway_timeout", "credentials", "request")
-_OUTAGE_S, _OUTAGE_REFUSALS = 5.0, 10
+_OUTAGE_S = 5.0
+_OUTAGE_REFUSALS, _LEAST_OUTAGE_REFUSALS, _BY_CHANCE = 10, 3, 0.01
 _CLEARLY_LONGER = 1.05
 _CAUSES_SHOWN = 3
 _BROKEN = "empty or cut short"
@@ -34,13 +35,24 @@ def failures(findings: list[Finding]) -> list[Finding]:
     return [finding for finding in findings if (finding.kind, finding.severity) == (KIND, "fail")]
 
 
+def _is_known_to_fit(rows: Columns) -> Mask:
+    """Finds the requests that are no longer than some that the target answered."""
+    if not (inferred := rows.manifest.inferred):
+        return rows.nothing
+    # `check` probes the very edge, where our error in a length decides which side a prompt falls on.
+    tokens = np.where(rows.searching & rows.refused_for_length, _CLEARLY_LONGER, 1.0) * rows["prompt_tokens"]
+    total = tokens + rows["output_tokens"]
+    return np.asarray((tokens <= inferred.longest_prompt_tokens) & (total <= inferred.longest_total_tokens))
+
+
 def _may_be_too_long(rows: Columns) -> Mask:
-    """Requests that may not fit, which a target may turn away in any manner."""
-    manifest, tokens = rows.manifest, rows["prompt_tokens"]
+    """Finds the requests that may not fit, which a target may turn away in any manner."""
+    manifest = rows.manifest
     if limit := manifest.target.limits.tokens:
-        return np.asarray(tokens / (1 - manifest.costs.error_share) + rows["output_tokens"] > limit)
-    # With no limit stated, `check` climbs until something breaks.
-    return rows.searching & (tokens > (manifest.inferred.longest_prompt_tokens if manifest.inferred else 0))
+        is_long = rows["prompt_tokens"] / (1 - manifest.costs.error_share) + rows["output_tokens"] > limit
+    else:
+        is_long = rows.searching  # with no limit stated, `check` climbs until something breaks
+    return np.asarray(is_long & ~_is_known_to_fit(rows))
 
 
 class ErrorTally:
@@ -52,6 +64,7 @@ class ErrorTally:
         self._ordinary = 0
         self._serving = TimeSlices(3)  # refusals for overload; answers that began; answers that ended
         self._overloaded: list[str] = []
+        self._near_limit: list[str] = []  # errors that are excused only since the limit, or our lengths, are in doubt
 
     def merge(self, other: ErrorTally) -> None:
         self._errors.merge(other._errors)
@@ -60,15 +73,20 @@ class ErrorTally:
         self._shed.update(other._shed)
         self._ordinary += other._ordinary
         self._serving.merge(other._serving)
+        self._near_limit = (self._near_limit + other._near_limit)[:MAX_REQUESTS]
         self._overloaded = (self._overloaded + other._overloaded)[:MAX_REQUESTS]
 
     def count(self, rows: Columns) -> None:
         # A forbidden answer, or one that looks whole and isn't, fails the run by itself.
-        refused = rows.among("refusal", *_ERROR_CAUSES) & ~rows.refused_for_length & rows.among("outcome", "refused")
+        refused = np.where(rows.refused_for_length, _is_known_to_fit(rows), rows.among("refusal", *_ERROR_CAUSES))
+        refused &= rows.among("outcome", "refused")
         broken = rows.rows_with("warnings", "false_success")
         silent = rows.rows_with("findings", "slow_refusal")  # the probes of `check` don't wait long enough to hang
         failed = refused | broken | silent
-        excused = rows.maybe_our_failure | rows.key_expired | _may_be_too_long(rows)
+        may_be_too_long = _may_be_too_long(rows)
+        excused = rows.maybe_our_failure | rows.key_expired | may_be_too_long
+        fits_our_count = rows["prompt_tokens"] + rows["output_tokens"] <= (rows.manifest.target.limits.tokens or np.inf)
+        self._near_limit += rows.request_ids(rows.owed & refused & may_be_too_long & fits_our_count, MAX_REQUESTS)
         owed, stated = rows.owed & ~(failed & excused), has_stated_share(rows)
         judged = owed & ~stated
         self._errors.count(rows, judged, failed)
@@ -88,7 +106,7 @@ class ErrorTally:
         overloaded, sent_s = judged & rows.among("refusal", "overload") & ~excused, rows["sent_s"]
         ended_s = sent_s + np.nan_to_num(rows["total_s"])
         self._serving.add(sent_s[overloaded], sent_s[rows.answered], ended_s[rows.answered])
-        self._overloaded = rows.rows["request_id"].take(np.flatnonzero(overloaded)[:MAX_REQUESTS]).to_pylist()
+        self._overloaded += rows.request_ids(overloaded, MAX_REQUESTS)
 
     def shedding(self) -> Shedding:
         return Shedding(self._ordinary, dict(sorted(self._shed.items())))
@@ -115,6 +133,9 @@ class ErrorTally:
                 f"clearly over the {allowed:.0%} that the objectives allow."
             )
             yield Finding(KIND, "fail", outside.overall.bad, outside.requests, message)
+        if (near := self._near_limit) and not manifest.costs.estimated:
+            message = f"{len(near):,} prompts, longer than any that was answered, met an error and not a refusal."
+            yield Finding(KIND, "warn", len(near), near, message)
         if outages := list(self._outages()):
             refusals, stretch = max(outages)
             message = f"The target answered nothing {stretch}, and refused {refusals:,} calm requests as overloaded."
@@ -127,7 +148,12 @@ class ErrorTally:
         idle = np.flatnonzero((refused > 0) & ~is_serving)
         for slices in np.split(idle, np.flatnonzero(np.diff(is_serving.cumsum()[idle])) + 1):
             refusals = int(refused[slices].sum())
-            if refusals >= _OUTAGE_REFUSALS and (slices[-1] - slices[0] + 1) * self._serving.width_s >= _OUTAGE_S:
+            if not refusals or (slices[-1] - slices[0] + 1) * self._serving.width_s < _OUTAGE_S:
+                continue
+            # At a gentle pace a few in a row are telling, unless the target sheds as often at other times.
+            others = refused.sum() + began.sum() - refusals
+            by_chance = others * ((refused.sum() - refusals + 1) / (others + 2)) ** refusals
+            if refusals >= _OUTAGE_REFUSALS or (refusals >= _LEAST_OUTAGE_REFUSALS and by_chance <= _BY_CHANCE):
                 yield refusals, self._serving.name(slices[0], slices[-1])
 
     def missing_evidence(self, manifest: Manifest) -> Iterator[Missing]:
@@ -139,6 +165,11 @@ class ErrorTally:
                 "If it expired, give one that is renewed, by api_key_file or api_key_command.",
             )
         longest = inferred.longest_prompt_tokens
+        if self._near_limit and manifest.costs.estimated:
+            yield Missing(
+                f"Prompts over {longest:,} tokens met errors, and our lengths are too rough to tell whether they fit.",
+                "Have the gateway pass `usage` on, or refuse long prompts with a 4xx.",
+            )
         if inferred.refuses_longer and not inferred.answered_since and not manifest.stopped:
             yield Missing(
                 f"Prompts over {longest:,} tokens got a 4xx in unknown words, and no shorter one was answered since.",

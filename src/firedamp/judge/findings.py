@@ -73,7 +73,7 @@ def _too_fast(row: Row, manifest: Manifest, warns: bool) -> str:
 def _truncated(row: Row, manifest: Manifest, warns: bool) -> str:
     return (
         f"{row['request_id']} was answered from {row['server_prompt_tokens']:,} of its {row['prompt_tokens']:,} "
-        "tokens, by the target's own count, with no error."
+        "tokens, by the target's own count, with no error. Either the prompt was cut, or that count is wrong."
     )
 
 
@@ -100,10 +100,11 @@ def _false_success(row: Row, manifest: Manifest, warns: bool) -> str:
 
 
 def _wrong_usage(row: Row, manifest: Manifest, warns: bool) -> str:
-    if (miscount := manifest.miscount) and row["request_id"] in miscount.requests:
-        return (
-            f"Prompts of one length were counted as {miscount.streamed_tokens:,} tokens streamed, and as "
-            f"{miscount.unstreamed_tokens:,} unstreamed ({' and '.join(miscount.requests)})."
+    if any(row["request_id"] in miscount.requests for miscount in manifest.miscounts):
+        return " ".join(
+            f"{miscount.of.capitalize()}s of one length were counted as {miscount.streamed_tokens:,} tokens streamed, "
+            f"and as {miscount.unstreamed_tokens:,} unstreamed ({' and '.join(miscount.requests)})."
+            for miscount in manifest.miscounts
         )
     kinds = "prompt", "cached", "output", "reasoning"
     counted = ", ".join(f"{count:,} {kind}" for kind in kinds if (count := row[f"server_{kind}_tokens"]))

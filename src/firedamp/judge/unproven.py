@@ -25,6 +25,12 @@ _SOUND_MISSES = 0.02
 _SOUND_MISSES_UNMARKED = 0.06  # where a slip may quote no mark: in free writing, or from a shared prefix
 _FALSE_ALARMS = 1e-3
 _REQUESTS_SHOWN = 3
+# Kinds of unproven answer, with the advice for each where the usual one doesn't fit.
+_KINDS = {
+    "degenerate": None,
+    "from another model": "Switch the gateway's fallback off; if the names in `server_model` are replicas, use one.",
+    "stopped by a content filter": "Exempt the test's keys from that filter.",
+}
 
 
 def _quotes_its_prompt(rows: Columns) -> Mask:
@@ -64,6 +70,7 @@ class UnprovenTally:
             "ordinary": answers & rows.ordinary,
             "ordinary unexplained": unproven & ~slips & rows.ordinary,
             "from another model": unproven & rows.fallback,
+            "stopped by a content filter": unproven & rows.among("finish_reason", "content_filter"),
             "degenerate": unproven & rows["degenerate"],
             "out of room": out_of_room & _had_all_the_room(rows),
             "with room for a code": rows.answered & rows.has("finish_reason") & ~rows.out_of_room,
@@ -103,13 +110,15 @@ class UnprovenTally:
                 "A simulator or dummy weights do that: test with a real model. If this is one, its output is garbage.",
             )
         elif share := self._too_many():
-            kinds = [f"{counted[kind]:,} {kind}" for kind in ("degenerate", "from another model") if counted[kind]]
+            kinds = [f"{counted[kind]:,} {kind}" for kind in _KINDS if counted[kind]]
+            mostly = next((kind for kind in _KINDS if 2 * counted[kind] > self._unproven.overall.bad), None)
             kept = "Read the sample of their text, in the column `answer`"
             yield Missing(
                 f"{share} calm answers{share.scope} were unproven, which is over a tenth "
                 f"({'; '.join([*kinds, 'first ' + ', '.join(self._unproven.requests[:_REQUESTS_SHOWN])])}).",
-                f"{'Look them up in the logs' if manifest.keep_answers == 'none' else kept}. Garbage points to corrupt "
-                "state or a bad replica; if the model only misses tickets, allow for that with --useful-share.",
+                _KINDS.get(mostly or "")
+                or f"{'Look them up in the logs' if manifest.keep_answers == 'none' else kept}. Garbage points to "
+                "corrupt state or a bad replica; if the model only misses tickets, allow for that with --useful-share.",
             )
         if (cramped := counted["out of room"]) > MOST_UNPROVEN * (cramped + counted["ordinary"]):
             yield Missing(

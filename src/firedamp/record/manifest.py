@@ -101,8 +101,9 @@ class Gap(Struct, frozen=True):
 
 
 class Miscount(Struct, frozen=True):
-    """Two prompts of one length that the target counted differently. Then none of its prompt counts is trusted."""
+    """Two prompts, or outputs, of one length that the target counted differently. Then no such count is trusted."""
 
+    of: Literal["prompt", "output"]
     requests: list[str]
     streamed_tokens: int
     unstreamed_tokens: int
@@ -152,11 +153,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
     served_models: list[str] = []  # the names under which the target answered before the load
     repeats_codes: bool = False  # the model was seen to, before the load
     costs: Costs = Costs()
-    miscount: Miscount | None = None
+    miscounts: list[Miscount] = []
     padding: list[str] = []
     padding_proven: bool = False  # it was seen to make the target write on where it would have stopped
     rejected_fields: list[str] = []  # optional fields that the target turned down, and so is not sent
     reasoning_allowance: int = 0  # tokens added to output budgets, for a model that reasons before it answers
+    hides_reasoning: bool = False  # it needs that allowance, and no reply shows or counts its reasoning
     opens_in_reasoning: bool = False  # its chat template opens `<think>`, so only `</think>` shows in its answers
     floor: Literal["calibrated", "saved", "stated", "off"] = "calibrated"
     calibration: Calibration = Calibration()

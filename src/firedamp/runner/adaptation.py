@@ -49,6 +49,10 @@ async def find_rejected_fields(ask: Ask, refused: Record, target: Target) -> lis
     return []
 
 
+def shows_reasoning(records: list[Record]) -> bool:
+    return any(map(_reasoned, records))
+
+
 def opens_in_reasoning(records: list[Record]) -> bool:
     return any("</think>" in text and "<think>" not in text for record in records if (text := record.answer))
 
@@ -77,7 +81,7 @@ def _ticket_came_late(record: Record) -> bool:
 async def find_reasoning_allowance(ask: Ask, greetings: list[Record], target: Target) -> int:
     """Twice what the model was seen to spend before it answered, since that varies from prompt to prompt."""
     heard = [record for record in greetings if record.finish_reason or record.ending == "cut"]
-    reasons = any(map(_reasoned, heard))
+    reasons = shows_reasoning(heard)
     if not heard or not (reasons or all(map(_ran_out, heard))):
         return 0
     # A gateway may hide reasoning altogether, and then the budget goes with nothing to show for it.

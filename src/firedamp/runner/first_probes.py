@@ -40,6 +40,7 @@ _MOST_BLOCKS = 33
 _PAD_WORDS = 96
 _UNUSED_DOCUMENT = 10_000
 _CONFIRMING_BLOCKS = 32
+_SAME_OUTPUT = 1.15  # a few tokens, at the probes' budgets
 _TEMPLATE_TOKENS, _SPARE_TOKENS = 64, 16
 
 
@@ -106,11 +107,13 @@ class Prober:
         except _NoAnswer as error:
             self._adopt(stopped=str(error))
         counted = [record for record in self.records if record.stream == self._counts_streams]
-        learnt, miscount = costs.learn_parts(costs.learn(counted, self._tenants), counted), self._manifest.miscount
+        learnt = costs.learn_parts(costs.learn(counted, self._tenants), counted)
+        miscount = next((each for each in self._manifest.miscounts if each.of == "prompt"), None)
         manifest = replace(
             self._manifest,
             costs=costs.in_doubt(learnt, miscount) if miscount else learnt,
             repeats_codes=any(record.own_code for record in self.records),
+            hides_reasoning=self._manifest.reasoning_allowance > 0 and not adaptation.shows_reasoning(self.records),
             opens_in_reasoning=adaptation.opens_in_reasoning(self.records),
             served_models=sorted({r.server_model for r in self.records if r.server_model and r.blocks == 1}),
         )
@@ -195,6 +198,21 @@ class Prober:
         padding = await adaptation.find_padding(ask, allowance)
         rejected = self._manifest.rejected_fields + padding.rejected
         self._adopt(padding=padding.fields, padding_proven=padding.proven, rejected_fields=rejected)
+        await self._compare_output_counts()
+
+    async def _compare_output_counts(self) -> None:
+        """Checks that an output which fills its budget is counted alike, streamed and not."""
+        full = [r for r in self.records if r.finish_reason == "length" and r.server_output_tokens and r.stream]
+        if not full or self._manifest.reasoning_allowance:  # some servers leave reasoning out of their count
+            return
+        streamed = full[-1]
+        shape = {"ask": streamed.ask, "padding": streamed.padding, "output_tokens": streamed.output_tokens}
+        whole = await self._ask(streamed.tenant, stream=False, **shape)
+        if whole and whole.finish_reason == "length" and whole.server_output_tokens:
+            counts = streamed.server_output_tokens or 0, whole.server_output_tokens
+            if max(counts) > _SAME_OUTPUT * min(counts):
+                miscount = Miscount("output", [streamed.request_id, whole.request_id], *counts)
+                self._adopt(miscounts=[*self._manifest.miscounts, miscount])
 
     async def _compare_counts(self, streamed: Record) -> list[Record]:
         """Checks that a prompt is counted alike, streamed and not. Returns new greetings if the old must not be used.
@@ -212,7 +230,7 @@ class Prober:
         if not (longer and whole and costs.count_gap(longer, whole) > min(2 * gap + _SPARE_TOKENS, _TEMPLATE_TOKENS)):
             return []
         counts = longer.server_prompt_tokens or 0, whole.server_prompt_tokens or 0
-        self._adopt(miscount=Miscount([longer.request_id, whole.request_id], *counts))
+        self._adopt(miscounts=[Miscount("prompt", [longer.request_id, whole.request_id], *counts)])
         self._counts_streams = not costs.has_credible_count(whole)
         return [] if self._counts_streams else await self._send(*map(self._recipe, self._tenants))
 

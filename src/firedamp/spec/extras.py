@@ -31,6 +31,8 @@ def check_extras(headers: Mapping[str, str], body: Mapping[str, object]) -> None
             raise ValueError(f"the header {name} has a $ that opens no variable; write $$ for the sign itself")
     if len(merged_headers(headers)) < len(headers):
         raise ValueError("a header is given twice")
+    if any(":" in name for name in body):  # the name is stored, and may hold the value
+        raise ValueError("a body field's name holds a colon; put a space after the colon, as in {top_k: 20}")
     for name in _OWN_FIELDS:
         if name in body:
             raise ValueError(f"the body field {name!r} is Firedamp's to set")

@@ -93,6 +93,7 @@ def load(path: Path, kind: type[T]) -> T:
         # The error's own text quotes the line, which may hold a key that was pasted by mistake.
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or getattr(error, "reason", "unreadable")
+        problem = re.sub(r"(undefined alias|tag) .*", r"\1; put quotes around a value that opens with * or !", problem)
         if isinstance(error, MaxDepthExceededError):
             problem = f"it nests deeper than the limit of {MAX_DEPTH} levels"
         raise InputError(f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}") from None

@@ -66,7 +66,7 @@ class Breakdown:
         self._by_tenant.update(counts(rows.rows["tenant"].filter(asked), bad[asked]))
         self._by_step.update(counts(step_of(rows["prompt_tokens"][asked]), bad[asked]))
         self._by_time.add(rows["sent_s"][bad], rows["sent_s"][asked])
-        self.requests += rows.rows["request_id"].take(np.flatnonzero(bad)[:MAX_REQUESTS]).to_pylist()
+        self.requests += rows.request_ids(bad, MAX_REQUESTS)
 
     def merge(self, other: Breakdown) -> None:
         self._by_tenant.update(other._by_tenant)
