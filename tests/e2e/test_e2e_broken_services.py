@@ -7,7 +7,7 @@ from support.mock import DONE, RESET, SILENCE, delta, refusal, says, stream, wor
 from support.runs import cli
 
 import firedamp
-from firedamp.commands.check import edge_search
+from firedamp.experiments import edge_search
 from firedamp.spec import scenario as scenarios
 
 LOAD = {"requests": 60, "concurrency": 20}

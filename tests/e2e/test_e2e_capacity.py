@@ -11,7 +11,7 @@ from support.mock import refusal, says, workload
 from support.runs import Run, cli, finished, started, wait_until, write_yaml
 
 import firedamp
-import firedamp.commands.run
+import firedamp.commands.conclusion
 from firedamp.record.capacity import SearchFolder
 from firedamp.record.unfinished import Unfinished
 
@@ -139,7 +139,7 @@ def test_a_quota_that_the_search_has_spent_is_no_failure_to_recover(serve, statu
 
 
 @pytest.mark.parametrize(
-    "lost_after", [(firedamp.commands.run, "conclude"), (SearchFolder, "write")], ids=["a step", "the search"]
+    "lost_after", [(firedamp.commands.conclusion, "conclude"), (SearchFolder, "write")], ids=["a step", "the search"]
 )
 def test_a_failure_stands_if_the_store_is_lost_as_it_is_read_back(serve, monkeypatch, lost_after):
     finish = getattr(*lost_after)

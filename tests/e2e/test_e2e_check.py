@@ -10,8 +10,8 @@ from support.runs import write_yaml
 
 import firedamp
 from firedamp.chaos import recovery
-from firedamp.commands.check import edge_search
 from firedamp.drive import sources
+from firedamp.experiments import edge_search
 
 ERRORS = ("error_rate", "fail")
 

@@ -10,7 +10,7 @@ from support.mock import DONE, Reply, error_event, refusal, says, stream
 from support.runs import Run, write_yaml
 
 import firedamp
-from firedamp.commands.check import edge_search
+from firedamp.experiments import edge_search
 
 WRONG_USAGE = {("wrong_usage", "fail")}
 

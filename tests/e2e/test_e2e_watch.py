@@ -15,7 +15,7 @@ from support.scraping import Scraping
 
 import firedamp
 from firedamp.commands.watch import command as watching
-from firedamp.commands.watch.period import WatchLoad
+from firedamp.commands.watch.period import WatchPeriod
 from firedamp.commands.watch.retention import prune
 from firedamp.drive.budget import HourlyBudget
 from firedamp.judge.recall import RecentRecall
@@ -73,8 +73,8 @@ def long_ones(mock):
 
 
 def test_it_rotates_recalibrates_keeps_findings_and_stays_gentle(serve, monkeypatch):
-    is_over = WatchLoad._is_over  # a busy machine may send nothing in half a second
-    monkeypatch.setattr(WatchLoad, "_is_over", lambda load: is_over(load) and has_answers(load))
+    is_over = WatchPeriod._is_over  # a busy machine may send nothing in half a second
+    monkeypatch.setattr(WatchPeriod, "_is_over", lambda load: is_over(load) and has_answers(load))
     mock = serve(lambda r: stream(delta("Tick")) if r.id == "r0" and not runs() else None, context_tokens=8192)
     watched = firedamp.watch(target=mock.url, rate=20, rotate="500ms", keep=1, out="runs", watcher=StopsAfter(3))
     flagged, clean = runs()
@@ -86,7 +86,7 @@ def test_it_rotates_recalibrates_keeps_findings_and_stays_gentle(serve, monkeypa
 
 
 def test_text_that_an_earlier_run_left_is_traced_and_no_prompt_is_sent_twice(serve, monkeypatch):
-    monkeypatch.setattr(WatchLoad, "_is_over", has_answers)
+    monkeypatch.setattr(WatchPeriod, "_is_over", has_answers)
     mock = serve(lambda r: says(f"{r.answer} {mock.workload[0].code}") if r.is_workload and runs() else None)
     watched = firedamp.watch(target=mock.url, rate=20, no_floor=True, out="runs", watcher=StopsAfter(2))
     assert (watched.verdict, [run.verdict for run in runs()]) == ("fail", ["pass", "fail"])
@@ -122,7 +122,7 @@ def test_a_leak_fails_the_watch_though_its_folder_could_not_be_finished(serve, m
     mock = serve(workload(lambda request: says(mock.requests[0].code) if request is mock.workload[0] else None))
     revise = RunFolder.revise
     monkeypatch.setattr(RunFolder, "revise", revise_on_a_full_disk)
-    monkeypatch.setattr(WatchLoad, "_is_over", has_answers)
+    monkeypatch.setattr(WatchPeriod, "_is_over", has_answers)
     monkeypatch.setattr(watching, "_FIRST_WAIT_S", 0.01)
     watched = firedamp.watch(target=mock.url, rate=20, rotate="10s", no_floor=True, out="runs", watcher=StopsAfter(1))
     assert watched.verdict == "fail"
@@ -164,7 +164,7 @@ def test_it_survives_outages_at_the_start_and_later(serve, watch):
 
 @pytest.mark.parametrize("outage", ["in a run", "between runs"])
 def test_a_good_period_does_not_cover_an_outage_up(serve, monkeypatch, outage):
-    monkeypatch.setattr(WatchLoad, "_is_over", lambda load: len(mock.workload) >= 6 * (len(runs()) + 1))
+    monkeypatch.setattr(WatchPeriod, "_is_over", lambda load: len(mock.workload) >= 6 * (len(runs()) + 1))
     monkeypatch.setattr(watching, "_FIRST_WAIT_S", 0.01)
     starts = itertools.count()
 

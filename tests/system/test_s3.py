@@ -20,7 +20,7 @@ from support.mock import Mock
 from support.runs import Run, cli, finished, started, wait_until
 
 import firedamp
-from firedamp.commands.run import conclude
+from firedamp.commands.conclusion import conclude
 from firedamp.record import folder_lock
 from firedamp.record.folder import RunFolder
 from firedamp.record.store import locate

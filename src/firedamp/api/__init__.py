@@ -9,9 +9,10 @@ import msgspec
 
 from firedamp.api.keywords import Named, given, positive, read_options, share
 from firedamp.commands.capacity.command import CapacityResult, find_capacity
+from firedamp.commands.conclusion import Result
 from firedamp.commands.locust.command import run_locust
 from firedamp.commands.resume import resume
-from firedamp.commands.run import Result, plan_lines, run_new
+from firedamp.commands.run import plan_lines, run_new
 from firedamp.commands.watch.command import Watched, run_watch
 from firedamp.judge.compare import comparison as comparing
 from firedamp.record.capacity import Capacity, SearchFolder

@@ -5,41 +5,32 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
 import uvloop
 from msgspec.structs import replace
 
 from firedamp.chaos.backends.pods import replicas
 from firedamp.chaos.healing import heal
-from firedamp.chaos.plan_checks import check_plan
-from firedamp.cluster.hosting import check_reachable, hosting, joined
-from firedamp.commands import run
+from firedamp.cluster.hosting import check_reachable
+from firedamp.commands.conclusion import Result, conclude
 from firedamp.commands.monitoring import observed
 from firedamp.commands.plan import describe
 from firedamp.commands.restore import given_again, restored_scenario, restored_target
 from firedamp.drive.budget import Budget
 from firedamp.drive.driver_handle import SPARE_SERIALS
 from firedamp.drive.outbox import UNSTORED_FOR_S
-from firedamp.drive.protocols import Handover
-from firedamp.drive.replay import replay
-from firedamp.drive.sources import Workload
 from firedamp.drive.timeline import Timeline
-from firedamp.drive.worker_pool import WorkerPool
-from firedamp.judge import floor
 from firedamp.record.folder import RunFolder
-from firedamp.record.manifest import GENERATOR, Gap, Manifest, ReuseAudit
-from firedamp.record.rows import SCHEMA
+from firedamp.record.manifest import GENERATOR, Gap, Manifest
 from firedamp.record.store import Location
 from firedamp.report.stored import manifest_as_learnt
-from firedamp.runner import consent
-from firedamp.runner.events import Watcher
-from firedamp.runner.interrupts import Interrupts
-from firedamp.runner.load import Load
 from firedamp.runner.options import Options
 from firedamp.runner.preparation import Prepared, ask_target
 from firedamp.runner.resume_point import ResumePoint, read_resume_point
+from firedamp.runner.runner import Runner, Start
+from firedamp.runner.scenario_steps import play_scenario
 from firedamp.runner.targets import is_lab, open_target
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
@@ -54,7 +45,7 @@ _SHORTEST_PACED_S = 1.0
 _TICK_S = 0.001
 
 
-def resume(options: Options) -> run.Result:
+def resume(options: Options) -> Result:
     assert options.resume
     folder = RunFolder(options.resume)
     _check_flags(options)
@@ -65,7 +56,7 @@ def resume(options: Options) -> run.Result:
         return _carry_on(folder, options)
 
 
-def _carry_on(folder: RunFolder, options: Options) -> run.Result:
+def _carry_on(folder: RunFolder, options: Options) -> Result:
     for step in heal(folder.journal):
         if step.failure:
             raise InputError(f"{step.node} is still down after {step.fault}: {step.failure}")
@@ -82,10 +73,11 @@ def _carry_on(folder: RunFolder, options: Options) -> run.Result:
     with observed(options) as options, _target_of(stored, options) as target:
         prepared = _prepared(stored, target, options)
         done = f"This carries on from {resume_point.clock_s:.0f} s into the run, after {resume_point.rows:,} requests."
-        run.admit(prepared, options, [*describe(prepared.manifest, prepared.trace), done])
-        with Interrupts() as interrupts:
-            manifest = _send(prepared, resume_point, options, folder, interrupts)
-            return run.Result(run.conclude(manifest, folder, options.watcher), folder.path)
+        runner = Runner(dataclasses.replace(options, workers=stored.workers))
+        runner.check_possible(prepared)
+        runner.admit(prepared, [*describe(prepared.manifest, prepared.trace), done])
+        with runner.interrupts:
+            return Result(conclude(_send(runner, prepared, resume_point, folder), folder, options.watcher), folder.path)
 
 
 def _check_flags(options: Options) -> None:
@@ -139,39 +131,25 @@ def _prepared(stored: Manifest, target: Target, options: Options) -> Prepared:
     manifest = replace(
         stored, target=target, max_total_tokens=budget, ended_at=None, stopped=None, requests=None, inferred=None
     )
-    consent.check_allowed(manifest)
-    check_plan(manifest, keys)
-    run.check_files(manifest, options.ray, manifest.workers)
     return Prepared(manifest, keys, found.models, trace)
 
 
-def _send(
-    prepared: Prepared, resume_point: ResumePoint, options: Options, folder: RunFolder, interrupts: Interrupts
-) -> Manifest:
-    manifest, workers = prepared.manifest, prepared.manifest.workers
+def _send(runner: Runner, prepared: Prepared, resume_point: ResumePoint, folder: RunFolder) -> Manifest:
+    manifest = prepared.manifest
     budget, at_s = Budget(manifest.max_total_tokens), resume_point.clock_s + _TICK_S
     budget.spent = resume_point.spent_tokens
     spare = _spare_numbers(manifest, resume_point)
     earlier = max((gap.first_index for gap in manifest.gaps), default=0)
-    with (
-        joined(options.ray, manifest.target, prepared.keys, options.watcher.say) as nodes,
-        hosting(options.ray, workers, nodes) as host,
-        run.journal_held(manifest, folder),
-    ):
-        interrupts.listen()
+    with runner.joined(prepared), runner.hosted():
         down_s = max(0.0, (datetime.now(UTC) - resume_point.last_sent_at).total_seconds())
         gap = Gap("run", resume_point.last_sent_at, down_s, at_s, first_index=earlier + spare)
         prepared = prepared._replace(manifest=replace(manifest, gaps=[*manifest.gaps, gap]))
-        folder.reopen(prepared.manifest)
-        serial = resume_point.next_serial + spare + SPARE_SERIALS * workers
-        worker_pool = run.new_worker_pool(
-            host, prepared, folder, budget, Timeline(manifest.scenario, at_s + _TICK_S), workers, serial
-        )
-        worker_pool.calm_period = resume_point.calm_period
-        worker_pool.next_indices[manifest.scenario.main_phase] = max(resume_point.next_index, earlier) + spare
-        return uvloop.run(
-            _Resumed(worker_pool, folder, options.watcher, interrupts, prepared, resume_point).run(SCHEMA.empty_table())
-        )
+        serial = resume_point.next_serial + spare + SPARE_SERIALS * manifest.workers
+        with runner.load(Start(prepared, budget, Timeline(manifest.scenario, at_s + _TICK_S), serial), folder) as load:
+            folder.reopen(prepared.manifest)
+            load.worker_pool.calm_period = resume_point.calm_period
+            load.worker_pool.next_indices[manifest.scenario.main_phase] = max(resume_point.next_index, earlier) + spare
+            return uvloop.run(load.run(partial(play_scenario, load, resume_point)))
 
 
 def _spare_numbers(manifest: Manifest, resume_point: ResumePoint) -> int:
@@ -183,57 +161,3 @@ def _spare_numbers(manifest: Manifest, resume_point: ResumePoint) -> int:
     )
     at_once = max((phase.concurrency or 0) + phase.burst for phase in phases)
     return math.ceil(max(planned, seen) * _UNRECORDED_S) + 2 * at_once + SPARE_SERIALS
-
-
-class _Resumed(Load):
-    def __init__(
-        self,
-        worker_pool: WorkerPool,
-        folder: RunFolder,
-        watcher: Watcher,
-        interrupts: Interrupts,
-        prepared: Prepared,
-        resume_point: ResumePoint,
-    ) -> None:
-        super().__init__(worker_pool, folder, watcher, interrupts, prepared)
-        self._resume_point = resume_point
-        self._first_index = worker_pool.manifest.gaps[-1].first_index
-
-    async def _take_over(self, probes: pa.Table) -> None:
-        await self._worker_pool.collector.clear_up()
-
-    def _needs_calibration(self) -> bool:
-        begun = self._resume_point.phase is not None or floor.succeeded(self._worker_pool.manifest.calibration)
-        return super()._needs_calibration() and not begun
-
-    def _is_to_come(self, audit: ReuseAudit) -> bool:
-        """The latest that has sent anything may have been cut short, and goes on with fresh prefixes."""
-        sent = self._resume_point.audits
-        if audit.condition == "calm" and self._resume_point.phase is not None:
-            return False
-        return audit.name not in sent or sent[audit.name] == max(sent.values())
-
-    async def _play_phase(self, at: int) -> None:
-        worker_pool, resume_point, phase = (
-            self._worker_pool,
-            self._resume_point,
-            self._worker_pool.manifest.scenario.phases[at],
-        )
-        if at < (resume_point.phase or 0):
-            worker_pool.timeline.begin_next_phase(
-                resume_point.clock_s - resume_point.first_sent_s.get(at, resume_point.clock_s)
-            )
-            return
-        self._step, due_s = phase.name, resume_point.last_due_s.get(at)
-        open_s = resume_point.clock_s - resume_point.first_sent_s.get(at, resume_point.clock_s)
-        worker_pool.timeline.begin_next_phase(open_s if phase.concurrency else due_s or 0.0, resume_point.requests[at])
-        if self._trace:
-            await replay(worker_pool, self._trace, due_s)
-            return
-        taken = [
-            self._first_index + resume_point.taken.get((at, worker), 0) for worker in range(len(worker_pool.drivers))
-        ]
-        began_s = worker_pool.timeline.phase_began_s[at]
-        await worker_pool.play_phase(
-            at, [Workload(at, self._first_index, began_s=began_s, handover=Handover({at: n})) for n in taken]
-        )

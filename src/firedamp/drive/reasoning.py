@@ -10,6 +10,7 @@ from firedamp.record.rows import Recipe, Record, to_table
 from firedamp.traffic.recipes import TICKET_TOKENS, most_reasoning_tokens
 
 _SPARE_TOKENS = 8  # of the context, for the error in our lengths
+CHARS_A_TOKEN, _MOST_CHARS_A_TOKEN = 3, 6
 
 
 class ReasoningBudget:
@@ -45,3 +46,9 @@ class ReasoningBudget:
         if has_codes or not record.finish_reason or record.answer_chars >= NEEDLE_CHARS:
             return False  # which spares nearly every request the cost of a table
         return bool(Columns(to_table([record]), self._manifest).out_of_room[0])
+
+
+def reasoning_tokens(record: Record) -> int:
+    """Estimates what the model spent before it answered, erring high."""
+    hidden = (record.server_output_tokens or record.output_tokens) - record.answer_chars // _MOST_CHARS_A_TOKEN
+    return record.server_reasoning_tokens or min(hidden, record.reasoning_chars // CHARS_A_TOKEN or hidden)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from firedamp.drive.driver import Driver
 from firedamp.drive.sources import Batch
-from firedamp.drive.worker_pool import WorkerPool
+from firedamp.experiments.experiment import EXPERIMENTS, Experiment, ExperimentContext
 from firedamp.judge.columns import Columns
 from firedamp.judge.edge import safe_length
 from firedamp.judge.floor import fastest_s, succeeded
@@ -127,19 +127,33 @@ class Trials:
         await self._send([self._fresh(self.audit.planter, "flood", tokens) for _ in range(count)], _FLOOD_AT_ONCE)
 
 
-class ReuseAuditor:
-    def __init__(self, worker_pool: WorkerPool, show: Callable[[str], None]) -> None:
-        self._worker_pool = worker_pool
-        self._show = show
+class ReuseAuditor(Experiment):
+    def __init__(self, context: ExperimentContext) -> None:
+        super().__init__(context)
+        self._worker_pool = context.worker_pool
         self._outcomes: set[str] = set()
 
-    async def run(self, wanted: Callable[[ReuseAudit], bool]) -> None:
+    async def before_load(self) -> None:
+        await self._run(lambda audit: audit.condition == "calm")
+
+    async def after_change(self, phase: int) -> None:
+        await self._run(lambda audit: audit.condition == "change" and audit.phase == phase)
+
+    async def after_load(self) -> None:
+        await self._run(lambda audit: audit.condition not in ("calm", "change"))
+
+    def _is_done(self, audit: ReuseAudit) -> bool:
+        """Whether the run made this audit before it was resumed. The latest may have been cut short, so it goes on."""
+        sent = self.context.sent_before
+        return audit.name in sent and sent[audit.name] < max(sent.values())
+
+    async def _run(self, wanted: Callable[[ReuseAudit], bool]) -> None:
         for audit in filter(wanted, self._worker_pool.manifest.reuse_audits):
             # The costly ones can add nothing where no hit has ever shown.
             pointless = self._outcomes == {"unobservable"} and audit.condition in ("load", "eviction")
-            if "crossed" in self._outcomes or pointless:
+            if "crossed" in self._outcomes or pointless or self._is_done(audit):
                 continue
-            self._show("reuse audit")
+            self.context.show("reuse audit")
             await self._worker_pool.drain()
             await (self._under_load(audit) if audit.condition == "load" else self._audit(audit))
 
@@ -170,3 +184,6 @@ class ReuseAuditor:
                 break
             plants = _MOST_PLANTS if test.control_mostly_misses else min(_MOST_PLANTS, 2 * plants)
         self._outcomes.add(test.outcome)
+
+
+EXPERIMENTS.add("reuse", ReuseAuditor)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from firedamp.drive.reasoning import CHARS_A_TOKEN
 from firedamp.record.rows import Record
 from firedamp.spec.target import Target
 from firedamp.traffic.recipes import MOST_FIRST_REASONING_TOKENS, TICKET_TOKENS
@@ -17,7 +18,6 @@ _LEAST_REASONING_TOKENS = 64
 _REASONING_STEPS = (256, 1024, MOST_FIRST_REASONING_TOKENS)
 _CODE_CHARS = 16
 _PROMPTLY_CHARS = 100  # a ticket that comes within so much text had no need of more room
-_CHARS_A_TOKEN, _MOST_CHARS_A_TOKEN = 3, 6
 _PADDING_CONFIRMATIONS = 3
 _PADDED_TOKENS = 48  # well past the end of a brief answer
 
@@ -55,12 +55,6 @@ def shows_reasoning(records: list[Record]) -> bool:
 
 def opens_in_reasoning(records: list[Record]) -> bool:
     return any("</think>" in text and "<think>" not in text for record in records if (text := record.answer))
-
-
-def reasoning_tokens(record: Record) -> int:
-    """Estimates what the model spent before it answered, erring high."""
-    hidden = (record.server_output_tokens or record.output_tokens) - record.answer_chars // _MOST_CHARS_A_TOKEN
-    return record.server_reasoning_tokens or min(hidden, record.reasoning_chars // _CHARS_A_TOKEN or hidden)
 
 
 def _reasoned(record: Record) -> bool:
@@ -103,7 +97,7 @@ async def find_reasoning_allowance(ask: Ask, greetings: list[Record], target: Ta
     spent = max(
         record.server_reasoning_tokens
         or record.server_output_tokens
-        or (record.reasoning_chars + record.answer_chars) // _CHARS_A_TOKEN
+        or (record.reasoning_chars + record.answer_chars) // CHARS_A_TOKEN
         for record in heard
     )
     return min(most, max(_LEAST_REASONING_TOKENS, 2 * spent))
@@ -140,5 +134,5 @@ async def find_padding(ask: Ask, reasoning_allowance: int) -> Padding:
 
 
 def _may_be_reasoning(record: Record, allowance: int) -> bool:
-    spent = record.server_reasoning_tokens or record.reasoning_chars // _CHARS_A_TOKEN
+    spent = record.server_reasoning_tokens or record.reasoning_chars // CHARS_A_TOKEN
     return _ran_out(record) or not spent or spent >= allowance

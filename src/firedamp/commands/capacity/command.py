@@ -4,21 +4,18 @@ They share one nonce, and each takes up the request numbers where the last left 
 text that one step left behind is still known for ours when it turns up in the next.
 """
 
-import dataclasses
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-import pyarrow as pa
 import uvloop
 from msgspec.structs import replace
 
-from firedamp.chaos.healing import guarded
-from firedamp.cluster.hosting import check_reachable, default_workers, hosting, joined
-from firedamp.commands import run
+from firedamp.cluster.hosting import check_reachable
+from firedamp.commands import conclusion
 from firedamp.commands.capacity import step_plan
-from firedamp.commands.capacity.step import StepLoad
+from firedamp.commands.capacity.step import CapacityStep
 from firedamp.commands.monitoring import observed
 from firedamp.commands.plan import describe
 from firedamp.drive.budget import Budget
@@ -30,17 +27,15 @@ from firedamp.judge.capacity.step_result import StepResult
 from firedamp.record.capacity import Capacity, SearchFolder, SearchHistory, step_name
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import to_table
 from firedamp.record.store import Location, trouble
 from firedamp.record.unfinished import Unfinished
 from firedamp.report.stored import capacity_of_rows, read_stored_step, write_search
 from firedamp.report.terminal.capacity import step_line
 from firedamp.report.words import objectives
-from firedamp.runner.first_probes import Prober
-from firedamp.runner.interrupts import Interrupts
 from firedamp.runner.options import Options
 from firedamp.runner.preparation import Prepared, prepare, read_files
 from firedamp.runner.resume_point import read_resume_point
+from firedamp.runner.runner import Runner, Start
 from firedamp.runner.targets import open_target
 from firedamp.spec.errors import InputError
 from firedamp.spec.search import Search
@@ -62,12 +57,13 @@ def find_capacity(options: Options, search: Search) -> CapacityResult:
         search = step_plan.resolved(search, stated.manifest)
         assert search.first_rate
         prepared = stated._replace(manifest=step_plan.shaped(stated.manifest, search))
-        prepared = run.checked(step_plan.at_rate(prepared, search, search.first_rate, 0), options)
-        run.admit(prepared, options, _described(prepared, search))
+        runner = Runner(options)
+        prepared = runner.checked(step_plan.at_rate(prepared, search, search.first_rate, 0))
+        runner.admit(prepared, _described(prepared, search))
         options.watcher.say(f"Objectives: {objectives(prepared.manifest.scenario.objectives)}")
-        course = SearchHistory(search=search, left_out=list(step_plan.left_out(stated.manifest)))
-        with Interrupts() as interrupts:
-            return CapacityResult(_Searcher(prepared, options, folder, course, interrupts).run(), folder.path)
+        history = SearchHistory(search=search, left_out=list(step_plan.left_out(stated.manifest)))
+        with runner.interrupts:
+            return CapacityResult(_Searcher(runner, prepared, folder, history).run(), folder.path)
 
 
 def _described(prepared: Prepared, search: Search) -> Iterator[str]:
@@ -84,53 +80,44 @@ def _described(prepared: Prepared, search: Search) -> Iterator[str]:
 
 
 class _Searcher:
-    def __init__(
-        self, prepared: Prepared, options: Options, folder: SearchFolder, course: SearchHistory, interrupts: Interrupts
-    ) -> None:
+    def __init__(self, runner: Runner, prepared: Prepared, folder: SearchFolder, history: SearchHistory) -> None:
+        self._runner, self._options = runner, runner.options
         self._prepared = prepared  # for the next step
-        self._options = options
         self._folder = folder
-        self._course = course
-        self._interrupts = interrupts
+        self._history = history
         self._readings: list[StepResult] = []
         self._next_serial = self._next_index = self._spent_tokens = 0
 
     def run(self) -> Capacity:
-        options, prepared = self._options, self._prepared
-        with joined(options.ray, prepared.manifest.target, prepared.keys, options.watcher.say) as self._nodes:
-            self._interrupts.listen()
+        with self._runner.joined(self._prepared):
             return self._search()
 
+    def _start(self) -> Start:
+        budget = Budget(self._options.max_total_tokens)
+        budget.spent = self._spent_tokens
+        return Start(self._prepared, budget, Timeline(self._prepared.manifest.scenario), self._next_serial)
+
     def _search(self) -> Capacity:
-        options, prepared, search = self._options, self._prepared, self._course.search
-        budget, timeline = Budget(options.max_total_tokens), Timeline(prepared.manifest.scenario)
-        options.watcher.update("probing", 0, {}, 0, [])
-        prober = Prober(prepared, budget, timeline)
-        self._prepared = prepared._replace(manifest=uvloop.run(prober.run(self._interrupts)))
-        self._next_serial = prober.next_serial
-        where = "off" if self._interrupts.reason else options.ray
-        workers = options.workers or default_workers(where, self._nodes)
-        self._options = dataclasses.replace(options, ray=where, workers=workers)
-        with hosting(where, workers):
-            self._interrupts.listen()
+        search, start = self._history.search, self._start()
+        self._runner.probe(start)
+        self._next_serial = start.next_serial
+        with self._runner.hosted():
             self._folder.create()
-            stopped = self._step(budget, timeline, to_table(prober.records))
+            stopped = self._step(start)
             while not stopped and (rate := next_rate([reading.step for reading in self._readings], search)):
-                if stopped := self._interrupts.reason:
+                if stopped := self._runner.interrupts.reason:
                     break
                 self._prepared = step_plan.at_rate(self._prepared, search, rate, len(self._readings))
-                budget = Budget(options.max_total_tokens)
-                budget.spent = self._spent_tokens
-                stopped = self._step(budget, Timeline(self._prepared.manifest.scenario), to_table([]))
-        capacity = conclude(self._readings, replace(self._course, stopped=stopped))
+                stopped = self._step(self._start())
+        capacity = conclude(self._readings, replace(self._history, stopped=stopped))
         write_search(self._folder, capacity)
         return capacity
 
-    def _step(self, budget: Budget, timeline: Timeline, probes: pa.Table) -> str | None:
+    def _step(self, start: Start) -> str | None:
         """Returns why it was cut short, if it was."""
         with self._folder.step(step_name(len(self._readings))) as folder:
             try:
-                return self._step_in(folder, budget, timeline, probes)
+                return self._step_in(folder, start)
             except Unfinished as error:  # a step's verdict is not the search's
                 result, failed = self._as_it_is() if error.result else None, error.failed or folder.holds_failure
                 raise Unfinished(str(error), self._folder.path, result, failed=failed) from None
@@ -140,31 +127,21 @@ class _Searcher:
             return capacity_of_rows(self._folder)
         return None
 
-    def _step_in(self, folder: RunFolder, budget: Budget, timeline: Timeline, probes: pa.Table) -> str | None:
-        options, prepared, readings = self._options, self._prepared, self._readings
-        name, workers, manifest = folder.path.name, options.workers or 1, prepared.manifest
-        # Hosting within hosting shares the cluster, and ends this step's actors with the step.
-        with hosting(options.ray, workers, self._nodes) as host:
-            folder.create(manifest)
-            self._course = replace(self._course, steps=[*self._course.steps, name])
-            self._folder.write(conclude(readings, self._course) if readings else self._course)
-            load = StepLoad(
-                run.new_worker_pool(host, prepared, folder, budget, timeline, workers, self._next_serial),
-                folder,
-                options.watcher,
-                self._interrupts,
-                prepared,
-                first_index=self._next_index,
-                is_first=not readings,
-                may_stop_early=not any(r.step.stopped_early and r.step.fate == "unclear" for r in readings),
-            )
-            with guarded(folder.journal) if manifest.plan else nullcontext():
-                manifest = uvloop.run(load.run(probes))
-        summary = run.conclude(manifest, folder, options.watcher)
-        if load.stopped_early:
-            self._course = replace(self._course, stopped_early=[*self._course.stopped_early, name])
+    def _step_in(self, folder: RunFolder, start: Start) -> str | None:
+        options, readings, name = self._options, self._readings, folder.path.name
+        with self._runner.hosted():
+            folder.create(start.prepared.manifest)
+            self._history = replace(self._history, steps=[*self._history.steps, name])
+            self._folder.write(conclude(readings, self._history) if readings else self._history)
+            with self._runner.load(start, folder) as load:
+                may_stop = not any(r.step.stopped_early and r.step.fate == "unclear" for r in readings)
+                step = CapacityStep(load, first_index=self._next_index, is_first=not readings, may_stop_early=may_stop)
+                manifest = uvloop.run(load.run(step.steps))
+        summary = conclusion.conclude(manifest, folder, options.watcher)
+        if step.stopped_early:
+            self._history = replace(self._history, stopped_early=[*self._history.stopped_early, name])
         try:
-            readings.append(read_stored_step(folder, summary, stopped_early=load.stopped_early))
+            readings.append(read_stored_step(folder, summary, stopped_early=step.stopped_early))
             self._carry_over(manifest, folder)
         except (InputError, OSError) as error:
             words = trouble(error) if isinstance(error, OSError) else str(error)

@@ -2,21 +2,22 @@
 
 import dataclasses
 from collections.abc import Iterator
-from functools import partial
 
+import uvloop
 from msgspec.structs import replace
 
 from firedamp.cluster.hosting import check_reachable
+from firedamp.commands.conclusion import Result, conclude
 from firedamp.commands.locust.interrupts import SessionInterrupts
 from firedamp.commands.locust.link import check_address
-from firedamp.commands.locust.session import LocustLoad
+from firedamp.commands.locust.session import LocustSession
 from firedamp.commands.monitoring import observed
 from firedamp.commands.plan import describe
-from firedamp.commands.run import Result, admit, checked, conclude, send
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.runner.options import Options
 from firedamp.runner.preparation import Files, prepare, read_files
+from firedamp.runner.runner import Runner
 from firedamp.runner.targets import open_target
 from firedamp.spec.errors import InputError
 from firedamp.spec.locust_options import LocustOptions
@@ -34,13 +35,13 @@ def run_locust(options: Options, locust: LocustOptions) -> Result:
     if not locust.headless:
         check_address(locust)
     with observed(options) as options, open_target(options) as target:
-        prepared = checked(prepare(options, files, target), options)
+        runner = Runner(options, interrupts := SessionInterrupts())
+        prepared = runner.checked(prepare(options, files, target))
         prepared = prepared._replace(manifest=replace(prepared.manifest, paced_by="locust"))
-        admit(prepared, options, _describe(prepared.manifest, locust, endless))
-        with SessionInterrupts() as leaving, folder:
-            manifest = send(
-                prepared, options, folder, leaving, partial(LocustLoad, locust_options=locust, endless=endless)
-            )
+        runner.admit(prepared, _describe(prepared.manifest, locust, endless))
+        with interrupts, folder:
+            with runner.loaded(prepared, folder) as load:
+                manifest = uvloop.run(LocustSession(load, interrupts, locust, endless=endless).run())
             return Result(conclude(manifest, folder, options.watcher), folder.path)
 
 

@@ -11,24 +11,19 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-import pyarrow as pa
-
 from firedamp.chaos.health import NodeHealth
 from firedamp.chaos.injector import Injector, RunAborted
 from firedamp.chaos.schedule import Due
 from firedamp.commands.locust import link as locust_link
 from firedamp.commands.locust.interrupts import SessionInterrupts
 from firedamp.commands.locust.link import Link
-from firedamp.drive.collector import Progress
 from firedamp.drive.on_demand_source import OnDemandRequest, PhaseCycle
 from firedamp.drive.worker_pool import WorkerPool
-from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.store import write_whole
 from firedamp.report.monitoring.locust_entries import UNCONFIRMED, Entries
 from firedamp.runner.events import Watcher
 from firedamp.runner.load import Load
-from firedamp.runner.preparation import Prepared
 from firedamp.spec.locust_options import LocustOptions
 
 STATISTICS_FILE = "locust.csv"
@@ -50,65 +45,62 @@ class _InjectorUnderLoad(Injector):
         return self._loaded() and super()._is_due(due)
 
 
-class LocustLoad(Load):
+class LocustSession:
     def __init__(
-        self,
-        worker_pool: WorkerPool,
-        folder: RunFolder,
-        watcher: Watcher,
-        interrupts: SessionInterrupts,
-        prepared: Prepared,
-        *,
-        locust_options: LocustOptions,
-        endless: bool,
+        self, load: Load, interrupts: SessionInterrupts, locust_options: LocustOptions, *, endless: bool
     ) -> None:
-        super().__init__(worker_pool, folder, watcher, interrupts, prepared)
+        self._load = load
+        self._worker_pool = worker_pool = load.worker_pool
+        load.on_heartbeat.append(self._tell_progress)
         self._leaving, self._locust_options, self._endless = interrupts, locust_options, endless
         self._phase_cycle = PhaseCycle(worker_pool.manifest.scenario.phases, worker_pool.timeline)
         self._drivers = itertools.cycle(worker_pool.drivers)
-        self._users: dict[int, OnDemandRequest | None] = {}  # each with its sequel
+        self._users: dict[int, OnDemandRequest | None] = {}  # each with its follow-up
         self._entries = Entries()
         self._stack = contextlib.AsyncExitStack()
         self._link: Link | None = None
         self._locust_quit = False
 
-    async def run(self, probes: pa.Table) -> Manifest:
+    async def run(self) -> Manifest:
         async with self._stack:
             try:
                 await self._worker_pool.collector.news()  # from here on they are kept, the probes' too
             except Exception as error:
-                self._fail(error)
-            manifest = await super().run(probes)
+                self._load.fail(error)
+            manifest = await self._load.run(self.steps)
             try:
                 if self._link:
                     await self._settle(self._link, manifest)
             except (RunAborted, OSError) as error:  # the verdict rests on the run folder alone
-                self._watcher.say(f"Warning: Locust's statistics are missing: {str(error) or 'it did not answer'}.")
+                self._load.watcher.say(
+                    f"Warning: Locust's statistics are missing: {str(error) or 'it did not answer'}."
+                )
         return manifest
 
-    async def _steps(self) -> None:
+    async def steps(self) -> None:
         worker_pool, manifest = self._worker_pool, self._worker_pool.manifest
-        journal, health = self._folder.journal, NodeHealth(manifest.target, self._keys)
+        journal, health = self._load.folder.journal, self._load.node_health()
         injector = (
-            _InjectorUnderLoad(worker_pool, journal, self._watcher, health, self._is_loaded) if manifest.plan else None
+            _InjectorUnderLoad(worker_pool, journal, self._load.watcher, health, self._is_loaded)
+            if manifest.plan
+            else None
         )
         if manifest.floor == "calibrated":
-            await self._calibrate()
+            await self._load.calibrate()
         if injector:
             await injector.prepare()
-        await self._reuse.run(lambda audit: audit.condition == "calm")
+        experiments = self._load.experiments()
+        await experiments.before_load()
         await self._serve(await self._start_locust(), injector)
         await worker_pool.drain()
         if injector:
             await injector.await_nodes()
         if self._phase_cycle.phase:
-            await self._reuse.run(lambda audit: audit.condition != "calm")
-            await worker_pool.drain()
-        await self._finish()
+            await experiments.after_load()
 
     async def _start_locust(self) -> Link:
         locust_options, manifest = self._locust_options, self._worker_pool.manifest
-        self._step = "starting"
+        self._load.step = "starting"
         users = manifest.scenario.phases[0].concurrency or 1
         link = await self._stack.enter_async_context(
             locust_link.started(locust_options, users, manifest.target.shown_url)
@@ -120,7 +112,7 @@ class LocustLoad(Load):
         self._link, self._leaving.expected = link, not locust_options.headless
         if not locust_options.headless:
             host = f"[{locust_options.web_host}]" if ":" in locust_options.web_host else locust_options.web_host
-            self._watcher.say(f"Locust is at http://{host}:{ready.port}/ (Ctrl-C here ends the session).")
+            self._load.watcher.say(f"Locust is at http://{host}:{ready.port}/ (Ctrl-C here ends the session).")
         return link
 
     async def _serve(self, link: Link, injector: Injector | None) -> None:
@@ -129,16 +121,18 @@ class LocustLoad(Load):
             tasks = [group.create_task(self._listen(link, group))]
             tasks += [group.create_task(injector.run())] if injector else []
             while not self._is_over():
-                self._step = self._phase_cycle.phase.name if self._phase_cycle.phase and self._users else "no users"
+                self._load.step = (
+                    self._phase_cycle.phase.name if self._phase_cycle.phase and self._users else "no users"
+                )
                 await asyncio.sleep(_POLL_S)
             link.tell("stop")
             if worker_pool.faults:  # its undo must not wait, so nobody will know whether the target recovered
                 raise RunAborted(f"the session ended during {' and '.join(worker_pool.faults)}")
             for task in tasks:
                 task.cancel()
-            self._step, worker_pool.overtime = "draining", False
+            self._load.step, worker_pool.overtime = "draining", False
             if self._has_left():
-                self._watcher.say("Finishing what is in flight, for a verdict. Ctrl-C again cuts the run short.")
+                self._load.watcher.say("Finishing what is in flight, for a verdict. Ctrl-C again cuts the run short.")
 
     def _has_left(self) -> bool:
         return self._locust_quit or self._leaving.left
@@ -176,24 +170,23 @@ class LocustLoad(Load):
             self._users[user] = next_action.follow_up
             link.tell("done", user=user, wait_s=next_action.wait_s)
 
-    async def _look(self, *, up_to_date: bool = False) -> Progress:
-        worker_pool, progress = self._worker_pool, await super()._look(up_to_date=up_to_date)
-        if self._link and not up_to_date:  # on the heartbeat alone, which is never cancelled with rows in hand
+    async def _tell_progress(self) -> None:
+        worker_pool = self._worker_pool
+        if self._link:
             rows = await worker_pool.collector.news()
             self._link.tell(
                 "progress",
                 entries=self._entries.of(rows, worker_pool.manifest) if len(rows) else [],
-                findings=[f"{kind} ({severity})" for kind, severity in sorted(self._shown)],
-                step=self._step,
+                findings=[f"{kind} ({severity})" for kind, severity in sorted(self._load.shown)],
+                step=self._load.step,
                 faults=list(worker_pool.faults),
             )
-        return progress
 
     async def _settle(self, link: Link, manifest: Manifest) -> None:
         link.tell("settle", replaces=UNCONFIRMED, entries=self._entries.settled(manifest))
         async with asyncio.timeout(_STATISTICS_WITHIN_S):
             while (message := await link.hear()).kind != "statistics":
                 continue
-        write_whole(self._folder.path / STATISTICS_FILE, message.csv.encode())
+        write_whole(self._load.folder.path / STATISTICS_FILE, message.csv.encode())
         for line in message.table:
-            self._watcher.say(line)
+            self._load.watcher.say(line)

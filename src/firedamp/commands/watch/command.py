@@ -1,5 +1,6 @@
 """`watch`: one gentle run after another on a live target, through its outages, within an hourly budget."""
 
+import dataclasses
 import math
 import time
 from collections import Counter
@@ -12,24 +13,21 @@ import uvloop
 from msgspec.structs import replace
 
 from firedamp.chaos.backends.pods.api import ClusterError
-from firedamp.commands import run
+from firedamp.commands.conclusion import conclude
 from firedamp.commands.monitoring import observed
 from firedamp.commands.watch import retention, token_plan
 from firedamp.commands.watch.node_watcher import NodeWatcher
-from firedamp.commands.watch.period import WatchContext, WatchLoad
+from firedamp.commands.watch.period import WatchContext, WatchPeriod
 from firedamp.commands.watch.token_plan import Shares
-from firedamp.drive.hosts import Host
 from firedamp.drive.timeline import Timeline
 from firedamp.record.folder import RunFolder
-from firedamp.record.rows import to_table
 from firedamp.record.store import Location
 from firedamp.record.summary import EXIT_STATUS, Summary, Verdict
 from firedamp.report.monitoring.watch_metrics import WatchState
 from firedamp.report.terminal.run import outcomes_line
-from firedamp.runner.first_probes import Prober
-from firedamp.runner.interrupts import Interrupts
 from firedamp.runner.options import Options
 from firedamp.runner.preparation import Files, Prepared, prepare, read_files
+from firedamp.runner.runner import Runner, Start
 from firedamp.runner.targets import open_target
 from firedamp.spec.errors import InputError, Unreachable
 from firedamp.spec.target import Target
@@ -56,10 +54,10 @@ def run_watch(options: Options, watch_options: WatchOptions) -> Watched:
     RunFolder.named_for(retention.NAME, parent).check_free()
     with observed(options, state) as options, open_target(options) as target:
         state.model, state.url = options.model or target.model or "", target.url
-        post = WatchContext(
+        context = WatchContext(
             watch_options, time.monotonic() + (watch_options.duration_s or math.inf), state, NodeWatcher(state)
         )
-        return _Watch(options, files, target, post, parent).run()
+        return _Watch(options, files, target, context, parent).run()
 
 
 @dataclass
@@ -73,9 +71,10 @@ class _Marks:
 
 
 class _Watch:
-    def __init__(self, options: Options, files: Files, target: Target, post: WatchContext, parent: Location) -> None:
-        self._options, self._files, self._target, self._post, self._parent = options, files, target, post, parent
-        self._interrupts = Interrupts()
+    def __init__(self, options: Options, files: Files, target: Target, context: WatchContext, parent: Location) -> None:
+        self._options, self._files, self._target, self._context, self._parent = options, files, target, context, parent
+        self._runner = Runner(dataclasses.replace(options, ray="off", workers=1))
+        self._interrupts = self._runner.interrupts
         self._began_at = time.monotonic()
         self._admitted = False
         self._set_up_tokens = 0
@@ -87,7 +86,7 @@ class _Watch:
 
     @property
     def _goes_on(self) -> bool:
-        return not self._interrupts.reason and time.monotonic() < self._post.ends_at
+        return not self._interrupts.reason and time.monotonic() < self._context.ends_at
 
     def run(self) -> Watched:
         """Until a first run has been made, an error that is no outage is the user's to mend, and ends the watch."""
@@ -100,7 +99,7 @@ class _Watch:
                     if not self._runs and not isinstance(error, Unreachable):
                         raise
                     if isinstance(error, Unreachable):
-                        self._post.state.up = self._post.state.up | {"target": False}
+                        self._context.state.up = self._context.state.up | {"target": False}
                     if str(error) != trouble:
                         say(f"{(trouble := str(error)).removesuffix('.')}. Trying again until it works.")
                     self._note_failed_start(error)
@@ -112,7 +111,7 @@ class _Watch:
                 else:
                     self._wait(wait_s)
                     wait_s = min(2 * wait_s, _LONGEST_WAIT_S)
-                while self._goes_on and self._post.budget.room < self._set_up_tokens:
+                while self._goes_on and self._context.budget.room < self._set_up_tokens:
                     self._wait(_FIRST_WAIT_S)
         if not (self._has_passed or self._reasons):
             self._reasons["inconclusive"] = (
@@ -146,12 +145,12 @@ class _Watch:
     def _wait(self, seconds: float) -> None:
         until = time.monotonic() + seconds
         while self._goes_on and time.monotonic() < until:
-            self._post.state.budget_left_tokens = self._post.budget.room
+            self._context.state.budget_left_tokens = self._context.budget.room
             self._options.watcher.update("waiting", time.monotonic() - self._began_at, {}, 0, [])
             time.sleep(0.1)
 
     def _prepare(self) -> tuple[Prepared, Shares]:
-        options, post = self._options, self._post
+        options, context = self._options, self._context
         try:
             prepared = prepare(options, self._files, self._target)
         except ClusterError as error:
@@ -159,67 +158,67 @@ class _Watch:
                 raise
             options.watcher.say(f"Warning: this run reads no pods: {error}.")
             prepared = prepare(options, self._files, replace(self._target, kubernetes=None))
-        prepared = run.checked(
-            prepared._replace(manifest=token_plan.as_round(prepared.manifest, post.watch_options)), options
+        prepared = self._runner.checked(
+            prepared._replace(manifest=token_plan.as_round(prepared.manifest, context.watch_options))
         )
         manifest = prepared.manifest
         try:
-            shares = token_plan.share_out(manifest, post.watch_options, long=token_plan.allows_long_probes(manifest))
+            shares = token_plan.share_out(manifest, context.watch_options, long=token_plan.allows_long_probes(manifest))
         except InputError as error:
             if not self._admitted:
                 raise
             options.watcher.say(f"Warning: no long probe is sent, since now {error}.")
-            shares = token_plan.share_out(manifest, post.watch_options, long=False)
+            shares = token_plan.share_out(manifest, context.watch_options, long=False)
         if not self._admitted:
-            lines = list(token_plan.describe_watch(manifest, post.watch_options, shares))
+            lines = list(token_plan.describe_watch(manifest, context.watch_options, shares))
             with self._interrupts.paused():
-                run.admit(prepared, options, lines)
+                self._runner.admit(prepared, lines)
             self._admitted = True
             for line in lines:
                 options.watcher.say(line)
-        post.budget.tokens = post.state.budget_tokens = shares.tokens_per_hour
-        post.long_budget.tokens, post.state.context_tokens = shares.long_tokens_per_hour, manifest.target.context_tokens
-        post.budget.exhausted, self._set_up_tokens = False, shares.set_up_tokens
+        context.budget.tokens = context.state.budget_tokens = shares.tokens_per_hour
+        context.long_budget.tokens, context.state.context_tokens = (
+            shares.long_tokens_per_hour,
+            manifest.target.context_tokens,
+        )
+        context.budget.exhausted, self._set_up_tokens = False, shares.set_up_tokens
         scenario = replace(manifest.scenario, phases=[replace(manifest.scenario.phases[0], rate=shares.rate)])
         return prepared._replace(
             manifest=replace(manifest, scenario=scenario, max_total_tokens=shares.tokens_per_hour)
         ), shares
 
     def _one_run(self, prepared: Prepared, shares: Shares) -> Summary:
-        watcher, post, timeline = self._options.watcher, self._post, Timeline(prepared.manifest.scenario)
-        watcher.update("probing", 0, {}, 0, [])
+        watcher, context = self._options.watcher, self._context
         if not self._marks or max(self._marks.next_index, self._marks.next_serial) > _NEW_MARKS_AFTER:
             self._marks = _Marks(prepared.manifest.nonce, prepared.manifest.seed)
         marks = self._marks
         prepared = prepared._replace(manifest=replace(prepared.manifest, nonce=marks.nonce, seed=marks.seed))
-        prober = Prober(prepared, post.budget, timeline, marks.next_serial)
-        try:
-            prepared = prepared._replace(manifest=uvloop.run(prober.run(self._interrupts)))
-        finally:
-            marks.next_serial = prober.next_serial
-        with RunFolder.named_for(retention.NAME, self._parent) as folder:
-            folder.create(prepared.manifest)
-            summary = self._load(folder, prepared, shares, prober, timeline)
+        start = Start(prepared, context.budget, Timeline(prepared.manifest.scenario), marks.next_serial)
+        with self._runner.joined(prepared):
+            try:
+                self._runner.probe(start)
+            finally:
+                marks.next_serial = start.next_serial
+            with self._runner.hosted(), RunFolder.named_for(retention.NAME, self._parent) as folder:
+                folder.create(start.prepared.manifest)
+                summary = self._play(folder, start, shares, marks)
         self._note_run(summary, folder.path)
         watcher.say(f"{summary.verdict.upper()}  {folder.path}: {outcomes_line(summary)}")
-        retention.prune(self._parent, post.watch_options.keep)
+        retention.prune(self._parent, context.watch_options.keep)
         return summary
 
-    def _load(
-        self, folder: RunFolder, prepared: Prepared, shares: Shares, prober: Prober, timeline: Timeline
-    ) -> Summary:
-        watcher, post, marks = self._options.watcher, self._post, self._marks
-        assert marks
-        worker_pool = run.new_worker_pool(Host(), prepared, folder, post.budget, timeline, 1, prober.next_serial)
-        worker_pool.next_indices[0] = marks.next_index
-        load = WatchLoad(worker_pool, folder, watcher, self._interrupts, prepared, post, shares)
+    def _play(self, folder: RunFolder, start: Start, shares: Shares, marks: _Marks) -> Summary:
         try:
-            return run.conclude(uvloop.run(load.run(to_table(prober.records))), folder, watcher)
+            with self._runner.load(start, folder) as load:
+                load.worker_pool.next_indices[0] = marks.next_index
+                try:
+                    manifest = uvloop.run(load.run(WatchPeriod(load, self._context, shares).steps))
+                finally:
+                    marks.next_serial = load.worker_pool.drivers[0].worker.outbox.next_serial
+                    marks.next_index += math.ceil(shares.rate * start.timeline.clock_s) + 1  # the most that were due
+            return conclude(manifest, folder, self._options.watcher)
         except (InputError, OSError):
             if folder.holds_failure:  # no later pass may cover that up
                 self._runs["fail"] += 1
                 self._reasons.setdefault("fail", f"In {folder.path.name}: a failing finding was shown.")
             raise
-        finally:
-            marks.next_serial = worker_pool.drivers[0].worker.outbox.next_serial
-            marks.next_index += math.ceil(shares.rate * timeline.clock_s) + 1  # the most that can have been due

@@ -11,19 +11,14 @@ from firedamp.commands.watch.token_plan import Shares
 from firedamp.drive.budget import HourlyBudget
 from firedamp.drive.collector import Progress
 from firedamp.drive.driver import Driver
-from firedamp.drive.worker_pool import WorkerPool
 from firedamp.judge import floor
 from firedamp.judge.columns import Columns
 from firedamp.judge.live import LiveCounts
 from firedamp.judge.recall import RecentRecall
-from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record, to_table
 from firedamp.report.monitoring.watch_metrics import LongResult, WatchState
-from firedamp.runner.events import Watcher
-from firedamp.runner.interrupts import Interrupts
 from firedamp.runner.load import Load
-from firedamp.runner.preparation import Prepared
 from firedamp.spec.watch_options import WatchOptions
 from firedamp.traffic.recipes import NEEDLE_TOKENS
 
@@ -67,39 +62,29 @@ def _result(record: Record, manifest: Manifest) -> LongResult:
     return "proved" if record.own_code or record.needle_found else "unproven"
 
 
-class WatchLoad(Load):
-    budget_flag = "--tokens-per-hour"
-
-    def __init__(
-        self,
-        worker_pool: WorkerPool,
-        folder: RunFolder,
-        watcher: Watcher,
-        interrupts: Interrupts,
-        prepared: Prepared,
-        post: WatchContext,
-        shares: Shares,
-    ) -> None:
-        super().__init__(worker_pool, folder, watcher, interrupts, prepared)
-        self._post, self._shares = post, shares
+class WatchPeriod:
+    def __init__(self, load: Load, context: WatchContext, shares: Shares) -> None:
+        self._load, self._worker_pool = load, load.worker_pool
+        self._context, self._shares = context, shares
         self._counts = LiveCounts()
         self._changed = False
+        load.budget_flag = "--tokens-per-hour"
+        load.on_progress.append(self._note_progress)
 
-    async def _look(self, *, up_to_date: bool = False) -> Progress:
-        progress, post = await super()._look(up_to_date=up_to_date), self._post
+    def _note_progress(self, progress: Progress) -> None:
+        context = self._context
         for returned, key in (False, ("answers", "missed")), (True, ("answers", "returned")):
             for _ in range(progress.live[key] - self._counts[key]):
-                post.recall.note(returned)
+                context.recall.note(returned)
         self._counts |= progress.live
-        post.state.recall_lost, post.state.budget_left_tokens = post.recall.is_lost, post.budget.room
-        return progress
+        context.state.recall_lost, context.state.budget_left_tokens = context.recall.is_lost, context.budget.room
 
-    async def _steps(self) -> None:
+    async def steps(self) -> None:
         worker_pool = self._worker_pool
-        self._longest_timed = self._shares.timed_tokens
+        self._load.longest_timed = self._shares.timed_tokens
         if worker_pool.manifest.floor == "calibrated":
-            await self._calibrate()
-        self._step, worker_pool.overtime = "watching", True
+            await self._load.calibrate()
+        self._load.step, worker_pool.overtime = "watching", True
         worker_pool.timeline.begin_next_phase()
         async with asyncio.TaskGroup() as group:
             group.create_task(worker_pool.play_overtime("workload"))
@@ -110,46 +95,47 @@ class WatchLoad(Load):
             worker_pool.overtime = False
             reading.cancel()
         await worker_pool.drain()
-        await self._finish()
 
     def _is_over(self) -> bool:
         """A run ends early when a new calibration is called for, if the budget has room for that."""
-        post, manifest, elapsed_s = self._post, self._worker_pool.manifest, self._worker_pool.timeline.elapsed_s
+        context, manifest, elapsed_s = self._context, self._worker_pool.manifest, self._worker_pool.timeline.elapsed_s
         uncalibrated = manifest.floor == "calibrated" and not floor.succeeded(manifest.calibration)
         in_doubt = self._changed or self._counts["unconfirmed",] or (uncalibrated and elapsed_s > _UNCALIBRATED_FOR_S)
-        if in_doubt and post.budget.room >= 2 * self._shares.set_up_tokens:
+        if in_doubt and context.budget.room >= 2 * self._shares.set_up_tokens:
             return True
-        return elapsed_s >= post.watch_options.rotate_s or time.monotonic() >= post.ends_at
+        return elapsed_s >= context.watch_options.rotate_s or time.monotonic() >= context.ends_at
 
     async def _keep_reading(self) -> None:
         while True:
-            if changes := await self._post.node_watcher.read(self._worker_pool.manifest.target, self._keys):
-                self._watcher.say(f"Changed: {'; '.join(changes)}.")
-                self._changed, self._post.long_due_at = True, -math.inf
-            await asyncio.sleep(self._post.watch_options.read_every_s)
+            if changes := await self._context.node_watcher.read(self._worker_pool.manifest.target, self._load.keys):
+                self._load.watcher.say(f"Changed: {'; '.join(changes)}.")
+                self._changed, self._context.long_due_at = True, -math.inf
+            await asyncio.sleep(self._context.watch_options.read_every_s)
 
     async def _probe_long(self) -> None:
         """After a change it waits for the next run, which knows the new limits."""
-        post, tokens = self._post, self._shares.long_tokens
+        context, tokens = self._context, self._shares.long_tokens
         while tokens and self._worker_pool.overtime:
             charge = round(tokens * (1 + self._worker_pool.manifest.costs.error_share))
-            affordable = post.long_budget.room >= tokens and post.budget.room >= charge + self._shares.set_up_tokens
-            if time.monotonic() >= post.long_due_at and affordable and not self._changed:
-                post.long_budget.spend(tokens)
-                post.long_due_at = time.monotonic() + post.watch_options.long_every_s
+            affordable = (
+                context.long_budget.room >= tokens and context.budget.room >= charge + self._shares.set_up_tokens
+            )
+            if time.monotonic() >= context.long_due_at and affordable and not self._changed:
+                context.long_budget.spend(tokens)
+                context.long_due_at = time.monotonic() + context.watch_options.long_every_s
                 self._note(await self._worker_pool.play(LongProbe(tokens)))
-                await self._look(up_to_date=True)
+                await self._load.look(up_to_date=True)
                 if self._counts["unconfirmed",]:
                     return  # calibration comes first
             await asyncio.sleep(_POLL_S)
 
     def _note(self, record: Record) -> None:
-        post, result = self._post, _result(record, self._worker_pool.manifest)
-        post.state.long_probes = post.state.long_probes + LiveCounts({("watch_long_probes", result): 1})
-        self._watcher.say(f"Long probe {record.request_id}, of {record.prompt_tokens:,} tokens: {result}.")
+        context, result = self._context, _result(record, self._worker_pool.manifest)
+        context.state.long_probes = context.state.long_probes + LiveCounts({("watch_long_probes", result): 1})
+        self._load.watcher.say(f"Long probe {record.request_id}, of {record.prompt_tokens:,} tokens: {result}.")
         if result == "failed":
-            post.long_due_at = min(post.long_due_at, time.monotonic() + _FAILED_LONG_AGAIN_S)
-        elif result == "unproven" and not post.long_missed:  # a model may miss once
-            post.long_missed, post.long_due_at = True, -math.inf
+            context.long_due_at = min(context.long_due_at, time.monotonic() + _FAILED_LONG_AGAIN_S)
+        elif result == "unproven" and not context.long_missed:  # a model may miss once
+            context.long_missed, context.long_due_at = True, -math.inf
         else:
-            post.long_missed, post.state.last_long = result == "unproven", result
+            context.long_missed, context.state.last_long = result == "unproven", result

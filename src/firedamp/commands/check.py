@@ -9,6 +9,7 @@ import uvloop
 from msgspec.structs import replace
 
 from firedamp.commands.plan import describe_budget, describe_sharing
+from firedamp.experiments.edge_search import MOST_TOKENS
 from firedamp.judge.audit import advice, miss_chance
 from firedamp.record.manifest import Audit, Manifest
 from firedamp.runner.options import Options
@@ -23,7 +24,6 @@ from firedamp.spec.text import seconds
 from firedamp.wire.discovery import Discovery
 
 MISS_CHANCE = 0.05  # of one bad replica, streamed or not; a fault that shows in both is missed at its square
-MOST_TOKENS = 1 << 22  # where a climb with no known limit ends
 MIN_CONTEXT_TOKENS = 512
 _URL_RECOVERS_WITHIN_S = 60.0  # we restart nothing, so there is no model to wait for
 _CONTEXTS = 32  # what a healthy target takes, before the repeats

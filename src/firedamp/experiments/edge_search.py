@@ -6,9 +6,7 @@ pages behind, nearly as long as the next probe.
 """
 
 import itertools
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,20 +14,20 @@ from msgspec.structs import replace
 from firedamp.chaos.injector import require_recovery
 from firedamp.chaos.recovery import recover
 from firedamp.chaos.sender import FaultContext
-from firedamp.commands.check.survey import MOST_TOKENS
 from firedamp.drive.driver import Driver
+from firedamp.drive.reasoning import reasoning_tokens
 from firedamp.drive.sources import Batch
-from firedamp.drive.worker_pool import WorkerPool
+from firedamp.experiments.experiment import EXPERIMENTS, Experiment, ExperimentContext
 from firedamp.judge.audit import NEEDLE, REPEAT, SIDE, AuditJudge
 from firedamp.judge.columns import Columns
 from firedamp.judge.edge import BASELINE, PAGE_TOKENS, Depth, Edge, Probe, probes_of, safe_length, top_length
 from firedamp.judge.outcomes import judge, with_floor
 from firedamp.record.rows import Record, to_table
-from firedamp.runner.adaptation import reasoning_tokens
 from firedamp.spec.plan import Fault
 from firedamp.traffic.draws import draws, shuffled
 from firedamp.traffic.recipes import MIN_NEEDLED_TOKENS, MIN_PROMPT_TOKENS, NEEDLE_TOKENS, TICKET_TOKENS
 
+MOST_TOKENS = 1 << 22  # where a climb with no known limit ends
 _DEPTHS: dict[Depth, float] = {"head": 0.0, "middle": 0.5, "tail": 1.0}
 _ATTEMPTS = 4  # at one length, before a model's misses are taken for the engine's
 _RESOLUTION = 0.01  # of the context
@@ -78,20 +76,13 @@ class Asking:
         return await Batch(recipes, self.at_once).play(driver)
 
 
-class Auditor:
-    def __init__(
-        self,
-        worker_pool: WorkerPool,
-        journal_path: Path,
-        show: Callable[[str], None],
-        calibrate: Callable[[int], Awaitable[None]],
-    ) -> None:
+class Auditor(Experiment):
+    def __init__(self, context: ExperimentContext) -> None:
+        super().__init__(context)
+        self._worker_pool = worker_pool = context.worker_pool
         assert worker_pool.manifest.audit
         self._audit = worker_pool.manifest.audit
-        self._worker_pool = worker_pool
-        self._journal_path = journal_path
-        self._show = show
-        self._calibrate = calibrate
+        self._show, self._calibrate = context.show, context.calibrate
         self._context = worker_pool.manifest.target.context_tokens
         self._probes: list[Probe] = []
         self._timed: list[tuple[int, float]] = []  # the length and total time of each answer
@@ -113,11 +104,11 @@ class Auditor:
     def _has_failed(self) -> bool:
         return any(probe.outcome == "forbidden" and Edge.is_decisive(probe) for probe in self._probes)
 
-    async def run(self) -> None:
+    async def before_load(self) -> None:
         self._show("flooding")
         await self._learn_needles()
         if any(probe.silent for probe in self._probes):
-            await self.confirm_recovery("a short probe", long=False)
+            await self._confirm_recovery("a short probe", long=False)
         limit = min([self._context or 4 * _FIRST_RUNG, *self._audit.pools.values()])
         await self._flood(safe_length(limit / 4) if self._context else MIN_PROMPT_TOKENS, _FLOOD_PROMPTS)
         self._show("climbing")
@@ -169,18 +160,22 @@ class Auditor:
         """Long prompts, and then a short one to see that the target still serves."""
         probes = await self._ask(*asks, at_once=at_once)
         if not any(probe.answered for probe in await self._ask(Ask("still-serves", 1, depth=None))):
-            await self.confirm_recovery(f"a probe of {asks[-1].tokens:,} tokens", long=False)
+            await self._confirm_recovery(f"a probe of {asks[-1].tokens:,} tokens", long=False)
         return probes
 
-    async def confirm_recovery(self, after: str, *, long: bool) -> None:
+    async def after_load(self) -> None:
+        await self._confirm_recall()
+        await self._confirm_recovery("the audit", long=True)
+
+    async def _confirm_recovery(self, after: str, *, long: bool) -> None:
         worker_pool, within_s = self._worker_pool, self._worker_pool.manifest.target.recover_within_s
         progress = await worker_pool.collector.progress()
         setting = FaultContext("recovery", Fault("force-rejections"), 0, progress.calibration, progress.slowest_calm_s)
         source = recover(setting, within_s, progress, worker_pool.manifest)
         source.long_tokens = max(1, safe_length(min(source.long_tokens, self._edge.below))) if long else 1
-        require_recovery(await worker_pool.play(source), self._journal_path, after, within_s)
+        require_recovery(await worker_pool.play(source), self.context.journal, after, within_s)
 
-    async def confirm_recall(self) -> None:
+    async def _confirm_recall(self) -> None:
         """Sends enough short prompts for a few unproven answers to be told from a bad replica, or from decay."""
         progress = await self._worker_pool.collector.progress(up_to_date=True)
         if progress.outcomes["unproven"] >= _TELLING_MISSES and self._edge.below and not progress.failing:
@@ -324,3 +319,6 @@ class Auditor:
                 found = any(probe.needle_found for probe in await self._probe(Ask(NEEDLE, below, depth=depth)))
                 if found or (attempt + 1 >= _ATTEMPTS and not self._is_unsettled()):
                     break
+
+
+EXPERIMENTS.add("edge-search", lambda context: (Auditor if context.worker_pool.manifest.audit else Experiment)(context))

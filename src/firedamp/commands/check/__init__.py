@@ -1,1 +1,0 @@
-"""`firedamp check`: the pre-launch audit."""

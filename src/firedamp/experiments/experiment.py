@@ -1,0 +1,59 @@
+"""The `Experiment` seam: requests that are sent around a run's load, to answer one question about the target."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from firedamp.drive.worker_pool import WorkerPool
+from firedamp.spec.registry import Registry
+
+
+@dataclass(frozen=True)
+class ExperimentContext:
+    """What an experiment may use of its run."""
+
+    worker_pool: WorkerPool
+    journal: Path
+    show: Callable[[str], None]  # names the step on the progress line
+    calibrate: Callable[[int], Awaitable[None]]  # times prompts of up to so many tokens
+    sent_before: Mapping[str, float] = field(default_factory=dict)  # in a resumed run: when each audit last sent
+
+
+class Experiment:
+    """Sends its requests at the points that it overrides. A check judges them, from the stored rows."""
+
+    def __init__(self, context: ExperimentContext) -> None:
+        self.context = context
+
+    async def before_load(self) -> None:
+        """Runs on the calm, calibrated target."""
+
+    async def after_change(self, phase: int) -> None:
+        """Runs after a phase that began with a change of access."""
+
+    async def after_load(self) -> None:
+        """Runs once the load has drained and every fault is undone."""
+
+
+EXPERIMENTS: Registry[Callable[[ExperimentContext], Experiment]] = Registry("experiment", "firedamp.experiments")
+
+
+class Experiments(Experiment):
+    """Runs every registered experiment: by name before the load, and in reverse after it."""
+
+    def __init__(self, context: ExperimentContext) -> None:
+        super().__init__(context)
+        self._all = [EXPERIMENTS[name](context) for name in sorted(EXPERIMENTS)]
+
+    async def before_load(self) -> None:
+        for experiment in self._all:
+            await experiment.before_load()
+
+    async def after_change(self, phase: int) -> None:
+        for experiment in self._all:
+            await experiment.after_change(phase)
+
+    async def after_load(self) -> None:
+        for experiment in reversed(self._all):
+            await experiment.after_load()
+            await self.context.worker_pool.drain()
