@@ -11,6 +11,7 @@ from firedamp.judge import errors
 from firedamp.judge.capacity.backlog import Backlog, backlog
 from firedamp.judge.columns import DROPPED, SHEDDING, Columns, Floats, Mask
 from firedamp.judge.objectives import WORDS, doubt
+from firedamp.judge.stats.buckets import nearest_rank
 from firedamp.judge.unproven import UnprovenTally
 from firedamp.record.capacity import Cause, Fate, Step
 from firedamp.record.journal import Entry
@@ -90,7 +91,7 @@ def _unmeasured(summary: Summary, stopped_early: bool) -> Iterator[Cause]:
 
 def percentiles(times_s: Floats) -> dict[str, float]:
     times_s = times_s[~np.isnan(times_s)]
-    return {f"p{at}": round(float(np.percentile(times_s, at)), 6) for at in (50, 90, 95, 99) if len(times_s)}
+    return {f"p{at}": round(nearest_rank(times_s, at / 100), 6) for at in (50, 90, 95, 99) if len(times_s)}
 
 
 class _Window:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from firedamp.judge.columns import Columns
+from firedamp.judge.stats.buckets import nearest_rank
 from firedamp.judge.stats.intervals import SECTIONS, estimate
 from firedamp.judge.stats.reservoir import Reservoir
 from firedamp.record.capacity import Capacity
@@ -128,6 +129,6 @@ class _Figures:
             if len(times_s := self._times_s[measure].in_order()[1]):
                 enough = len(times_s) >= SECTIONS * _LEAST_A_SECTION[percent]
                 pieces = np.array_split(times_s, SECTIONS) if enough else []
-                sections = [float(np.percentile(piece, percent)) for piece in pieces]
-                measured[f"{measure}_p{percent}_s"] = float(np.percentile(times_s, percent)), sections or None
+                sections = [nearest_rank(piece, percent / 100) for piece in pieces]
+                measured[f"{measure}_p{percent}_s"] = nearest_rank(times_s, percent / 100), sections or None
         return measured

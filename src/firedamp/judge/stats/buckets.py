@@ -20,9 +20,15 @@ def value_of(step: float) -> float:
     return float(2 ** (step / STEPS_PER_DOUBLING))
 
 
+def nearest_rank(values: ArrayLike, share: float, counts: ArrayLike | None = None) -> float:
+    """The least value with `share` of all at or below it. Every percentile that Firedamp shows is taken so."""
+    weights = None if counts is None else np.asarray(counts)
+    return float(np.quantile(np.asarray(values), share, weights=weights, method="inverted_cdf"))
+
+
 def quantile(by_step: Mapping[int, int], share: float) -> float:
-    step = np.quantile(list(by_step), share, weights=list(by_step.values()), method="inverted_cdf")
-    return round(value_of(float(step) - 0.5), 6)
+    """The middle of the step that holds this percentile."""
+    return round(value_of(nearest_rank(list(by_step), share, list(by_step.values())) - 0.5), 6)
 
 
 def band_of(tokens: ArrayLike) -> NDArray[np.int64]:
