@@ -1,6 +1,7 @@
 """Trace files as people save them, and the recipes that they become."""
 
 import gzip
+import json
 import os
 import re
 import tracemalloc
@@ -52,6 +53,29 @@ def read(tmp_path, data):
 )
 def test_azure_as_it_is_saved(tmp_path, text):
     assert read(tmp_path, text) == [Row(0, 1374, 44, []), Row(3.5, 2, 109, [])]
+
+
+class Seconds:
+    name = "seconds"
+    description = "JSON lines of at, in and out"
+
+    def recognises(self, head):
+        return head[0].startswith('{"at"')
+
+    def rows(self, lines):
+        return (Row(*json.loads(line).values(), []) for line in lines)
+
+
+def test_a_registered_format_is_recognised_before_the_built_in_ones(tmp_path, monkeypatch):
+    monkeypatch.setattr(formats.TRACE_FORMATS, "_by_name", dict(formats.TRACE_FORMATS))
+    formats.register_trace_format(Seconds())
+    text = '{"at": 7, "in": 300, "out": 9}\n\n{"at": 9, "in": 400, "out": 8}\n'
+    assert read(tmp_path, text) == [Row(0, 300, 9, []), Row(2, 400, 8, [])]
+    assert read(tmp_path, LINE) == [Row(0, 600, 9, [0])]
+    with pytest.raises(InputError, match="line 4: "):
+        read(tmp_path, text + "{")
+    with pytest.raises(InputError, match="expected JSON lines of at, in and out or a Mooncake trace"):
+        read(tmp_path, "a,b\n")
 
 
 def test_mooncake_keeps_whole_blocks_and_counts_milliseconds(tmp_path):
