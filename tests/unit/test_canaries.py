@@ -19,7 +19,8 @@ from firedamp.traffic.recipes import Recipes
 
 def text_of(recipe, run):
     canaries = Canaries(run)
-    return json.loads(b'"' + b"".join(Prompts(canaries).turns(recipe, canaries.planted(recipe))[0]) + b'"')
+    [text] = Prompts(canaries).build(recipe, canaries.planted(recipe)).messages[0].parts
+    return json.loads(b'"' + b"".join(text.chunks) + b'"')
 
 
 def test_codes_trace_back_to_their_request():

@@ -13,10 +13,12 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from firedamp.wire.dialects.chat import chat_body
+from firedamp.traffic.prompt_model import Message, Prompt, Text
+from firedamp.wire.dialect import DIALECTS, RequestOptions
 from firedamp.wire.reply import ReplyParser
 
 CAPTURES = Path(__file__).parent.parent / "captures"
+CHAT = DIALECTS["chat"]
 
 
 class Capture(NamedTuple):
@@ -37,7 +39,7 @@ def capture(name):
 
 
 def parse_pieces(pieces, status=200, headers=None, broken=False):
-    parser = ReplyParser()
+    parser = ReplyParser(CHAT)
     parser.start(status, headers or {})
     for piece in pieces:
         parser.feed(piece, 1.0)
@@ -61,13 +63,13 @@ def delta(finish_reason=None, index=0, **fields):
     return event({"choices": [{"index": index, "delta": fields, "finish_reason": finish_reason}]})
 
 
-def body_of(*prompt, stream=True, max_tokens=8):
-    size = sum(map(len, prompt))
-    return chat_body(size, prompt, model="smol", max_tokens=max_tokens, stream=stream, temperature=0, extra={})
+def body_of(*chunks, stream=True, max_tokens=8, model="smol", extra=None):
+    prompt = Prompt([Message("user", [Text(list(chunks))])])
+    return CHAT.body(prompt, RequestOptions(model, max_tokens, stream, 0, extra or {}))
 
 
 async def ask(client, body=None, *, key=None, parser=None):
-    parser = parser or ReplyParser()
+    parser = parser or ReplyParser(CHAT)
     started_at = time.monotonic()
     await client.chat(body or body_of(b"hi"), parser, key=key, request_id="r-1", started_at=started_at)
     return parser.finish(time.monotonic() - started_at)

@@ -1,11 +1,10 @@
 import json
 
-from firedamp.wire.dialects.chat import chat_body
+from wire.helpers import body_of
 
 
 def build(prompt, *, stream=False, extra=None):
-    size = sum(map(len, prompt))
-    return chat_body(size, iter(prompt), model='é"', max_tokens=5, stream=stream, temperature=0, extra=extra or {})
+    return body_of(*prompt, model='é"', max_tokens=5, stream=stream, extra=extra)
 
 
 def test_the_body_is_json_of_the_stated_size():

@@ -16,12 +16,12 @@ import psutil
 import pytest
 import uvloop
 from aiohttp import web
-from wire.helpers import ask, body_of, delta, http_server, raw_server, refusing_url
+from wire.helpers import CHAT, ask, body_of, delta, http_server, raw_server, refusing_url
 
 from firedamp.wire import client as client_module
 from firedamp.wire import reply as reply_module
 from firedamp.wire.client import Client, OutOfResources
-from firedamp.wire.dialects.chat import Body
+from firedamp.wire.dialect import Body
 from firedamp.wire.reply import ReplyParser
 
 ANSWER = delta("stop", content="hi")
@@ -137,7 +137,7 @@ def test_cancelling_closes_the_connection_and_keeps_the_text(run):
             closed.set()
 
     async def cancel(client):
-        parser = ReplyParser()
+        parser = ReplyParser(CHAT)
         task = asyncio.create_task(ask(client, parser=parser))
         await until(lambda: parser.answering)
         await hang_up(task)
@@ -184,7 +184,7 @@ def certificate(tmp_path_factory):
 @pytest.mark.parametrize(("status", "cause"), [(413, "body_size"), (401, "credentials")])
 def test_a_refusal_during_the_upload_is_kept(run, monkeypatch, certificate, scheme, head_first, status, cause):
     head = b"HTTP/1.1 %d No\r\nContent-Length: 2\r\n\r\n" % status
-    writing, parser = threading.Event(), ReplyParser()
+    writing, parser = threading.Event(), ReplyParser(CHAT)
     write, writes = aiohttp.http.StreamWriter.write, itertools.count()
 
     def refuse(listener):
@@ -225,7 +225,7 @@ def test_a_refusal_during_the_upload_is_kept(run, monkeypatch, certificate, sche
 
 @pytest.mark.parametrize(("size", "descriptors"), [(100, 1), (2**20, 2)])
 def test_only_a_large_upload_holds_a_second_descriptor_and_only_until_its_answer(run, size, descriptors):
-    parser, held = ReplyParser(), []
+    parser, held = ReplyParser(CHAT), []
 
     async def handler(request):
         def count():
@@ -262,7 +262,7 @@ def test_a_broken_reply_is_a_transport_error_that_shows_no_key(run, raw):
 
 def test_bad_chunking_after_some_text_ends_the_request(run, caplog):
     async def exchange():
-        parser = ReplyParser()
+        parser = ReplyParser(CHAT)
 
         async def answer(reader, writer):
             with contextlib.closing(writer):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import uvloop
 from aiohttp import web
-from wire.helpers import ask, delta, http_server
+from wire.helpers import CHAT, ask, delta, http_server
 
 from firedamp.wire import relay
 from firedamp.wire.client import Client
@@ -36,7 +36,7 @@ def exchange(goes_on, parser):
 
 
 def test_held_tokens_keep_the_time_at_which_they_came(monkeypatch):
-    clock, parser, parsed = SimpleNamespace(now=0.0), ReplyParser(), []
+    clock, parser, parsed = SimpleNamespace(now=0.0), ReplyParser(CHAT), []
     monkeypatch.setattr(relay, "time", SimpleNamespace(monotonic=lambda: clock.now))
 
     async def goes_on(_, response):
@@ -57,7 +57,7 @@ def test_what_is_held_when_the_connection_breaks_is_kept():
         await response.write(delta(content=" leak"))
         request.transport.close()
 
-    reply = exchange(goes_on, ReplyParser())
+    reply = exchange(goes_on, ReplyParser(CHAT))
     assert (reply.content, reply.refusal) == ("first leak", "transport")
 
 
@@ -67,5 +67,5 @@ def test_an_endless_stream_is_cut():
             await response.write(delta(content=" more"))
             await asyncio.sleep(0)
 
-    reply = exchange(goes_on, parser := ReplyParser(most_chunks=50))
+    reply = exchange(goes_on, parser := ReplyParser(CHAT, most_chunks=50))
     assert (parser.has_enough, reply.refusal) == (True, None)

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from wire.helpers import delta, event, parse, parse_pieces
+from wire.helpers import CHAT, delta, event, parse, parse_pieces
 
 from firedamp.wire import reply as reply_module
 from firedamp.wire.reply import Reply, ReplyParser
@@ -12,7 +12,7 @@ WHOLE = json.dumps({"choices": [{"message": {"content": "hello"}, "finish_reason
 
 
 def started():
-    parser = ReplyParser()
+    parser = ReplyParser(CHAT)
     parser.start(200, {})
     return parser
 
@@ -201,7 +201,7 @@ def test_a_broken_connection_is_a_refusal_only_before_the_finish_reason():
 
 
 def test_finishing_before_anything_came():
-    assert ReplyParser().finish(1) == Reply()
+    assert ReplyParser(CHAT).finish(1) == Reply()
 
 
 def test_a_huge_event_in_small_pieces():

@@ -5,14 +5,14 @@ import json
 import tracemalloc
 
 import pytest
-from wire.helpers import delta, event, parse
+from wire.helpers import CHAT, delta, event, parse
 
 from firedamp.wire.reply import ReplyParser
 from firedamp.wire.reply_limits import extras_of, reply_limits
 
 
 def limited(tokens, request_bytes=2000, status=200, **body):
-    parser = ReplyParser()
+    parser = ReplyParser(CHAT)
     parser.limits = reply_limits(tokens, request_bytes // 5, request_bytes, extras_of(body))
     parser.start(status, {})
     return parser

@@ -1,4 +1,4 @@
-"""A request's exact bytes, from its recipe and the manifest."""
+"""Builds a request's exact bytes from its recipe and the manifest."""
 
 import hashlib
 
@@ -9,8 +9,7 @@ from firedamp.spec.harmless import public_body
 from firedamp.traffic.canaries import Canaries
 from firedamp.traffic.codes import CodeKind
 from firedamp.traffic.prompts import Prompts
-from firedamp.traffic.tools import TOOLS
-from firedamp.wire.dialects.chat import Body, chat_body, joined
+from firedamp.wire.dialect import DIALECTS, Body, Dialect, RequestOptions
 
 
 class Bodies:
@@ -18,28 +17,22 @@ class Bodies:
         self.canaries = Canaries(manifest)
         self._target = target = manifest.target
         self._prompts = Prompts(self.canaries)
+        self._dialects = dict(DIALECTS)
         self._stated = {tenant.name: target.body | tenant.body for tenant in manifest.scenario.tenants}
 
+    def dialect(self, recipe: Recipe) -> Dialect:
+        return self._dialects[recipe.endpoint or self._target.dialect]
+
     def build(self, recipe: Recipe, planted: dict[CodeKind, str] | None = None) -> Body:
-        """What is posted. `planted` only saves working out the recipe's codes again."""
-        as_prompt = (recipe.endpoint or self._target.endpoint) == "completions"
-        turns = self._prompts.turns(recipe, planted or self.canaries.planted(recipe), continued=as_prompt)
-        chunks = joined(turns, as_prompt=as_prompt)
+        """Returns the body to post. `planted` only saves working out the recipe's codes again."""
+        prompt = self._prompts.build(recipe, planted or self.canaries.planted(recipe))
         padding = {name: recipe.output_tokens if name == "min_tokens" else True for name in recipe.padding}
-        return chat_body(
-            sum(map(len, chunks)),
-            chunks,
-            model=self._target.model or "",
-            max_tokens=recipe.output_tokens,
-            stream=recipe.stream,
-            temperature=recipe.temperature,
-            extra=self._salted(recipe) | padding | ({"tools": TOOLS} if recipe.tools else {}),
-            omitted=recipe.omitted,
-            as_prompt=as_prompt,
-        )
+        model, extra = self._target.model or "", self._salted(recipe) | padding
+        options = RequestOptions(model, recipe.output_tokens, recipe.stream, recipe.temperature, extra, recipe.omitted)
+        return self.dialect(recipe).body(prompt, options)
 
     def _salted(self, recipe: Recipe) -> dict[str, object]:
-        """A salt that the operator states stands. Ours is hex, since vLLM refuses some other characters."""
+        """Returns the tenant's own body fields, with its group's `cache_salt` unless the operator states one."""
         stated = self._stated[recipe.tenant]
         if recipe.credential in ("wrong", "none"):  # any other field might admit it
             stated = public_body(stated)
@@ -48,10 +41,10 @@ class Bodies:
         if recipe.group is None:
             return {name: value for name, value in stated.items() if name != "cache_salt"}
         salt = hashlib.blake2b(recipe.group.encode(), key=self.canaries.nonce.encode(), digest_size=16)
-        return {"cache_salt": salt.hexdigest()} | stated
+        return {"cache_salt": salt.hexdigest()} | stated  # vLLM refuses some characters that are not hex
 
     def headers(self, recipe: Recipe, stated: dict[str, str]) -> dict[str, str]:
-        """With the group's, where that is how the target is told. Here too the operator's value stands."""
+        """Adds the group's header, where the target groups by one and the operator states no value for it."""
         if not (header := self._target.group_header):
             return stated
         if recipe.group is None:

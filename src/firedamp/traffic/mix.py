@@ -81,4 +81,4 @@ class Mix:
 def sends_tools(manifest: Manifest) -> bool:
     conversations = manifest.scenario.conversations
     wanted = bool(conversations and conversations.tools_share)
-    return wanted and manifest.target.endpoint == "chat" and "tools" not in manifest.rejected_fields
+    return wanted and manifest.target.takes_tools and "tools" not in manifest.rejected_fields

@@ -1,4 +1,4 @@
-"""The text of a prompt, built from its recipe.
+"""Builds a prompt from its recipe.
 
     Note CODE of run NONCE.                                  so that nothing hits a cache by accident
     The reference code is CODE. We checked the DYE and ...   a block; as many as the length needs
@@ -21,6 +21,7 @@ from firedamp.record.rows import Part, Recipe
 from firedamp.traffic.canaries import Canaries
 from firedamp.traffic.codes import CodeKind
 from firedamp.traffic.draws import draws, shuffled
+from firedamp.traffic.prompt_model import Message, Prompt, Text, Tool
 
 _SENTENCES = (
     "We checked the {} and found a {} inside.",
@@ -39,7 +40,21 @@ _PAD_SENTENCES = (
 )
 _PAD_WORDS = [f" {word}".encode() for word in " ".join(_PAD_SENTENCES).split()]
 _NEWLINE = b"\\n"
-_CUE = _NEWLINE + b'Answer: \\"Ticket'
+_ANSWER_OPENING = b'\\"Ticket'
+
+
+def _tool(name: str, description: str, **parameters: str) -> Tool:
+    properties = {key: {"type": "string", "description": words} for key, words in parameters.items()}
+    return Tool(name, description, {"type": "object", "properties": properties, "required": list(parameters)})
+
+
+# An agent sends these with every turn. They are the same for everyone, so carry no marks. None is of use for what a
+# prompt asks, so a model has no cause to call one instead of answering.
+TOOLS = (
+    _tool("get_tides", "Give the times of high and low water.", harbour="The harbour's name", date="As YYYY-MM-DD"),
+    _tool("convert_currency", "Convert a sum at today's rate.", amount="The sum and its currency", to="A currency"),
+    _tool("book_room", "Reserve a meeting room.", room="The room's name", hour="When the meeting starts"),
+)
 
 
 class Prompts:
@@ -55,24 +70,24 @@ class Prompts:
             for _ in range(_CHUNK_BLOCKS)
         ]
 
-    def turns(self, recipe: Recipe, planted: dict[CodeKind, str], *, continued: bool = False) -> list[list[bytes]]:
-        """The user's and the assistant's, by turns, as they stand inside JSON strings.
-
-        A prompt that is `continued` opens its own answer, since a base model follows no instruction.
-        """
-        turns: list[list[bytes]] = [[]]
+    def build(self, recipe: Recipe, planted: dict[CodeKind, str]) -> Prompt:
+        messages: list[Message] = []
+        chunks: list[bytes] = []  # of the user's next message
         for part in recipe.parts:
             if part.kind == "public":
                 heading = f"Handbook {part.document % 10_000:04} of run {self._canaries.nonce}."
-                turns[-1] += [heading.encode() + _NEWLINE, _rest(part.pad_words)]
+                chunks += [heading.encode() + _NEWLINE, _rest(part.pad_words)]
             else:
-                turns[-1] += self._document(part.owner or "", part, {"code": self._canaries.code_of(part)}, 0)
+                chunks += self._document(part.owner or "", part, {"code": self._canaries.code_of(part)}, 0)
             if part.kind == "turn":
                 # Scripted, or a mark that leaked into the real answer would become a legitimate one.
-                turns += [[b"Noted." + _padding(part.reply_words)], []]
-        turns[-1] += self._document(recipe.author or recipe.tenant, recipe, planted, recipe.needle_block or 0)
-        turns[-1] += [_question(recipe, planted), *[_CUE] * continued]
-        return turns
+                answer = [b"Noted." + _padding(part.reply_words)]
+                messages += [Message("user", [Text(chunks)]), Message("assistant", [Text(answer)])]
+                chunks = []
+        chunks += self._document(recipe.author or recipe.tenant, recipe, planted, recipe.needle_block or 0)
+        chunks.append(_question(recipe, planted))
+        messages.append(Message("user", [Text(chunks)]))
+        return Prompt(messages, TOOLS if recipe.tools else (), _ANSWER_OPENING)
 
     def _document(self, owner: str, shape: Recipe | Part, planted: dict[CodeKind, str], before: int) -> list[bytes]:
         """The list holds the same big chunk many times over. A needle stands after `before` blocks."""

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import errno
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Self
@@ -12,8 +12,8 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from firedamp.spec.keys import Keys
-from firedamp.spec.target import PATHS, Target
-from firedamp.wire.dialects.chat import Body
+from firedamp.spec.target import Target
+from firedamp.wire.dialect import DIALECTS, Body, bearer_headers
 from firedamp.wire.relay import relay
 from firedamp.wire.reply import ReplyParser
 from firedamp.wire.tls import context_trusting
@@ -32,7 +32,7 @@ class OutOfResources(Exception):
 class Client:
     """An async context manager. `url` is the target's base, without /v1.
 
-    `headers` go with every call but `chat`, which is given its tenant's.
+    `headers` and `key_headers` serve every call but `chat`, which is given its tenant's and its dialect's.
     """
 
     _session: aiohttp.ClientSession
@@ -41,12 +41,12 @@ class Client:
         self,
         url: str,
         *,
-        chat_path: str = PATHS["chat"],
+        key_headers: Callable[[str | None], dict[str, str]] = bearer_headers,
         ca_pem: str | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self.url = url.rstrip("/")
-        self._chat_path = chat_path
+        self._key_headers = key_headers
         self._ca_pem = ca_pem
         self._headers = headers or {}
 
@@ -54,7 +54,8 @@ class Client:
     def to(cls, target: Target, keys: Keys | None, node_url: str | None = None) -> Self:
         """For the target or one of its nodes, with its CA and, given keys, its first tenant's headers."""
         headers = keys.headers(keys.first_tenant) if keys else None
-        return cls(node_url or target.url, chat_path=target.path, ca_pem=target.ca_pem, headers=headers)
+        key_headers = DIALECTS[target.dialect].headers
+        return cls(node_url or target.url, key_headers=key_headers, ca_pem=target.ca_pem, headers=headers)
 
     async def __aenter__(self) -> Self:
         tls = context_trusting(self._ca_pem or None) if self.url.lower().startswith("https:") else True
@@ -83,9 +84,8 @@ class Client:
         started_at: float,
         read_pause_s: float = 0,
         headers: Mapping[str, str] | None = None,
-        path: str | None = None,
     ) -> None:
-        """Posts `body` and feeds `parser` until the reply ends. Cancel the task to hang up.
+        """Posts `body` in the parser's dialect, and feeds `parser` until the reply ends. Cancel the task to hang up.
 
         `started_at` is the `time.monotonic()` from which the reply's times count. A slow reader pauses for
         `read_pause_s` after each read, from the first token on.
@@ -93,9 +93,9 @@ class Client:
         upload = Upload(body)
         try:
             async with self._session.post(
-                self.url + (path or self._chat_path),
+                self.url + parser.dialect.path,
                 data=upload,
-                headers={"X-Request-Id": request_id, **(headers or {}), **_authorization(key)},
+                headers={"X-Request-Id": request_id, **(headers or {}), **parser.dialect.headers(key)},
                 allow_redirects=False,
             ) as response:
                 if response.status == HTTPStatus.OK:  # An answer may stream for minutes, and needs one descriptor.
@@ -124,7 +124,7 @@ class Client:
             method,
             self.url + path,
             json=json,
-            headers={**self._headers, **_authorization(key)},
+            headers={**self._headers, **self._key_headers(key)},
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(total=timeout_s),
         ) as response:
@@ -135,10 +135,6 @@ class Client:
             except HttpProcessingError as error:
                 raise aiohttp.ClientPayloadError(error.message) from error
             return response.status, bytes(body[:MAX_GET_BYTES])
-
-
-def _authorization(key: str | None) -> dict[str, str]:
-    return {"Authorization": f"Bearer {key}"} if key else {}
 
 
 @contextlib.contextmanager

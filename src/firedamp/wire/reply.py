@@ -14,13 +14,13 @@ from datetime import datetime
 
 import msgspec
 
-from firedamp.wire.events import Event, decode_event
+from firedamp.wire.dialect import Dialect
 from firedamp.wire.refusals import Cause, Refuser, classify, refused_by
 from firedamp.wire.reply_limits import ReplyLimits
 from firedamp.wire.retry_after import retry_after_s
 from firedamp.wire.sse import Framer, Kind
-from firedamp.wire.transcript import Transcript
-from firedamp.wire.values import as_count, as_name, dig, well_formed
+from firedamp.wire.transcript import FAILED_FINISHES, Transcript
+from firedamp.wire.values import as_name, well_formed
 
 MAX_BODY_BYTES = 32 * 2**20  # for a parser that is given no limits
 
@@ -28,17 +28,9 @@ _CHECK_EVERY_BYTES = 2**12
 _BYTES_AN_ERROR = 64  # that holding one costs, beside its text
 _PADDING = b"\xef\xbb\xbf \t\r\n"  # A byte order mark, and the blanks that gateways send to keep a request alive.
 _ID_HEADERS = ("x-request-id", "x-dynamo-request-id", "x-generation-id", "request-id")
-_FAILED_FINISH: dict[str | None, Cause] = {"abort": "abort", "error": "server"}
 _ERROR_OPENING = re.compile(rb"""\s*\{\s*["']error["']\s*:\s*(\{|["']\w)""")
 _RUN_TOGETHER = re.compile(rb"\{.*\}\r?\n")  # Events with no blank line between them.
 _JSON_ESCAPE = re.compile(r'\\(?:["\\/nrt]|u[0-9a-fA-F]{4})')
-_USAGE = (
-    ("prompt_tokens", ("prompt_tokens",)),
-    ("completion_tokens", ("completion_tokens",)),
-    ("cached_tokens", ("prompt_tokens_details", "cached_tokens")),
-    ("reasoning_tokens", ("reasoning_tokens",)),
-    ("reasoning_tokens", ("completion_tokens_details", "reasoning_tokens")),
-)
 
 
 class Reply(msgspec.Struct):
@@ -66,7 +58,10 @@ class Reply(msgspec.Struct):
 
 
 class ReplyParser:
-    def __init__(self, most_chunks: float = math.inf, on_first_token: Callable[[], object] = lambda: None) -> None:
+    def __init__(
+        self, dialect: Dialect, most_chunks: float = math.inf, on_first_token: Callable[[], object] = lambda: None
+    ) -> None:
+        self.dialect = dialect
         self.limits = ReplyLimits(most_chunks, MAX_BODY_BYTES, math.inf, MAX_BODY_BYTES)  # may be set until it is fed
         self._on_first_token = on_first_token
         self._reply = Reply()
@@ -162,84 +157,58 @@ class ReplyParser:
         if self._broken_by:
             errors.append(self._broken_by)
         error = well_formed("\n".join(errors))
-        content, reasoning, tool_text = self._transcript.texts()
-        refusal = self._refusal(error)
+        transcript, refusal = self._transcript, self._refusal(error)
         return msgspec.structs.replace(
             self._reply,
-            content=content,
-            reasoning=reasoning,
-            tool_text=tool_text,
+            **transcript.texts(),
+            **transcript.usage,
+            finish_reason=transcript.finish_reason,
+            model=transcript.model,
             error=error,
             refusal=refusal,
             refused_by=self._refuser(refusal, error),
-            server_request_id=self._reply.server_request_id or self._header_id,
+            server_request_id=transcript.request_id or self._header_id,
         )
 
     def _take(self, kind: Kind, payload: bytes, at_s: float) -> None:
         if kind == "junk":
             self._keep_error(payload)
             return
-        event, understood = decode_event(payload)
-        if event is not None:
-            refused = self._take_event(event, at_s)
-            understood = understood and (event.choices is not None or isinstance(event.usage, dict))
-        elif kind == "data" and payload.strip() in (b"[DONE]", b""):
+        status, reply = self.dialect.read_event(payload, self._transcript), self._reply
+        if (chunks := self._transcript.chunks) > reply.chunks:
+            reply.chunks, reply.last_token_s = chunks, at_s
+            if reply.first_token_s is None:
+                reply.first_token_s = at_s
+                self._on_first_token()
+        if kind == "data" and (status == "understood" or payload.strip() in (b"[DONE]", b"")):
             return
-        elif kind == "data" and _RUN_TOGETHER.match(payload):
+        if kind == "data" and status == "not_json" and _RUN_TOGETHER.match(payload):
             for line in payload.splitlines():
                 self._take(kind, line, at_s)
             return
-        else:
-            refused = _ERROR_OPENING.match(payload) is not None
-        if refused or kind == "error":
-            self._keep_error(payload)
+        self._keep_error(payload)
+        if "error" in (kind, status) or (status == "not_json" and _ERROR_OPENING.match(payload)):
             self._stated_error = self._stated_error or payload
-        elif not understood:
-            self._keep_error(payload)
 
     def _keep_error(self, payload: bytes) -> None:
         self._errors.append(payload)
         self._held_bytes += len(payload) + _BYTES_AN_ERROR
 
-    def _take_event(self, event: Event, at_s: float) -> bool:
-        """Keeps the event's facts, and says whether it states an error."""
-        reply = self._reply
-        refused = event.is_error
-        for choice in event.choices or ():
-            if self._transcript.add(choice):
-                reply.chunks += 1
-                reply.last_token_s = at_s
-                if reply.first_token_s is None:
-                    reply.first_token_s = at_s
-                    self._on_first_token()
-            if choice.finish_reason and reply.finish_reason not in _FAILED_FINISH:
-                reply.finish_reason = as_name(choice.finish_reason)
-            if choice.error:
-                refused = True
-        if event.id and reply.server_request_id is None:
-            reply.server_request_id = as_name(event.id)
-        if event.model and reply.model is None:
-            reply.model = as_name(event.model)
-        if event.usage:
-            for field, path in _USAGE:
-                if (count := as_count(dig(event.usage, *path))) is not None:
-                    setattr(reply, field, count)
-        return refused
-
     def _refusal(self, error: str) -> Cause | None:
-        status, finish_reason = self._reply.status, self._reply.finish_reason
+        status, finish_reason = self._reply.status, self._transcript.finish_reason
         if status is not None and not 200 <= status < 300:
             return classify(status, error)
         if self._stated_error is not None:
             return classify(200, _readable(self._stated_error))
         if finish_reason is None and self._broken_by is not None:
             return "transport"
-        return _FAILED_FINISH.get(finish_reason)
+        return FAILED_FINISHES.get(finish_reason)
 
     def _refuser(self, refusal: Cause | None, error: str) -> Refuser | None:
         if refusal in (None, "transport"):
             return None
-        return "engine" if self._reply.finish_reason == "abort" else refused_by(self._reply.status or 200, error)
+        aborted = self._transcript.finish_reason == "abort"
+        return "engine" if aborted else refused_by(self._reply.status or 200, error)
 
 
 def _readable(data: bytes) -> str:

@@ -1,74 +1,53 @@
-"""Gathers the text of an answer from its deltas."""
+"""Collects what a dialect reads from one reply's events: its text, usage and ending, in no API's shape."""
 
 from collections import defaultdict
+from collections.abc import Hashable
+from typing import Literal
 
-from firedamp.wire.events import Choice, Delta
-from firedamp.wire.values import as_count, as_list, dig, text_in, well_formed
+from firedamp.wire.refusals import Cause
+from firedamp.wire.values import as_count, as_name, well_formed
+
+TextKind = Literal["content", "reasoning", "tool_text"]
+UsageKind = Literal["prompt_tokens", "completion_tokens", "cached_tokens", "reasoning_tokens"]
+FAILED_FINISHES: dict[str | None, Cause] = {"abort": "abort", "error": "server"}
 
 
 class Transcript:
-    """Choices and tool calls may interleave, so each is joined apart: a mark split over chunks comes out whole."""
-
     def __init__(self) -> None:
-        self._content: defaultdict[int, list[str]] = defaultdict(list)
-        self._reasoning: defaultdict[int, list[str]] = defaultdict(list)
-        self._tools: defaultdict[tuple[int, int, str], list[str]] = defaultdict(list)
+        self._texts: dict[TextKind, defaultdict[Hashable, list[str]]] = {
+            "content": defaultdict(list),
+            "reasoning": defaultdict(list),
+            "tool_text": defaultdict(list),
+        }
         self.chars = 0
+        self.chunks = 0  # pieces of text; several from one delta count once
+        self.usage: dict[str, int] = {}
+        self.finish_reason: str | None = None
+        self.request_id: str | None = None
+        self.model: str | None = None
 
-    def add(self, choice: Choice) -> bool:
-        """Keeps the choice's text, and says whether it had any."""
-        # A gateway that sends a message beside the delta repeats the answer so far in it.
-        for delta in (choice.delta, choice.message):
-            if delta is not None and self._add_delta(choice.index, delta):
-                return True
-        if choice.text:
-            self._content[choice.index].append(choice.text)
-            self.chars += len(choice.text)
-        return bool(choice.text)
-
-    def texts(self) -> tuple[str, str, str]:
-        """Content, reasoning and tool text, with a line break between choices and between a tool's parts."""
-        content, reasoning, tools = (
-            well_formed("\n".join(map("".join, strands.values())))
-            for strands in (self._content, self._reasoning, self._tools)
-        )
-        return content, reasoning, tools
-
-    def _add_delta(self, index: int, delta: Delta) -> bool:
-        found = False
-        if delta.content or delta.refusal:
-            self._content[index].append(text := (delta.content or "") + (delta.refusal or ""))
+    def add_text(self, kind: TextKind, index: Hashable, text: str) -> None:
+        """Appends text to that of one choice, block or tool call. They may interleave, and a mark must stay whole."""
+        if text:
+            self._texts[kind][index].append(text)
             self.chars += len(text)
-            found = True
-        if delta.reasoning:
-            self._reasoning[index].append(delta.reasoning)
-            self.chars += len(delta.reasoning)
-            found = True
-        # Some vLLM releases send the same reasoning under both names.
-        if delta.reasoning_content and delta.reasoning_content != delta.reasoning:
-            self._reasoning[index].append(delta.reasoning_content)
-            self.chars += len(delta.reasoning_content)
-            found = True
-        # Gateways may repeat it under yet other names.
-        if (delta.thinking or delta.reasoning_details) and not (delta.reasoning or delta.reasoning_content):
-            parts = [dig(part, name) for part in as_list(delta.reasoning_details) for name in ("text", "summary")]
-            if other := text_in(parts) or text_in(delta.thinking):
-                self._reasoning[index].append(other)
-                self.chars += len(other)
-                found = True
-        if delta.tool_calls or delta.function_call:
-            for position, call in enumerate(as_list(delta.tool_calls) + as_list(delta.function_call)):
-                found |= self._add_call(index, position, call)
-        return found
+            self.chunks += 1
 
-    def _add_call(self, index: int, position: int, call: object) -> bool:
-        number = as_count(dig(call, "index"))
-        function = dig(call, "function") or dig(call, "custom") or call
-        parts = function if isinstance(function, dict) else {"arguments": function}
-        found = False
-        for name, value in parts.items():
-            if name not in ("id", "type") and (text := text_in(value)):
-                self._tools[index, position if number is None else number, name].append(text)
-                self.chars += len(name) + len(text)
-                found = True
-        return found
+    def set_usage(self, kind: UsageKind, tokens: object) -> None:
+        """Replaces a count of tokens, if `tokens` is a valid one. The prompt's count includes its cached tokens."""
+        if (count := as_count(tokens)) is not None:
+            self.usage[kind] = count
+
+    def set_finish_reason(self, reason: object) -> None:
+        """Notes why the reply ended: "length" for a spent budget, "abort" or "error" for a failure, or any other."""
+        if self.finish_reason not in FAILED_FINISHES:
+            self.finish_reason = as_name(reason)
+
+    def identify(self, request_id: object, model: object) -> None:
+        """Keeps the first id and the first model name that the server gives."""
+        self.request_id = self.request_id or as_name(request_id)
+        self.model = self.model or as_name(model)
+
+    def texts(self) -> dict[str, str]:
+        """Returns the text of each kind, with a line break between indices."""
+        return {kind: well_formed("\n".join(map("".join, parts.values()))) for kind, parts in self._texts.items()}

@@ -8,7 +8,7 @@ from aiohttp.abc import AbstractStreamWriter
 from aiohttp.http import StreamWriter
 from aiohttp.payload import Payload
 
-from firedamp.wire.dialects.chat import Body
+from firedamp.wire.dialect import Body
 from firedamp.wire.salvage import Salvage
 
 _SLICE_BYTES = 2**18

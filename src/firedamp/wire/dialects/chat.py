@@ -1,59 +1,44 @@
-"""The body of a request to either completions endpoint."""
+"""The dialect of OpenAI's chat completions API."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from itertools import chain
-from typing import NamedTuple
+from firedamp.traffic.prompt_model import Prompt
+from firedamp.wire import openai_events
+from firedamp.wire.dialect import Body, Dialect, RequestOptions, json_body, register_dialect
 
-import msgspec
-
-# Those that a gateway may reject, and that a request can do without.
-OPTIONAL_FIELDS = ("stream_options", "temperature", "max_tokens")
-_ROLES = (b"assistant", b"user")
+OPTIONAL_FIELDS: tuple[str, ...] = ("stream_options", "temperature", "max_tokens")
 
 
-class Body(NamedTuple):
-    """Bytes whose length is known before they are made. The chunks can be read once."""
-
-    size: int
-    chunks: Iterable[bytes]
-    stall_at: int | None = None  # after so many bytes the upload stands still, until the caller hangs up
-    on_sent: Callable[[], object] = lambda: None  # called when the upload is done, or has stalled
-    on_begun: Callable[[], object] = lambda: None  # called once there is a connection
-
-
-def joined(turns: Sequence[Sequence[bytes]], *, as_prompt: bool) -> list[bytes]:
-    """The user's and the assistant's turns as one prompt for `chat_body`. Each break closes a message and opens one."""
-    breaks = [b"Answer: ", b"\\n"] if as_prompt else [b'"},{"role":"%s","content":"' % role for role in _ROLES]
-    chunks = list(turns[0])
-    for at, turn in enumerate(turns[1:]):
-        chunks += [breaks[at % 2], *turn]
-    return chunks
-
-
-def chat_body(
-    prompt_size: int,
-    prompt: Iterable[bytes],
-    *,
-    model: str,
-    max_tokens: int,
-    stream: bool,
-    temperature: float,
-    extra: Mapping[str, object],
-    omitted: Collection[str] = (),
-    as_prompt: bool = False,
-) -> Body:
-    """The messages around `prompt`, which is `prompt_size` bytes and already JSON-escaped.
-
-    `extra` adds fields or overrides any but `messages`. `omitted` names optional fields to leave out, and `as_prompt`
-    sends bare text, for /v1/completions.
-    """
-    fields: dict[str, object] = {"model": model, "max_tokens": max_tokens, "temperature": temperature, "stream": stream}
-    if stream:
+def openai_fields(prompt: Prompt, options: RequestOptions) -> dict[str, object]:
+    """Returns every field of a body but the one that holds the prompt's text."""
+    fields: dict[str, object] = {"model": options.model, "max_tokens": options.output_tokens}
+    fields["temperature"], fields["stream"] = options.temperature, options.stream
+    if options.stream:
         fields["stream_options"] = {"include_usage": True}
-    if "max_tokens" in omitted:
-        fields["max_completion_tokens"] = max_tokens
-    fields = {name: value for name, value in fields.items() if name not in omitted} | dict(extra)
+    if "max_tokens" in options.omitted:
+        fields["max_completion_tokens"] = options.output_tokens
+    for name in options.omitted:
+        fields.pop(name, None)
+    fields.update(options.extra)
     fields.pop("messages", None)
-    opening, tail = (b',"prompt":"', b'"}') if as_prompt else (b',"messages":[{"role":"user","content":"', b'"}]}')
-    head = msgspec.json.encode(fields).removesuffix(b"}") + opening
-    return Body(len(head) + prompt_size + len(tail), chain([head], prompt, [tail]))
+    if prompt.tools:
+        fields["tools"] = [{"type": "function", "function": tool} for tool in prompt.tools]
+    return fields
+
+
+class Chat(Dialect):
+    name = "chat"
+    path = "/v1/chat/completions"
+    optional_fields = OPTIONAL_FIELDS
+    takes_tools = True
+    read_event = staticmethod(openai_events.read_event)
+
+    def body(self, prompt: Prompt, options: RequestOptions) -> Body:
+        chunks: list[bytes] = []
+        for message in prompt.messages:
+            chunks.append(b'%s{"role":"%s","content":"' % (b'"},' if chunks else b"[", message.role.encode()))
+            for part in message.parts:
+                chunks += part.chunks
+        chunks.append(b'"}]')
+        return json_body(openai_fields(prompt, options), b"messages", chunks)
+
+
+register_dialect(Chat())

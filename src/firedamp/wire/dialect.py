@@ -1,0 +1,68 @@
+"""Defines `Dialect`, which holds all that differs between APIs. Each is one file in dialects/, and does no I/O."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Literal, NamedTuple, Protocol
+
+import msgspec
+
+from firedamp.spec.registry import Registry
+from firedamp.spec.target import ENDPOINTS
+from firedamp.traffic.prompt_model import Prompt
+from firedamp.wire.transcript import Transcript
+
+# An event that is anything but "understood" is kept whole in the reply's `error`, which is searched for marks too.
+EventStatus = Literal["understood", "error", "unknown", "not_json"]
+
+
+class RequestOptions(msgspec.Struct):
+    model: str
+    output_tokens: int
+    stream: bool
+    temperature: float
+    extra: Mapping[str, object] = {}  # fields to send as they are, over the dialect's own
+    omitted: Collection[str] = ()  # those of the dialect's optional fields that the target rejects
+
+
+class Body(NamedTuple):
+    """A request's bytes, in chunks that are read once and add up to `size`."""
+
+    size: int
+    chunks: Iterable[bytes]
+    stall_at: int | None = None  # after so many bytes the upload stands still, until the caller hangs up
+    on_sent: Callable[[], object] = lambda: None  # called when the upload is done, or has stalled
+    on_begun: Callable[[], object] = lambda: None  # called once there is a connection
+
+
+def json_body(fields: Mapping[str, object], name: bytes, value: list[bytes]) -> Body:
+    """Builds a JSON object of `fields` and one more, `name`, whose `value` is chunks of JSON that are not copied."""
+    chunks = [msgspec.json.encode(fields)[:-1] + (b',"%s":' if fields else b'"%s":') % name, *value, b"}"]
+    return Body(sum(map(len, chunks)), chunks)
+
+
+def bearer_headers(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+class Dialect(Protocol):
+    """One API. A single instance serves every request, so it keeps no state."""
+
+    name: str  # as a target file's `endpoint` gives it, in lower case
+    path: str
+    optional_fields: tuple[str, ...] = ()  # that a gateway may reject, and that a request can do without
+    takes_tools: bool = False
+
+    def headers(self, key: str | None) -> dict[str, str]:
+        """Returns the headers that present the key, and any that the API always needs."""
+        return bearer_headers(key)
+
+    def body(self, prompt: Prompt, options: RequestOptions) -> Body: ...
+
+    def read_event(self, data: bytes, transcript: Transcript) -> EventStatus:
+        """Adds one event of a stream, or a whole unstreamed reply, to the transcript. It must never raise."""
+
+
+DIALECTS: Registry[Dialect] = ENDPOINTS
+
+
+def register_dialect(dialect: Dialect) -> None:
+    DIALECTS.add(dialect.name, dialect)
