@@ -1,15 +1,10 @@
-"""What a driver is plugged into: sources on one side, a sink on the other, and the run's lease over both."""
-
-from __future__ import annotations
+"""Defines what a driver works with: its sources, its sink, and its lease from the run."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 from msgspec import Struct
-
-if TYPE_CHECKING:
-    from firedamp.drive.driver import Driver
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -19,7 +14,7 @@ LEASE_S = 5.0
 class Source(Protocol[T_co]):
     """Hands recipes to a driver as they fall due, and may react to their records. It is pickled to reach a worker."""
 
-    async def play(self, driver: Driver) -> T_co: ...
+    async def play(self, driver: Any) -> T_co: ...  # a `Driver`, whose module imports this one
 
 
 class Claim(Struct, frozen=True):
@@ -33,7 +28,7 @@ class Claim(Struct, frozen=True):
     batch: int = 0
     next_serial: int = 0
     reached: dict[int, int] = {}  # by phase: each index of the share below this has a row
-    allowed: dict[int, int] = {}  # by phase: a closed loop sends no index from this on until a later claim is heard
+    allowed: dict[int, int] = {}  # by phase: a closed loop sends no index from this on until a later claim arrives
     refused_credentials: frozenset[str] = frozenset()  # the kinds of bad key that the target has turned away
 
 
@@ -47,11 +42,11 @@ class Handover(Struct, frozen=True):
 
 
 class Status(NamedTuple):
-    """A driver's answer to its lease."""
+    """A driver's counts, with which it answers each lease."""
 
     in_flight: int = 0
     unstored_rows: int = 0
-    sent: int = 0  # of the scenario's requests, how many it has taken up
+    sent: int = 0  # of the scenario's requests, how many it has begun
     spent_tokens: int = 0
     held_back_s: float = 0.0  # for how long in all it has waited for the collector
 
@@ -84,7 +79,7 @@ class Lease(Struct, frozen=True):
 
 
 class Stopped(Exception):
-    """The driver takes no more recipes. It unwinds a source, and is no error."""
+    """Raised to unwind a source once the driver takes no more recipes. It is no error."""
 
 
 class WorkerLost(Exception):

@@ -1,27 +1,41 @@
-"""What the run's hold on a driver and on the collector have in common: each outlives the process that does the work."""
+"""Replaces a driver or the collector when its process is lost, and routes calls to whichever is current."""
 
 import asyncio
+import contextlib
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
-from typing import Generic, TypeVar
+from typing import Generic, Literal, Protocol, TypeVar
 
 from firedamp.drive.hosts import Host
-from firedamp.drive.protocols import TesterOverloaded, WorkerLost
+from firedamp.drive.protocols import Lease, TesterOverloaded, WorkerLost
+from firedamp.drive.timeline import Timeline
+from firedamp.record.manifest import Gap, Manifest
 
 W = TypeVar("W")
 T = TypeVar("T")
 
 START_WITHIN_S = 60.0
-_MOST_LOSSES, _IN_S = 10, 600.0
+_MOST_LOSSES, _WINDOW_S = 10, 600.0
+
+
+class RunState(Protocol):
+    """What a supervisor needs of the worker pool."""
+
+    manifest: Manifest
+    timeline: Timeline
+    gaps: list[Gap]
+
+    def lease(self) -> Lease: ...
 
 
 class Supervisor(Generic[W]):
-    name: str
+    part: Literal["driver", "collector"]
 
-    def __init__(self, host: Host, worker: W) -> None:
-        self._host = host
+    def __init__(self, run: RunState, host: Host, worker: W, number: int | None = None) -> None:
+        self._run, self._host, self._number = run, host, number
+        self.name = f"the {self.part}" if number is None else f"{self.part} {number}"
         self.worker = worker
         self._replacing: asyncio.Task[None] | None = None
         self._calls: set[asyncio.Future[object]] = set()
@@ -31,46 +45,45 @@ class Supervisor(Generic[W]):
         """Makes a successor the `worker`, and starts it."""
         raise NotImplementedError
 
-    def _note_gap(self, began_at: datetime, seconds: float) -> None:
-        raise NotImplementedError
-
     @property
-    def vacant(self) -> bool:
-        """Raises if no successor could be had."""
+    def is_being_replaced(self) -> bool:
+        """Whether a successor is still starting. Raises if none could be had."""
         if self._replacing and self._replacing.done():
             self._replacing.result()
             self._replacing = None
         return self._replacing is not None
 
-    def lose(self, *, silent_s: float = 0.0) -> None:
-        if not self.vacant:
-            self._replacing = asyncio.create_task(self._succeed(silent_s))
+    def mark_lost(self, *, unanswered_s: float = 0.0) -> None:
+        if not self.is_being_replaced:
+            self._replacing = asyncio.create_task(self._replace_until_started(unanswered_s))
             for call in self._calls:
                 call.cancel()
 
-    async def _succeed(self, silent_s: float) -> None:
-        began_at, since = datetime.now(UTC) - timedelta(seconds=silent_s), time.monotonic() - silent_s
-        silent = bool(silent_s)
+    async def _replace_until_started(self, unanswered_s: float) -> None:
+        began_at, since = datetime.now(UTC) - timedelta(seconds=unanswered_s), time.monotonic() - unanswered_s
+        silent = bool(unanswered_s)
         while True:
             self._host.discard(self.worker, silent=silent)
             self._losses_at.append(time.monotonic())
-            if len(self._losses_at) == _MOST_LOSSES and time.monotonic() - self._losses_at[0] < _IN_S + START_WITHIN_S:
+            span_s = time.monotonic() - self._losses_at[0]
+            if len(self._losses_at) == _MOST_LOSSES and span_s < _WINDOW_S + START_WITHIN_S:
                 raise TesterOverloaded(f"{self.name} was lost {_MOST_LOSSES} times in ten minutes")
             try:
                 await self._replace()
                 break
             except (WorkerLost, TimeoutError) as error:
                 silent = isinstance(error, TimeoutError)
-        self._note_gap(began_at, time.monotonic() - since)
+        seconds = time.monotonic() - since
+        self._run.gaps.append(Gap(self.part, began_at, seconds, self._run.timeline.clock_s - seconds, self._number))
 
-    async def filled(self) -> None:
-        while self.vacant:
+    async def until_ready(self) -> None:
+        while self.is_being_replaced:
             assert self._replacing
             await asyncio.wait([self._replacing])
 
-    async def attempt(self, call: Callable[[W], Awaitable[T]]) -> T:
-        """Raises WorkerLost if the worker is lost before it has answered, or has no successor yet."""
-        if self.vacant:
+    async def call_once(self, call: Callable[[W], Awaitable[T]]) -> T:
+        """Calls the worker. Raises WorkerLost if it is lost before it has answered, or has no successor yet."""
+        if self.is_being_replaced:
             raise WorkerLost
         worker = self.worker
         pending = asyncio.ensure_future(call(worker))
@@ -79,7 +92,7 @@ class Supervisor(Generic[W]):
             return await pending
         except WorkerLost:
             if worker is self.worker:
-                self.lose()
+                self.mark_lost()
             raise
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and not task.cancelling():
@@ -88,15 +101,13 @@ class Supervisor(Generic[W]):
         finally:
             self._calls.discard(pending)
 
-    async def insist(self, call: Callable[[W], Awaitable[T]]) -> T:
-        """Asks each successor in turn."""
+    async def call_until_answered(self, call: Callable[[W], Awaitable[T]]) -> T:
+        """Calls the worker, and then each of its successors, until one answers."""
         while True:
-            await self.filled()
-            try:
-                return await self.attempt(call)
-            except WorkerLost:
-                continue
+            await self.until_ready()
+            with contextlib.suppress(WorkerLost):
+                return await self.call_once(call)
 
-    def abandon(self) -> None:
+    def cancel_replacement(self) -> None:
         if self._replacing:
             self._replacing.cancel()

@@ -1,4 +1,4 @@
-"""A run's drivers and collector, wherever they are hosted."""
+"""Starts, leases and stops a run's drivers and collector, wherever they are hosted."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ from firedamp.traffic.arrivals import Share
 
 T = TypeVar("T")
 
-_CLOSING_LOOK_S = 0.25
+_CLOSING_POLL_S = 0.25
 _SALVAGE_WITHIN_S = 10.0
 
 
@@ -50,9 +50,9 @@ class WorkerPool:
         self.manifest = manifest
         self.timeline = timeline
         self.collector = CollectorHandle(self, host, path, budget)
-        self.drivers = [
-            DriverHandle(self, host, keys, Share(at, manifest.workers), serial) for at in range(manifest.workers)
-        ]
+        shares = [Share(at, manifest.workers) for at in range(manifest.workers)]
+        self.drivers = [DriverHandle(self, self.collector, host, keys, share, serial) for share in shares]
+        self.collector.drivers = self.drivers
         self.gaps = list(manifest.gaps)
         self.in_flight = self.unstored_rows = 0
         self.faults: dict[str, bool] = {}  # those under way, and whether each is a node fault
@@ -130,15 +130,15 @@ class WorkerPool:
         of_collector, of_drivers = await asyncio.gather(
             _if_answered(self.collector.worker.salvage(shown)), asyncio.gather(*map(_if_answered, calls))
         )
-        findings, in_hand = of_collector or ([], None)
-        tables = [failing_rows([own_rows], manifest), in_hand, *of_drivers]
+        findings, held_rows = of_collector or ([], None)
+        tables = [failing_rows([own_rows], manifest), held_rows, *of_drivers]
         return findings, pa.concat_tables(rows for rows in tables if rows is not None)
 
     async def close_drivers(self) -> list[BaseException]:
-        """Returns what went wrong. Their last rows may need a new collector, and one of them may have fallen silent."""
+        """Closes the drivers and returns their errors. Meanwhile it goes on replacing any worker that is lost."""
         closing = asyncio.gather(*(driver.close() for driver in self.drivers), return_exceptions=True)
-        while not (await asyncio.wait([closing], timeout=_CLOSING_LOOK_S))[0]:
+        while not (await asyncio.wait([closing], timeout=_CLOSING_POLL_S))[0]:
             await asyncio.gather(self.collector.progress(), self.renew(), return_exceptions=True)
         for driver in self.drivers:
-            driver.abandon()
+            driver.cancel_replacement()
         return [error for error in closing.result() if error]
