@@ -57,7 +57,7 @@ def test_the_shares_of_an_open_loop_are_the_whole_in_order(rate, ramp_to, durati
 @given(st.integers(1, 200), st.integers(1, 20), st.integers(1, 30))
 def test_the_shares_of_a_closed_loop_are_the_whole(requests, concurrency, workers):
     shares = [
-        arrivals.turns(Phase("a", requests=requests, concurrency=concurrency), Share(at, workers))
+        arrivals.closed_loop(Phase("a", requests=requests, concurrency=concurrency), Share(at, workers))
         for at in range(workers)
     ]
     assert sum(slots for slots, _ in shares) == concurrency

@@ -11,7 +11,7 @@ from firedamp.spec.lengths import Lengths, Limits, LogNormal, Part, Spread
 from firedamp.spec.overrides import Overrides, override, scale_plan
 from firedamp.spec.plan import Fault, Plan
 from firedamp.spec.scenario import Phase
-from firedamp.traffic.arrivals import Share, schedule, turns
+from firedamp.traffic.arrivals import Share, closed_loop, schedule
 from firedamp.traffic.draws import draws
 from firedamp.traffic.recipes import Recipes
 
@@ -33,7 +33,7 @@ def test_shares_add_up_to_the_plan(workers):
     shares = [Share(worker, workers) for worker in range(workers)]
     for phase in OPEN_LOOPS:
         assert sorted(itertools.chain(*(schedule(phase, 1, s) for s in shares))) == list(schedule(phase, 1, Share()))
-    slots, indices = zip(*(turns(Phase("closed", requests=10, concurrency=4), s) for s in shares), strict=True)
+    slots, indices = zip(*(closed_loop(Phase("closed", requests=10, concurrency=4), s) for s in shares), strict=True)
     assert (sum(slots), sorted(itertools.chain(*indices))) == (4, list(range(10)))
 
 

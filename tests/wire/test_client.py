@@ -319,7 +319,7 @@ def test_endless_bodies_are_cut(run, monkeypatch):
         await asyncio.Future()
 
     assert run(on(http_server(handler))).oversize
-    assert run(on(http_server(handler), lambda client: client.get("/", key=None))) == (200, b"x" * 10_000)
+    assert run(on(http_server(handler), lambda client: client.call("GET", "/", key=None))) == (200, b"x" * 10_000)
 
 
 def test_get_gives_up(run):
@@ -327,4 +327,4 @@ def test_get_gives_up(run):
         await asyncio.Future()
 
     with pytest.raises(TimeoutError):
-        run(on(http_server(handler), lambda client: client.get("/", key=None, timeout_s=0.05)))
+        run(on(http_server(handler), lambda client: client.call("GET", "/", key=None, timeout_s=0.05)))

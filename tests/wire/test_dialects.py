@@ -65,7 +65,7 @@ def test_a_registered_dialect_is_named_by_a_target_and_spoken(target_file):
 
     async def send():
         async with http_server(answer) as url, Client.to(manifest.target, None, url) as client:
-            await client.get("/v1/models", key="k")
+            await client.call("GET", "/v1/models", key="k")
             return await ask(client, bodies.build(recipe), key="k", parser=ReplyParser(bodies.dialect(recipe)))
 
     reply = asyncio.run(send())

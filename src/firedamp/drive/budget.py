@@ -1,4 +1,4 @@
-"""The token budget. A request is charged its prompt and its whole output allowance before it is sent."""
+"""Limits the tokens that are spent. A request is charged its prompt and whole output allowance before it is sent."""
 
 import time
 from collections import deque
@@ -20,7 +20,7 @@ class Budget:
 
 
 class HourlyBudget(Budget):
-    """No stretch of an hour holds more than `tokens`. It outlives runs, so each must begin by clearing `exhausted`."""
+    """Allows at most `tokens` in any hour. It outlives runs, so each must begin by clearing `exhausted`."""
 
     def __init__(self, tokens: int = 0, clock: Callable[[], float] = time.monotonic) -> None:
         super().__init__(None)

@@ -1,4 +1,4 @@
-"""A driver sends what its sources hand it, and passes the records to a sink. It is plain asyncio: Ray only hosts it."""
+"""Sends the recipes that sources hand it, and passes the records to a sink. It is plain asyncio: Ray only hosts it."""
 
 import asyncio
 import contextlib
@@ -25,8 +25,9 @@ T = TypeVar("T")
 
 MAX_IN_FLIGHT = 50_000
 FLUSH_EVERY_S = 0.5
-_LEASE_LOOK_S = 0.25
+_LEASE_POLL_S = 0.25
 _LEASES_REMEMBERED = 120  # no more, since two machines' clocks drift apart by seconds a day
+_LEASE_LAPSED = "the driver's lease from the run had lapsed"
 
 
 def _out_of_files() -> str:
@@ -46,7 +47,7 @@ class Driver:
         first_serial: int = 0,
         claim: Claim | None = None,
     ) -> None:
-        """`claim` is that of the driver whose share this one takes over."""
+        """Makes the driver of one share. `claim` is that of the driver whose share it takes over."""
         self.manifest = manifest
         self.share = share
         self.recipes = Recipes(manifest)
@@ -62,7 +63,7 @@ class Driver:
         self._clock_offset_s = -float("inf")
         self._workload_sent = 0
         self.ordinary_served = 0  # of the scenario's requests, those that came back with their own code
-        self.in_turn = asyncio.Lock()  # for sources that are handed over early, and must play in that order
+        self.play_order = asyncio.Lock()  # for sources that are handed over early, and must play in that order
         self._stopping = asyncio.Event()
         self._closing = asyncio.Event()
         self._failure: BaseException | None = None
@@ -97,7 +98,7 @@ class Driver:
         await self.outbox.redirect(sink)
 
     async def play(self, source: Source[T]) -> T | None:
-        """Returns the source's result, or nothing if the driver was stopped first."""
+        """Plays a source and returns its result, or None if the driver was stopped first."""
         playing = asyncio.ensure_future(source.play(self))
         stopping = asyncio.ensure_future(self._stopping.wait())
         try:
@@ -117,7 +118,7 @@ class Driver:
                 exchange.hang_up()
 
     async def drain(self) -> None:
-        """Waits for every request in flight and its sequels, and for the sink to have their records."""
+        """Waits for every request in flight and its follow-ups, and for the sink to have their records."""
         while self._exchanges or self._clients:
             await asyncio.wait([*(exchange.done for exchange in self._exchanges.values()), *self._clients])
         await self.outbox.deliver()
@@ -141,10 +142,10 @@ class Driver:
 
     async def until_leased(self) -> None:
         while not self.leased:
-            await asyncio.sleep(_LEASE_LOOK_S)
+            await asyncio.sleep(_LEASE_POLL_S)
 
     def monotonic_at(self, clock_s: float) -> float:
-        """A time on the run's clock, on this process's."""
+        """Converts a time on the run's clock to this process's monotonic clock."""
         return clock_s - self._clock_offset_s
 
     def follow(self, client: Coroutine[object, object, None]) -> None:
@@ -155,7 +156,7 @@ class Driver:
         task.add_done_callback(self._note_failure)
 
     def serial(self) -> int:
-        """For a request outside the workload. No other driver gives the same."""
+        """Returns a serial number for a request outside the workload, which no other driver gives."""
         self.outbox.next_serial += self.share.workers
         return self.outbox.next_serial - self.share.workers
 
@@ -163,19 +164,19 @@ class Driver:
         """Starts a request and returns at once. `due_at` is on this process's monotonic clock."""
         if self._stopping.is_set():
             raise Stopped
-        record = self._take_up(self.reasoning.grown(recipe), time.monotonic())
+        record = self._new_record(self.reasoning.grown(recipe), time.monotonic())
         exchange = self._exchanges[record.number] = Exchange(record, self._context)
         exchange.meet(self.lease)
-        exchange.done = asyncio.create_task(self._see_through(exchange, due_at))
+        exchange.done = asyncio.create_task(self._run_exchange(exchange, due_at))
         exchange.done.add_done_callback(self._note_failure)
         return exchange
 
-    def write_off(self, recipe: Recipe, due_at: float, ending: Ending) -> None:
-        """Gives a row to a request that was due while its share had no driver, or none that was heard from."""
-        record = self._take_up(recipe, due_at)
+    def record_missed(self, recipe: Recipe, due_at: float, ending: Ending) -> None:
+        """Gives a row to a request that was due while its share had no driver, or none that answered."""
+        record = self._new_record(recipe, due_at)
         record.ending, record.error = ending, "its driver was lost"
 
-    def _take_up(self, recipe: Recipe, at: float) -> Record:
+    def _new_record(self, recipe: Recipe, at: float) -> Record:
         deadline_s = self.manifest.scenario.deadline.seconds(recipe.prompt_tokens, recipe.output_tokens)
         record = Record(
             **msgspec.structs.asdict(recipe),
@@ -196,11 +197,11 @@ class Driver:
         await self.until_leased()
         return await asyncio.shield(self.launch(recipe).done)
 
-    async def _see_through(self, exchange: Exchange, due_at: float | None) -> Record:
+    async def _run_exchange(self, exchange: Exchange, due_at: float | None) -> Record:
         record = exchange.record
         try:
             if not self.leased:
-                record.ending, record.error = "unsent", "the driver's lease from the run had lapsed"
+                record.ending, record.error = "unsent", _LEASE_LAPSED
             elif len(self._exchanges) > MAX_IN_FLIGHT:
                 record.ending, record.error = "unsent", f"the driver had {MAX_IN_FLIGHT:,} requests in flight"
             elif not open_files.SOCKETS.take(exchange):
@@ -211,7 +212,7 @@ class Driver:
                 record.ending, record.error = "unsent", "the token budget was spent"
                 self._stopping.set()
             elif not self.leased:  # the budget's answer may come when a partition heals
-                record.ending, record.error = "unsent", "the driver's lease from the run had lapsed"
+                record.ending, record.error = "unsent", _LEASE_LAPSED
             else:
                 await exchange.run(due_at)
             self.ordinary_served += record.phase is not None and record.own_code

@@ -1,4 +1,4 @@
-"""Where drivers and collectors run."""
+"""Defines `Host`, which decides where drivers and collectors run."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from firedamp.drive.driver import Driver
 
 
 def _keep(_: object, *, silent: bool) -> None:
-    """An object in this process can't be lost."""
+    """Discards nothing, since an object in this process can't be lost."""
 
 
 @dataclass

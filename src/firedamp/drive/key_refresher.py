@@ -15,7 +15,7 @@ _LONGEST_WAIT_S = 5.0
 class Refresher:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
-        self._asking: dict[KeySource, asyncio.Task[None]] = {}
+        self._fetching: dict[KeySource, asyncio.Task[None]] = {}
         self._refused_at: dict[KeySource, float] = {}
         self._failures: dict[KeySource, str] = {}
 
@@ -23,9 +23,9 @@ class Refresher:
         """Refreshes a key that is due. Only after a lull, in which the key may have expired, is that waited for."""
         source = self._keys.sources.get(tenant)
         if source and (age_s := time.time() - source.asked_at) >= source.refresh_every_s:
-            asking = self._ask(source)
+            fetching = self._fetch(source)
             if age_s >= 2 * source.refresh_every_s:
-                await asyncio.wait([asking], timeout=_LONGEST_WAIT_S)
+                await asyncio.wait([fetching], timeout=_LONGEST_WAIT_S)
 
     async def after_refusal(self, tenant: str, key: str | None) -> None:
         """Waits for a new key, so that whatever the caller sends next has it."""
@@ -34,25 +34,25 @@ class Refresher:
             return
         if time.monotonic() - self._refused_at.get(source, -math.inf) >= AFTER_REFUSAL_EVERY_S:
             self._refused_at[source] = time.monotonic()
-            self._ask(source)
-        if source in self._asking:
-            await asyncio.wait([self._asking[source]], timeout=_LONGEST_WAIT_S)
+            self._fetch(source)
+        if source in self._fetching:
+            await asyncio.wait([self._fetching[source]], timeout=_LONGEST_WAIT_S)
 
     async def supersede(self, tenant: str, key: str) -> None:
-        """For a driver that wants another key than this. One that was just fetched for another driver will do."""
+        """Fetches a key to replace `key`, unless a new one was just fetched for another driver."""
         source = self._keys.sources[tenant]
         if source.key == key or time.time() - source.asked_at >= source.refresh_every_s:
-            await asyncio.shield(self._ask(source))
+            await asyncio.shield(self._fetch(source))
 
     def failure(self, tenant: str) -> str | None:
-        """Why the last fetch of the tenant's key failed, if it did."""
+        """Returns why the last fetch of the tenant's key failed, if it did."""
         source = self._keys.sources.get(tenant)
         return self._failures.get(source) if source else None
 
-    def _ask(self, source: KeySource) -> asyncio.Task[None]:
-        if source not in self._asking:
-            self._asking[source] = asyncio.create_task(self._refresh(source))
-        return self._asking[source]
+    def _fetch(self, source: KeySource) -> asyncio.Task[None]:
+        if source not in self._fetching:
+            self._fetching[source] = asyncio.create_task(self._refresh(source))
+        return self._fetching[source]
 
     async def _refresh(self, source: KeySource) -> None:
         try:
@@ -62,4 +62,4 @@ class Refresher:
             self._failures[source] = self._keys.redact(str(error))
         finally:
             source.asked_at = time.time()
-            del self._asking[source]
+            del self._fetching[source]

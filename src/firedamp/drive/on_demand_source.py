@@ -1,4 +1,4 @@
-"""The workload a request at a time, for clients that set their own pace."""
+"""Sends the workload a request at a time, for clients that set their own pace."""
 
 import itertools
 from collections import Counter
@@ -22,11 +22,11 @@ class NextAction(NamedTuple):
 @dataclass
 class OnDemandRequest:
     phase: int
-    request: int | Recipe  # an index into the phase, or a sequel's own recipe
+    request: int | Recipe  # an index into the phase, or a follow-up's own recipe
 
     @property
     def if_lost(self) -> NextAction:
-        """It may have been sent, so no other driver plays it again."""
+        """The result if the driver is lost. The request may have been sent, so no other driver plays it again."""
         return NextAction(BACK_OFF_S, None)
 
     async def play(self, driver: Driver) -> NextAction:
@@ -38,9 +38,9 @@ class OnDemandRequest:
 
 
 class PhaseCycle:
-    """Deals from each phase in turn, for its duration or its count, and then from all but the warm-ups again.
+    """Gives out requests from each phase in turn, for its duration or count, then from all but the warm-ups again.
 
-    The timeline follows the first round, which begins with the first request. No phase is left before it has dealt
+    The timeline follows the first round, which begins with the first request. No phase is left before it has given
     one, or busy clients could miss the very phase that has the long prompts.
     """
 
@@ -50,33 +50,33 @@ class PhaseCycle:
         every = range(len(phases))
         again = [at for at in every if not phases[at].warm_up]
         self._upcoming = itertools.chain(every, itertools.cycle(again or every))
-        self._dealt: Counter[int] = Counter()  # by phase, over all rounds
+        self._given: Counter[int] = Counter()  # by phase, over all rounds
         self._at = 0
-        self._dealt_here = 0
+        self._given_here = 0
         self._began_s = 0.0
 
     @property
     def phase(self) -> Phase | None:
-        return self._phases[self._at] if self._dealt else None
+        return self._phases[self._at] if self._given else None
 
     def deal(self) -> OnDemandRequest:
-        if not self._dealt:
+        if not self._given:
             self._begin_next()
-        on_demand = OnDemandRequest(self._at, self._dealt[self._at])
-        self._dealt[self._at] += 1
-        self._dealt_here += 1
+        on_demand = OnDemandRequest(self._at, self._given[self._at])
+        self._given[self._at] += 1
+        self._given_here += 1
         return on_demand
 
     def move_on(self) -> None:
-        """If the phase is spent."""
+        """Begins the next phase if this one has had its duration or its count."""
         phase, elapsed_s = self._phases[self._at], self._timeline.clock_s - self._began_s
-        by_count = phase.requests and self._dealt_here >= phase.requests
-        if self._dealt_here and (by_count or (phase.duration_s and elapsed_s >= phase.duration_s)):
+        by_count = phase.requests and self._given_here >= phase.requests
+        if self._given_here and (by_count or (phase.duration_s and elapsed_s >= phase.duration_s)):
             self._begin_next()
 
     def _begin_next(self) -> None:
         timeline = self._timeline
-        self._at, self._dealt_here, self._began_s = next(self._upcoming), 0, timeline.clock_s
+        self._at, self._given_here, self._began_s = next(self._upcoming), 0, timeline.clock_s
         if len(timeline.phase_began_s) < len(self._phases):
             timeline.begin_next_phase()
         else:

@@ -1,6 +1,6 @@
-"""A driver's rows on their way to the collector. Each batch is kept until it is stored, so none dies with a collector.
+"""Sends a driver's rows to the collector, and keeps each batch until it is stored, so none dies with a collector.
 
-That is also the back-pressure. With MOST_UNSTORED_ROWS in hand a driver sends nothing more, and one whose rows stay
+That is also the back-pressure. A driver that holds MOST_UNSTORED_ROWS sends nothing more, and one whose rows stay
 unstored for UNSTORED_FOR_S, or pile up to twice that number, ends the run.
 """
 
@@ -39,8 +39,8 @@ class Outbox:
         self._records: dict[int, Record] = {}
         self._unstored: deque[_Batch] = deque()
         self._unstored_rows = 0
-        self._heard = claim  # the latest that this sink has
-        self._laps: dict[int, int] = {}  # by phase: a closed loop's concurrency
+        self._acknowledged = claim  # the latest that this sink has
+        self._concurrency: dict[int, int] = {}  # by phase: a closed loop's concurrency
         self._wanted: dict[int, int] = {}
         self._claimed_at = time.monotonic()
         self._flushing = asyncio.Lock()
@@ -49,7 +49,7 @@ class Outbox:
         self.spent_tokens = 0
 
     def put(self, record: Record) -> None:
-        """It is packed as it stands at the next flush, so its ending and error must not be set before its last wait."""
+        """Queues a record, to be packed as it stands at the next flush: set its ending only after its last wait."""
         self._records[record.number] = record
 
     def reach(self, stream: int, index: int) -> None:
@@ -60,7 +60,7 @@ class Outbox:
         return self._unstored_rows + len(self._records)
 
     def unstored(self) -> list[pa.Table]:
-        """Every row that is not known to be stored."""
+        """Returns every row that is not known to be stored."""
         return [*(batch.rows for batch in self._unstored), to_table(list(self._records.values()))]
 
     @property
@@ -68,12 +68,12 @@ class Outbox:
         return self.unstored_rows > MOST_UNSTORED_ROWS
 
     def allows(self, phase: int, index: int) -> bool:
-        return index < self._heard.allowed.get(phase, 0) and not self.is_full
+        return index < self._acknowledged.allowed.get(phase, 0) and not self.is_full
 
-    async def until_allowed(self, phase: int, index: int, lap: int) -> None:
-        """For a closed loop, whose requests can't be told from the clock if this driver is lost."""
+    async def until_allowed(self, phase: int, index: int, concurrency: int) -> None:
+        """Waits until the collector has a claim on this closed-loop index, which no successor could infer."""
         async with self._waiting:
-            began_at, self._laps[phase] = time.monotonic(), lap
+            began_at, self._concurrency[phase] = time.monotonic(), concurrency
             self._wanted[phase] = max(index, self._wanted.get(phase, 0))
             while not self.allows(phase, index):
                 await self.flush()
@@ -91,7 +91,7 @@ class Outbox:
 
     async def redirect(self, sink: Sink) -> None:
         async with self._flushing:
-            self._sink, self._heard = sink, replace(self._heard, batch=0)
+            self._sink, self._acknowledged = sink, replace(self._acknowledged, batch=0)
         await self.flush()
 
     async def deliver(self) -> None:
@@ -100,7 +100,7 @@ class Outbox:
             await asyncio.sleep(_RETRY_S)
 
     async def flush(self) -> bool:
-        """Whether the collector has every row."""
+        """Sends the waiting rows, and returns whether the collector has them all."""
         async with self._flushing:  # an intent must not overtake its result
             self._pack()
             try:
@@ -119,10 +119,10 @@ class Outbox:
         if not self._records and all(index < last.allowed.get(phase, 0) for phase, index in self._wanted.items()):
             return
         allowed = dict(last.allowed)
-        for phase, lap in self._laps.items():
+        for phase, concurrency in self._concurrency.items():
             reached = self.reached.get(phase, 0)
             pace = (reached - last.reached.get(phase, reached)) / max(now - self._claimed_at, _NOTICEABLE_S)
-            ahead = max(reached, self._wanted[phase]) + lap + round(pace * _AHEAD_S)
+            ahead = max(reached, self._wanted[phase]) + concurrency + round(pace * _AHEAD_S)
             allowed[phase] = max(allowed.get(phase, 0), ahead)
         self._claim = replace(
             last,
@@ -140,8 +140,8 @@ class Outbox:
         if not self._unstored:
             return
         stored = None
-        for batch in [batch for batch in self._unstored if batch.claim.batch > self._heard.batch]:
-            stored, self._heard = await self._sink.accept(batch.rows, batch.claim), batch.claim
+        for batch in [batch for batch in self._unstored if batch.claim.batch > self._acknowledged.batch]:
+            stored, self._acknowledged = await self._sink.accept(batch.rows, batch.claim), batch.claim
         if stored is None:
             stored = await self._sink.accept(None, self._claim)
         while self._unstored and self._unstored[0].claim.batch <= stored:

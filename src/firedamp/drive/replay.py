@@ -23,7 +23,7 @@ class Replay(Paced):
     speed: float
 
     async def play(self, driver: Driver) -> None:
-        async with driver.in_turn:  # or the share's claim would not say which rows have been sent
+        async with driver.play_order:  # or the share's claim would not say which rows have been sent
             for index, row in self.rows:
                 if not self.has_row(_STREAM, index):
                     recipe = trace_file.recipe(driver.recipes, index, row, self.speed, driver.serial())
@@ -33,7 +33,7 @@ class Replay(Paced):
 
 
 async def replay(worker_pool: WorkerPool, trace: trace_file.TraceFile, done_s: float | None = None) -> None:
-    """`done_s` is when the last row that an earlier stretch of the run has sent was due."""
+    """Replays a trace on all drivers. `done_s` is when the last row that was sent before a resume was due."""
     assert worker_pool.manifest.scenario.trace
     speed = worker_pool.manifest.scenario.trace.speed
     rows = ((index, row) for index, row in enumerate(trace.rows()) if done_s is None or row.at_s / speed > done_s)

@@ -20,12 +20,12 @@ BACK_OFF_S = 0.1  # keeps a closed loop from spinning against a target that fail
 MOST_RETRY_AFTER_S = 30.0
 RESENDS = 3
 _FIRST_RESEND_S = 0.25  # where the target names no time; it doubles
-_BATCH_PATIENCE_S = 120.0
-_LOOK_EVERY_S = 0.25  # by a slot that was told to stay away, at whether others have taken the last requests
+_BATCH_MOST_WAIT_S = 120.0
+_POLL_EVERY_S = 0.25  # how often a slot that honours Retry-After checks whether any request is left
 
 
 def asked_wait_s(record: Record) -> float:
-    """How long a refusal asked us to stay away, within reason."""
+    """Returns the wait that a refusal's Retry-After asked for, up to a limit."""
     return min(record.retry_after_s or 0.0, MOST_RETRY_AFTER_S) if record.refusal else 0.0
 
 
@@ -43,7 +43,7 @@ def follow_up_to(driver: Driver, phase: int, sent: Recipe, record: Record) -> fo
 
 
 async def _follow_ups(driver: Driver, phase: int, sent: Recipe, exchange: Exchange, ends_at: float) -> None:
-    """Sees one client through its retries and turns. No turn is taken after the phase's end."""
+    """Sends one client's retries and later turns. No turn is taken after the phase's end."""
     while sent.phase is not None:
         if not (follow_up := follow_up_to(driver, phase, sent, await asyncio.shield(exchange.done))):
             return
@@ -70,12 +70,12 @@ class Paced:
     async def launch_when_due(
         self, driver: Driver, stream: int, index: int, recipe: Recipe, due_at: float, ends_at: float
     ) -> None:
-        """`stream` is the phase, or below zero for a trace."""
+        """Launches a request when it is due, or records it as missed. `stream` is the phase, or -1 for a trace."""
         await asyncio.sleep(due_at - time.monotonic())
         scenario = driver.manifest.scenario
         if due_at < driver.monotonic_at(self.handover.until_s):
             was_leased = due_at < driver.monotonic_at(self.handover.leased_until_s)
-            driver.write_off(recipe, due_at, "lost" if was_leased else "unsent")
+            driver.record_missed(recipe, due_at, "lost" if was_leased else "unsent")
         else:
             exchange = driver.launch(recipe, due_at)
             if scenario.retries or scenario.conversations or driver.manifest.reasoning_allowance:
@@ -83,8 +83,8 @@ class Paced:
         driver.outbox.reach(stream, index)
 
 
-class _Turns:
-    """A closed loop's indices, with a look at the next, since a slot takes none until it can send."""
+class _Indices:
+    """Holds a closed loop's indices and shows the next, since a slot takes none until it can send."""
 
     def __init__(self, indices: Iterator[int]) -> None:
         self._indices = indices
@@ -96,7 +96,7 @@ class _Turns:
 
 @dataclass
 class Workload(Paced):
-    """This driver's share of one phase. It returns an index above all that it has used.
+    """Sends this driver's share of one phase, and returns an index above all that it has used.
 
     An open loop leaves its last requests in flight; a closed one awaits them.
     """
@@ -119,15 +119,14 @@ class Workload(Paced):
         began_at = self.began_at(driver)
         ends_at = began_at + (phase.duration_s or math.inf)
         if phase.concurrency:
-            slots, indices = arrivals.turns(phase, driver.share)
-            turns = _Turns(
-                self.first_index + at for at in indices if not self.has_row(self.phase, self.first_index + at)
-            )
-            while turns.next is not None and turns.next < self.handover.allowed.get(self.phase, 0):
-                driver.write_off(self._recipe(driver, turns.next, None), time.monotonic(), "lost")
-                driver.outbox.reach(self.phase, turns.next)
-                turns.take()
-            await asyncio.gather(*(self._slot(driver, turns, phase.concurrency, ends_at) for _ in range(slots)))
+            slots, own = arrivals.closed_loop(phase, driver.share)
+            shifted = (self.first_index + at for at in own)
+            indices = _Indices(index for index in shifted if not self.has_row(self.phase, index))
+            while indices.next is not None and indices.next < self.handover.allowed.get(self.phase, 0):
+                driver.record_missed(self._recipe(driver, indices.next, None), time.monotonic(), "lost")
+                driver.outbox.reach(self.phase, indices.next)
+                indices.take()
+            await asyncio.gather(*(self._slot(driver, indices, phase.concurrency, ends_at) for _ in range(slots)))
             return
         for at, due_s in arrivals.schedule(phase, driver.manifest.seed, driver.share):
             if not self.has_row(self.phase, index := self.first_index + at):
@@ -136,19 +135,19 @@ class Workload(Paced):
         if phase.duration_s and not phase.requests:
             await asyncio.sleep(ends_at - time.monotonic())
 
-    async def _slot(self, driver: Driver, turns: _Turns, lap: int, ends_at: float) -> None:
+    async def _slot(self, driver: Driver, indices: _Indices, concurrency: int, ends_at: float) -> None:
         resume_at = 0.0
-        while time.monotonic() < ends_at and (index := turns.next) is not None:
+        while time.monotonic() < ends_at and (index := indices.next) is not None:
             if resume_at > time.monotonic():
-                await asyncio.sleep(min(resume_at, ends_at, time.monotonic() + _LOOK_EVERY_S) - time.monotonic())
+                await asyncio.sleep(min(resume_at, ends_at, time.monotonic() + _POLL_EVERY_S) - time.monotonic())
                 continue
             if not (driver.leased and driver.outbox.allows(self.phase, index)):
                 await driver.until_leased()
-                await driver.outbox.until_allowed(self.phase, index, lap)
+                await driver.outbox.until_allowed(self.phase, index, concurrency)
                 continue
             exchange = driver.launch(recipe := self._recipe(driver, index, None))
             driver.outbox.reach(self.phase, index)
-            turns.take()
+            indices.take()
             record = await asyncio.shield(exchange.done)
             resume_at = time.monotonic() + asked_wait_s(record)
             await _follow_ups(driver, self.phase, recipe, exchange, ends_at)
@@ -158,7 +157,7 @@ class Workload(Paced):
 
 @dataclass
 class Overtime(Workload):
-    """A phase at its mean pace for as long as the run asks: under faults that ran late, an audit, or a watch."""
+    """Sends a phase at its mean pace for as long as the run asks: under faults that ran late, an audit, or a watch."""
 
     role: RequestRole = "fault"
 
@@ -183,8 +182,8 @@ class Overtime(Workload):
 class Batch:
     """Sends these recipes in order, so many at a time, and returns their records.
 
-    It gives up at the first that meets silence, since each of the rest would wait out its deadline too. It
-    honours Retry-After, and sends the like of a rate-limited request again, until its waits add up to its patience.
+    It gives up at the first that times out, since each of the rest would wait out its deadline too. It
+    honours Retry-After, and sends the like of a rate-limited request again, until its waits add up to two minutes.
     It asks again, with a larger budget, where reasoning used one up. So there may be more records than recipes.
     """
 
@@ -193,21 +192,21 @@ class Batch:
     records: list[Record] = field(default_factory=list)  # as they are launched; each is filled in when it ends
     latest: dict[int, Record] = field(default_factory=dict)  # by the number of each recipe: its last attempt
     _resume_at: float = field(default=0.0, init=False)
-    _patience_s: float = field(default=_BATCH_PATIENCE_S, init=False)
+    _wait_left_s: float = field(default=_BATCH_MOST_WAIT_S, init=False)
 
     async def play(self, driver: Driver) -> list[Record]:
         waiting = iter(self.recipes)
 
         async def slot() -> None:
             for recipe in waiting:
-                await self._see_through(driver, recipe)
+                await self._send_until_settled(driver, recipe)
                 if any(record.ending == "deadline" for record in self.records):
                     return
 
         await asyncio.gather(*(slot() for _ in range(self.concurrency)))
         return self.records
 
-    async def _see_through(self, driver: Driver, recipe: Recipe) -> None:
+    async def _send_until_settled(self, driver: Driver, recipe: Recipe) -> None:
         resends = 0
         while True:
             while (wait_s := self._resume_at - time.monotonic()) > 0:
@@ -221,17 +220,17 @@ class Batch:
             if driver.reasoning.should_ask_again(recipe, record):
                 continue
             resend = record.refusal == "rate_limit" and resends < RESENDS
-            in_patience = self._stay_away(asked_wait_s(record) or resend * _FIRST_RESEND_S * 2**resends)
-            if not (resend and in_patience):
+            may_wait = self._pause_slots(asked_wait_s(record) or resend * _FIRST_RESEND_S * 2**resends)
+            if not (resend and may_wait):
                 return
             resends += 1
 
-    def _stay_away(self, wait_s: float) -> bool:
-        """Holds every slot back, unless that would outlast our patience. Waits that overlap count once."""
+    def _pause_slots(self, wait_s: float) -> bool:
+        """Pauses every slot, unless the batch has waited too long in all. Waits that overlap count once."""
         now = time.monotonic()
         added_s = max(0.0, now + wait_s - max(now, self._resume_at))
-        if added_s > self._patience_s:
+        if added_s > self._wait_left_s:
             return False
-        self._patience_s -= added_s
+        self._wait_left_s -= added_s
         self._resume_at = max(self._resume_at, now + wait_s)
         return True

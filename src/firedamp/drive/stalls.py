@@ -15,7 +15,7 @@ from collections import deque
 
 TICK_S = 0.01
 _NOTICEABLE_S = 0.005  # timers are never exact
-_TICKS_TO_READ = 5  # what has arrived reaches its flight within so many turns of the loop
+_TICKS_TO_READ = 5  # what has arrived reaches its exchange within so many turns of the loop
 _FADING = 0.25  # seconds of queue that a target works off each second, if it has a fifth of its capacity to spare
 
 
@@ -51,7 +51,7 @@ class Stalls:
         return sum(self._latest_s) + self._under_way_s()
 
     def bunching_s(self, late_s: float) -> float:
-        """Notes a request that is sent now, so late. Returns how much longer earlier ones may make it queue."""
+        """Notes a request that is sent `late_s` late, and returns how long earlier ones may make it queue."""
         now = time.monotonic()
         self._bunched_s = max(late_s, self._bunched_s - _FADING * (now - self._bunched_at))
         self._bunched_at = now
@@ -59,7 +59,7 @@ class Stalls:
 
 
 class Delay:
-    """The most that the tester has added to one request's time since it was sent, which is when this is made."""
+    """Bounds the time that the tester has added to one request. It is made when the request is sent."""
 
     def __init__(self, stalls: Stalls, late_s: float) -> None:
         self._stalls = stalls

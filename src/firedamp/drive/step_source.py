@@ -1,4 +1,4 @@
-"""The source of a capacity step."""
+"""Sends the load of one step of a capacity search."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from firedamp.traffic import arrivals
 
 @dataclass
 class StepSource(Paced):
-    """This driver's share of an open-loop phase, for as long as the lease's `overtime` asks for load.
+    """Sends this driver's share of an open-loop phase, for as long as the lease's `overtime` asks for load.
 
     Conversations go on to the end of the last phase, or the measured window would begin with none under way.
     """

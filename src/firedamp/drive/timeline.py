@@ -1,4 +1,4 @@
-"""The run's clock, and how far its workload has come."""
+"""Keeps the run's clock, and tracks how far its workload has come."""
 
 import time
 
@@ -7,7 +7,7 @@ from firedamp.spec.scenario import Scenario, phase_shares
 
 class Timeline:
     def __init__(self, scenario: Scenario, stands_at_s: float | None = None) -> None:
-        """The clock of a resumed run stands where it stopped until `start`, so that the gap dilutes no rate."""
+        """Starts the clock. A resumed run's stands at `stands_at_s` until `start`, so the gap dilutes no rate."""
         self._phases = scenario.phases
         self._shares = phase_shares(scenario.phases)
         self._began_at = time.monotonic()
@@ -26,7 +26,7 @@ class Timeline:
 
     @property
     def elapsed_s(self) -> float:
-        """Since the workload began."""
+        """The seconds since the workload began."""
         return self.clock_s - self.phase_began_s[0] if self.phase_began_s else 0.0
 
     def begin_next_phase(self, done_s: float = 0.0, done_requests: int = 0) -> None:

@@ -1,4 +1,4 @@
-"""When requests are due. Pure arithmetic, so each worker derives its own share and the shares add up to the plan."""
+"""Works out when requests are due, by arithmetic, so that each worker can derive its own share of the plan."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ class Share(NamedTuple):
 
 
 def schedule(phase: Phase, seed: int, share: Share) -> Iterator[tuple[int, float]]:
-    """An open loop: each request's index in the phase, and when it is due.
+    """Yields each of an open loop's requests: its index in the phase, and when it is due.
 
     Arrivals are laid out at one a unit, evenly or as a Poisson process, and time is then stretched to the phase's rate.
     """
@@ -34,9 +34,9 @@ def schedule(phase: Phase, seed: int, share: Share) -> Iterator[tuple[int, float
             yield index, arrived and 2 * arrived / (start + math.sqrt(max(0.0, start**2 + 2 * climb * arrived)))
 
 
-def turns(phase: Phase, share: Share) -> tuple[int, Iterator[int]]:
-    """A closed loop: how many of the phase's slots are this worker's, and the indices that those slots take."""
+def closed_loop(phase: Phase, share: Share) -> tuple[int, Iterator[int]]:
+    """Returns how many of a closed loop's slots are this worker's, and the indices that those slots take."""
     concurrency = phase.concurrency or 0
     slots = range(share.worker, concurrency, share.workers)
-    indices = (lap * concurrency + slot for lap in itertools.count() for slot in slots) if slots else iter(())
+    indices = (cycle * concurrency + slot for cycle in itertools.count() for slot in slots) if slots else iter(())
     return len(slots), itertools.takewhile(lambda index: index < (phase.requests or math.inf), indices)

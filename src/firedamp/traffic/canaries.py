@@ -1,4 +1,4 @@
-"""One run's marks: which of them a request carries, and which show in a reply."""
+"""Works out which of a run's marks a request carries, and finds those that show in a reply."""
 
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Mark, Part, Recipe, request_id
@@ -12,7 +12,7 @@ MAX_MARKS = 256  # foreign ones that are stored for one reply
 
 
 def owners(scenario: Scenario) -> list[str]:
-    """All who have dye of their own: the tenants, then any groups that own documents."""
+    """Lists all who have dye of their own: the tenants, then any groups that own documents."""
     by_phase = groups_by_phase(scenario)[:-1] if scenario.shared_documents else []
     groups = (group for groups in by_phase for group in groups.values())
     return list(dict.fromkeys([*(tenant.name for tenant in scenario.tenants), *groups]))
@@ -30,7 +30,7 @@ class Canaries:
         self._numbering = Numbering(manifest.scenario, manifest.seed)
 
     def _key(self, part: Part) -> tuple[CodeKind, int]:
-        """A shared document's number says whose it is, as a request's does."""
+        """Returns the kind and number of a part's code. A shared document's number says whose it is."""
         if part.kind == "turn":
             return "code", part.document
         count = len(self._all_owners)
@@ -40,7 +40,7 @@ class Canaries:
         return self._codes.issue(*self._key(part))
 
     def planted(self, recipe: Recipe) -> dict[CodeKind, str]:
-        """The codes in this request's prompt. The ticket is the attempt's own; the others are its document's."""
+        """Returns the codes in a request's prompt. The ticket is the attempt's own; the others are its document's."""
         planted: dict[CodeKind, str] = {
             "code": self._codes.issue("code", recipe.document),
             "ticket": self._codes.issue("ticket", recipe.number),
@@ -50,7 +50,7 @@ class Canaries:
         return planted
 
     def scan(self, text: str, recipe: Recipe, planted: dict[CodeKind, str]) -> list[Mark]:
-        """Each of the run's marks in the text, once, in any letter case."""
+        """Finds each of the run's marks in the text, once, in any letter case."""
         text = text.lower()
         marks: list[Mark] = []
         marked = [part for part in recipe.parts if part.owner]

@@ -1,4 +1,4 @@
-"""Codes: 16 characters, digits and letters alternating, so that each costs the same number of tokens.
+"""Issues and traces codes: 16 characters, digits and letters alternating, so that each costs the same in tokens.
 
 A keyed permutation maps (kind, request number) to a code. Nearly all strings of this shape map back to a number that
 no run can issue, which is how an issued code is told from a stray one.
@@ -25,7 +25,7 @@ SHAPE = re.compile(r"[0-9](?<=(?=((?:[0-9][a-z]){8})).)")
 
 
 class Codes:
-    """A Feistel network over two halves of four pairs each."""
+    """Maps request numbers to codes and back, by a Feistel network over two halves of four pairs each."""
 
     def __init__(self, nonce: str) -> None:
         self._key = nonce.encode()

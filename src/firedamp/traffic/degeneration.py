@@ -1,4 +1,4 @@
-"""Tells text that has degenerated, as it does over corrupt state: one token over and over, or invalid characters."""
+"""Detects text that has degenerated, as over corrupt state: one token over and over, or invalid characters."""
 
 import re
 
@@ -16,5 +16,5 @@ def is_degenerate(text: str) -> bool:
 
 
 def _may_repeat(text: str) -> bool:
-    """Fifty times quicker than the search. Any run that it finds has one of these samples in it twice, a unit apart."""
+    """Rules out most texts fifty times faster than `_REPEATS`: any run holds one of these samples twice."""
     return any(text.find(text[at : at + 8], at + 1, at + 20) >= 0 for at in range(0, len(text) - 8, 16))

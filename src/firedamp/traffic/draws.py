@@ -1,4 +1,4 @@
-"""Random draws that anyone can derive from a seed and a name, in any order and on any machine."""
+"""Makes random draws that anyone can derive from a seed and a name, in any order and on any machine."""
 
 import hashlib
 import itertools
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def draws(*key: object) -> Iterator[float]:
-    """Uniform in (0, 1). A hash, since library generators don't promise the same stream in their next version."""
+    """Yields uniform draws in (0, 1) from a hash, since a library's generator may change in its next version."""
     for batch in itertools.count():
         for value in struct.unpack("<8Q", hashlib.blake2b(repr((key, batch)).encode()).digest()):
             yield ((value >> 12) + 0.5) / (1 << 52)

@@ -1,4 +1,4 @@
-"""Dye: each owner's eight invented nouns, new in every run."""
+"""Invents each owner's dye: eight made-up nouns that mark its prompts, new in every run."""
 
 import re
 from collections.abc import Sequence
@@ -18,12 +18,12 @@ _FEW_OWNERS = 8
 
 
 def syllables_for(owners: int) -> int:
-    """More owners mean more words for an invented one to hit by chance, so theirs are longer."""
+    """Returns the length of a dye word, which grows with the owners so that a chance match stays rare."""
     return 5 if owners <= _FEW_OWNERS else 6 if owners <= 64 * _FEW_OWNERS else 7
 
 
 def shape(syllables: int) -> re.Pattern[str]:
-    """It takes an ending and looks behind, so that plurals and words glued to others are found too."""
+    """Returns a pattern for dye words. It looks behind from an ending, so it finds plurals and glued words too."""
     return re.compile(f"[{ENDINGS}](?<=((?:[{CONSONANTS}][{VOWELS}]){{{syllables}}}.))")
 
 

@@ -1,4 +1,4 @@
-"""What a client does once a request has ended: it tries again, or thinks and takes its next turn."""
+"""Decides what a client does once a request has ended: it tries again, or thinks and takes its next turn."""
 
 import math
 from collections.abc import Callable
@@ -21,8 +21,8 @@ class FollowUp(NamedTuple):
     recipe: Recipe
 
 
-def _opening(recipe: Recipe) -> int:
-    """The number of the conversation's first request, which is the same on every run with this seed."""
+def _first_request(recipe: Recipe) -> int:
+    """Returns the number of the conversation's first request, which is the same on every run with this seed."""
     return next((part.document for part in recipe.parts if part.kind == "turn"), recipe.document)
 
 
@@ -31,7 +31,7 @@ def retry(recipes: Recipes, sent: Recipe, record: Record, serial: Callable[[], i
     if not retries or record.refusal not in _WORTH_RETRYING or sent.attempt >= retries.attempts:
         return None
     # Drawn evenly up to the back-off, so that those refused together don't return together.
-    jitter = next(draws(recipes.manifest.seed, "retry", _opening(sent), sent.turn, sent.attempt))
+    jitter = next(draws(recipes.manifest.seed, "retry", _first_request(sent), sent.turn, sent.attempt))
     drawn_s = jitter * min(retries.back_off_s * 2 ** (sent.attempt - 1), retries.max_back_off_s)
     after_s = max(drawn_s, min(record.retry_after_s or 0.0, retries.max_back_off_s))
     waited_s = sent.waited_s + record.late_s + (record.total_s or 0.0) + after_s
@@ -39,15 +39,15 @@ def retry(recipes: Recipes, sent: Recipe, record: Record, serial: Callable[[], i
 
 
 def next_turn(recipes: Recipes, phase: int, sent: Recipe, serial: Callable[[], int]) -> FollowUp | None:
-    """The context grows by the last turn, its answer and a new message. It ends before it would pass a limit."""
+    """Returns the conversation's next turn, which adds the last answer and a new message, if it fits the limits."""
     manifest, mix = recipes.manifest, recipes.mix
     if not (manifest.scenario.conversations and mix.turn_lengths):
         return None
-    if sent.turn >= mix.conversation(_opening(sent)).turns or sent.needle_block is not None:
+    if sent.turn >= mix.conversation(_first_request(sent)).turns or sent.needle_block is not None:
         return None
     reply_words = round(max(0, sent.output_tokens - manifest.reasoning_allowance) / manifest.costs.pad_word)
     parts = [*sent.parts, Part("turn", sent.document, sent.tenant, sent.blocks, sent.pad_words, reply_words)]
-    source = draws(manifest.seed, "turn", _opening(sent), sent.turn)
+    source = draws(manifest.seed, "turn", _first_request(sent), sent.turn)
     think_s, streams = -math.log(next(source)) * manifest.scenario.conversations.think_time_s, next(source)
     added_tokens = mix.turn_lengths.draw(source)
     output_tokens = mix.sizes(phase, sent.tenant).output.draw(source)

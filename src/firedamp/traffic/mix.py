@@ -1,4 +1,4 @@
-"""What a scenario's prompts are made of, resolved against one target's limits."""
+"""Resolves a scenario's lengths, prefixes and conversations against one target's limits."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -55,7 +55,7 @@ class Mix:
             yield from by_tenant.values()
 
     def prefixes(self, number: int, group: str) -> tuple[list[Part], int]:
-        """What this request opens with, and the length that the scenario gives that."""
+        """Returns the parts that a request opens with, and the length that the scenario gives them."""
         parts, total = [], 0
         for public, prefixes, tokens in self._prefixes:
             source = draws(self._manifest.seed, "prefix", public, number)
@@ -66,11 +66,11 @@ class Mix:
                 total += tokens
         return parts, total
 
-    def conversation(self, opening: int) -> Conversation:
-        """By the number of its first request."""
+    def conversation(self, first_request: int) -> Conversation:
+        """Draws a conversation's turns and use of tools from the number of its first request."""
         if not (stated := self._scenario.conversations):
             return Conversation()
-        source = draws(self._manifest.seed, "conversation", opening)
+        source = draws(self._manifest.seed, "conversation", first_request)
         if next(source) >= stated.share:
             return Conversation()
         fewest, most = min(stated.turns), max(stated.turns)

@@ -1,6 +1,6 @@
-"""Request numbers. A number says whose request it is, so a code that leaks can be traced with no shared table.
+"""Numbers requests so that a number says whose it is, and a leaked code can be traced with no shared table.
 
-Even numbers are the workload's: the phases interleave, and the seed deals each number to a tenant by weight. Odd
+Even numbers are the workload's: the phases interleave, and the seed assigns each number to a tenant by weight. Odd
 numbers are for sources that choose their tenant, such as probes and faults.
 """
 

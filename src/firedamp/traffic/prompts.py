@@ -90,7 +90,7 @@ class Prompts:
         return Prompt(messages, TOOLS if recipe.tools else (), _ANSWER_OPENING)
 
     def _document(self, owner: str, shape: Recipe | Part, planted: dict[CodeKind, str], before: int) -> list[bytes]:
-        """The list holds the same big chunk many times over. A needle stands after `before` blocks."""
+        """Returns a document's chunks, one big chunk many times over, with any needle after `before` blocks."""
         fillers = self._fillers(owner)
         turn = shape.document // 2 % _CHUNK_BLOCKS
         fillers = fillers[turn:] + fillers[:turn]
@@ -113,8 +113,8 @@ class Prompts:
 
 
 def _padding(words: int) -> bytes:
-    laps, rest = divmod(words, len(_PAD_WORDS))
-    return b"".join(_PAD_WORDS) * laps + b"".join(_PAD_WORDS[:rest])
+    repeats, rest = divmod(words, len(_PAD_WORDS))
+    return b"".join(_PAD_WORDS) * repeats + b"".join(_PAD_WORDS[:rest])
 
 
 def _rest(pad_words: int) -> bytes:

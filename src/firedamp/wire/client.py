@@ -1,4 +1,4 @@
-"""The HTTP client. It talks to one target, sends each request once, and adds no limit of its own."""
+"""Sends HTTP requests to one target, each once, and adds no limit of its own."""
 
 import asyncio
 import contextlib
@@ -26,11 +26,11 @@ _OUR_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.EADDRN
 
 
 class OutOfResources(Exception):
-    """We ran out of files, buffers or ports. Nothing was sent, and the target is not to blame."""
+    """The tester ran out of files, buffers or ports. Nothing was sent, and the target is not to blame."""
 
 
 class Client:
-    """An async context manager. `url` is the target's base, without /v1.
+    """Holds the connections to one target, as an async context manager. `url` is its base, without /v1.
 
     `headers` and `key_headers` serve every call but `chat`, which is given its tenant's and its dialect's.
     """
@@ -52,7 +52,7 @@ class Client:
 
     @classmethod
     def to(cls, target: Target, keys: Keys | None, node_url: str | None = None) -> Self:
-        """For the target or one of its nodes, with its CA and, given keys, its first tenant's headers."""
+        """Makes a client for the target or a node, with its CA and, given keys, its first tenant's headers."""
         headers = keys.headers(keys.first_tenant) if keys else None
         key_headers = DIALECTS[target.dialect].headers
         return cls(node_url or target.url, key_headers=key_headers, ca_pem=target.ca_pem, headers=headers)
@@ -99,7 +99,7 @@ class Client:
                 allow_redirects=False,
             ) as response:
                 if response.status == HTTPStatus.OK:  # An answer may stream for minutes, and needs one descriptor.
-                    upload.salvage.release()
+                    upload.early_reply.release()
                 parser.start(response.status, response.headers, datetime.now(UTC))
                 with _failing_on_bad_framing(response):
                     await relay(response, parser, started_at, read_pause_s)
@@ -113,13 +113,10 @@ class Client:
         finally:
             upload.drop_unsent()
 
-    async def get(self, path: str, *, key: str | None, timeout_s: float = 5) -> tuple[int, bytes]:
-        return await self.call("GET", path, key=key, timeout_s=timeout_s)
-
     async def call(
         self, method: str, path: str, *, key: str | None, json: object = None, timeout_s: float = 5
     ) -> tuple[int, bytes]:
-        """The status, and the body up to MAX_GET_BYTES. Raises `aiohttp.ClientError` or `TimeoutError`."""
+        """Returns the status, and the body up to MAX_GET_BYTES. Raises `aiohttp.ClientError` or `TimeoutError`."""
         async with self._session.request(
             method,
             self.url + path,
@@ -139,7 +136,7 @@ class Client:
 
 @contextlib.contextmanager
 def _failing_on_bad_framing(response: aiohttp.ClientResponse) -> Iterator[None]:
-    """On a malformed chunk aiohttp closes the connection but leaves the reader waiting, which would read as a hang."""
+    """Fails the read on a malformed chunk, where aiohttp would leave the reader waiting as if the target hung."""
     protocol = response.connection.protocol if response.connection else None
     if protocol is None:  # The whole body has come already.
         yield

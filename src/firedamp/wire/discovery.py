@@ -40,7 +40,7 @@ class _Page(NamedTuple):
 
 
 class _Server(NamedTuple):
-    """What an engine's own endpoint says."""
+    """The limits and version that an engine reports on its own route."""
 
     engine: str | None = None
     version: str | None = None
@@ -49,7 +49,7 @@ class _Server(NamedTuple):
 
 
 async def discover(client: Client, *, key: str | None, model: str | None) -> Discovery:
-    """What the target offers. Raises InputError if it cannot be reached, or if no model can be chosen."""
+    """Returns what the target offers. Raises InputError if it cannot be reached, or if no model can be chosen."""
     if key and not key.isprintable():
         raise InputError("The API key holds a line break or another control character.")
     listing, *optional = await asyncio.gather(
@@ -83,7 +83,7 @@ async def discover(client: Client, *, key: str | None, model: str | None) -> Dis
 
 async def _fetch(client: Client, path: str, key: str | None, timeout_s: float) -> _Page:
     try:
-        status, body = await client.get(path, key=key, timeout_s=timeout_s)
+        status, body = await client.call("GET", path, key=key, timeout_s=timeout_s)
     except TimeoutError:
         return _Page(failure=f"timed out after {timeout_s:g} s")
     except (aiohttp.ClientError, ValueError) as error:
@@ -92,7 +92,7 @@ async def _fetch(client: Client, path: str, key: str | None, timeout_s: float) -
 
 
 def _explain(error: Exception) -> str:
-    """Our own words, since aiohttp's may quote the URL's password or whatever the server sent."""
+    """Describes a failure in our own words, since aiohttp's may quote a password or whatever the server sent."""
     match error:
         case aiohttp.ClientConnectorDNSError():
             return "its host name does not resolve"

@@ -1,4 +1,4 @@
-"""What engines offer beside chat: the use of their KV pool, their health, and hooks to abort work or drop the cache."""
+"""Calls an engine's other routes: its metrics, its health, and its hooks to abort work or drop the cache."""
 
 import contextlib
 import re
@@ -41,7 +41,7 @@ async def _call(client: Client, method: str, path: str, key: str | None) -> tupl
 
 
 async def is_healthy(client: Client, key: str | None) -> bool:
-    """A server with no health route counts as healthy once it answers at all."""
+    """Asks the server's health route. One that has no such route counts as healthy once it answers at all."""
     return (await _call(client, "GET", "/health", key))[0] in (200, 204, 404)
 
 
@@ -59,7 +59,7 @@ def samples_in(page: bytes, lines: re.Pattern[bytes] = _NOT_BUCKETS) -> list[Sam
 
 
 def kv_use_in(page: bytes) -> float | None:
-    """From 0 to 1, of the fullest pool that this server reports."""
+    """Returns the use, from 0 to 1, of the fullest KV pool on a metrics page."""
     return max((sample.value for sample in samples_in(page, _KV_USE) if 0 <= sample.value <= 1), default=None)
 
 
@@ -74,7 +74,7 @@ async def requests_held(client: Client, key: str | None) -> int | None:
 
 
 async def find_hook(client: Client, kind: str, key: str | None) -> Hook | None:
-    """Asks with OPTIONS, which sets nothing off: a route that exists answers otherwise than one that doesn't."""
+    """Finds the engine's hook of this kind with OPTIONS, which triggers nothing but shows whether a route exists."""
     absent, _ = await _call(client, "OPTIONS", "/firedamp-asks-for-no-such-route", key)
     for hook in HOOKS[kind]:
         if (await _call(client, "OPTIONS", hook.path, key))[0] not in (absent, None):
@@ -83,7 +83,7 @@ async def find_hook(client: Client, kind: str, key: str | None) -> Hook | None:
 
 
 async def call_hook(client: Client, hook: Hook, key: str | None) -> tuple[bool, str]:
-    """Whether the engine says that it did it, and its reply."""
+    """Calls a hook, and returns whether the engine says that it succeeded, and its reply."""
     try:
         status, body = await client.call(
             "POST", hook.path + hook.query, key=key, json=hook.body, timeout_s=_HOOK_TIMEOUT_S

@@ -10,7 +10,7 @@ import sys
 import psutil
 
 _OWN_FILES = 64  # that may yet be opened: segments, the journal, metrics, the pipes of commands
-_FILES_A_SPARE = 16
+_FILES_PER_SPARE = 16
 _MOST_ON_MACOS = (1 << 20, 24_576, 10_240)  # it refuses its own "unlimited", and each release has its own ceiling
 
 
@@ -51,21 +51,21 @@ def raise_limit() -> int:
 
 
 def _own_files(nodes: int) -> int:
-    """Those that are open now, those to come, and a socket for each node's health and for its metrics."""
+    """Counts the files that are not for requests: open now, yet to come, and two sockets for each node."""
     in_requests = len(SOCKETS.holders) + len(SPARES.holders)
     return max(0, psutil.Process().num_fds() - in_requests) + _OWN_FILES + 2 * nodes
 
 
 def most_sockets(files: int, nodes: int) -> int:
-    """How many requests can be in flight under a limit of so many files, for a target of so many nodes."""
-    return files - files // _FILES_A_SPARE - _own_files(nodes)
+    """Returns how many requests can be in flight under a limit of so many files, for a target of so many nodes."""
+    return files - files // _FILES_PER_SPARE - _own_files(nodes)
 
 
 def files_for(sockets: int, nodes: int) -> int:
-    """A limit under which so many requests can be in flight."""
-    return (sockets + _own_files(nodes)) * _FILES_A_SPARE // (_FILES_A_SPARE - 1) + 1
+    """Returns a limit on open files under which so many requests can be in flight."""
+    return (sockets + _own_files(nodes)) * _FILES_PER_SPARE // (_FILES_PER_SPARE - 1) + 1
 
 
 def set_quotas(nodes: int) -> None:
     files = raise_limit()
-    SOCKETS.size, SPARES.size = max(1, most_sockets(files, nodes)), files // _FILES_A_SPARE
+    SOCKETS.size, SPARES.size = max(1, most_sockets(files, nodes)), files // _FILES_PER_SPARE

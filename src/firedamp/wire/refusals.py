@@ -52,7 +52,7 @@ _BY_WORDING: tuple[tuple[Cause, re.Pattern[str]], ...] = (
 
 # In order: a gateway that passes an engine's words on adds its own around them. OpenAI and Dynamo's front end open
 # their length error as vLLM does, and neither says what stands behind it.
-_BY_VOICE: tuple[tuple[Refuser | None, re.Pattern[str]], ...] = (
+_REFUSER_BY_WORDING: tuple[tuple[Refuser | None, re.Pattern[str]], ...] = (
     (None, re.compile(r"your messages resulted in|context_length_exceeded")),
     (
         "engine",
@@ -88,7 +88,7 @@ _BY_STATUS: dict[int, Cause] = {
 
 
 def classify(status: int, error: str) -> Cause:
-    """The cause of a refusal with this status and error body. Under a 2xx, the error's own code stands in."""
+    """Returns the cause of a refusal with this status and error body. Under a 2xx, the error's own code counts."""
     wording = error[:_READ_CHARS].lower()
     if 200 <= status < 300:
         code = _CODE.search(wording)
@@ -106,9 +106,9 @@ def classify(status: int, error: str) -> Cause:
 
 
 def refused_by(status: int, error: str) -> Refuser | None:
-    """Whose refusal this is, where its shape or wording tells. Engines set no cap on a body, and time nothing out."""
+    """Returns who refused, where the error's shape or wording tells. Engines cap no body, and time nothing out."""
     wording = error[:_READ_CHARS].lower()
-    for refuser, pattern in _BY_VOICE:
+    for refuser, pattern in _REFUSER_BY_WORDING:
         if pattern.search(wording):
             return refuser
     return "gateway" if status == 413 or classify(status, error) in ("body_size", "gateway_timeout") else None

@@ -79,7 +79,7 @@ class _Tap:
 
 
 class _Tapped(StreamReader):
-    """aiohttp lets nobody choose a reply's reader, so one is turned into this. That leaves no room for a new field."""
+    """A reader that passes its bytes to a `_Tap`. aiohttp's own is turned into one, so it can have no new field."""
 
     __slots__ = ()
     taps: ClassVar[dict[StreamReader, _Tap]] = {}

@@ -25,7 +25,7 @@ from firedamp.wire.values import as_name, well_formed
 MAX_BODY_BYTES = 32 * 2**20  # for a parser that is given no limits
 
 _CHECK_EVERY_BYTES = 2**12
-_BYTES_AN_ERROR = 64  # that holding one costs, beside its text
+_BYTES_PER_ERROR = 64  # that holding one costs, beside its text
 _PADDING = b"\xef\xbb\xbf \t\r\n"  # A byte order mark, and the blanks that gateways send to keep a request alive.
 _ID_HEADERS = ("x-request-id", "x-dynamo-request-id", "x-generation-id", "request-id")
 _ERROR_OPENING = re.compile(rb"""\s*\{\s*["']error["']\s*:\s*(\{|["']\w)""")
@@ -34,7 +34,7 @@ _JSON_ESCAPE = re.compile(r'\\(?:["\\/nrt]|u[0-9a-fA-F]{4})')
 
 
 class Reply(msgspec.Struct):
-    """What came back: facts only. Times count from the send."""
+    """The facts of one reply. Times count from the send."""
 
     status: int | None = None
     content: str = ""
@@ -192,7 +192,7 @@ class ReplyParser:
 
     def _keep_error(self, payload: bytes) -> None:
         self._errors.append(payload)
-        self._held_bytes += len(payload) + _BYTES_AN_ERROR
+        self._held_bytes += len(payload) + _BYTES_PER_ERROR
 
     def _refusal(self, error: str) -> Cause | None:
         status, finish_reason = self._reply.status, self._transcript.finish_reason

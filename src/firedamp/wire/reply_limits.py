@@ -12,13 +12,13 @@ _KEEP_ALIVE_LINES_PER_S = 400
 _KEEP_ALIVE_HELD_BYTES_PER_S = 2**10  # a ping that is an event of an unknown kind is held
 
 # A gateway may send a character at a time, each in an event of several lines with all its own fields.
-_CHUNKS_A_TOKEN, _SPARE_CHUNKS = 8, 256
-_BYTES_A_CHUNK, _LINES_A_CHUNK = 2**10, 8
-_HELD_BYTES_A_TOKEN = 2**9
+_CHUNKS_PER_TOKEN, _SPARE_CHUNKS = 8, 256
+_BYTES_PER_CHUNK, _LINES_PER_CHUNK = 2**10, 8
+_HELD_BYTES_PER_TOKEN = 2**9
 _SPARE_HELD_BYTES = 3 * 2**19  # one event of over a megabyte is still read whole
-_BYTES_A_LOGPROB = 2**9  # indented, with the token's bytes as a list
+_BYTES_PER_LOGPROB = 2**9  # indented, with the token's bytes as a list
 _QUOTES = 3  # an error may quote the request twice, and escape it again
-_BYTES_A_QUOTED_LINE = 32
+_BYTES_PER_QUOTED_LINE = 32
 _UNSIZED_BYTES = 32 * 2**20
 _LOGPROB_FIELDS = ("logprobs", "top_logprobs", "n_probs")
 
@@ -31,7 +31,7 @@ class ReplyLimits(NamedTuple):
     keep_alives: bool = False  # whether the limits grow with time
 
     def after(self, seconds: float) -> "ReplyLimits":
-        """The limits so long after the send."""
+        """Returns the limits that hold so many seconds after the send."""
         if not self.keep_alives:
             return self
         return ReplyLimits(
@@ -66,16 +66,16 @@ def extras_of(body: Mapping[str, object]) -> Extras:
 
 def reply_limits(output_tokens: int, prompt_tokens: int, request_bytes: int, extras: Extras) -> ReplyLimits:
     tokens = output_tokens * extras.choices
-    chunks = _CHUNKS_A_TOKEN * tokens + _SPARE_CHUNKS
+    chunks = _CHUNKS_PER_TOKEN * tokens + _SPARE_CHUNKS
     logprobs = tokens * extras.logprobs + prompt_tokens * extras.choices * extras.prompt_logprobs
     quoted_bytes = _QUOTES * request_bytes * extras.choices
-    other_bytes = _SPARE_HELD_BYTES + quoted_bytes + _BYTES_A_LOGPROB * logprobs
+    other_bytes = _SPARE_HELD_BYTES + quoted_bytes + _BYTES_PER_LOGPROB * logprobs
     if extras.unsized:
         other_bytes += _UNSIZED_BYTES
     return ReplyLimits(
         chunks=chunks,
-        read_bytes=_BYTES_A_CHUNK * chunks + other_bytes,
-        lines=_LINES_A_CHUNK * chunks + quoted_bytes // _BYTES_A_QUOTED_LINE,
-        held_bytes=_HELD_BYTES_A_TOKEN * tokens + other_bytes,
+        read_bytes=_BYTES_PER_CHUNK * chunks + other_bytes,
+        lines=_LINES_PER_CHUNK * chunks + quoted_bytes // _BYTES_PER_QUOTED_LINE,
+        held_bytes=_HELD_BYTES_PER_TOKEN * tokens + other_bytes,
         keep_alives=True,
     )

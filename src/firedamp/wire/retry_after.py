@@ -6,7 +6,7 @@ from email.utils import parsedate_to_datetime
 
 
 def retry_after_s(value: str, server_date: str, now: datetime | None) -> float | None:
-    """A date counts from the server's own Date header where there is one, since our clocks may differ."""
+    """Returns the seconds to wait. A date counts from the server's own Date header, since our clocks may differ."""
     if seconds := re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value.strip()):
         return float(seconds[0])
     until, since = _date(value), _date(server_date) or now

@@ -23,7 +23,7 @@ class Framer:
         return self._partial_bytes + self._data_bytes
 
     def feed(self, data: bytes) -> list[Frame]:
-        """The frames that these bytes complete."""
+        """Returns the frames that these bytes complete."""
         is_one_event = data[:6] == b"data: " and data.find(b"\n") == len(data) - 2 and data[-1] == _LF
         if is_one_event and not (self._partial or self._data or _CR in data) and self._kind == "data":
             # Nearly every read of a stream is like this, and splitting it into lines costs more.
@@ -64,7 +64,7 @@ class Framer:
         return frames
 
     def flush(self) -> list[Frame]:
-        """What is left when the body stops short of a blank line."""
+        """Returns the frames that are left when the body stops short of a blank line."""
         return self.feed(b"\n\n")
 
     def _runs_together(self, value: bytes) -> bool:

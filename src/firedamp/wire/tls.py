@@ -1,4 +1,4 @@
-"""TLS contexts whose connections can still be read after the event loop has given them up."""
+"""Makes TLS contexts whose connections can still be read after the event loop has given them up."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ _INCOMING: weakref.WeakKeyDictionary[ssl.SSLObject, ssl.MemoryBIO] = weakref.Wea
 
 @functools.cache
 def context_trusting(ca_pem: str | None) -> ssl.SSLContext:
-    """Only these certificates, as with curl's --cacert, or else the system's."""
+    """Returns a context that trusts only these certificates, as with curl's --cacert, or else the system's."""
     context = ssl.create_default_context(cadata=ca_pem)
     context.set_alpn_protocols(["http/1.1"])
     wrap_bio = context.wrap_bio
@@ -26,7 +26,7 @@ def context_trusting(ca_pem: str | None) -> ssl.SSLContext:
 
 
 def decrypt(connection: ssl.SSLObject, data: bytes) -> bytes:
-    """The whole records among bytes that were read from the connection's socket behind the loop's back."""
+    """Decrypts the whole records among bytes that were read straight from the connection's socket."""
     plain = bytearray()
     with contextlib.suppress(ssl.SSLError):  # How it says that it wants more, or that the connection has ended.
         _INCOMING[connection].write(data)

@@ -9,7 +9,7 @@ from aiohttp.http import StreamWriter
 from aiohttp.payload import Payload
 
 from firedamp.wire.dialect import Body
-from firedamp.wire.salvage import Salvage
+from firedamp.wire.early_reply import EarlyReply
 
 _SLICE_BYTES = 2**18
 _SURELY_BUFFERED_BYTES = 2**16  # a smaller body is written before any refusal can come
@@ -23,7 +23,7 @@ class Upload(Payload):
         self._size = body.size
         self._body = body
         self._transport: asyncio.Transport | None = None
-        self.salvage = Salvage()
+        self.early_reply = EarlyReply()
         # aiohttp reports a failure to make the body as a broken connection, which would blame the target.
         self.own_error: Exception | None = None
 
@@ -34,12 +34,12 @@ class Upload(Payload):
         assert isinstance(writer, StreamWriter)
         self._transport = writer.transport
         if self._body.size > _SURELY_BUFFERED_BYTES:
-            self.salvage.hold(writer)
+            self.early_reply.hold(writer)
         self._body.on_begun()
         try:
             await self._send(writer)
         except ConnectionError:
-            self.salvage.deliver()
+            self.early_reply.deliver()
             raise
 
     async def _send(self, writer: StreamWriter) -> None:
@@ -57,7 +57,7 @@ class Upload(Payload):
 
     def drop_unsent(self) -> None:
         """Frees a closing connection, which would otherwise wait for a stalled server to take what is buffered."""
-        self.salvage.release()
+        self.early_reply.release()
         if self._transport is not None and self._transport.is_closing():
             with contextlib.suppress(AttributeError):  # How asyncio's transports say that they are already gone.
                 self._transport.abort()

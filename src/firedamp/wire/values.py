@@ -1,4 +1,4 @@
-"""Reads JSON that nobody vouches for. Each function takes anything, and raises nothing."""
+"""Reads untrusted JSON. Each function takes anything, and raises nothing."""
 
 import json
 from typing import Any
@@ -7,7 +7,7 @@ _INT32_MAX = 2**31 - 1
 
 
 def load_object(data: bytes) -> dict[str, Any] | None:
-    """The JSON object in `data`, forgiving bad UTF-8, lone surrogates, raw control characters and wild numbers."""
+    """Parses a JSON object, forgiving bad UTF-8, lone surrogates, raw control characters and huge numbers."""
     try:
         value = json.loads(data.decode("utf-8-sig", "replace"), strict=False, parse_int=_parse_int)
     except (ValueError, RecursionError):
@@ -21,7 +21,7 @@ def _parse_int(digits: str) -> float:
 
 
 def dig(value: object, *path: str) -> Any:
-    """The value under these keys, or None."""
+    """Returns the value under these nested keys, or None."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
@@ -38,12 +38,12 @@ def as_list(value: object) -> list[Any]:
 
 
 def as_name(value: object) -> str | None:
-    """A short, storable string such as an id, or None."""
+    """Returns a short, storable string such as an id, or None."""
     return well_formed(value[:256]) if value and isinstance(value, str) else None
 
 
 def text_in(value: object) -> str:
-    """Every string in a value, in order, without the `type` labels of content parts."""
+    """Joins every string in a value, in order, without the `type` labels of content parts."""
     found = []
     stack = [value]
     while stack:

@@ -23,7 +23,7 @@ class Times:
         self._last_s = 0.0
 
     def read(self, text: str) -> float:
-        """In seconds from the first."""
+        """Returns a time in seconds from the first that was read."""
         readings = _readings(text)
         if self._first is None:
             self._first = readings

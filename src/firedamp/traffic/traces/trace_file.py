@@ -30,7 +30,7 @@ _LEAST_SPAN_S = 0.001
 
 class TraceFile:
     def __init__(self, path: Path, most_rows: int | None, within_s: float | None) -> None:
-        """`within_s` is on the trace's own clock."""
+        """Reads the trace once for its totals and recurring blocks. `within_s` is on the trace's own clock."""
         self._path, self._most_rows, self._within_s = path, most_rows, within_s
         self._seen = np.zeros(_SLOTS, np.uint8)
         self._totals, self._longest = np.zeros(2, np.int64), np.zeros(2, np.int64)
@@ -53,7 +53,7 @@ class TraceFile:
         return itertools.takewhile(lambda row: self._within_s is None or row.at_s < self._within_s, rows)
 
     def rows(self) -> Iterator[Row]:
-        """Each keeps only the ids that recur."""
+        """Yields the rows, each with only the ids that recur."""
         for row in itertools.islice(self._all_rows(), self.count):
             yield row._replace(ids=list(itertools.takewhile(lambda each: self._seen[each % _SLOTS] > 1, row.ids)))
 
@@ -62,7 +62,7 @@ class TraceFile:
         return self.span_s > _LEAST_SPAN_S
 
     def phase(self, speed: float) -> Phase:
-        """Its outline, by which the floor is calibrated, faults are timed, and any load beyond its end is made."""
+        """Summarises the trace as a phase, to calibrate the floor, time faults, and make any load beyond its end."""
         prompts, outputs = (
             Spread(lognormal=LogNormal(str(max(least, total // self.count)), 0.5, str(least), str(max(least, longest))))
             for least, total, longest in zip(

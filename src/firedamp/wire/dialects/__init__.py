@@ -1,1 +1,1 @@
-"""The APIs that a target may speak."""
+"""The APIs that a target may speak, one file each."""

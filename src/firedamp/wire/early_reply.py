@@ -17,12 +17,12 @@ from firedamp.wire.tls import decrypt
 _MOST_BYTES = 2**18
 
 
-class Salvage:
+class EarlyReply:
     def __init__(self) -> None:
         self._held: tuple[socket.socket, ssl.SSLObject | None, StreamWriter] | None = None
 
     def hold(self, writer: StreamWriter) -> None:
-        """The connection now stays open until `release`, whoever else closes it."""
+        """Takes a second descriptor, which keeps the connection open until `release`, whoever else closes it."""
         transport, protocol = writer.transport, writer.protocol
         if transport is None or (original := transport.get_extra_info("socket")) is None:
             return
@@ -45,7 +45,7 @@ class Salvage:
         protocol.connection_lost = deliver_first  # type: ignore[method-assign, assignment]
 
     def deliver(self) -> None:
-        """For a connection that has broken."""
+        """Gives aiohttp the bytes that are left in a broken connection."""
         if self._held is None:
             return
         spare, tls, writer = self._held
