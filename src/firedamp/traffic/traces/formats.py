@@ -1,5 +1,6 @@
 """Defines `TraceFormat`, and reads a trace a row at a time in whichever format recognises the file."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -27,11 +28,12 @@ class Lines(Iterator[str]):
     def __init__(self, file: TextIO) -> None:
         self.number = 1  # of the line that was last taken, which an error names
         self._numbered = self._read(file)
-        self.head: list[str] = []
 
-    def look_ahead(self) -> None:
+    @functools.cached_property
+    def head(self) -> list[str]:
         first = list(itertools.islice(self._numbered, HEAD_LINES))
-        self.head, self._numbered = [line for _, line in first], itertools.chain(first, self._numbered)
+        self._numbered = itertools.chain(first, self._numbered)
+        return [line for _, line in first]
 
     def _read(self, file: TextIO) -> Iterator[tuple[int, str]]:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARS + 1), ""), 1):
@@ -86,7 +88,6 @@ def read(path: Path) -> Iterator[Row]:
 
 
 def _format_of(lines: Lines) -> TraceFormat:
-    lines.look_ahead()
     if not lines.head:
         raise ValueError("the file is empty")
     formats = list(TRACE_FORMATS.values())[::-1]
