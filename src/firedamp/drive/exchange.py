@@ -11,7 +11,6 @@ from firedamp.drive.stalls import Delay, Stalls
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Record
 from firedamp.spec.keys import Keys
-from firedamp.spec.target import PATHS
 from firedamp.traffic.degeneration import is_degenerate
 from firedamp.wire.client import Client, OutOfResources
 from firedamp.wire.reply import Reply, ReplyParser
@@ -59,7 +58,7 @@ class Exchange:
 
     def __init__(self, record: Record, context: DriverContext) -> None:
         self.record = record
-        self.parser = ReplyParser(on_first_token=self._note_first_token)
+        self.parser = ReplyParser(context.bodies.dialect(record), on_first_token=self._note_first_token)
         self._context = context
         self._planted = context.canaries.planted(record)
         self._deadline_at = 0.0
@@ -115,7 +114,6 @@ class Exchange:
                 started_at=started_at,
                 read_pause_s=SLOW_READ_PAUSE_S if record.manner == "slow_reader" else 0,
                 headers=context.bodies.headers(record, headers(record.tenant)),
-                path=record.endpoint and PATHS[record.endpoint],
             )
         )
         await self._until_deadline(transfer)

@@ -9,7 +9,7 @@ from firedamp.drive.reasoning import CHARS_A_TOKEN
 from firedamp.record.rows import Record
 from firedamp.spec.target import Target
 from firedamp.traffic.recipes import MOST_FIRST_REASONING_TOKENS, TICKET_TOKENS
-from firedamp.wire.dialects.chat import OPTIONAL_FIELDS
+from firedamp.wire.dialect import DIALECTS
 
 # Sends the shortest prompt, with these parts of its recipe changed. It gives nothing once the run is stopping.
 Ask = Callable[..., Awaitable[Record | None]]
@@ -35,7 +35,7 @@ def is_turned_down(record: Record) -> bool:
 
 async def find_rejected_fields(ask: Ask, refused: Record, target: Target) -> list[str]:
     """The fewest optional fields without which the request is taken. What errors name is tried first."""
-    fields = [name for name in OPTIONAL_FIELDS if name != "max_tokens" or target.endpoint == "chat"]
+    fields = DIALECTS[target.dialect].optional_fields
     said = refused.error or ""
     for count in range(1, len(fields) + 1):
         trials = itertools.combinations(fields, count)

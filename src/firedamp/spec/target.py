@@ -10,12 +10,13 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr, replace
 
-from firedamp.spec.errors import InputError
+from firedamp.spec.errors import InputError, suggestion
 from firedamp.spec.extras import check_extras
 from firedamp.spec.harmless import shown_url
 from firedamp.spec.lengths import Limits
 from firedamp.spec.loading import beside, load, read_ascii
 from firedamp.spec.pods import Kubernetes, Replica
+from firedamp.spec.registry import Registry
 from firedamp.spec.roles import Role
 from firedamp.spec.units import Name, PositiveSeconds, Seconds, Tokens
 
@@ -31,10 +32,10 @@ FaultKind = Literal[
 ]
 Hazard = Literal["flood", "edge-search", "access-change", "long-probe", FaultKind]
 
-Endpoint = Literal["chat", "completions"]
+# Holds each `wire.dialect.Dialect`. It is made here, below that layer, since a target file names one.
+ENDPOINTS: Registry[Any] = Registry("dialect", "firedamp.wire.dialects")
 
 _COMPLETIONS_PATH = "/v1/completions"
-PATHS: dict[Endpoint, str] = {"chat": "/v1/chat/completions", "completions": _COMPLETIONS_PATH}
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END CERTIFICATE-----", re.ASCII)
 
 
@@ -68,6 +69,13 @@ def groups_by(text: str) -> str:
     return way
 
 
+def endpoint_name(text: str) -> str:
+    if (name := text.strip().lower()) not in ENDPOINTS:
+        raise ValueError(f"{text!r} is not known; {suggestion(name, sorted(ENDPOINTS))}")
+    return name
+
+
+Endpoint = Annotated[str, Meta(extra={"read": endpoint_name, "names": ENDPOINTS})]
 Url = Annotated[str, Meta(extra={"read": base_url})]
 GroupsBy = Annotated[str, Meta(extra={"read": groups_by})]
 Command = Annotated[str, Meta(min_length=1)]
@@ -158,8 +166,8 @@ class Target(Struct, frozen=True, kw_only=True):
                 raise ValueError(f"give the {node.role} nodes either under 'nodes' or under 'kubernetes', not both")
         check_extras(self.headers, self.body)
         if self.url.endswith(_COMPLETIONS_PATH):
-            if self.endpoint == "chat":
-                raise ValueError(f"the URL ends in {_COMPLETIONS_PATH}, but 'endpoint' is chat")
+            if self.endpoint not in (None, "completions"):
+                raise ValueError(f"the URL ends in {_COMPLETIONS_PATH}, but 'endpoint' is {self.endpoint}")
             force_setattr(self, "url", self.url.removesuffix(_COMPLETIONS_PATH))
             force_setattr(self, "endpoint", "completions")
         force_setattr(self, "endpoint", self.endpoint or "chat")
@@ -170,9 +178,17 @@ class Target(Struct, frozen=True, kw_only=True):
         return shown_url(self.url)
 
     @property
+    def dialect(self) -> str:
+        return self.endpoint or "chat"
+
+    @property
+    def takes_tools(self) -> bool:
+        return self.dialect in ENDPOINTS and ENDPOINTS[self.dialect].takes_tools
+
+    @property
     def path(self) -> str:
         """Where prompts are posted."""
-        return PATHS[self.endpoint or "chat"]
+        return str(ENDPOINTS[self.dialect].path)
 
     @property
     def group_header(self) -> str | None:
