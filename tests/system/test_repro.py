@@ -232,3 +232,12 @@ def test_heavy_load_gets_it_too_and_bad_input_gets_advice(tmp_path):
         with pytest.raises(InputError, match=f"{words}.*requests with findings: r"):
             reproduce(run.folder, request)
     assert cli("repro", tmp_path, "r0").status == 2
+
+
+def test_a_run_in_a_plug_ins_dialect_gets_no_script_in_another(tmp_path):
+    with Mock(mock.workload(lambda _: mock.says(""))) as server:
+        run = small_run(server.url, tmp_path, requests=2, concurrency=1)
+    stored = run.folder / "run.json"
+    stored.write_text(stored.read_text().replace('"endpoint": "chat"', '"endpoint": "blocks"'))
+    with pytest.raises(InputError, match="can't speak the blocks API"):
+        reproduce(run.folder, "r0")

@@ -13,6 +13,7 @@ from firedamp.report.repro.evidence import gather
 from firedamp.report.repro.rerun import rerun_command, rerun_needs
 from firedamp.spec.errors import InputError
 
+_SCRIPT_DIALECTS = ("chat", "completions")
 _BLANK = "CASE: dict[str, Any] = {}\n"
 
 
@@ -37,6 +38,8 @@ def reproduce(run: Location, request: str, out: Path | None = None) -> Made:
             return Made(rerun_command(folder, manifest), advice, 3)
         if manifest.generator != GENERATOR:
             raise InputError(f"{run}: its prompts were worded differently; use Firedamp {manifest.firedamp}")
+        if manifest.target.dialect not in _SCRIPT_DIALECTS:
+            raise InputError(f"{run}: a repro script can't speak the {manifest.target.dialect} API")
         case = case_of(evidence, manifest)
         path = out or at_hand(run) / f"repro-{probe.request_id}.py"
         write_whole(path, _script(case).encode())
