@@ -10,9 +10,11 @@ from firedamp.cli.capacity import capacity
 from firedamp.cli.check import check
 from firedamp.cli.compare import compare
 from firedamp.cli.demo import demo
+from firedamp.cli.flags import Command
 from firedamp.cli.grafana import grafana
 from firedamp.cli.guardian import guardian
 from firedamp.cli.heal import heal
+from firedamp.cli.help import HelpCommand, HelpGroup
 from firedamp.cli.init import init
 from firedamp.cli.lab import lab
 from firedamp.cli.locust import locust
@@ -27,26 +29,23 @@ from firedamp.spec.errors import InputError, StartError
 from firedamp.spec.text import plain
 
 # Typer's own tracebacks may show local variables, and keys are among them.
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (
-    demo,
-    check,
-    run,
-    plan,
-    capacity,
-    watch,
-    locust,
-    init,
-    schema,
-    report,
-    compare,
-    repro,
-    heal,
-    guardian,
-    lab,
-):
-    app.command()(command)
-app.add_typer(grafana, name="grafana")
+app = typer.Typer(
+    cls=HelpGroup,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 100},
+)
+_COMMANDS: dict[str, list[Command]] = {
+    "Get started": [demo, init, schema, lab],
+    "Test a service": [check, plan, run, capacity, watch, locust],
+    "Read results": [report, compare, repro],
+    "Undo faults": [heal, guardian],
+}
+for heading, commands in _COMMANDS.items():
+    for command in commands:
+        app.command(cls=HelpCommand, rich_help_panel=heading)(command)
+app.add_typer(grafana, name="grafana", rich_help_panel="Read results")
 
 
 def _show_version(asked: bool) -> None:
@@ -68,6 +67,7 @@ def firedamp(
 
 
 def main() -> None:
+    """Runs the command line, and turns errors into messages and exit statuses."""
     try:
         app(prog_name="firedamp")
     except Unfinished as error:

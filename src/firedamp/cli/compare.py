@@ -1,4 +1,4 @@
-"""`firedamp compare`."""
+"""Defines the `firedamp compare` command."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,16 +1,12 @@
-"""`firedamp demo`."""
-
-from typing import Annotated
+"""Defines the `firedamp demo` command."""
 
 import typer
 
-from firedamp.cli import flags
+from firedamp.cli.flags import flag, takes
 
 
-def demo(
-    out: Annotated[str | None, typer.Option(metavar="DIR", help="Where its two run folders go.")] = None,
-    ray: flags.Ray = "local",
-) -> None:
+@takes(only="ray", Outputs=[flag("--out DIR", "Where its two run folders go.")])
+def demo(out: str | None, ray: str) -> None:
     """Catch a cross-tenant leak on a simulated engine, then pass the fixed one. Needs no GPU.
 
     Example: firedamp demo

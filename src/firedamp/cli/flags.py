@@ -1,141 +1,113 @@
-"""Flags that several commands share. Sizes and times stay text here, and `firedamp.api` reads them."""
+"""Declares the flags that commands share, and gives a command its flags.
 
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any
+Each flag reaches `firedamp.api` as the keyword of the same name. Sizes and times stay text until then.
+"""
+
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from firedamp.record.manifest import KeepAnswers
 from firedamp.spec.scenario import Sharing
 
-
-def _option(*names: str, panel: str, **keywords: Any) -> Any:
-    return typer.Option(*names, rich_help_panel=panel, **keywords)
+Command = Callable[..., None]
 
 
-ScenarioName = Annotated[
-    str | None, typer.Argument(metavar="[SCENARIO]", help="A scenario file, or a shipped one like smoke or soak.")
-]
+class Flag(NamedTuple):
+    """One flag or argument of a command."""
 
-TargetName = Annotated[str, _option(panel="Target", metavar="TARGET", help="A URL, a target file, lab or lab:DEFECT.")]
-Model = Annotated[str | None, _option(panel="Target", metavar="NAME", help="Needed if the target lists several.")]
-ApiKeyEnv = Annotated[
-    list[str] | None,
-    _option(panel="Target", metavar="NAME", help="A variable that holds a key. Repeat it for each tenant."),
-]
-ContextTokens = Annotated[str | None, _option(panel="Target", metavar="N", help="The context, if it isn't discovered.")]
-PoolTokens = Annotated[
-    str | None, _option(panel="Target", metavar="N", help="The prefill KV pool, if it isn't discovered.")
-]
+    name: str  # of the keyword
+    spellings: list[str]  # none for an argument
+    kind: Any
+    default: object
+    settings: dict[str, Any]  # for Typer
 
-Chaos = Annotated[str | None, _option(panel="Traffic", metavar="PLAN", help="A fault plan's file, or its name.")]
-Requests = Annotated[str | None, _option(panel="Traffic", metavar="N", help="How many requests the workload has.")]
-Duration = Annotated[
-    str | None, _option(panel="Traffic", metavar="D", help="Scale phases and faults to this, like 90s.")
-]
-Concurrency = Annotated[str | None, _option(panel="Traffic", metavar="C", help="Keep this many requests open.")]
-Rate = Annotated[str | None, _option(panel="Traffic", metavar="R", help="Send this many a second, come what may.")]
-PromptTokens = Annotated[str | None, _option(panel="Traffic", metavar="N", help="Like 4096, 128k or '90% of context'.")]
-OutputTokens = Annotated[
-    str | None, _option(panel="Traffic", metavar="N", help="32 or more leaves room for the ticket.")
-]
-TraceFile = Annotated[
-    str | None, _option(panel="Traffic", metavar="FILE", help="Replay this Mooncake or Azure trace as the workload.")
-]
-Speed = Annotated[str | None, _option(panel="Traffic", metavar="X", help="Replay the trace this many times as fast.")]
-Seed = Annotated[
-    int | None, _option(panel="Traffic", metavar="N", min=0, max=2**63 - 1, help="Repeats a schedule and its lengths.")
-]
-Ray = Annotated[str, _option(panel="Traffic", metavar="local|off|ADDRESS", help="Where the drivers run.")]
-Workers = Annotated[int | None, _option(panel="Traffic", metavar="N", min=1, max=1000, help="How many drivers.")]
-
-SharingScope = Annotated[Sharing | None, _option(panel="Judgement", help="Who may share cached state.")]
-GroupsBy = Annotated[
-    str | None,
-    _option(panel="Target", metavar="HOW", help="How it is told a group: credential, cache_salt or header:NAME."),
-]
-Deadline = Annotated[str | None, _option(panel="Judgement", metavar="D", help="One deadline for every request.")]
-UsefulShare = Annotated[
-    str | None,
-    _option(
-        panel="Judgement", metavar="SHARE", help="The least share of useful answers, in place of the default limits."
-    ),
-]
-NoFloor = Annotated[bool, _option("--no-floor", panel="Judgement", help="Skip calibration, and the too_fast check.")]
-FloorFrom = Annotated[str | None, _option(panel="Judgement", metavar="RUN", help="Reuse that run's calibration.")]
-Strict = Annotated[bool, _option("--strict", panel="Judgement", help="Fail on warnings about the service too.")]
-Out = Annotated[
-    str | None,
-    _option(
-        panel="Outputs",
-        metavar="DIR",
-        help="The run folder: a path, or s3://BUCKET/PREFIX.",
-        show_default="under runs/",
-    ),
-]
-Resume = Annotated[
-    str | None, _option(panel="Outputs", metavar="RUN", help="Carry on a run that was stopped or killed.")
-]
-
-Label = Annotated[
-    list[str] | None,
-    _option(panel="Outputs", metavar="NAME=VALUE", help="What was tested, for the report. Repeatable."),
-]
-MetricsAt = Annotated[
-    str | None, _option(panel="Outputs", metavar="[HOST:]PORT", help="Serve /metrics; on loopback, with no host.")
-]
-Grafana = Annotated[
-    str | None, _option(panel="Outputs", metavar="URL", help="Annotate faults and findings there, with $GRAFANA_TOKEN.")
-]
-
-MaxTotalTokens = Annotated[str | None, _option(panel="Safety", metavar="N", help="Stop before sending more than this.")]
-Keep = Annotated[KeepAnswers | None, _option(panel="Safety", help="Whose text is stored.", show_default="flagged")]
-Live = Annotated[bool, _option("--live", panel="Safety", help="Real users are on it: nothing hazardous, no text kept.")]
-Yes = Annotated[bool, _option("--yes", "-y", panel="Safety", help="Don't ask for consent.")]
+    def parameter(self, heading: str) -> Parameter:
+        declare: Any = typer.Option if self.spellings else typer.Argument
+        annotation = Annotated[self.kind, declare(*self.spellings, rich_help_panel=heading, **self.settings)]
+        return Parameter(self.name, Parameter.KEYWORD_ONLY, default=self.default, annotation=annotation)
 
 
-def _run_flags(
-    scenario: ScenarioName = None,
-    target: TargetName = "lab",
-    model: Model = None,
-    api_key_env: ApiKeyEnv = None,
-    context_tokens: ContextTokens = None,
-    pool_tokens: PoolTokens = None,
-    chaos: Chaos = None,
-    requests: Requests = None,
-    duration: Duration = None,
-    concurrency: Concurrency = None,
-    rate: Rate = None,
-    prompt_tokens: PromptTokens = None,
-    output_tokens: OutputTokens = None,
-    trace: TraceFile = None,
-    speed: Speed = None,
-    seed: Seed = None,
-    ray: Ray = "local",
-    workers: Workers = None,
-    sharing: SharingScope = None,
-    groups_by: GroupsBy = None,
-    deadline: Deadline = None,
-    useful_share: UsefulShare = None,
-    no_floor: NoFloor = False,
-    floor_from: FloorFrom = None,
-    strict: Strict = False,
-    out: Out = None,
-    resume: Resume = None,
-    label: Label = None,
-    metrics: MetricsAt = None,
-    grafana: Grafana = None,
-    max_total_tokens: MaxTotalTokens = None,
-    keep_answers: Keep = None,
-    live: Live = False,
-    yes: Yes = False,
-) -> None:
-    """Lends its signature to the commands that take these flags."""
+def flag(usage: str, words: str, kind: Any = str, default: object = None, **settings: Any) -> Flag:
+    """Declares a flag as the help shows it: `--rate R` takes a value, `--yes -y` none, and `TARGET` is an argument."""
+    spellings = [word for word in usage.split() if word.startswith("-")]
+    name = usage.split()[0].strip("-").replace("-", "_").lower()
+    if metavar := " ".join(usage.split()[len(spellings) :]):
+        return Flag(name, spellings, kind | None, default, {"metavar": metavar, "help": words, **settings})
+    return Flag(name, spellings, bool, False, {"help": words, **settings})
 
 
-def takes_run_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Typer then offers the flags of `run`, and the command gets them as keywords for `firedamp.api`."""
-    command.__signature__ = inspect.signature(_run_flags)  # type: ignore[attr-defined]
-    command.__annotations__ = _run_flags.__annotations__
-    return command
+# By heading in the help. A line added here reaches run, plan, check, capacity, watch and locust.
+SHARED = {
+    "Arguments": [flag("SCENARIO", "A scenario file, or a shipped one like smoke or soak.")],
+    "Target": [
+        flag("--target TARGET", "A URL, a target file, lab or lab:DEFECT.", default="lab"),
+        flag("--model NAME", "The model to ask for. Needed if the target lists several."),
+        flag("--api-key-env NAME", "A variable that holds a key. Repeat it for each tenant.", list[str]),
+        flag("--context-tokens N", "The context, if it isn't discovered."),
+        flag("--pool-tokens N", "The prefill KV pool, if it isn't discovered."),
+        flag("--groups-by HOW", "How the target is told a sharing group: credential, cache_salt or header:NAME."),
+    ],
+    "Traffic": [
+        flag("--chaos PLAN", "A fault plan's file, or its name."),
+        flag("--requests N", "How many requests the workload has."),
+        flag("--duration D", "Scale phases and faults to this, like 90s."),
+        flag("--concurrency C", "Keep this many requests open."),
+        flag("--rate R", "Send this many requests a second, however slow the answers."),
+        flag("--prompt-tokens N", "The prompts' length, like 4096, 128k or '90% of context'."),
+        flag("--output-tokens N", "The answers' length. 32 or more leaves room for the ticket."),
+        flag("--trace FILE", "Replay this Mooncake or Azure trace as the workload."),
+        flag("--speed X", "Replay the trace this many times as fast."),
+        flag("--seed N", "Repeats a schedule and its lengths.", int, min=0, max=2**63 - 1),
+        flag("--ray local|off|ADDRESS", "Where the drivers run.", default="local"),
+        flag("--workers N", "How many drivers, up to 1,000.", int, min=1, max=1000),
+    ],
+    "Judgement": [
+        flag("--sharing SCOPE", "Who may share cached state: user, team, org or everyone.", Sharing),
+        flag("--deadline D", "One deadline for every request."),
+        flag("--useful-share SHARE", "The least share of useful answers, in place of the default limits."),
+        flag("--no-floor", "Skip calibration, and the too_fast check."),
+        flag("--floor-from RUN", "Reuse that run's calibration."),
+        flag("--strict", "Fail on warnings about the service too."),
+    ],
+    "Outputs": [
+        flag("--out DIR", "The run folder: a path, or s3://BUCKET/PREFIX.", show_default="under runs/"),
+        flag("--resume RUN", "Carry on a run that was stopped or killed."),
+        flag("--label NAME=VALUE", "What was tested, for the report. Repeatable.", list[str]),
+        flag("--metrics [HOST:]PORT", "Serve /metrics; on loopback, with no host."),
+        flag("--grafana URL", "Annotate faults and findings there, with $GRAFANA_TOKEN."),
+    ],
+    "Safety": [
+        flag("--max-total-tokens N", "Stop before sending more than this."),
+        flag("--keep-answers all|flagged|none", "Whose text is stored.", KeepAnswers, show_default="flagged"),
+        flag("--live", "Real users are on the target: send nothing hazardous, and keep no text."),
+        flag("--yes -y", "Don't ask for consent."),
+    ],
+}
+_SHARED_NAMES = {each.name for group in SHARED.values() for each in group}
+
+
+def takes(*, only: str | None = None, without: str = "", **own: Sequence[Flag]) -> Callable[[Command], Command]:
+    """Gives a command the shared flags and its own, which it receives as keywords.
+
+    `only` and `without` choose among the shared flags, by keyword. The command's own are listed by heading, and one
+    replaces a shared flag of the same name.
+    """
+    chosen = _SHARED_NAMES if only is None else set(only.split())
+    if unknown := {*chosen, *without.split()} - _SHARED_NAMES:
+        raise ValueError(f"no shared flag is named {unknown}")
+    wanted = chosen - set(without.split()) - {each.name for group in own.values() for each in group}
+    groups = {heading: own[heading] for heading in own if heading not in SHARED} | {
+        heading: [*(each for each in group if each.name in wanted), *own.get(heading, ())]
+        for heading, group in SHARED.items()
+    }
+    parameters = [each.parameter(heading) for heading, group in groups.items() for each in group]
+
+    def give(command: Command) -> Command:
+        command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return command
+
+    return give

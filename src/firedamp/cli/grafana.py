@@ -1,11 +1,13 @@
-"""`firedamp grafana`."""
+"""Defines the `firedamp grafana` command."""
 
 import re
 from typing import Annotated
 
 import typer
 
-grafana = typer.Typer(no_args_is_help=True, help="Install Firedamp's dashboards in Grafana.")
+from firedamp.cli.help import HelpCommand, HelpGroup
+
+grafana = typer.Typer(cls=HelpGroup, no_args_is_help=True, help="Install Firedamp's dashboards in Grafana.")
 
 
 def _uid(text: str) -> str:
@@ -14,12 +16,12 @@ def _uid(text: str) -> str:
     return text
 
 
-@grafana.command()
+@grafana.command(cls=HelpCommand)
 def push(
     url: Annotated[
         str,
         typer.Option(
-            "--url", "--grafana", metavar="URL", envvar="GRAFANA_URL", help="Grafana's, with its sub-path if any."
+            "--url", "--grafana", metavar="URL", envvar="GRAFANA_URL", help="Grafana's URL, with its sub-path if any."
         ),
     ],
     folder: Annotated[

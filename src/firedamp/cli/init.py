@@ -1,29 +1,22 @@
-"""`firedamp init`."""
+"""Defines the `firedamp init` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
 import typer
 
-from firedamp.cli.flags import ApiKeyEnv, ContextTokens, Model, PoolTokens
+from firedamp.cli.flags import flag, takes
 from firedamp.spec.errors import InputError
 from firedamp.spec.text import plain
 
 
-def init(
-    named: Annotated[
-        str | None, typer.Argument(metavar="[TARGET]", help="A URL, a target file, or lab (the default).")
-    ] = None,
-    target: Annotated[
-        str | None,
-        typer.Option("--target", metavar="TARGET", help="The same as the argument.", rich_help_panel="Target"),
-    ] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the files.")] = Path(),
-    model: Model = None,
-    api_key_env: ApiKeyEnv = None,
-    context_tokens: ContextTokens = None,
-    pool_tokens: PoolTokens = None,
-) -> None:
+@takes(
+    only="model api_key_env context_tokens pool_tokens",
+    Arguments=[flag("TARGET", "A URL, a target file, or lab.", show_default="lab")._replace(name="named")],
+    Target=[flag("--target TARGET", "The same as the argument.")],
+    Outputs=[flag("--out DIR", "Where to write the files.", Path, default=Path(), show_default="this folder")],
+)
+def init(named: str | None, target: str | None, out: Path, **flags: Any) -> None:
     """Write a commented target.yaml and scenario.yaml from what a target says of itself. It sends no prompt.
 
     Example: firedamp init http://localhost:8000 --api-key-env KEY_A --api-key-env KEY_B
@@ -35,12 +28,6 @@ def init(
     out = on_disk(out, "--out")
     if named and target and named != target:
         raise InputError("give the target once: as the argument, or by --target")
-    options = read_options(
-        target=named or target or "lab",
-        model=model,
-        api_key_env=api_key_env,
-        context_tokens=context_tokens,
-        pool_tokens=pool_tokens,
-    )
+    options = read_options(target=named or target or "lab", **flags)
     for line in write_files(options, out):
         typer.echo(plain(line))

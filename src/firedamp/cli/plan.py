@@ -1,13 +1,13 @@
-"""`firedamp plan`."""
+"""Defines the `firedamp plan` command."""
 
 from typing import Any
 
-from firedamp.cli.flags import takes_run_flags
+from firedamp.cli.flags import takes
 from firedamp.report.terminal.console import console
 from firedamp.spec import text
 
 
-@takes_run_flags
+@takes()
 def plan(**flags: Any) -> None:
     """Show what a run would send and break. It asks the target about itself, and sends no prompt.
 

@@ -1,4 +1,4 @@
-"""`firedamp report`."""
+"""Defines the `firedamp report` command."""
 
 from typing import TYPE_CHECKING, Annotated
 

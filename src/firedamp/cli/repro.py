@@ -1,4 +1,4 @@
-"""`firedamp repro`."""
+"""Defines the `firedamp repro` command."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`firedamp run`."""
+"""Defines the `firedamp run` command."""
 
 import sys
 from collections.abc import Callable
@@ -6,12 +6,12 @@ from typing import Any
 
 import typer
 
-from firedamp.cli.flags import takes_run_flags
+from firedamp.cli.flags import takes
 from firedamp.cli.report import show
 from firedamp.spec.text import plain
 
 
-@takes_run_flags
+@takes()
 def run(**flags: Any) -> None:
     """Send marked traffic to a target, and judge every answer.
 
@@ -23,6 +23,7 @@ def run(**flags: Any) -> None:
 
 
 def run_and_show(command: Callable[..., Any], flags: dict[str, Any]) -> None:
+    """Calls a command of the API with live progress, prints its result, and exits with its verdict."""
     from firedamp.report.terminal.progress import TerminalWatcher
 
     with TerminalWatcher() as watcher:
@@ -32,6 +33,7 @@ def run_and_show(command: Callable[..., Any], flags: dict[str, Any]) -> None:
 
 
 def confirm(lines: list[str]) -> bool:
+    """Prints what a run would do, and asks for consent if there is a terminal to ask on."""
     for line in lines:
         typer.echo(plain(line), err=True)
     try:
