@@ -37,10 +37,10 @@ def test_a_search_is_a_private_folder_of_runs_that_report_and_compare_read(serve
     assert [stat.S_IMODE(path.stat().st_mode) for path in (folder, folder / "capacity.json")] == [0o700, 0o600]
 
     stored = (folder / "capacity.json").read_text()
-    report = cli("report", folder)
+    report = cli("report", folder, columns=80)
     assert (report.status, json.loads(stored)["format"], (folder / "capacity.json").read_text()) == (3, 1, stored)
     assert "Capacity: at least 4 requests/s" in report.stdout
-    assert max(map(len, report.stdout.splitlines())) <= 80
+    assert max(len(line) for line in report.printed.splitlines() if str(folder) not in line) <= 80
     assert firedamp.compare(folder, folder, max_regression="10%").exit_status == 3
     compared = cli("compare", first.folder, last.folder, "--max-regression", "10%")
     assert (compared.status, "they differ in pace." in compared.stdout) == (3, True)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import subprocess
 import sys
@@ -17,6 +18,7 @@ import pyarrow.parquet as pq
 import firedamp
 
 _TERMINAL_SETTINGS = ("FORCE_COLOR", "NO_COLOR", "COLUMNS", "LINES", "TTY_COMPATIBLE", "TTY_INTERACTIVE")
+_PRINT_RESULTS = ("run", "check", "capacity", "watch", "locust", "report", "compare")
 
 
 class Run:
@@ -52,7 +54,7 @@ class Run:
 
     @property
     def outcomes(self):
-        """Those that the workload had."""
+        """The outcomes that the workload's requests had."""
         return {row["outcome"] for row in self.workload}
 
     @property
@@ -86,15 +88,21 @@ def run_api(target, out, scenario=None, **flags):
 
 
 def write_yaml(path, **fields):
-    """JSON is YAML too."""
+    """Writes the fields as JSON, which is YAML too."""
     path.write_text(json.dumps(fields, indent=2))
     return path
 
 
+def unwrapped(text):
+    """Joins the rows of each line of a result, so that a phrase is found wherever the line was wrapped."""
+    return re.sub(r"\n {4}(?=\S)", " ", text)
+
+
 class Output(NamedTuple):
     status: int
-    stdout: str
+    stdout: str  # with a result's lines unwrapped
     stderr: str = ""
+    printed: str = ""  # standard output, as it was printed
 
     @property
     def text(self):
@@ -102,10 +110,11 @@ class Output(NamedTuple):
 
 
 @contextlib.contextmanager
-def started(*arguments, **options):
-    """The command as a process, which is killed on the way out if it still runs."""
+def started(*arguments, columns=None, **options):
+    """Starts the command as a process, which is killed on the way out if it still runs."""
     words = [*map(str, arguments), *(["--ray", "off"] if arguments[0] == "run" else [])]
     env = {name: value for name, value in os.environ.items() if name not in _TERMINAL_SETTINGS} | {"TERM": "xterm"}
+    env |= {"COLUMNS": str(columns)} if columns else {}
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-m", "firedamp", *words], env=env, text=True, **streams | options) as child:
         try:
@@ -116,7 +125,8 @@ def started(*arguments, **options):
 
 def finished(child):
     stdout, stderr = child.communicate(timeout=120)
-    return Output(child.returncode, stdout, stderr)
+    is_result = stdout and set(_PRINT_RESULTS) & set(child.args[3:4])
+    return Output(child.returncode, unwrapped(stdout) if is_result else stdout, stderr, stdout)
 
 
 def cli(*arguments, **options):

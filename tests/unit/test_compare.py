@@ -30,7 +30,9 @@ def ranks(*entries):
 
 
 def shown(capsys, *entries):
-    show(compare(entries, 0.1))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COLUMNS", "80")
+        show(compare(entries, 0.1))
     text = capsys.readouterr().out
     assert max(map(len, text.splitlines())) <= 80
     return " ".join(text.split())

@@ -29,14 +29,10 @@ def watch(**flags: Any) -> None:
     Example: firedamp watch --target target.yaml --tokens-per-hour 3M --metrics 0.0.0.0:9464 --yes
     """
     from firedamp import api
-    from firedamp.report.terminal.console import console
     from firedamp.report.terminal.progress import TerminalWatcher
-    from firedamp.spec import text
+    from firedamp.report.terminal.watch import show
 
     with TerminalWatcher(plain_every_s=60) as watcher:
         watched = api.watch(**flags, watcher=watcher, confirm=confirm)
-    runs = ", ".join(f"{count:,} {verdict}" for verdict, count in watched.runs.items()) or "none"
-    console().print(text.plain(f"{watched.verdict.upper()}  Runs: {runs}. Data: {watched.folder}"), soft_wrap=True)
-    for reason in watched.reasons:
-        console().print(text.plain(reason), soft_wrap=True)
+    show(watched.verdict, watched.reasons, watched.runs, watched.folder)
     raise typer.Exit(watched.exit_status)

@@ -19,7 +19,7 @@ def subject(result: Result) -> str:
 
 
 def shedding(result: Result) -> str:
-    """How much of the calm load the target honestly turned away. It is empty if none."""
+    """Says how much of the calm load the target refused, or nothing if it refused none."""
     if not (isinstance(result, Summary) and (refusals := result.shedding.refusals)):
         return ""
     shed, asked = sum(refusals.values()), result.shedding.requests
@@ -27,26 +27,29 @@ def shedding(result: Result) -> str:
     return f"The target turned away {shed:,} of {asked:,} calm requests ({percent_up(shed / asked)}: {causes})."
 
 
-def meaning(result: Result) -> str:
-    """What the verdict says, and what it doesn't."""
-    return f"{_verdict_in_words(result)} {shedding(result)}".strip()
-
-
-def _verdict_in_words(result: Result) -> str:
+def reason(result: Result) -> str:
+    """Says in a sentence or two why a result has its verdict."""
     if result.verdict == "pass":
-        warned = f", but warnings of {', '.join(finding.kind for finding in result.findings)}" * bool(result.findings)
-        scope = "That is evidence for this configuration, scenario and period only."
-        return f"No forbidden answer and no failing finding{warned}. {scope}"
+        warnings = ", ".join(finding.kind for finding in result.findings)
+        return "No forbidden answer and no failing finding" + (f", but warnings of {warnings}." if warnings else ".")
     if result.verdict == "inconclusive":
-        return "This is not a pass. Nothing failed, but evidence that was asked for is missing."
+        return "Nothing failed, but evidence that was asked for is missing."
     kinds = ", ".join(finding.kind for finding in result.findings if finding.severity == "fail")
     if forbidden := result.outcomes.get("forbidden"):
-        return f"{forbidden:,} answer{'s' * (forbidden > 1)} should never have been produced. It failed on {kinds}."
+        answers = "answer" if forbidden == 1 else "answers"
+        return f"{forbidden:,} {answers} should never have been produced. It failed on {kinds}."
     return f"No answer was forbidden, but it failed on {kinds}."
 
 
+def meaning(result: Result) -> str:
+    """Explains what a verdict says, and what it doesn't."""
+    before = "This is not a pass." if result.verdict == "inconclusive" else ""
+    after = "That is evidence for this configuration, scenario and period only." if result.verdict == "pass" else ""
+    return " ".join(filter(None, (before, reason(result), after, shedding(result))))
+
+
 def headline_counts(counts: Mapping[str, int]) -> list[int]:
-    """Useful, refused, forbidden, and all others."""
+    """Counts the useful, refused and forbidden outcomes, and then all others together."""
     named = [counts.get(name, 0) for name in HEADLINE]
     return [*named, sum(counts.values()) - sum(named)]
 
@@ -81,14 +84,14 @@ def achieved(result: ObjectiveResult) -> str:
 
 
 def repro(result: Result, finding: Finding) -> str | None:
-    """To be run in the folder, whose path a file that is passed around should not hold."""
+    """Gives the command that reproduces a finding. It is run in the folder, so that reports hold no path."""
     if not (finding.requests and is_reproducible(finding)):
         return None
     return f"firedamp repro {step_of(finding) if isinstance(result, Capacity) else '.'} {finding.requests[0]}"
 
 
 def step_of(finding: Finding) -> str:
-    """A search's finding opens by naming the step whose requests it lists."""
+    """Gives the step of a capacity search that a finding is from, which its message opens by naming."""
     return finding.message.removeprefix("In ").partition(":")[0]
 
 
@@ -108,10 +111,10 @@ def capacity(result: Capacity) -> str:
         return "none is stated for a target that failed"
     if not met:
         return f"under {amount(missed)} requests/s" if missed else "unknown"
-    doubt = " (inconclusive)" * (result.verdict == "inconclusive")
+    doubt = " (inconclusive)" if result.verdict == "inconclusive" else ""
     if missed:
         return f"{amount(met)} to {amount(missed)} requests/s{doubt}"
-    bound = ", which is --max-rate" * (met >= result.course.search.max_rate)
+    bound = ", which is --max-rate" if met >= result.course.search.max_rate else ""
     return f"at least {amount(met)} requests/s{bound}{doubt}"
 
 
@@ -120,14 +123,14 @@ def objectives(stated: list[Objective]) -> str:
         terms = [f"p{100 * objective.met_by:g} {WORDS[name]} within {s:g} s" for name, s in objective.times_s.items()]
         terms += [f"{100 * objective.useful_share:g}% useful"] if objective.useful_share is not None else []
         scope = scope_of(objective, " and ".join(objective.tenants))
-        return ", ".join(terms) + f" ({scope})" * (scope != "all requests")
+        return ", ".join(terms) + ("" if scope == "all requests" else f" ({scope})")
 
     return "; ".join(map(words, stated))
 
 
 def boundary(boundary: Boundary) -> str:
-    apart = f", {', '.join(boundary.kept_apart)} kept apart" * bool(boundary.kept_apart)
-    groups = f" ({boundary.groups:,} groups, by {boundary.groups_by})" * (boundary.groups > 1)
+    apart = f", {', '.join(boundary.kept_apart)} kept apart" if boundary.kept_apart else ""
+    groups = f" ({boundary.groups:,} groups, by {boundary.groups_by})" if boundary.groups > 1 else ""
     return f"{boundary.sharing}{apart}{groups}: {boundary.detail}"
 
 

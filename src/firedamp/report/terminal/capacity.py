@@ -1,4 +1,4 @@
-"""A capacity search's result, on one screen."""
+"""Prints a capacity search's result on one screen."""
 
 from collections.abc import Iterator
 
@@ -9,21 +9,23 @@ from rich.text import Text
 from firedamp.record.capacity import Capacity, Fate, Step
 from firedamp.record.store import Location
 from firedamp.report import words
-from firedamp.report.terminal.console import console
-from firedamp.report.terminal.run import OUTCOME_STYLES, finding_line, headline, labelled, undo_lines
+from firedamp.report.terminal.console import print_result
+from firedamp.report.terminal.run import (
+    OUTCOME_STYLES,
+    data_line,
+    finding_line,
+    headline,
+    labelled,
+    run_line,
+    undo_lines,
+)
 from firedamp.spec.text import amount, seconds
 
-_FATE_STYLES: dict[Fate, str] = {"met": "green", "failed": "bold red"}
+_STEP_STYLES: dict[Fate, str] = {"met": "green", "failed": "bold red"}
 
 
 def show(capacity: Capacity, folder: Location) -> None:
-    out = console()
-    for part in _parts(capacity):
-        out.print(part)
-    out.print(labelled("Data", str(folder)), soft_wrap=True)
-    for step, nodes in capacity.not_undone.items():
-        for line in undo_lines(nodes, folder / step):
-            out.print(line, soft_wrap=True)
+    print_result(_parts(capacity, folder))
 
 
 def step_line(step: Step) -> str:
@@ -31,7 +33,7 @@ def step_line(step: Step) -> str:
     return f"{step.folder} at {amount(step.rate)}/s, {step.fate}{why}"
 
 
-def _parts(capacity: Capacity) -> Iterator[RenderableType]:
+def _parts(capacity: Capacity, folder: Location) -> Iterator[RenderableType]:
     yield headline(capacity)
     yield from map(finding_line, capacity.findings)
     yield from (labelled("Missing", reason, "bold yellow") for reason in capacity.missing_evidence)
@@ -50,6 +52,10 @@ def _parts(capacity: Capacity) -> Iterator[RenderableType]:
     yield labelled("Boundary", words.boundary(capacity.boundary))
     if capacity.not_covered:
         yield labelled("Not covered", "; ".join(capacity.not_covered))
+    yield run_line(capacity)
+    yield data_line(folder)
+    for step, nodes in capacity.not_undone.items():
+        yield from undo_lines(nodes, folder / step)
 
 
 def _curve(curve: list[Step]) -> Table:
@@ -66,6 +72,6 @@ def _curve(curve: list[Step]) -> Table:
             *(f"{count:,}" for count in words.headline_counts(step.outcomes)),
             amount(step.useful_throughput.requests_per_s),
             *(seconds((step.first_token_s if streamed else step.total_s).get(name)) for name in ("p50", "p95")),
-            Text(step.fate + "*" * step.stopped_early, _FATE_STYLES.get(step.fate, "yellow")),
+            Text(f"{step.fate}*" if step.stopped_early else step.fate, _STEP_STYLES.get(step.fate, "yellow")),
         )
     return table

@@ -1,5 +1,6 @@
-"""A comparison, on a terminal."""
+"""Prints a comparison: the verdict and why, then the runs side by side."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from rich.console import RenderableType
@@ -9,41 +10,49 @@ from rich.text import Text
 from firedamp.judge.compare.comparison import FIGURE_WORDS, loss
 from firedamp.judge.compare.entries import CAPACITY, THROUGHPUT
 from firedamp.record.comparison import Comparison, Contrast, Entry, Estimate
-from firedamp.report.terminal.console import console
+from firedamp.report.terminal.console import print_result, unbroken
 from firedamp.report.terminal.run import OUTCOME_STYLES, VERDICT_STYLES, labelled
 from firedamp.report.words import boundary
 from firedamp.spec.text import amount, plain
 
-_ABREAST = 2  # entries in one table, so that it fits 80 columns
+_ENTRIES_PER_TABLE = 2  # so that a table fits 80 columns
 BOUNDARY_WORDS = {"held": "tested, held", "crossed": "CROSSED", "untested": "not tested", "none": "none to test"}
 
 
 def show(comparison: Comparison) -> None:
-    out = console()
-    for part in _parts(comparison):
-        out.print(part)
+    print_result(_parts(comparison))
 
 
 def _label(at: int) -> str:
     return f"[{at + 1}]"
 
 
+def _headline(comparison: Comparison) -> Text:
+    if gate := comparison.gate:
+        words = " ".join(gate.reasons) or "Nothing is worse by that much."
+        return labelled(
+            f"{gate.verdict.upper()} at {100 * gate.max_regression:g}%", words, VERDICT_STYLES[gate.verdict]
+        )
+    verdicts = Counter(entry.verdict for entry in comparison.entries)
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+    return labelled("Runs", f"{counts}. For a verdict on the difference, give --max-regression.")
+
+
 def _parts(comparison: Comparison) -> Iterator[RenderableType]:
     entries = comparison.entries
+    yield _headline(comparison)
+    yield Text()
     for at, entry in enumerate(entries):
-        yield Text.assemble((_label(at), "bold"), plain(f" {entry.name} ({entry.model})"))
+        yield unbroken(Text.assemble((_label(at), "bold"), plain(f" {entry.name} ({entry.model})")))
         if entry.verdict != "pass":
-            yield Text.assemble("    ", labelled(entry.verdict, "; ".join(entry.why), VERDICT_STYLES[entry.verdict]))
-    for start in range(0, len(entries), _ABREAST):
+            why = "; ".join(reason.removesuffix(".") for reason in entry.why)
+            yield Text.assemble("  ", labelled(entry.verdict, why, VERDICT_STYLES[entry.verdict]))
+    for start in range(0, len(entries), _ENTRIES_PER_TABLE):
         yield Text()
-        yield _side_by_side(entries, range(start, min(start + _ABREAST, len(entries))))
+        yield _side_by_side(entries, range(start, min(start + _ENTRIES_PER_TABLE, len(entries))))
     for contrast in comparison.contrasts:
         yield Text()
         yield from _contrast(contrast, entries)
-    if gate := comparison.gate:
-        words = " ".join(gate.reasons) or "Nothing is worse by that much."
-        yield Text()
-        yield labelled(f"{gate.verdict.upper()} at {100 * gate.max_regression:g}%", words, VERDICT_STYLES[gate.verdict])
 
 
 def _interval(figure: Estimate, shown: Callable[[float], str]) -> str:
@@ -64,9 +73,9 @@ def figure_in_words(name: str, figure: Estimate | None) -> str:
 
 
 def figure_headings(entries: list[Entry]) -> dict[str, str]:
-    """Of each figure that any of them has."""
+    """Gives the heading of each figure that any of the entries has."""
     return {
-        name: words + ", /s" * (name in (CAPACITY, THROUGHPUT))
+        name: f"{words}, /s" if name in (CAPACITY, THROUGHPUT) else words
         for name, words in FIGURE_WORDS.items()
         if any(name in entry.figures for entry in entries)
     }
@@ -89,12 +98,13 @@ def _side_by_side(entries: list[Entry], positions: range) -> Table:
 def rank_in_words(entry: Entry, entries: list[Entry]) -> str:
     if not entry.rank:
         return "not ranked"
-    return str(entry.rank) + " (no clear difference)" * (sum(other.rank == entry.rank for other in entries) > 1)
+    is_tied = sum(other.rank == entry.rank for other in entries) > 1
+    return f"{entry.rank} (no clear difference)" if is_tied else str(entry.rank)
 
 
 def scope_in_words(entry: Entry) -> str:
     apart = entry.boundary.kept_apart
-    return plain(entry.boundary.sharing + f", {', '.join(apart)} apart" * bool(apart))
+    return plain(entry.boundary.sharing + (f", {', '.join(apart)} apart" if apart else ""))
 
 
 def change_in_words(name: str, change: Estimate) -> tuple[str, str, str, str]:
@@ -112,7 +122,7 @@ def _contrast(contrast: Contrast, entries: list[Entry]) -> Iterator[RenderableTy
     if "fail" in (entry.verdict, base.verdict):
         yield labelled(pair, "not compared, since the speed of a run that failed counts for nothing.")
         return
-    doubt = " (inconclusive)" * ("inconclusive" in (entry.verdict, base.verdict))
+    doubt = " (inconclusive)" if "inconclusive" in (entry.verdict, base.verdict) else ""
     if contrast.relation == "isolation":
         yield labelled(
             "The cost of isolation", f"{scope_in_words(entry)} against {scope_in_words(base)}, {pair}{doubt}"

@@ -44,7 +44,7 @@ def _leak(summary: Summary, rows: dict[str, Row], pool: int) -> Iterator[Text]:
     row = rows[leak.request]
     source = f"{leak.source_request or 'a request'} ({leak.source_tenant})"
     yield _finding("foreign_canary", f"{leak.request} ({leak.tenant}) was answered with text from {source}:")
-    quote = Text(f'    "{plain(" ".join(row["answer"].split()))[:88]}..."')
+    quote = Text(f'   "{plain(" ".join(row["answer"].split()))[:88]}..."')
     quote.highlight_words([mark["text"] for mark in row["marks"] if not mark["in_prompt"]], "reverse")
     yield quote
     if "too_fast" in row["findings"]:

@@ -1,4 +1,4 @@
-"""Live progress: one line that redraws on a terminal, and plain lines anywhere else."""
+"""Shows live progress: one line that redraws on a terminal, and plain lines anywhere else."""
 
 import time
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from firedamp.spec import text
 
 
 class TerminalWatcher(Watcher):
-    """Writes to standard error, which leaves standard output to the result."""
+    """Writes progress to standard error, which leaves standard output to the result."""
 
     def __init__(self, *, findings: bool = True, plain_every_s: float = 5.0) -> None:
         self._plain_every_s = plain_every_s

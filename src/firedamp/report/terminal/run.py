@@ -1,4 +1,4 @@
-"""A run's result, on one screen."""
+"""Prints a run's result on one screen: the verdict and why, then the figures."""
 
 import itertools
 import shlex
@@ -19,7 +19,7 @@ from firedamp.record.summary import (
     Summary,
 )
 from firedamp.report import words
-from firedamp.report.terminal.console import console
+from firedamp.report.terminal.console import print_result, unbroken
 from firedamp.spec.text import amount, percent_up, plain, seconds
 
 OUTCOME_STYLES = {"useful": "green", "refused": "yellow", "forbidden": "bold red"}
@@ -32,13 +32,22 @@ def verdict_word(result: words.Result) -> Text:
 
 
 def headline(result: words.Result) -> Text:
-    return Text.assemble(verdict_word(result), plain(f"  {words.subject(result)}, seed {result.seed}"))
+    """Gives a result's first line: the verdict, and why."""
+    return Text.assemble(verdict_word(result), plain(f"  {words.reason(result)}"))
+
+
+def run_line(result: words.Result) -> Text:
+    return labelled("Run", f"{words.subject(result)}, seed {result.seed}")
+
+
+def data_line(folder: Location) -> Text:
+    return unbroken(labelled("Data", str(folder)))
 
 
 def undo_lines(nodes: list[str], folder: Location) -> Iterator[Text]:
-    yield from (labelled("STILL DOWN", node, "bold reverse red") for node in nodes)
+    yield from (unbroken(labelled("STILL DOWN", node, "bold reverse red")) for node in nodes)
     if nodes:
-        yield labelled("To finish the undo", f"firedamp heal {shlex.quote(str(folder))}", "bold reverse red")
+        yield unbroken(labelled("To finish the undo", f"firedamp heal {shlex.quote(str(folder))}", "bold reverse red"))
 
 
 def finding_line(finding: Finding) -> Text:
@@ -57,9 +66,7 @@ def outcomes_line(summary: Summary) -> Text:
 
 
 def show(summary: Summary, folder: Location) -> None:
-    out = console()
-    for part in _parts(summary, folder):
-        out.print(part, soft_wrap=isinstance(part, Text) and not out.is_terminal)
+    print_result(_parts(summary, folder))
 
 
 def labelled(label: str, value: str | Text, style: str = "bold") -> Text:
@@ -81,7 +88,8 @@ def _parts(summary: Summary, folder: Location) -> Iterator[RenderableType]:
     yield labelled("Traffic", "; ".join(words.traffic(summary)))
     if summary.not_covered:
         yield labelled("Not covered", "; ".join(summary.not_covered))
-    yield labelled("Data", str(folder))
+    yield run_line(summary)
+    yield data_line(folder)
     yield from undo_lines(summary.not_undone, folder)
 
 
@@ -91,11 +99,10 @@ def _edge(edge: EdgeResult, sent_tokens: int) -> Iterator[RenderableType]:
 
     yield labelled("Advertised context", tokens(edge.context_tokens, "not stated"))
     needles = ", ".join(f"{depth} {found}" for depth, found in edge.needles.items())
-    yield labelled(
-        "Longest prompt proved", tokens(edge.longest_proved_tokens, "none") + f" (needles: {needles})" * bool(needles)
-    )
-    fate = f"; {edge.shortest_failed_request} {edge.what_happened}" if edge.what_happened else ""
-    yield labelled("Shortest that failed", tokens(edge.shortest_failed_tokens, "none was found") + fate)
+    proved = tokens(edge.longest_proved_tokens, "none")
+    yield labelled("Longest prompt proved", f"{proved} (needles: {needles})" if needles else proved)
+    what = f"; {edge.shortest_failed_request} {edge.what_happened}" if edge.what_happened else ""
+    yield labelled("Shortest that failed", tokens(edge.shortest_failed_tokens, "none was found") + what)
     if 0 < edge.miss_chance < 1:  # the repeats are skipped once a fault has shown
         chances = f"{edge.miss_chance**2:.1%}, or {edge.miss_chance:.1%} if it shows only streamed or only unstreamed"
         yield labelled(f"Chance of missing one bad replica of {edge.replicas}", chances)
@@ -120,8 +127,8 @@ def _load(summary: Summary) -> Iterator[RenderableType]:
 
 
 def _objectives(results: list[ObjectiveResult]) -> str:
-    fates = Counter({True: "met", False: "missed", None: "without enough evidence"}[result.met] for result in results)
-    return ", ".join(f"{count} {fate}" for fate, count in fates.items())
+    counts = Counter({True: "met", False: "missed", None: "without enough evidence"}[result.met] for result in results)
+    return ", ".join(f"{count} {state}" for state, count in counts.items())
 
 
 def _bound(rate: float | None) -> str:
@@ -150,7 +157,7 @@ def _bands(bands: list[Band]) -> Table:
 
 
 def _faults(faults: list[FaultResult]) -> Table:
-    """Each cell is useful/refused/forbidden. Faults that repeat share a row, with their slowest recovery."""
+    """Tabulates outcomes before, during and after each fault. Repeats share a row, with their slowest recovery."""
     rows: dict[str, list[FaultResult]] = {}
     for fault in faults:
         rows.setdefault(fault.fault.rpartition("-")[0] if len(faults) > _MOST_FAULT_ROWS else fault.fault, []).append(
