@@ -17,13 +17,13 @@ _SAVE_DASHBOARD = {"dashboard": dict, "folderUid": str, "message": str, "overwri
 
 
 def _fits(body, command):
-    """Stricter than Grafana, which ignores a field that is misspelt."""
+    """Checks a body's fields, more strictly than Grafana, which ignores one that is misspelt."""
     fields, required = command
     return all(type(value) is fields.get(name) for name, value in body.items()) and all(map(body.get, required))
 
 
 class Grafana:
-    """`instead` may return a status, a body and headers, in place of the API's answer."""
+    """A fake Grafana server. `instead` may return a status, a body and headers, in place of the API's answer."""
 
     def __init__(self, sub_path="", *, editor=True, hides_missing=False, instead=lambda path: None):
         self.folders, self.dashboards, self.annotations, self.calls = {}, {}, [], []

@@ -18,9 +18,9 @@ from support.components import require
 from support.killing import Victim
 from support.runs import wait_until
 
-_RAY_NODE = Path(__file__).parents[3] / "shared/tools/ray_node.py"
+_RAY_NODE = Path(__file__).parents[2] / ".ci/ray_node.py"
 _LINK = "fdnode"
-_NOBODY = "02:00:00:00:00:01"
+_UNUSED_MAC = "02:00:00:00:00:01"
 _BOOT = 'mount --bind "$1" "$2" && mount -t tmpfs none "$3" && mount -t tmpfs none /dev/shm && echo && exec sleep 3600'
 _PLAIN_RAY = {"aiohttp_cors.py": "raise ModuleNotFoundError"}  # so Ray starts as if it had no extras
 _DAY_S = 86_400
@@ -46,13 +46,13 @@ class Node:
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         self._env |= cluster.env | env
         spaces = "--net", "--mount", "--pid", "--mount-proc", "--time", f"--monotonic={number * _DAY_S}"
-        self._injector = subprocess.Popen(
+        self._unshare = subprocess.Popen(
             ["unshare", *spaces, "--kill-child", "sh", "-c", _BOOT, "sh", self.disk, cluster.disk, self.disk.parent],
             stdout=subprocess.PIPE,
         )
-        with self._injector.stdout as ready:
+        with self._unshare.stdout as ready:
             assert ready.readline(), "the node did not boot"
-        (self._init,) = psutil.Process(self._injector.pid).children()
+        (self._init,) = psutil.Process(self._unshare.pid).children()
         link = f"{cluster.bridge}{number}"
         _ip("link", "add", link, "type", "veth", "peer", "name", "eth0", "netns", self._init.pid)
         _ip("link", "set", link, "master", cluster.bridge, "up")
@@ -92,11 +92,11 @@ class Node:
     def kill(self):
         with contextlib.suppress(psutil.NoSuchProcess):
             self._init.kill()
-        self._injector.wait()
+        self._unshare.wait()
 
     @property
     def is_alive(self):
-        return self._injector.poll() is None
+        return self._unshare.poll() is None
 
 
 class Cluster:
@@ -125,7 +125,7 @@ class Cluster:
         return f"{self.head.address}:6379"
 
     def add(self, cpus=1, env=None, files=None):
-        """The first is the head. `files` come first on its Python path."""
+        """Adds a node, of which the first is the head. `files` come first on its Python path."""
         path = os.pathsep.join(filter(None, (f"{self.disk}/site", os.environ.get("PYTHONPATH"))))
         self.nodes.append(node := Node(self, len(self.nodes) + 1, {"PYTHONPATH": path} | (env or {})))
         for name, text in ((files or {}) | ({} if self._jobs else _PLAIN_RAY)).items():
@@ -139,11 +139,11 @@ class Cluster:
 
     @contextlib.contextmanager
     def partitioned(self, node):
-        """Packets between it and the other nodes vanish, in both directions."""
+        """Drops packets between a node and the others, in both directions."""
         others = [other for other in self.nodes if other is not node and other.is_alive]
         pairs = [*((node, other) for other in others), *((other, node) for other in others)]
         for source, peer in pairs:
-            source.do("ip", "neigh", "replace", peer.address, "lladdr", _NOBODY, "dev", "eth0", "nud", "permanent")
+            source.do("ip", "neigh", "replace", peer.address, "lladdr", _UNUSED_MAC, "dev", "eth0", "nud", "permanent")
         yield
         for source, peer in pairs:
             if source.is_alive:
@@ -151,7 +151,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def run(self, name, *arguments, env=None):
-        """`firedamp run` on the head, into a folder of this name."""
+        """Starts `firedamp run` on the head, into a folder of this name."""
         log = self.root / f"{name}.log"
         words = "-m", "firedamp", "run", *arguments, f"--ray={self.address}", f"--out={name}", "--yes"
         with log.open("w") as output:
@@ -171,9 +171,8 @@ class Cluster:
 
 @contextlib.contextmanager
 def ray_cluster(jobs=False):
-    """With no nodes yet. With `jobs`, they have `ray[default]`."""
+    """Makes a cluster with no nodes yet. With `jobs`, they have `ray[default]`."""
     require(_is_isolated(), "a network namespace with no route out, as root,")
-    require(_RAY_NODE.exists(), "ray_node.py")
     # Under /tmp, since the paths of Ray's sockets must stay short.
     with tempfile.TemporaryDirectory(prefix="fd", dir="/tmp") as root:
         cluster = Cluster(Path(root), jobs)

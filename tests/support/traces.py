@@ -1,19 +1,16 @@
-"""Public traces, read where they lie, and small ones written out by hand."""
+"""Finds public traces, and writes small ones."""
 
 import json
-from pathlib import Path
 
-from support.components import require
+from support.components import shared_data
 
 
 def public_trace(name):
-    path = Path(__file__).parents[3] / "shared/data/traces" / name
-    require(path.is_file(), str(path))
-    return path
+    return shared_data(f"traces/{name}")
 
 
 def mooncake(path, *rows):
-    """Each row is its time in ms, its prompt and output lengths, and its ids."""
+    """Writes a Mooncake trace. Each row is its time in ms, its prompt and output lengths, and its ids."""
     names = "timestamp", "input_length", "output_length", "hash_ids"
     path.write_text("".join(json.dumps(dict(zip(names, row, strict=True))) + "\n" for row in rows))
     return path
