@@ -5,16 +5,24 @@ PYTEST_ARGS ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo test lint install
+.PHONY: demo test test-all compiled lint install
 
 demo: $(INSTALLED)
 	$(BIN)/firedamp demo
 
+# The quick tier, which tests/conftest.py chooses. It needs no root, no Ray and no real component.
+test: compiled
+	$(PYTEST) -m quick $(PYTEST_ARGS)
+
+# All the other tests but the slow ones, which .ci/full runs.
+test-all: compiled
+	$(PYTEST) -m 'not quick and not slow' $(PYTEST_ARGS)
+
 # The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the source again.
-test: $(INSTALLED)
+compiled: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

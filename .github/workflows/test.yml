@@ -20,5 +20,8 @@ jobs:
           cache: pip
           cache-dependency-path: constraints.txt
       - run: make lint
+      # Ray calls cloud metadata addresses, so the tests get loopback as their only network.
       # Without CI, the tests whose real components only .ci/run installs are skipped, not failed.
-      - run: env -u CI make test
+      - run: >-
+          sudo .ci/isolated setpriv --reuid="$(id -u)" --regid="$(id -g)" --clear-groups
+          env -u CI HOME="$HOME" PATH="$PATH" make --keep-going test test-all

@@ -1,0 +1,25 @@
+"""The demo's story, end to end: the defective lab fails, and the fixed one passes."""
+
+import re
+
+import pytest
+from support.runs import Run, cli
+
+STORY = [
+    "context 1,048,576 tokens, prefill pool 681,280",
+    "A status-and-speed test would say PASS",
+    "Firedamp says FAIL",
+    r"foreign_canary: r\d+ \(\w+\) was answered with text from r\d+ \(\w+\)",
+    "against a floor of",
+    "It refused 12 of the 12",
+    "Firedamp says PASS",
+]
+
+
+@pytest.mark.quick
+def test_the_demo_catches_the_defect_and_passes_the_fix_without_ray():
+    done = cli("demo", "--out=demo", "--ray=off")
+    assert done.status == 0, done.text
+    assert re.search(".*".join(STORY), done.stdout, re.DOTALL), done.stdout
+    assert [Run(f"demo/{name}").verdict for name in ("defective", "fixed")] == ["fail", "pass"]
+    assert max(map(len, done.printed.splitlines())) <= 100, done.printed
