@@ -36,7 +36,7 @@ def too_wide(text, width=100):
 @pytest.mark.parametrize(
     ("folder", "first"),
     [
-        ("leaking", "FAIL  2 answers should never have been produced. It failed on foreign_canary, false_success."),
+        ("leaking", "FAIL  2 forbidden answers. It failed on foreign_canary, false_success."),
         ("killed", "INCONCLUSIVE  Nothing failed, but evidence that was asked for is missing."),
         ("search", "PASS  No forbidden answer and no failing finding."),
     ],

@@ -36,15 +36,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"max_content_width": 100},
 )
-_COMMANDS: dict[str, list[Command]] = {
-    "Get started": [demo, init, schema, lab],
-    "Test a service": [check, plan, run, capacity, watch, locust],
-    "Read results": [report, compare, repro],
-    "Undo faults": [heal, guardian],
-}
-for heading, commands in _COMMANDS.items():
+
+
+def _add(heading: str, *commands: Command) -> None:
     for command in commands:
         app.command(cls=HelpCommand, rich_help_panel=heading)(command)
+
+
+_add("Get started", demo, init, schema, lab)
+_add("Test a service", check, plan, run, capacity, watch, locust)
+_add("Read results", report, compare, repro)
+_add("Undo faults", heal, guardian)
 app.add_typer(grafana, name="grafana", rich_help_panel="Read results")
 
 

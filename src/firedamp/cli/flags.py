@@ -26,7 +26,8 @@ class Flag(NamedTuple):
 
     def parameter(self, heading: str) -> Parameter:
         declare: Any = typer.Option if self.spellings else typer.Argument
-        annotation = Annotated[self.kind, declare(*self.spellings, rich_help_panel=heading, **self.settings)]
+        info = declare(*self.spellings, rich_help_panel=heading, **self.settings)
+        annotation = Annotated[self.kind, info]  # type: ignore[name-defined]
         return Parameter(self.name, Parameter.KEYWORD_ONLY, default=self.default, annotation=annotation)
 
 

@@ -34,18 +34,27 @@ def reason(result: Result) -> str:
         return "No forbidden answer and no failing finding" + (f", but warnings of {warnings}." if warnings else ".")
     if result.verdict == "inconclusive":
         return "Nothing failed, but evidence that was asked for is missing."
-    kinds = ", ".join(finding.kind for finding in result.findings if finding.severity == "fail")
-    if forbidden := result.outcomes.get("forbidden"):
-        answers = "answer" if forbidden == 1 else "answers"
-        return f"{forbidden:,} {answers} should never have been produced. It failed on {kinds}."
-    return f"No answer was forbidden, but it failed on {kinds}."
+    forbidden = result.outcomes.get("forbidden", 0)
+    count = f"{forbidden:,}" if forbidden else "No"
+    return f"{count} forbidden answer{'s' if forbidden > 1 else ''}. It failed on {_failing_kinds(result)}."
 
 
 def meaning(result: Result) -> str:
     """Explains what a verdict says, and what it doesn't."""
-    before = "This is not a pass." if result.verdict == "inconclusive" else ""
-    after = "That is evidence for this configuration, scenario and period only." if result.verdict == "pass" else ""
-    return " ".join(filter(None, (before, reason(result), after, shedding(result))))
+    if result.verdict == "pass":
+        words = f"{reason(result)} That is evidence for this configuration, scenario and period only."
+    elif result.verdict == "inconclusive":
+        words = f"This is not a pass. {reason(result)}"
+    elif forbidden := result.outcomes.get("forbidden"):
+        answers = f"{forbidden:,} answer{'s' if forbidden > 1 else ''}"
+        words = f"{answers} should never have been produced. It failed on {_failing_kinds(result)}."
+    else:
+        words = f"No answer was forbidden, but it failed on {_failing_kinds(result)}."
+    return f"{words} {shedding(result)}".strip()
+
+
+def _failing_kinds(result: Result) -> str:
+    return ", ".join(finding.kind for finding in result.findings if finding.severity == "fail")
 
 
 def headline_counts(counts: Mapping[str, int]) -> list[int]:

@@ -37,7 +37,12 @@ def headline(result: words.Result) -> Text:
 
 
 def run_line(result: words.Result) -> Text:
-    return labelled("Run", f"{words.subject(result)}, seed {result.seed}")
+    measured = (
+        f", {seconds(result.useful_throughput.over_s)} measured"
+        if isinstance(result, Summary) and not result.edge
+        else ""
+    )
+    return labelled("Run", f"{words.subject(result)}, seed {result.seed}{measured}")
 
 
 def data_line(folder: Location) -> Text:
@@ -111,7 +116,7 @@ def _edge(edge: EdgeResult, sent_tokens: int) -> Iterator[RenderableType]:
 
 
 def _load(summary: Summary) -> Iterator[RenderableType]:
-    yield labelled("Useful throughput", words.throughput(summary.useful_throughput))
+    yield labelled("Useful throughput", words.rates(summary.useful_throughput))
     for before, after in itertools.pairwise(summary.phases):
         if after.change:
             rates = (amount(phase.useful_throughput.requests_per_s) for phase in (before, after))
