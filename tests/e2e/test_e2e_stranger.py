@@ -11,7 +11,7 @@ import jsonschema
 import pytest
 import typer
 from ruamel.yaml import YAML
-from support.components import require
+from support.components import shared_data
 from support.mock import Mock
 from support.runs import cli
 from typer.testing import CliRunner
@@ -72,8 +72,8 @@ def test_a_plan_is_the_same_for_the_same_input_and_seed():
 
 
 def test_the_azure_trace_gives_one_plan_as_published_and_as_a_spreadsheet_saves_it(tmp_path):
-    published = ROOT.parent / "shared/data/traces/azure_llm_2023_conv.csv"
-    header, *rows = csv.reader(require(published.exists() and published, "The Azure trace").read_text().splitlines())
+    published = shared_data("traces/azure_llm_2023_conv.csv")
+    header, *rows = csv.reader(published.read_text().splitlines())
     forms = {
         "german": ("cp1252", ";", lambda at: f"{at:%d.%m.%Y %H:%M:%S},{at.microsecond // 1000:03}"),
         "unicode": ("utf-16", "\t", lambda at: f"{at:%m/%d/%Y %I:%M:%S.%f %p}"),

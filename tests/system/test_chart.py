@@ -9,7 +9,7 @@ from importlib.metadata import version
 import pytest
 import typer
 from ruamel.yaml import YAML
-from support.components import require
+from support.components import shared_data
 from support.kubernetes import until
 from support.pods import CHART, ROOT
 
@@ -124,8 +124,8 @@ class Chart:
 
 @pytest.fixture(scope="module")
 def chart(cluster):
-    kuberay = ROOT.parent / "shared/data/crds/kuberay/ray.io_rayclusters.yaml"
-    cluster.kubectl("apply", "--server-side", "-f", require(kuberay.exists() and kuberay, "KubeRay's definition"))
+    kuberay = shared_data("crds/kuberay/ray.io_rayclusters.yaml")
+    cluster.kubectl("apply", "--server-side", "-f", kuberay)
     cluster.kubectl("create", "-f", "-", stdin=listed([any_schema("ServiceMonitor"), any_schema("PrometheusRule")]))
     kinds = "rayclusters,servicemonitors,prometheusrules"
     until(lambda: not cluster.kubectl("get", kinds, check=False).returncode, 30, "the definitions")

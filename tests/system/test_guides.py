@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.runs import unwrapped
 
 GUIDES = sorted((Path(__file__).parents[2] / "docs/guides").glob("*.md"))
 NEXT_BLOCK = "== next block"
@@ -21,6 +22,7 @@ def missing(shown, printed):
     def general(text):
         return re.sub(" +", " ", re.sub(NUMBER, "N", text))
 
+    shown, printed = unwrapped(shown), f"{printed}\n{unwrapped(printed)}"
     patterns = {line: re.escape(general(line)).replace(r"\.\.\.", ".*") for line in shown.splitlines()}
     return [line for line, pattern in patterns.items() if not re.search(f"(?m)^{pattern}$", general(printed))]
 

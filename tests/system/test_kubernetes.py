@@ -11,7 +11,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 from msgspec.structs import replace
-from support.components import require
+from support.components import shared_data
 from support.fleet import DIGEST, QUICK, Site, managed, tended
 from support.kubernetes import BIN, until
 from support.labs import journal_of
@@ -347,9 +347,9 @@ def test_closing_the_journal_restores_at_once_and_bars_more(site):
 
 
 def test_the_chaos_mesh_example_makes_and_deletes_a_valid_resource_that_expires(site, monkeypatch):
-    crd = ROOT.parent / "shared/data/crds/chaos-mesh/chaos-mesh.org_networkchaos.yaml"
+    crd = shared_data("crds/chaos-mesh/chaos-mesh.org_networkchaos.yaml")
     cluster, fleet = site.fleet.cluster, site.fleet
-    cluster.kubectl("apply", "--server-side", "-f", require(crd.exists() and crd, "Chaos Mesh's CRDs"))
+    cluster.kubectl("apply", "--server-side", "-f", crd)
     until(lambda: not cluster.kubectl("get", "networkchaos", check=False).returncode, 30, "the CRD")
     example = (ROOT / "cluster/targets/chaos-mesh.yaml").read_text().replace("--context staging", "--context test")
     example = example.replace("--namespace inference", f"--namespace {fleet.namespace}")

@@ -8,6 +8,7 @@ import time
 import pyarrow.parquet as pq
 import pytest
 from ruamel.yaml import YAML
+from support.components import shared_data
 from support.kubernetes import until
 from support.pods import ROOT, processes_of, released, service_ip
 
@@ -188,7 +189,7 @@ def play_the_operator(release, address):
 
 @pytest.mark.ray
 def test_a_run_joins_the_ray_cluster_and_keeps_its_results(release):
-    definition = ROOT.parent / "shared/data/crds/kuberay/ray.io_rayclusters.yaml"
+    definition = shared_data("crds/kuberay/ray.io_rayclusters.yaml")
     release.kubectl("apply", "--server-side", "-f", definition)
     until(lambda: not release.kubectl("get", "rayclusters", check=False).returncode, 30, "the definition")
     address = service_ip()

@@ -93,6 +93,7 @@ def test_embedded_ray_touches_only_loopback(run, tmp_path):
     assert strangers == set()
 
 
+@pytest.mark.slow
 def test_the_demo_catches_the_defect_and_passes_the_fix(tmp_path):
     done = firedamp("demo", "--out", tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -10,7 +10,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from ruamel.yaml import YAML
-from support.components import require
+from support.components import require, shared_data
 
 from firedamp.report.monitoring.dashboards import ALERT_RULES, LIBRARY
 from firedamp.report.monitoring.metrics import Metrics
@@ -22,8 +22,7 @@ RULES = YAML(typ="safe").load(ALERT_RULES)["groups"][0]["rules"]
 
 
 def validator(name, definition):
-    path = ROOT.parent / f"shared/data/grafana-schema/{name}.jsonschema.json"
-    require(path.is_file(), str(path))
+    path = shared_data(f"grafana-schema/{name}.jsonschema.json")
     return jsonschema.Draft7Validator(json.loads(path.read_text()) | {"$ref": f"#/definitions/{definition}"})
 
 
