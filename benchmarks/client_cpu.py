@@ -2,7 +2,7 @@
 
 Each client runs twice against a loopback server that does no work, with few and with many requests. The difference in
 CPU time over its whole process tree, divided by the difference in requests, leaves start-up out. Exits 1 if Firedamp
-misses a bound against vllm-rs on the chat endpoint, or against the bare client. docs/speed.md has the method.
+misses a bound against vllm-rs on the chat endpoint, or against the bare client. docs/figures.md has the method.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-# Prometheus alert rules. docs/grafana.md has the set-up.
+# Prometheus alert rules. docs/monitoring.md has the set-up.
 #
 # An event fires for an hour from when Prometheus first sees its timestamp: the newest of the last hour is not the
 # newest of the week before. Unlike a counter's increase, that holds for an event before the first scrape, across a

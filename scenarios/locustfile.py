@@ -1,4 +1,4 @@
-"""Locust's side of `firedamp locust`, which starts it. docs/locust.md says how to use it.
+"""Locust's side of `firedamp locust`, which starts it. docs/commands.md says how to use it.
 
 A user here sends nothing itself, and knows no key or prompt. It asks the run for one more request of the scenario and
 waits until that has ended. The run marks, sends, judges and stores it, and then hands the result to Locust's

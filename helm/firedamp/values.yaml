@@ -1,4 +1,4 @@
-# docs/helm.md explains these. Installing is your consent: the chart passes --yes.
+# docs/clusters.md explains these. Installing is your consent: the chart passes --yes.
 
 # run, check and capacity are a Job; watch and locust a Deployment. none installs only the results and their reader.
 mode: run

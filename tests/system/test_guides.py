@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
-GUIDES = sorted((Path(__file__).parents[2] / "docs/guides").glob("*.md"))
+DOCS = Path(__file__).parents[2] / "docs"
+GUIDES = [DOCS / "start.md", DOCS / "capacity.md", DOCS / "monitoring.md"]
+HEADING = "\n## Walk-through\n"
 NEXT_BLOCK = "== next block"
 NUMBER = r"(?<!status )\d+(?:[,.]\d+)*"
 
@@ -31,12 +33,17 @@ def test_only_numbers_may_differ():
     assert missing(shown, "FAIL  seed 12\nr7 took 1,200.5 s\nexit status 1\n") == shown.splitlines()
 
 
+def test_no_walk_through_is_left_out():
+    assert {page for page in DOCS.rglob("*.md") if HEADING in page.read_text()} == set(GUIDES)
+
+
 @pytest.mark.slow
 @pytest.mark.ray
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
 def test_a_guide_gives_what_it_shows(guide, tmp_path):
-    steps = re.findall(r"(?ms)^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", guide.read_text())
+    walk_through = guide.read_text().partition(HEADING)[2].partition("\n## ")[0]
+    steps = re.findall(r"(?ms)^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", walk_through)
     script = f"echo {NEXT_BLOCK}\n".join(commands for commands, _ in steps)
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     with (log := tmp_path / "log").open("w") as output:

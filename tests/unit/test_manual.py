@@ -55,9 +55,9 @@ def test_its_links_and_paths_lead_somewhere(page):
 
 
 def test_the_reference_has_every_command_finding_and_column():
-    running, findings, folder = (
-        (ROOT / f"docs/{name}.md").read_text() for name in ("running", "findings", "run-folder")
+    commands, findings, folder = (
+        (ROOT / f"docs/{name}.md").read_text() for name in ("commands", "findings", "run-folder")
     )
-    assert [name for name in typer.main.get_command(app).commands if f"| `firedamp {name}" not in running] == []
+    assert [name for name in typer.main.get_command(app).commands if f"| `firedamp {name}" not in commands] == []
     assert [kind for kind, step in NEXT_STEPS.items() if f"## `{kind}`" not in findings or step not in findings] == []
     assert [name for name in SCHEMA.names if f"`{name}`" not in folder] == []
