@@ -110,7 +110,7 @@ class Node(Struct, frozen=True):
 
 
 class Access(Struct, frozen=True):
-    """The operator's shell commands for changes of access. docs/sharing.md lists the variables that they get."""
+    """The operator's shell commands for changes of access. docs/files.md lists the variables that they get."""
 
     revoke: Command | None = None
     restore: Command | None = None  # undoes `revoke`, when the run is over
