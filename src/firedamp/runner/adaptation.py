@@ -5,10 +5,11 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from firedamp.drive.reasoning import CHARS_A_TOKEN
 from firedamp.record.rows import Record
 from firedamp.spec.target import Target
 from firedamp.traffic.recipes import MOST_FIRST_REASONING_TOKENS, TICKET_TOKENS
-from firedamp.wire.dialects.chat import OPTIONAL_FIELDS
+from firedamp.wire.dialect import DIALECTS
 
 # Sends the shortest prompt, with these parts of its recipe changed. It gives nothing once the run is stopping.
 Ask = Callable[..., Awaitable[Record | None]]
@@ -17,7 +18,6 @@ _LEAST_REASONING_TOKENS = 64
 _REASONING_STEPS = (256, 1024, MOST_FIRST_REASONING_TOKENS)
 _CODE_CHARS = 16
 _PROMPTLY_CHARS = 100  # a ticket that comes within so much text had no need of more room
-_CHARS_A_TOKEN, _MOST_CHARS_A_TOKEN = 3, 6
 _PADDING_CONFIRMATIONS = 3
 _PADDED_TOKENS = 48  # well past the end of a brief answer
 
@@ -35,7 +35,7 @@ def is_turned_down(record: Record) -> bool:
 
 async def find_rejected_fields(ask: Ask, refused: Record, target: Target) -> list[str]:
     """The fewest optional fields without which the request is taken. What errors name is tried first."""
-    fields = [name for name in OPTIONAL_FIELDS if name != "max_tokens" or target.endpoint == "chat"]
+    fields = DIALECTS[target.dialect].optional_fields
     said = refused.error or ""
     for count in range(1, len(fields) + 1):
         trials = itertools.combinations(fields, count)
@@ -55,12 +55,6 @@ def shows_reasoning(records: list[Record]) -> bool:
 
 def opens_in_reasoning(records: list[Record]) -> bool:
     return any("</think>" in text and "<think>" not in text for record in records if (text := record.answer))
-
-
-def reasoning_tokens(record: Record) -> int:
-    """Estimates what the model spent before it answered, erring high."""
-    hidden = (record.server_output_tokens or record.output_tokens) - record.answer_chars // _MOST_CHARS_A_TOKEN
-    return record.server_reasoning_tokens or min(hidden, record.reasoning_chars // _CHARS_A_TOKEN or hidden)
 
 
 def _reasoned(record: Record) -> bool:
@@ -103,7 +97,7 @@ async def find_reasoning_allowance(ask: Ask, greetings: list[Record], target: Ta
     spent = max(
         record.server_reasoning_tokens
         or record.server_output_tokens
-        or (record.reasoning_chars + record.answer_chars) // _CHARS_A_TOKEN
+        or (record.reasoning_chars + record.answer_chars) // CHARS_A_TOKEN
         for record in heard
     )
     return min(most, max(_LEAST_REASONING_TOKENS, 2 * spent))
@@ -140,5 +134,5 @@ async def find_padding(ask: Ask, reasoning_allowance: int) -> Padding:
 
 
 def _may_be_reasoning(record: Record, allowance: int) -> bool:
-    spent = record.server_reasoning_tokens or record.reasoning_chars // _CHARS_A_TOKEN
+    spent = record.server_reasoning_tokens or record.reasoning_chars // CHARS_A_TOKEN
     return _ran_out(record) or not spent or spent >= allowance

@@ -1,9 +1,9 @@
-"""The HTTP client. It talks to one target, sends each request once, and adds no limit of its own."""
+"""Sends HTTP requests to one target, each once, and adds no limit of its own."""
 
 import asyncio
 import contextlib
 import errno
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Self
@@ -12,8 +12,8 @@ import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from firedamp.spec.keys import Keys
-from firedamp.spec.target import PATHS, Target
-from firedamp.wire.dialects.chat import Body
+from firedamp.spec.target import Target
+from firedamp.wire.dialect import DIALECTS, Body, bearer_headers
 from firedamp.wire.relay import relay
 from firedamp.wire.reply import ReplyParser
 from firedamp.wire.tls import context_trusting
@@ -26,13 +26,13 @@ _OUR_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.EADDRN
 
 
 class OutOfResources(Exception):
-    """We ran out of files, buffers or ports. Nothing was sent, and the target is not to blame."""
+    """The tester ran out of files, buffers or ports. Nothing was sent, and the target is not to blame."""
 
 
 class Client:
-    """An async context manager. `url` is the target's base, without /v1.
+    """Holds the connections to one target, as an async context manager. `url` is its base, without /v1.
 
-    `headers` go with every call but `chat`, which is given its tenant's.
+    `headers` and `key_headers` serve every call but `chat`, which is given its tenant's and its dialect's.
     """
 
     _session: aiohttp.ClientSession
@@ -41,20 +41,21 @@ class Client:
         self,
         url: str,
         *,
-        chat_path: str = PATHS["chat"],
+        key_headers: Callable[[str | None], dict[str, str]] = bearer_headers,
         ca_pem: str | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
         self.url = url.rstrip("/")
-        self._chat_path = chat_path
+        self._key_headers = key_headers
         self._ca_pem = ca_pem
         self._headers = headers or {}
 
     @classmethod
     def to(cls, target: Target, keys: Keys | None, node_url: str | None = None) -> Self:
-        """For the target or one of its nodes, with its CA and, given keys, its first tenant's headers."""
+        """Makes a client for the target or a node, with its CA and, given keys, its first tenant's headers."""
         headers = keys.headers(keys.first_tenant) if keys else None
-        return cls(node_url or target.url, chat_path=target.path, ca_pem=target.ca_pem, headers=headers)
+        key_headers = DIALECTS[target.dialect].headers
+        return cls(node_url or target.url, key_headers=key_headers, ca_pem=target.ca_pem, headers=headers)
 
     async def __aenter__(self) -> Self:
         tls = context_trusting(self._ca_pem or None) if self.url.lower().startswith("https:") else True
@@ -83,9 +84,8 @@ class Client:
         started_at: float,
         read_pause_s: float = 0,
         headers: Mapping[str, str] | None = None,
-        path: str | None = None,
     ) -> None:
-        """Posts `body` and feeds `parser` until the reply ends. Cancel the task to hang up.
+        """Posts `body` in the parser's dialect, and feeds `parser` until the reply ends. Cancel the task to hang up.
 
         `started_at` is the `time.monotonic()` from which the reply's times count. A slow reader pauses for
         `read_pause_s` after each read, from the first token on.
@@ -93,13 +93,13 @@ class Client:
         upload = Upload(body)
         try:
             async with self._session.post(
-                self.url + (path or self._chat_path),
+                self.url + parser.dialect.path,
                 data=upload,
-                headers={"X-Request-Id": request_id, **(headers or {}), **_authorization(key)},
+                headers={"X-Request-Id": request_id, **(headers or {}), **parser.dialect.headers(key)},
                 allow_redirects=False,
             ) as response:
                 if response.status == HTTPStatus.OK:  # An answer may stream for minutes, and needs one descriptor.
-                    upload.salvage.release()
+                    upload.early_reply.release()
                 parser.start(response.status, response.headers, datetime.now(UTC))
                 with _failing_on_bad_framing(response):
                     await relay(response, parser, started_at, read_pause_s)
@@ -113,18 +113,15 @@ class Client:
         finally:
             upload.drop_unsent()
 
-    async def get(self, path: str, *, key: str | None, timeout_s: float = 5) -> tuple[int, bytes]:
-        return await self.call("GET", path, key=key, timeout_s=timeout_s)
-
     async def call(
         self, method: str, path: str, *, key: str | None, json: object = None, timeout_s: float = 5
     ) -> tuple[int, bytes]:
-        """The status, and the body up to MAX_GET_BYTES. Raises `aiohttp.ClientError` or `TimeoutError`."""
+        """Returns the status, and the body up to MAX_GET_BYTES. Raises `aiohttp.ClientError` or `TimeoutError`."""
         async with self._session.request(
             method,
             self.url + path,
             json=json,
-            headers={**self._headers, **_authorization(key)},
+            headers={**self._headers, **self._key_headers(key)},
             allow_redirects=False,
             timeout=aiohttp.ClientTimeout(total=timeout_s),
         ) as response:
@@ -137,13 +134,9 @@ class Client:
             return response.status, bytes(body[:MAX_GET_BYTES])
 
 
-def _authorization(key: str | None) -> dict[str, str]:
-    return {"Authorization": f"Bearer {key}"} if key else {}
-
-
 @contextlib.contextmanager
 def _failing_on_bad_framing(response: aiohttp.ClientResponse) -> Iterator[None]:
-    """On a malformed chunk aiohttp closes the connection but leaves the reader waiting, which would read as a hang."""
+    """Fails the read on a malformed chunk, where aiohttp would leave the reader waiting as if the target hung."""
     protocol = response.connection.protocol if response.connection else None
     if protocol is None:  # The whole body has come already.
         yield
