@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from support import reference
 
 from firedamp.cli.app import app
 from firedamp.judge.next_steps import NEXT_STEPS
@@ -61,3 +62,24 @@ def test_the_reference_has_every_command_finding_and_column():
     assert [name for name in typer.main.get_command(app).commands if f"| `firedamp {name}" not in commands] == []
     assert [kind for kind, step in NEXT_STEPS.items() if f"## `{kind}`" not in findings or step not in findings] == []
     assert [name for name in SCHEMA.names if f"`{name}`" not in folder] == []
+
+
+@pytest.mark.parametrize("page", reference.PAGES, ids=lambda page: page.name)
+def test_its_tables_of_keys_and_columns_are_current(page):
+    text = page.read_text()
+    assert text == reference.regenerated(text), "run `python -m support.reference` in tests/"
+    assert reference.UNDESCRIBED not in text
+
+
+def test_each_generated_table_is_in_the_manual_once():
+    sources = [found[2] for page in reference.PAGES for found in reference.TABLE.finditer(page.read_text())]
+    assert sorted(sources) == sorted([*reference.STRUCTS, "columns"])
+
+
+def test_a_table_follows_the_code_and_keeps_what_was_written_by_hand():
+    rows = "| `a`, `gone` | First. | `1` |\n| `b` | Second. | discovered |\n| `old` | Third. | |\n"
+    assert reference.table(rows, {"a": "`2`", "b": "", "new": "`3`"}).splitlines() == [
+        "| `a` | First. | `2` |",
+        "| `b` | Second. | discovered |",
+        f"| `new` | {reference.UNDESCRIBED} | `3` |",
+    ]
