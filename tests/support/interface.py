@@ -74,7 +74,8 @@ def _keys(path, kind, within=()):
             yield f"{path}.{field.encode_name}"
             yield from _keys(f"{path}.{field.encode_name}", field.type, (*within, kind.cls))
     yield from (f"{path}: {value}" for value in getattr(kind, "values", ()))
-    yield from (f"{path}: {name}" for name in (getattr(kind, "extra", None) or {}).get("names", ()))
+    if choices := (getattr(kind, "extra", None) or {}).get("choices"):
+        yield from (f"{path}: {value}" for value in choices())
     for inner in (*getattr(kind, "types", ()), getattr(kind, "item_type", None), getattr(kind, "type", None)):
         if inner:
             yield from _keys(path, inner, within)

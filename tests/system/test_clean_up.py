@@ -21,8 +21,8 @@ from support.mock import Mock
 from support.runs import Run, cli, finished, started, wait_until, write_yaml
 
 from firedamp.chaos.backends import process
-from firedamp.chaos.node_fault import NodeFault
-from firedamp.chaos.schedule import ScheduledFault
+from firedamp.chaos.fault import ScheduledFault
+from firedamp.chaos.nodes import NodeFault, NodeFaultServices
 from firedamp.record import journal
 from firedamp.record.store import state_folder
 from firedamp.spec.plan import Fault
@@ -133,7 +133,8 @@ def test_a_process_that_only_has_the_same_id_is_left_alone(node, arguments):
     os.utime("node.pid")
     spec = Process("node.pid", NODE)
     earlier = [replace(member, after_boot_s=member.after_boot_s - 1) for member in process.members(spec)]
-    assert not process.inject(journal.Undo("victim", "kill", socket.gethostname(), ".", spec, earlier))
+    undo = journal.Undo("victim", "kill", socket.gethostname(), ".", spec, earlier)
+    assert not process.ProcessBackend().inject(undo, lambda _: None)
     assert node.status() != psutil.STATUS_ZOMBIE
 
 
@@ -235,12 +236,13 @@ def test_a_run_that_cannot_be_read_is_named_and_keeps_no_other_down():
     assert "NOT HEALED" in moved and f"{Path('b').resolve()} has gone" in moved
 
 
-def test_a_fault_that_is_stopped_before_it_strikes_has_nothing_to_undo(node):
+def test_a_fault_that_is_stopped_before_it_is_injected_has_nothing_to_undo(node):
     victim = Node("victim", "engine", process=Process("node.pid", NODE))
     health, note, watcher = unittest.mock.AsyncMock(), unittest.mock.Mock(), unittest.mock.Mock()
     health.work_on.side_effect = asyncio.CancelledError
     node_fault = NodeFault(
-        ScheduledFault("drain-1", Fault("drain", role="engine"), [victim]), health, note, watcher, tiny.manifest()
+        ScheduledFault("drain-1", Fault("drain", role="engine"), [victim]),
+        NodeFaultServices(tiny.manifest(), health, note, watcher),
     )
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(node_fault.inject(1, 0))

@@ -61,10 +61,10 @@ def test_pods_are_crashed_drained_and_scaled_down_and_our_own_are_spared(site):
 
     faults = run.summary["faults"]
     assert (run.verdict, [fault["took_effect"] for fault in faults]) == ("pass", [True] * 5), faults
-    struck = [re.search(r"prefill-\w+-\w+", fault["detail"])[0] for fault in faults]
-    assert len(set(struck)) == 5 and struck[0] in first
-    assert not set(struck) & set(fleet.pods())
-    assert [fleet.graces.get(name, 0) for name in struck] == [0, 0, 0, 30, 30]
+    removed = [re.search(r"prefill-\w+-\w+", fault["detail"])[0] for fault in faults]
+    assert len(set(removed)) == 5 and removed[0] in first
+    assert not set(removed) & set(fleet.pods())
+    assert [fleet.graces.get(name, 0) for name in removed] == [0, 0, 0, 30, 30]
     assert (fleet.size("prefill"), len(fleet.ready(app="prefill")), cluster_journal.held(fleet.place)) == (2, 2, [])
     assert "tester" in fleet.ready()
     assert run.manifest["images"] == {"prefill": [DIGEST]}
@@ -207,7 +207,7 @@ def test_a_bare_pod_that_comes_to_match_is_spared_and_a_smaller_workload_is_no_f
 
 
 def test_a_scale_down_whose_pod_goes_on_serving_did_not_take_effect(site, monkeypatch):
-    monkeypatch.setattr(pod_fault, "_SHOWS_WITHIN_S", 1.0)
+    monkeypatch.setattr(pod_fault, "SHOWS_WITHIN_S", 1.0)
     pod = {
         "nodeName": "node",
         "terminationGracePeriodSeconds": 1,
@@ -230,7 +230,7 @@ def test_a_token_file_may_end_in_a_line_end(site):
 
 
 @pytest.mark.parametrize("remove", [removal.delete, removal.evict])
-def test_a_successor_of_the_same_name_is_not_struck(site, remove):
+def test_a_successor_of_the_same_name_is_not_removed(site, remove):
     fleet = site.fleet
     fleet.add_pod("prefill-0", role="prefill")
     (seen,) = replicas.pods_of(replicas.current(load_target(site.target())))

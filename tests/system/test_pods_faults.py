@@ -60,9 +60,9 @@ def test_a_named_process_is_killed_and_its_pod_stays(site, after):
     before = deploy(site, f"sleep 1000; echo $? >/log/$HOSTNAME; {after}")
     run = site.run(site.target(), site.plan(KILL | {"process": "sleep"}))
     assert run.verdict == "pass"
-    (struck,) = (name for name in before if (site.folder / name).exists())
-    assert (site.folder / struck).read_text() == "137\n"
-    assert f"killed sleep in {struck}" in run.summary["faults"][0]["detail"]
+    (killed,) = (name for name in before if (site.folder / name).exists())
+    assert (site.folder / killed).read_text() == "137\n"
+    assert f"killed sleep in {killed}" in run.summary["faults"][0]["detail"]
     until(lambda: restarts(site.fleet) == [0, after == "exit 1"] and site.fleet.ready() == before, 30, "the pods")
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from support import tiny
 
 from firedamp.chaos.faults import force_rejections
-from firedamp.chaos.schedule import Due, acts
+from firedamp.chaos.schedule import Due, fault_groups
 from firedamp.chaos.stop_conditions import StopConditions
 from firedamp.drive.collector import Progress
 from firedamp.record import journal
@@ -32,24 +32,30 @@ def kill(role="prefill", **fields):
 
 
 def test_faults_are_scheduled_by_time_share_or_phase():
-    planned = acts(manifest(kill(at="50s"), kill(at="10%"), kill(phase="steady", at="50%"), kill(phase="steady")))
-    assert [act.due.share for act in planned] == pytest.approx([0.1, 0.2, 0.5, 0.6])
-    assert [act.due for act in acts(manifest(kill(phase="b", at="3s"), scenario=COUNTED))] == [Due(0.25, 1, 3.0)]
+    planned = fault_groups(
+        manifest(kill(at="50s"), kill(at="10%"), kill(phase="steady", at="50%"), kill(phase="steady"))
+    )
+    assert [group.due.share for group in planned] == pytest.approx([0.1, 0.2, 0.5, 0.6])
+    assert [group.due for group in fault_groups(manifest(kill(phase="b", at="3s"), scenario=COUNTED))] == [
+        Due(0.25, 1, 3.0)
+    ]
 
 
 def test_random_intervals_follow_the_seed():
     def shares(seed):
-        return [act.due.share for act in acts(manifest(kill(every="2s", phase="steady"), seed=seed))]
+        return [group.due.share for group in fault_groups(manifest(kill(every="2s", phase="steady"), seed=seed))]
 
     gaps = [b - a for a, b in itertools.pairwise(shares(1))]
     assert shares(1) == shares(1) != shares(2)
     assert 0.2 < min(shares(1)) < max(shares(1)) < 1
     assert 0.01 <= min(gaps) < 0.015 < 0.025 < max(gaps) <= 0.03
-    assert len({act.members[0].nodes[0].name for act in acts(manifest(kill(every="2s")))}) == 3
+    assert len({group.members[0].nodes[0].name for group in fault_groups(manifest(kill(every="2s")))}) == 3
 
 
 def test_an_overlap_joins_the_fault_before_it_on_other_nodes():
-    first, second = acts(manifest(kill(), Fault("pause", role="prefill", overlap=True), Fault("saturate-kv", at="50%")))
+    first, second = fault_groups(
+        manifest(kill(), Fault("pause", role="prefill", overlap=True), Fault("saturate-kv", at="50%"))
+    )
     assert [scheduled.name for scheduled in first.members + second.members] == [
         "kill-prefill-1",
         "pause-prefill-2",
@@ -73,11 +79,11 @@ def test_an_overlap_joins_the_fault_before_it_on_other_nodes():
 )
 def test_a_plan_that_cannot_be_carried_out_is_refused(run, message):
     with pytest.raises(InputError, match=message):
-        acts(run)
+        fault_groups(run)
 
 
 def test_a_plan_may_widen_its_blast_radius():
-    assert len(acts(manifest(kill(count=3), blast_radius=BlastRadius(0)))[0].members[0].nodes) == 3
+    assert len(fault_groups(manifest(kill(count=3), blast_radius=BlastRadius(0)))[0].members[0].nodes) == 3
 
 
 def test_rejections_are_those_that_the_target_allows():
@@ -98,8 +104,8 @@ def test_rejections_are_those_that_the_target_allows():
 
 @pytest.mark.parametrize("scenario", [TIMED, COUNTED])
 def test_game_day_starts_calm_and_has_each_fault_alone_and_overlapping(scenario):
-    planned = acts(manifest(*load_plan("game-day").faults, scenario=scenario))
-    alone = [act.members[0].fault.kind for act in planned if len(act.members) == 1]
+    planned = fault_groups(manifest(*load_plan("game-day").faults, scenario=scenario))
+    alone = [group.members[0].fault.kind for group in planned if len(group.members) == 1]
     assert alone == ["kill", "saturate-kv", "force-rejections", "cancel-and-retry"]
     assert (planned[0].due.share >= 0.1, len(planned[-1].members) > 1, planned[-1].due.share <= 0.75) == (True,) * 3
 

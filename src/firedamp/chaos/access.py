@@ -2,7 +2,6 @@
 
 import asyncio
 import shlex
-import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +33,7 @@ class Step(NamedTuple):
 
 
 def steps(manifest: Manifest, phase: int) -> list[Step]:
-    """The commands that this phase's change needs. A group that we state in each request changes with none."""
+    """Lists the commands that this phase's change needs. A group that each request states needs none."""
     if not (change := manifest.scenario.phases[phase].change):
         return []
     if change.revoke:
@@ -56,12 +55,14 @@ def check_changes(manifest: Manifest, keys: Keys) -> None:
     for at, phase in enumerate(manifest.scenario.phases):
         for name, tenant in steps(manifest, at):
             if not getattr(manifest.target.access, name):
-                other_way = ", or --groups-by cache_salt or header:NAME" * (name == "regroup")
+                other_way = ", or --groups-by cache_salt or header:NAME" if name == "regroup" else ""
                 raise InputError(
                     f"in {phase.name}, {phase.change}: that needs 'access.{name}' in a target file{other_way}"
                 )
-            looks = {other: keys.of(other) if name == "revoke" else manifest.identities.get(other) for other in names}
-            alone = looks[tenant] is not None and list(looks.values()).count(looks[tenant]) == 1
+            identities = {
+                other: keys.of(other) if name == "revoke" else manifest.identities.get(other) for other in names
+            }
+            alone = identities[tenant] is not None and list(identities.values()).count(identities[tenant]) == 1
             if not alone and not (phase.change and phase.change.merge):
                 raise InputError(f"in {phase.name}, {phase.change}: {tenant} needs a key that no other tenant uses")
 
@@ -93,7 +94,7 @@ class AccessChanger:
         self._worker_pool = worker_pool
         self._keys = keys
         self._journal_path = journal_path
-        self._watcher = watcher
+        self._notifier = watcher
         self._access = worker_pool.manifest.target.access
         self._groups = groups_by_phase(worker_pool.manifest.scenario)
         self._undos: list[tuple[str, Undo]] = []
@@ -119,12 +120,10 @@ class AccessChanger:
             journal.append(self._journal_path, name, "injecting", undo=[undo] if undoing else [], detail=what)
             self._undos += [(name, undo)] if undoing else []
 
-        return command.run_inject(
-            Undo(what, step.command, socket.gethostname(), str(Path.cwd()), commands=commands), note
-        )
+        return command.run_inject(nodes.new_undo(what, step.command, commands=commands), note)
 
     async def make(self, phase: int) -> None:
-        """What was sent under the old access ends first, so that the figures on each side are its own."""
+        """Makes a phase's change. Requests under the old access end first, so that each side's figures are its own."""
         worker_pool, change = self._worker_pool, self._worker_pool.manifest.scenario.phases[phase].change
         assert change
         await worker_pool.drain()
@@ -141,7 +140,7 @@ class AccessChanger:
         if change.revoke:
             worker_pool.grace_ends_s[change.revoke] = self._holds_at_s
         await worker_pool.renew()
-        self._watcher.say(f"Change of access: {change}.")
+        self._notifier.say(f"Change of access: {change}.")
 
     async def confirm(self, phase: int) -> None:
         """Waits out the grace time, and tries a revoked key."""
@@ -157,7 +156,7 @@ class AccessChanger:
             name, undo = self._undos.pop()
             if failure := nodes.restore(undo, run_is_over=False):
                 failure = f"{failure}. By hand: {nodes.by_hand(undo)}"
-                self._watcher.alarm(f"UNDO FAILED for {undo.node}: {failure}")
+                self._notifier.alarm(f"UNDO FAILED for {undo.node}: {failure}")
             event: journal.Event = "undo_failed" if failure else "undone"
             try:
                 journal.append(self._journal_path, name, event, node=undo.node, detail=failure or "")

@@ -48,7 +48,7 @@ def _listings() -> Path:
 
 
 def heal_runs(folder: Location | None) -> Sequence[Healed | Unread]:
-    """That run, or else every listed one that is over."""
+    """Heals that run, or else every listed one that is over."""
     if isinstance(folder, Address):
         return _heal_copies(folder)
     if folder:
@@ -57,7 +57,7 @@ def heal_runs(folder: Location | None) -> Sequence[Healed | Unread]:
 
 
 def _heal_listed(link: Path) -> Sequence[Healed | Unread]:
-    """One run's trouble must not keep another's nodes down, nor pass for nothing being left."""
+    """Heals a listed run. Its trouble must not keep another's nodes down, nor pass for nothing being left."""
     try:
         if link.exists():
             return heal(link.resolve(), wait_s=0)
@@ -71,7 +71,7 @@ def _heal_listed(link: Path) -> Sequence[Healed | Unread]:
 
 
 def _heal_copies(folder: Address) -> list[Healed]:
-    """What this machine knows of is healed first, since the store may be down."""
+    """Heals a run in an object store, from this machine's copies first, since the store may be down."""
     if healed := [step for copy in copies.all_of(folder) for step in heal(copy)]:
         return healed
     copy = RunFolder(folder).journal
@@ -81,7 +81,7 @@ def _heal_copies(folder: Address) -> list[Healed]:
 
 
 def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
-    """Safe to repeat: an undo that is done is journalled, and never run again."""
+    """Runs a journal's outstanding undos. It is safe to repeat, since each that is done is journalled."""
     if not path.is_file():
         raise InputError(f"{path.parent} is not a run folder: it has no {path.name}")
     with locked(path, wait_s):

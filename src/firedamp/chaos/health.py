@@ -1,10 +1,9 @@
-"""How nodes look from outside."""
+"""Asks nodes over HTTP whether they are up, and how busy."""
 
 import asyncio
 import contextlib
 import functools
 
-from firedamp.chaos import nodes
 from firedamp.spec.keys import Keys
 from firedamp.spec.target import Node, Target
 from firedamp.wire import engine
@@ -18,16 +17,15 @@ class NodeHealth:
         self._connect = functools.partial(Client.to, target, keys)
         self._key = keys.of(keys.first_tenant)
 
-    async def healthy(self, node: Node) -> bool:
-        assert node.url
+    async def serves(self, node: Node) -> bool:
+        """Whether the node's health route says that it is up. A node with no URL counts as up."""
+        if not node.url:
+            return True
         async with self._connect(node.url) as client:
             return await engine.is_healthy(client, self._key)
 
-    async def serves(self, node: Node, kind: str) -> bool:
-        return await asyncio.to_thread(nodes.is_up, node, kind) and (not node.url or await self.healthy(node))
-
     async def work_on(self, node: Node) -> int | None:
-        """How many requests the node holds, waiting a moment for there to be any. None if it doesn't say."""
+        """Returns how many requests the node holds, waiting a moment for there to be any. None if it doesn't say."""
         if not node.url:
             return None
         work = None

@@ -1,4 +1,4 @@
-"""Puts work in flight for a fault to strike, which the workload alone may not have at that moment."""
+"""Puts work in flight for a fault to interrupt, which the workload alone may not have at that moment."""
 
 import asyncio
 import contextlib
@@ -13,19 +13,19 @@ from firedamp.drive.protocols import Stopped
 PER_NODE = 2
 MOST = 16
 PROMPT_SHARE = 1 / 4
-PREFILL_SHARE = 0.3  # of the way through, when the fault strikes
+PREFILL_SHARE = 0.3  # of the way through, when the fault is injected
 _OUTPUT_TOKENS = 4096
 _OUTLAST_S = 3.0  # for which long prompts are renewed, and by which long answers outlast the fault
 
 
 @dataclass
 class InFlightProbes:
-    """Returns when long prompts are part of the way through prefill and, unless only prefill is hit, others decode."""
+    """Sends long prompts until they are part-way through prefill and, unless only prefill is hit, others decode."""
 
-    setting: FaultContext
+    context: FaultContext
 
     async def play(self, driver: Driver) -> bool:
-        sender, role = Sender(driver, self.setting), self.setting.fault.role
+        sender, role = Sender(driver, self.context), self.context.fault.role
         count = min(MOST, PER_NODE * max(1, sum(node.role == role for node in driver.manifest.target.nodes)))
         tokens = sender.tokens(PROMPT_SHARE)
         # Pages that hold marks are what makes a stale read visible.
@@ -36,7 +36,7 @@ class InFlightProbes:
             decoding = [sender.launch(sender.recipe(1, output_tokens)) for _ in range(count)]
             await until(lambda: all(f.parser.answering or ended(f) for f in decoding), sender.patience_s(1))
             for exchange in decoding:
-                asyncio.get_running_loop().call_later(self.setting.hold_s + _OUTLAST_S, exchange.hang_up)
+                asyncio.get_running_loop().call_later(self.context.hold_s + _OUTLAST_S, exchange.hang_up)
         long = [sender.launch(sender.recipe(tokens)) for _ in range(count)]
         for exchange in long:
             _keep_going(sender, exchange, time.monotonic() + _OUTLAST_S)
@@ -46,7 +46,7 @@ class InFlightProbes:
 
 
 def _keep_going(sender: Sender, exchange: Exchange, until_at: float) -> None:
-    """A quick prefill may be over before the fault lands, so the next prompt follows as soon as an answer begins."""
+    """Sends the next prompt as soon as an answer begins, since a quick prefill may be over before the fault."""
 
     def look() -> None:
         if time.monotonic() >= until_at or exchange.record.refusal:

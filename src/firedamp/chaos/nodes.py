@@ -1,83 +1,270 @@
-"""Node faults, through whichever back end a node has. These calls block, and none needs the run."""
+"""The seam for node back ends, and one node fault from its first checks to its undo.
 
-import os
+A back end's calls block, and those that take an undo need no run, so that `firedamp heal` can make them.
+"""
+
+import asyncio
+import contextlib
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import psutil
 
-from firedamp.chaos.backends import command, process
-from firedamp.chaos.backends.pods import scaling
-from firedamp.chaos.backends.pods.api import ClusterError
-from firedamp.record.journal import Undo
+from firedamp.chaos.fault import NodeFaultKind, ScheduledFault, kind_named
+from firedamp.chaos.health import NodeHealth
+from firedamp.chaos.notifier import Notifier
+from firedamp.chaos.sender import FaultContext, Proof
+from firedamp.record.journal import Event, Undo
+from firedamp.record.manifest import Manifest
+from firedamp.spec.errors import InputError
 from firedamp.spec.plan import Fault
-from firedamp.spec.target import Node
+from firedamp.spec.registry import Registry
+from firedamp.spec.target import Node, Target
+
+S = TypeVar("S")
+T = TypeVar("T")
+B = TypeVar("B", bound="NodeBackend")
+
+_ANSWERS_WITHIN_S = 0.5
 
 
-def can(node: Node, fault: Fault) -> bool:
-    if node.role != fault.role:
-        return False
-    if node.replica:
-        return fault.kind != "pause" and (not fault.selector or fault.selector in node.replica.selected_by)
-    return not fault.needs_pods and bool(node.commands_for(fault.kind) or node.process)
+class JournalWriter(Protocol):
+    def __call__(self, fault: str, event: Event, **fields: object) -> None: ...
 
 
-def is_up(node: Node, kind: str) -> bool:
-    """A node that can't be asked counts as up."""
-    if commands := node.commands_for(kind):
-        return command.is_up(commands, str(Path.cwd()))
-    return process.is_up(node.process) if node.process else True
+class NodeFaultServices(NamedTuple):
+    """What the node faults of one run share."""
+
+    manifest: Manifest
+    health: NodeHealth
+    journal: JournalWriter
+    notifier: Notifier
 
 
-def undo_for(node: Node, kind: str) -> Undo:
-    """The operator's commands come first, where a node has both."""
-    where = node.name, kind, socket.gethostname(), str(Path.cwd())
-    if commands := node.commands_for(kind):
-        return Undo(*where, commands=commands)
-    assert node.process
-    return Undo(*where, process=node.process, members=process.members(node.process))
+class NodeBackend:
+    """One way to reach nodes. It provides `undo_for` and `inject`, or else a `NodeFault` of its own."""
+
+    name: ClassVar[str]
+    precedence: ClassVar[int]  # the lowest is used, where several reach a node
+
+    def reaches(self, node: Node, kind: str) -> bool:
+        raise NotImplementedError
+
+    def can_inject(self, node: Node, fault: Fault) -> bool:
+        """Whether this very fault is possible on a node that the back end reaches."""
+        return not kind_named(fault.kind, NodeFaultKind).needs_pods(fault)
+
+    def is_up(self, node: Node, kind: str) -> bool:
+        return True
+
+    def describe_node(self, node: Node) -> str | None:
+        """Names a node for consent, if there is more to say than its name."""
+        return None
+
+    def describe_reach(self, faults: list[Fault], target: Target) -> Iterator[str]:
+        """Tells, for consent, of any nodes beyond the planned ones that the faults may take down."""
+        return iter(())
+
+    def check_plan(self, fault: Fault, target: Target) -> None:
+        """Raises InputError if the fault couldn't be injected or undone. It runs before consent, so changes nothing."""
+
+    def check_nodes(self, fault: Fault, nodes: list[Node], target: Target) -> None:
+        """Raises InputError if one of the fault's nodes is down or couldn't come back. It runs after consent."""
+
+    def fault_factory(self, services: NodeFaultServices) -> Callable[[ScheduledFault, FaultContext], "NodeFault"]:
+        """Returns what makes the node faults of one run."""
+        return lambda scheduled, _: NodeFault(scheduled, services)
+
+    def undo_for(self, node: Node, kind: str) -> Undo:
+        raise NotImplementedError
+
+    def inject(self, undo: Undo, amend: Callable[[Undo], None]) -> bool:
+        """Takes the node down, and returns whether it went. `amend` journals an undo that has learnt more."""
+        raise NotImplementedError
+
+    def owns(self, undo: Undo) -> bool:
+        raise NotImplementedError
+
+    def restore(self, undo: Undo, *, run_is_over: bool) -> None:
+        """Brings the node back, or raises OSError or InputError. It is safe to repeat."""
+        raise NotImplementedError
+
+    def by_hand(self, undo: Undo) -> str:
+        """Says what the operator can do in place of the undo. Their own commands are named, and never quoted."""
+        raise NotImplementedError
+
+
+NODE_BACKENDS: Registry[NodeBackend] = Registry("node back end", "firedamp.chaos.backends")
+
+
+def register_node_backend(backend: type[B]) -> type[B]:
+    NODE_BACKENDS.add(backend.name, backend())
+    return backend
+
+
+def backends() -> list[NodeBackend]:
+    return sorted(NODE_BACKENDS.values(), key=lambda backend: backend.precedence)
+
+
+def backend_for(node: Node, kind: str) -> NodeBackend:
+    """Returns the back end that reaches a node, or else the bare one, to which any node is up."""
+    return next((backend for backend in backends() if backend.reaches(node, kind)), NodeBackend())
+
+
+def _owner(undo: Undo) -> NodeBackend:
+    if owner := next((backend for backend in backends() if backend.owns(undo)), None):
+        return owner
+    raise InputError("no back end of this version can undo it")
+
+
+def can_inject(node: Node, fault: Fault) -> bool:
+    reaching = (backend for backend in backends() if node.role == fault.role and backend.reaches(node, fault.kind))
+    return next((backend.can_inject(node, fault) for backend in reaching), False)
+
+
+def describe(node: Node) -> str:
+    return next(filter(None, (backend.describe_node(node) for backend in backends())), node.name)
+
+
+def not_up(node: Node, kind: str, sign: str) -> InputError:
+    return InputError(
+        f"the plan would {kind} {node.name}, which is not up: {sign}. `firedamp heal` undoes earlier faults"
+    )
+
+
+def new_undo(node: str, kind: str, **how: Any) -> Undo:
+    return Undo(node, kind, socket.gethostname(), str(Path.cwd()), **how)
 
 
 def inject(undo: Undo, amend: Callable[[Undo], None]) -> str | None:
-    """Why the fault didn't take effect, if it didn't. `amend` journals an undo that has learnt more."""
+    """Takes a node down, and returns why that failed, if it did."""
     try:
-        took_effect = command.inject(undo, amend) if undo.commands else process.inject(undo)
-        return None if took_effect else "it is still up"
-    except (OSError, psutil.Error) as error:
+        return None if _owner(undo).inject(undo, amend) else "it is still up"
+    except (OSError, psutil.Error, InputError) as error:
         return str(error)
 
 
 def restore(undo: Undo, *, run_is_over: bool) -> str | None:
-    """Why the undo failed, if it did."""
+    """Brings a node back, and returns why that failed, if it did."""
     try:
-        if undo.place and undo.scale:
-            scaling.restore(undo.place, undo.scale)
-        elif undo.commands:
-            command.restore(undo)
-        elif undo.host != socket.gethostname():
-            return f"it is a process on {undo.host}; heal it there"
-        else:
-            process.restore(undo, may_be_draining=run_is_over)
-    except (OSError, psutil.Error, ClusterError) as error:
-        if isinstance(error, OSError) and undo.process and error.filename == os.path.expandvars(undo.process.start[0]):
-            return f"its start command can't be run: {error.strerror}"
+        _owner(undo).restore(undo, run_is_over=run_is_over)
+    except (OSError, psutil.Error, InputError) as error:
         return str(error)
     return None
 
 
 def by_hand(undo: Undo) -> str:
-    """What the operator can do in place of this undo. Their own commands are named, and never quoted."""
-    if undo.place and undo.scale:
-        return scaling.by_hand(undo.place, undo.scale)
-    if undo.kind == "revoke":
-        return "run the target file's access.restore for that tenant"
-    if undo.kind == "regroup":
-        return "run the target file's access.regroup for that tenant, with its first group"
-    if undo.commands:
-        return f"run commands.{undo.kind}.undo of {undo.node}, from the target file"
-    if undo.kind not in process.KINDS:
+    try:
+        return _owner(undo).by_hand(undo)
+    except InputError:
         return "run `firedamp heal` with the version that made the run"
-    if undo.kind == "pause" and process.living(undo.members):
-        return f"kill -CONT {' '.join(str(member.pid) for member in undo.members)}"
-    return f"run process.start of {undo.node}, from the target file"
+
+
+class NodeFault:
+    """Takes the nodes of one scheduled fault down, proves that it did, and brings them back."""
+
+    def __init__(self, scheduled: ScheduledFault, services: NodeFaultServices) -> None:
+        self._scheduled = scheduled
+        self._kind = kind_named(scheduled.fault.kind, NodeFaultKind)
+        self._manifest, self._health, self._note, self._notifier = services
+        self._undos: list[Undo] = []  # none until the fault is journalled, since it may be called off before
+
+    @property
+    def names(self) -> list[str]:
+        """The names of what must come back."""
+        return [node.name for node in self._scheduled.nodes]
+
+    async def is_back(self, name: str) -> bool:
+        return await self._serves(self._scheduled.nodes[self.names.index(name)])
+
+    async def _serves(self, node: Node) -> bool:
+        kind = self._kind.name
+        return await asyncio.to_thread(backend_for(node, kind).is_up, node, kind) and await self._health.serves(node)
+
+    async def obstacle(self) -> str | None:
+        """Returns why the fault must be called off, if it must. The blast radius counts the nodes that are up now."""
+        scheduled = self._scheduled
+        peers = [node for node in self._manifest.target.nodes if node.role == scheduled.fault.role]
+        ups = await asyncio.gather(*map(self._serves, peers))
+        up = [node for node, is_up in zip(peers, ups, strict=True) if is_up]
+        if down := [node.name for node in scheduled.nodes if node not in up]:
+            return f"{', '.join(down)} was down already"
+        return self._beyond_radius(len(up), len(scheduled.nodes))
+
+    def _beyond_radius(self, up: int, taken: int) -> str | None:
+        assert self._manifest.plan
+        if up - taken >= self._manifest.plan.blast_radius.leave_standing:
+            return None
+        return f"only {up} {self._scheduled.fault.role} node(s) were up, so it would have gone beyond the blast radius"
+
+    async def inject(self, in_flight: int, calm_period: int) -> Proof:
+        scheduled = self._scheduled
+        work = await asyncio.gather(*map(self._health.work_on, scheduled.nodes))
+        undos = [backend_for(node, self._kind.name).undo_for(node, self._kind.name) for node in scheduled.nodes]
+        self._note(scheduled.name, "injecting", undo=undos, calm_period=calm_period)
+        self._undos = undos
+
+        def amend(undo: Undo) -> None:
+            self._note(scheduled.name, "injecting", undo=[undo], calm_period=calm_period)
+
+        failures = await self._run_uninterrupted(lambda undo: inject(undo, amend), self._undos)
+        problems = [f"{node.name}: {why}" for node, why in zip(scheduled.nodes, failures, strict=True) if why]
+        if problems := problems or [
+            f"{node.name}: its URL still answers" for node in scheduled.nodes if await self._answers(node)
+        ]:
+            return Proof(False, "; ".join(problems))
+        return self._proof(", ".join(self.names), in_flight, work)
+
+    def _proof(self, names: str, in_flight: int, work: list[int | None]) -> Proof:
+        needs_work = self._kind.needs_work_in_flight
+        detail = f"{self._kind.past_tense} {names} with {in_flight} requests in flight"
+        if all(work):
+            return Proof(True, f"{detail}, {sum(filter(None, work))} of them there")
+        unseen = [f"work in flight on {names} itself (no metric showed any)"] if needs_work else []
+        return Proof(in_flight > 0 or not needs_work, detail, tuple(unseen))
+
+    async def _answers(self, node: Node) -> bool:
+        """Whether the node's URL still answers, as when a pid file or a command reached something else."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ANSWERS_WITHIN_S):
+                return bool(node.url) and await self._health.serves(node)
+        return False
+
+    async def ended_early(self) -> str | None:
+        """Returns why a fault that took effect did not last, if it is known not to have."""
+        return None
+
+    async def undo(self) -> bool:
+        return all(await self._run_uninterrupted(self._undo, self._undos))
+
+    def _undo(self, undo: Undo) -> bool:
+        if failure := restore(undo, run_is_over=False):
+            self.leave_outstanding(undo.node, failure)
+        else:
+            with contextlib.suppress(OSError):  # a full disk must not keep the other nodes down
+                self._note(self._scheduled.name, "undone", node=undo.node)
+        return not failure
+
+    def leave_outstanding(self, node: str, why: str) -> None:
+        """Makes the node's undo one that `firedamp heal` has yet to do, if it has an undo."""
+        if not (undo := next((undo for undo in self._undos if undo.node == node), None)):
+            return
+        detail = f"{why}. By hand: {by_hand(undo)}"
+        self._notifier.alarm(f"UNDO FAILED: {node} is still down after {self._scheduled.name}: {detail}")
+        with contextlib.suppress(OSError):
+            # With the undo again, since its commands were removed if it had seemed to work.
+            self._note(self._scheduled.name, "undo_failed", node=node, undo=[undo], detail=detail)
+
+    async def _run_uninterrupted(self, step: Callable[[S], T], subjects: Sequence[S]) -> list[T]:
+        """Takes a blocking step for each node at once. A cancellation waits, or an undo could overtake its fault."""
+        steps = asyncio.gather(*(asyncio.to_thread(step, subject) for subject in subjects))
+        try:
+            return await asyncio.shield(steps)
+        except asyncio.CancelledError:
+            self._notifier.say(
+                f"Waiting for the step of {self._scheduled.name} that is under way, so that it can be undone."
+            )
+            await asyncio.wait([steps])
+            raise

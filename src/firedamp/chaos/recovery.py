@@ -32,7 +32,7 @@ class Recovery(NamedTuple):
 
 @dataclass
 class Recover:
-    setting: FaultContext
+    context: FaultContext
     within_s: float
     long_tokens: int
     wants_own_codes: bool
@@ -42,23 +42,23 @@ class Recover:
         engines = sum(node.role != "router" for node in driver.manifest.target.nodes)
         short = [1] * min(_MOST_AT_ONCE, 2 * max(1, engines))
         self._patience = 1.0
-        with Sender(driver, self.setting) as sender:
+        with Sender(driver, self.context) as sender:
             while True:
                 tried_s = time.monotonic() - began_at
                 failed = await self._round(sender, short) or await self._round(sender, [self.long_tokens, *short[1:]])
                 if not failed:
                     return Recovery(tried_s, [], "")
                 if (left_s := began_at + self.within_s - time.monotonic()) <= 0:
-                    telling = min(failed, key=_was_turned_away)
+                    worst = min(failed, key=_was_turned_away)
                     requests = [record.request_id for record in failed]
-                    return Recovery(None, requests, _fate(telling), _was_turned_away(telling))
+                    return Recovery(None, requests, _describe_failure(worst), _was_turned_away(worst))
                 # A target that is slow, not stuck, would never finish a probe that is always given up as early.
                 if any(record.ending in ("lost", "cancelled") for record in failed):
                     self._patience = max(1.0, min(2 * self._patience, left_s / sender.patience_s(self.long_tokens)))
                 await asyncio.sleep(_RETRY_S)
 
     async def _round(self, sender: Sender, lengths: list[int]) -> list[Record]:
-        """Returns those that failed."""
+        """Sends a probe of each length at once, and returns those that failed."""
         served_before = sender.driver.ordinary_served
         for tries_left in (2, 1, 0):
             exchanges = [sender.hold(sender.recipe(tokens, role="probe")) for tokens in lengths]
@@ -74,25 +74,25 @@ class Recover:
             if any(record.refusal not in ("overload", "rate_limit") for record in failed):
                 break
             # A target that is full turns probes away while it serves the workload, and that is capacity too.
-            await asyncio.sleep(max(_RETRY_S, self.setting.slowest_calm_s / 2))
+            await asyncio.sleep(max(_RETRY_S, self.context.slowest_calm_s / 2))
             if not tries_left and sender.driver.ordinary_served > served_before:
                 return []
             lengths = [record.prompt_tokens for record in failed]
         return failed
 
 
-def recover(setting: FaultContext, within_s: float, progress: Progress, manifest: Manifest) -> Recover:
-    """Asks no more of the target than it has shown so far."""
+def recover(context: FaultContext, within_s: float, progress: Progress, manifest: Manifest) -> Recover:
+    """Makes the recovery probe, which asks no more of the target than it has shown so far."""
     limit = manifest.target.limits.tokens or progress.longest_useful_tokens
     long_tokens = min(progress.longest_useful_tokens, round(_LONG_SHARE * limit))
-    return Recover(setting, within_s, long_tokens, wants_own_codes=progress.own_code_share >= _RELIABLE_SHARE)
+    return Recover(context, within_s, long_tokens, wants_own_codes=progress.own_code_share >= _RELIABLE_SHARE)
 
 
 def _was_turned_away(record: Record) -> bool:
     return record.refusal in ("rate_limit", "credentials")
 
 
-def _fate(record: Record) -> str:
-    fate = "came back without its own code" if record.finish_reason else "got no whole answer"
-    fate = f"was refused ({record.refusal})" if record.refusal else fate
-    return f"a probe of {record.prompt_tokens:,} tokens still {fate}"
+def _describe_failure(record: Record) -> str:
+    failure = "came back without its own code" if record.finish_reason else "got no whole answer"
+    failure = f"was refused ({record.refusal})" if record.refusal else failure
+    return f"a probe of {record.prompt_tokens:,} tokens still {failure}"

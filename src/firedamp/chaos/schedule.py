@@ -1,7 +1,7 @@
 """Lays a plan out for one scenario and target: when each fault is due, and on which nodes.
 
-An *act* is a fault together with those that declare an overlap with it. Acts run one after another, each waiting for
-the target to recover from the last. All of this is arithmetic on the manifest, so consent can show it beforehand.
+A *group* is a fault together with those that declare an overlap with it. Groups run one after another, each waiting
+for the target to recover from the last. All of this is arithmetic on the manifest, so consent can show it beforehand.
 """
 
 import itertools
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from firedamp.chaos import nodes
+from firedamp.chaos.fault import FaultKind, NodeFaultKind, ScheduledFault, kind_named
 from firedamp.record.manifest import Manifest
 from firedamp.spec import units
 from firedamp.spec.errors import InputError, suggestion
@@ -18,17 +19,11 @@ from firedamp.spec.scenario import Scenario, phase_shares
 from firedamp.spec.target import Node, Target
 from firedamp.traffic.draws import draws, shuffled
 
-MAX_ACTS = 10_000
-
-
-class ScheduledFault(NamedTuple):
-    name: str
-    fault: Fault
-    nodes: list[Node]
+MAX_REPEATS = 10_000
 
 
 class Due(NamedTuple):
-    """When so much of the workload is done, and so many seconds have passed since that phase began."""
+    """A fault's time: when so much of the workload is done, and so many seconds of that phase have passed."""
 
     share: float
     phase: int = 0
@@ -40,22 +35,22 @@ class FaultGroup(NamedTuple):
     members: list[ScheduledFault]
 
 
-def acts(manifest: Manifest) -> list[FaultGroup]:
-    """Raises InputError for a plan that doesn't fit the scenario, the target's nodes or its own blast radius."""
+def fault_groups(manifest: Manifest) -> list[FaultGroup]:
+    """Lays the plan out, or raises InputError if it doesn't fit the scenario, the nodes or its own blast radius."""
     groups: list[list[Fault]] = []
     for fault in manifest.plan.faults if manifest.plan else []:
         if not fault.overlap:
             groups.append([])
         groups[-1].append(fault)
-    timed = [(due, group) for at, group in enumerate(groups) for due in _dues(group[0], manifest, at)]
+    timed = [(due, group) for at, group in enumerate(groups) for due in _due_times(group[0], manifest, at)]
     if not any(due.seconds for due, _ in timed):  # seconds and shares can't be compared, so the plan's order stands
         timed.sort(key=lambda pair: pair[0].share)
     numbers = itertools.count(1)
-    return [FaultGroup(due, _cues(group, manifest, numbers)) for due, group in timed]
+    return [FaultGroup(due, _choose_nodes(group, manifest, numbers)) for due, group in timed]
 
 
 def _phase_of(fault: Fault, scenario: Scenario) -> tuple[int, float, float]:
-    """The phase from which the fault's times count, and the span of the workload that it may fall in."""
+    """Returns the phase from which the fault's times count, and the span of the workload that it may fall in."""
     if not fault.phase:
         return 0, 0.0, 1.0
     names, shares = [phase.name for phase in scenario.phases], phase_shares(scenario.phases)
@@ -67,7 +62,7 @@ def _phase_of(fault: Fault, scenario: Scenario) -> tuple[int, float, float]:
     return at, sum(shares[:at]), shares[at]
 
 
-def _dues(fault: Fault, manifest: Manifest, position: int) -> Iterator[Due]:
+def _due_times(fault: Fault, manifest: Manifest, position: int) -> Iterator[Due]:
     duration_s = manifest.scenario.duration_s
     phase, start, span = _phase_of(fault, manifest.scenario)
 
@@ -88,8 +83,8 @@ def _dues(fault: Fault, manifest: Manifest, position: int) -> Iterator[Due]:
         raise InputError(
             f"the plan repeats {fault.kind} by the clock, which needs a scenario with a duration; give --duration"
         )
-    if span / mean_gap > MAX_ACTS:
-        raise InputError(f"the plan repeats {fault.kind} more than {MAX_ACTS:,} times")
+    if span / mean_gap > MAX_REPEATS:
+        raise InputError(f"the plan repeats {fault.kind} more than {MAX_REPEATS:,} times")
     gaps = (mean_gap * (0.5 + draw) for draw in draws(manifest.seed, "faults", position))
     offsets = list(
         itertools.takewhile(lambda reached: reached < span, (offset + gap for gap in itertools.accumulate(gaps)))
@@ -99,21 +94,20 @@ def _dues(fault: Fault, manifest: Manifest, position: int) -> Iterator[Due]:
     yield from (Due(start + reached, phase) for reached in offsets)
 
 
-def _cues(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> list[ScheduledFault]:
+def _choose_nodes(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> list[ScheduledFault]:
     assert manifest.plan
     members: list[ScheduledFault] = []
     taken: list[Node] = []
     for fault in faults:
         name = "-".join(filter(None, (fault.kind, fault.role, str(next(numbers)))))
-        able = [node for node in manifest.target.nodes if node not in taken and nodes.can(node, fault)]
+        able = [node for node in manifest.target.nodes if node not in taken and nodes.can_inject(node, fault)]
         if fault.on_nodes and len(able) < fault.count:
             raise InputError(_too_few(fault, len(able), manifest.target))
         count = len(able) if fault.selector else fault.count
         members.append(ScheduledFault(name, fault, shuffled(able, draws(manifest.seed, "nodes", name))[:count]))
         taken += members[-1].nodes
-    scaled = [fault.role for fault in faults if fault.kind == "scale-down"]
-    if len(set(scaled)) < len(scaled):
-        raise InputError("the plan overlaps two scale-downs of one role; give one of them a larger 'count' instead")
+    for at, fault in enumerate(faults):
+        kind_named(fault.kind, FaultKind).check_overlap(fault, faults[:at])
     radius = manifest.plan.blast_radius
     if len(taken) > (radius.max_nodes or len(taken)):
         raise InputError(
@@ -129,14 +123,15 @@ def _cues(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> li
 
 
 def _too_few(fault: Fault, able: int, target: Target) -> str:
+    kind = kind_named(fault.kind, NodeFaultKind)
     wish = f"the plan would {fault.kind} {fault.count} {fault.role} node(s)"
     if not (pods := target.kubernetes and target.kubernetes.of(fault.role)):
-        if fault.needs_pods:
+        if kind.needs_pods(fault):
             return f"{wish} as only pods can be: give their selector under 'kubernetes' in a target file"
         return (
             f"{wish}, and the target gives a way for {able}: list them in a target file, under 'kubernetes', "
             "or under 'nodes' each with a 'process' or with 'commands'"
         )
-    if fault.kind == "pause":
-        return f"{wish}, and pods can't be paused; the plan network-partition shows how to cut one off"
+    if kind.why_not_on_pods:
+        return f"{wish}, and {kind.why_not_on_pods}"
     return f"{wish}, and {','.join(filter(None, (pods.selector, fault.selector)))!r} matches {able} Ready replica(s)"

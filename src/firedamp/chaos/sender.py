@@ -1,4 +1,4 @@
-"""What the faults that are made of traffic have in common. They are sources, and run on a driver."""
+"""Sizes and sends the requests of faults and of recovery probes, on a driver."""
 
 import asyncio
 import itertools
@@ -24,6 +24,8 @@ _LONGEST_HOLD_TOKENS = 8192
 
 
 class Proof(NamedTuple):
+    """Whether a fault was seen to take effect. If it was not, the run can't pass."""
+
     took_effect: bool
     detail: str
     not_covered: tuple[str, ...] = ()
@@ -42,7 +44,7 @@ class FaultContext:
 
 
 def reference_tokens(manifest: Manifest) -> int:
-    """The length by which faults size their prompts: the target's limit, or else the workload's longest."""
+    """Returns the length by which faults size their prompts: the target's limit, or else the workload's longest."""
     return manifest.target.limits.tokens or 4 * Recipes(manifest).longest_prompt
 
 
@@ -52,8 +54,12 @@ def prompt_tokens(fault: Fault, manifest: Manifest, share: float) -> int:
     return max(MIN_PROMPT_TOKENS, round(share * reference_tokens(manifest)))
 
 
+def describe_prompts(fault: Fault, manifest: Manifest, share: float) -> str:
+    return f"prompts of {prompt_tokens(fault, manifest, share):,} tokens"
+
+
 def hold_tokens(manifest: Manifest) -> int:
-    """An output long enough to keep a request open."""
+    """Returns an output length that is enough to keep a request open."""
     return min(_LONGEST_HOLD_TOKENS, reference_tokens(manifest) // 4)
 
 
@@ -73,7 +79,7 @@ def answering(exchange: Exchange) -> bool:
 
 
 def replies(records: Iterable[Record]) -> str:
-    """What came back, such as `3 refused (length), 1 answered`."""
+    """Counts the replies in words, such as `3 refused (length), 1 answered`."""
 
     def reply(record: Record) -> str:
         if record.answer_chars or record.reasoning_chars:
@@ -86,11 +92,11 @@ def replies(records: Iterable[Record]) -> str:
 class Sender:
     """Sends one fault's marked requests as each tenant in turn. On leaving, it hangs up on those that it holds."""
 
-    def __init__(self, driver: Driver, setting: FaultContext) -> None:
+    def __init__(self, driver: Driver, context: FaultContext) -> None:
         self.driver = driver
         self.manifest = driver.manifest
-        self.setting = setting
-        self._ends_at = time.monotonic() + setting.hold_s
+        self.context = context
+        self._ends_at = time.monotonic() + context.hold_s
         self._tenants = itertools.cycle(driver.manifest.scenario.lasting_tenants)
         self._held: set[Exchange] = set()
 
@@ -106,12 +112,12 @@ class Sender:
         return time.monotonic() < self._ends_at
 
     def tokens(self, share: float) -> int:
-        return prompt_tokens(self.setting.fault, self.manifest, share)
+        return prompt_tokens(self.context.fault, self.manifest, share)
 
     def recipe(self, tokens: int, output_tokens: int | None = None, **fields: Any) -> Recipe:
-        """With `output_tokens`, the answer is padded to that length."""
+        """Makes the recipe of a marked request. With `output_tokens`, its answer is padded to that length."""
         recipes = self.driver.recipes
-        fields = {"role": "fault", "tenant": next(self._tenants), "sent_by": self.setting.name} | fields
+        fields = {"role": "fault", "tenant": next(self._tenants), "sent_by": self.context.name} | fields
         return recipes.chosen(
             self.driver.serial(),
             prompt_tokens=tokens,
@@ -133,26 +139,26 @@ class Sender:
         return exchange
 
     def expected_s(self, tokens: int) -> float | None:
-        """How long a cold prompt takes at best, where the run has calibrated."""
-        seconds = float(fastest_s(self.setting.calibration, tokens))
+        """Returns how long a cold prompt takes at best, where the run has calibrated."""
+        seconds = float(fastest_s(self.context.calibration, tokens))
         return None if math.isnan(seconds) else seconds
 
     async def prefill_s(self, tokens: int) -> float:
-        """As expected, or else as timed here and now."""
+        """Returns how long a prefill takes: as calibrated, or else as timed now."""
         if (expected_s := self.expected_s(tokens)) is not None:
             return expected_s
         (record,) = await self.settle([self.launch(self.recipe(tokens))])
         return record.first_token_s or 0.0
 
     def patience_s(self, tokens: int) -> float:
-        """How long to wait for so many prompt tokens. Deadlines stand still during a fault, so can't end a wait."""
+        """Returns how long to wait for so many prompt tokens. Deadlines are paused in a fault, so can't end a wait."""
         expected_s = self.expected_s(tokens)
         if expected_s is None:
             return self.manifest.scenario.deadline.seconds(tokens, 0)
-        return 5 + 3 * (expected_s + self.setting.slowest_calm_s)
+        return 5 + 3 * (expected_s + self.context.slowest_calm_s)
 
     async def settle(self, exchanges: list[Exchange], patience: float = 1) -> list[Record]:
-        """Waits for these, within reason. Any that are still open stay so, and in time are judged like all others."""
+        """Waits a bounded time for the requests to end. Any still open stay so, and are judged like all others."""
         if exchanges:
             tokens = sum(exchange.record.prompt_tokens for exchange in exchanges)
             await asyncio.wait([exchange.done for exchange in exchanges], timeout=patience * self.patience_s(tokens))

@@ -1,4 +1,4 @@
-"""When to stop the load: a plan's conditions, and plain overload in a capacity step."""
+"""Decides when to stop the load: a plan's conditions, and plain overload in a capacity step."""
 
 import itertools
 import math
@@ -34,7 +34,7 @@ class StopConditions:
 
 
 class Overload:
-    """A fifth of the arrivals were refused or added to the backlog, in each of two spans running."""
+    """Detects overload: a fifth of the arrivals were refused or added to the backlog, in two spans running."""
 
     def __init__(self, phase: Phase) -> None:
         self._span_s = max(_LEAST_SPAN_S, _SPAN_SHARE * (phase.duration_s or 0))
@@ -42,7 +42,7 @@ class Overload:
         self._marks: deque[tuple[float, int, int]] = deque(maxlen=3)
 
     def seen(self, clock_s: float, sent: int, unserved: int) -> bool:
-        """`unserved` counts the requests in flight, and all that were refused so far."""
+        """Whether the target is overloaded. `unserved` counts the requests in flight, and all refused so far."""
         marks = self._marks
         if marks and clock_s < marks[-1][0] + self._span_s:
             return False

@@ -27,16 +27,14 @@ def guardian(
     """
     from firedamp.chaos.backends.pods.guardian import Guardian
 
-    try:
-        place = msgspec.convert(
-            {"context": context, "namespace": namespace, "journal": journal, "kubeconfig": kubeconfig}, Place
-        )
-    except msgspec.ValidationError as error:
-        raise InputError(
-            f"--{str(error).rpartition('$.')[2].strip('`')} is not a name that Kubernetes allows"
-        ) from None
-    keeper = Guardian(place, lambda line: typer.echo(plain(line)))
+    flags = {"context": context, "namespace": namespace, "journal": journal, "kubeconfig": kubeconfig}
+    for field in msgspec.structs.fields(Place):
+        try:
+            msgspec.convert(flags[field.name], field.type)
+        except msgspec.ValidationError:
+            raise InputError(f"--{field.name} is not a name that Kubernetes allows") from None
+    keeper = Guardian(Place(context, namespace, kubeconfig, journal), lambda line: typer.echo(plain(line)))
     if close or once:
         raise typer.Exit(0 if (keeper.close if close else keeper.once)() else 1)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a container's first process ignores it otherwise
-    keeper.run_watch()
+    keeper.run_forever()

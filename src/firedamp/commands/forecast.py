@@ -1,4 +1,4 @@
-"""What a workload will come to, from a sample of its requests."""
+"""Estimates the size of a workload, from a sample of its requests."""
 
 import itertools
 from collections import Counter
@@ -19,7 +19,7 @@ _MOST_WITH_TURNS = 5000
 
 
 class Forecast(NamedTuple):
-    """Of one phase, if every request is answered and every conversation finished."""
+    """The requests of one phase, if every request is answered and every conversation finished."""
 
     sample: list[Recipe]
     scale: float | None  # how many requests each of those stands for; unknown in a closed loop that time alone ends
@@ -50,7 +50,7 @@ def forecast(manifest: Manifest, at: int, trace: trace_file.TraceFile | None) ->
 
 
 def _answers(manifest: Manifest, forecasts: list[Forecast], objective: Objective, tenant: str | None) -> Counter[int]:
-    """By band."""
+    """Estimates how many answers each band of prompt lengths will get."""
     most = min(filter(None, (objective.prompts_up_to, manifest.target.limits.tokens)), default=float("inf"))
     answers: Counter[int] = Counter()
     for phase, (sample, scale) in zip(manifest.scenario.phases, forecasts, strict=True):
@@ -61,7 +61,7 @@ def _answers(manifest: Manifest, forecasts: list[Forecast], objective: Objective
 
 
 def leak_bounds(manifest: Manifest, forecasts: list[Forecast]) -> Iterator[str]:
-    """The bound that each band can reach, against the one that the scenario requires."""
+    """Describes the bound on the leak rate that each band can reach, against the one that the scenario requires."""
     open_ended = any(each.scale is None for each in forecasts)
     for objective in manifest.scenario.objectives:
         for tenant in objective.subjects if objective.leak_rate_under else ():
@@ -72,4 +72,5 @@ def leak_bounds(manifest: Manifest, forecasts: list[Forecast]) -> Iterator[str]:
             for band, answers in bands or [(None, 0)]:
                 bound = f", for a bound of {300 / answers:.2g}%" if answers > 3 else ""
                 short = ", and more as the target's speed allows" if open_ended else "; too few, so the run can't pass"
-                yield f"  {scope_of(objective, tenant, band)}: about {answers:,}{bound}{short * (answers < needed)}"
+                caveat = short if answers < needed else ""
+                yield f"  {scope_of(objective, tenant, band)}: about {answers:,}{bound}{caveat}"

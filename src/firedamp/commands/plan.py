@@ -1,16 +1,14 @@
-"""What a run would send and break, in words: for `firedamp plan`, and for consent."""
+"""Describes what a run would send and break: for `firedamp plan`, and for consent."""
 
 from collections.abc import Iterator
 from statistics import fmean
 
 from msgspec.structs import replace
 
-from firedamp.chaos import access, in_flight_probes, nodes, schedule
-from firedamp.chaos.backends import process
-from firedamp.chaos.backends.pods import api
-from firedamp.chaos.faults import cancel_and_retry, evict_and_revisit, force_rejections, saturate_kv
-from firedamp.chaos.schedule import Due, ScheduledFault
-from firedamp.chaos.sender import hold_tokens, prompt_tokens, reference_tokens
+from firedamp.chaos import access, nodes, schedule
+from firedamp.chaos.fault import FaultKind, NodeFaultKind, ScheduledFault, kind_named
+from firedamp.chaos.schedule import Due
+from firedamp.chaos.sender import reference_tokens
 from firedamp.commands.forecast import forecast, leak_bounds
 from firedamp.experiments import reuse
 from firedamp.judge.boundary import BoundaryJudge
@@ -18,13 +16,11 @@ from firedamp.record.manifest import Costs, Manifest
 from firedamp.runner import calibration
 from firedamp.runner.consent import hazards
 from firedamp.spec import units
-from firedamp.spec.harmless import shown_url
-from firedamp.spec.target import Node
 from firedamp.spec.text import seconds
 from firedamp.traffic.recipes import Recipes
 from firedamp.traffic.traces.trace_file import TraceFile
 
-_MOST_ACTS_SHOWN = 50
+_MOST_GROUPS_SHOWN = 50
 
 
 def describe(manifest: Manifest, trace: TraceFile | None = None) -> Iterator[str]:
@@ -96,29 +92,25 @@ def describe_sharing(manifest: Manifest) -> Iterator[str]:
     for at, phase in enumerate(scenario.phases):
         if phase.change:
             runs = ", ".join(f"access.{name} for {tenant}" for name, tenant in access.steps(manifest, at))
-            final = " The key stays revoked: the target has no access.restore." * bool(
-                phase.change.revoke and not target.access.restore
-            )
-            yield f"As {phase.name} begins, {phase.change}" + f", by running {runs}" * bool(runs) + f".{final}"
+            stays_revoked = phase.change.revoke and not target.access.restore
+            final = " The key stays revoked: the target has no access.restore." if stays_revoked else ""
+            yield f"As {phase.name} begins, {phase.change}{f', by running {runs}' if runs else ''}.{final}"
 
 
 def _faults(manifest: Manifest) -> Iterator[str]:
     manifest = replace(manifest, costs=Costs(error_share=0))  # as it will nearly be, once the probes have run
     assert manifest.plan
-    plan, acts = manifest.plan, schedule.acts(manifest)
-    yield from _pods_at_risk(manifest)
+    plan, groups = manifest.plan, schedule.fault_groups(manifest)
+    for backend in nodes.backends():
+        yield from backend.describe_reach(plan.faults, manifest.target)
     yield f"Faults of {plan.name}, whose own traffic comes on top:"
-    for due, members in acts[:_MOST_ACTS_SHOWN]:
+    for due, members in groups[:_MOST_GROUPS_SHOWN]:
         for scheduled in members:
-            when = (
-                f"{_span(scheduled.fault.at, manifest)} into that"
-                if scheduled.fault.overlap
-                else f"at {_when(due, manifest)}"
-            )
-            lasts = _span(scheduled.fault.lasts, manifest)
-            yield f"  {when}, for {lasts}: {scheduled.fault.kind} {_what(scheduled, manifest)}"
-    if rest := acts[_MOST_ACTS_SHOWN:]:
-        names = sorted({node.name for act in rest for scheduled in act.members for node in scheduled.nodes})
+            fault = scheduled.fault
+            when = f"{_span(fault.at, manifest)} into that" if fault.overlap else f"at {_when(due, manifest)}"
+            yield f"  {when}, for {_span(fault.lasts, manifest)}: {fault.kind} {_what(scheduled, manifest)}"
+    if rest := groups[_MOST_GROUPS_SHOWN:]:
+        names = sorted({node.name for group in rest for scheduled in group.members for node in scheduled.nodes})
         yield f"  and {len(rest):,} more" + (f", on {', '.join(names)}" if names else "")
     yield (
         f"Each waits up to {seconds(manifest.target.recover_within_s)} for recovery from the last, "
@@ -130,15 +122,6 @@ def _faults(manifest: Manifest) -> Iterator[str]:
         yield "It heals and stops at the first forbidden answer."
     if share := plan.stop_when.useful_share_under:
         yield f"It heals and stops if under {share:.0%} of the last {plan.stop_when.over_requests} requests are useful."
-
-
-def _pods_at_risk(manifest: Manifest) -> Iterator[str]:
-    target, faults = manifest.target, manifest.plan.faults if manifest.plan else []
-    at_risk = [node for node in target.nodes if node.replica and any(nodes.can(node, fault) for fault in faults)]
-    if target.kubernetes and at_risk:
-        place = target.kubernetes.place
-        yield f"In {place} ({shown_url(api.server(place))}), it may strike these pods, and any that come to match:"
-        yield from (f"  {node.role}: {_named(node)}" for node in at_risk)
 
 
 def _span(text: str, manifest: Manifest) -> str:
@@ -154,36 +137,9 @@ def _when(due: Due, manifest: Manifest) -> str:
     return seconds(due.share * duration_s) if duration_s else f"{due.share:.0%} of the workload"
 
 
-def _named(node: Node) -> str:
-    """With what its pid file names now, so that a wrong one shows before anything is signalled."""
-    if node.replica:
-        return " + ".join(pod.name for pod in node.replica.pods)
-    running = node.process and process.find(node.process)
-    return f"{node.name} (pid {running.pid}, {running.name()})" if running else node.name
-
-
 def _what(scheduled: ScheduledFault, manifest: Manifest) -> str:
-    fault = scheduled.fault
-
-    def prompts(share: float) -> str:
-        return f"prompts of {prompt_tokens(fault, manifest, share):,} tokens"
-
-    match fault.kind:
-        case "saturate-kv":
-            outputs = f"outputs of {hold_tokens(manifest):,}"
-            return f"by holding up to {fault.burst} {prompts(saturate_kv.PROMPT_SHARE)} open, with {outputs}"
-        case "force-rejections":
-            sizes = {kind: force_rejections.lengths(kind, manifest) for kind in force_rejections.kinds(fault, manifest)}
-            notes = {kind: f" ({max(tokens):,} tokens)" for kind, tokens in sizes.items() if tokens}
-            notes["queue"] = f" (up to {fault.burst} at once)"
-            return "of: " + ", ".join(kind + notes.get(kind, "") for kind in sizes)
-        case "cancel-and-retry":
-            return f"{prompts(cancel_and_retry.PROMPT_SHARE)}, {cancel_and_retry.LOOPS} at a time"
-        case "evict-and-revisit":
-            flood = evict_and_revisit.flood_tokens(manifest)
-            return f"{prompts(evict_and_revisit.PROMPT_SHARE)}, around floods of {flood:,} tokens or more"
-    names = ", ".join(map(_named, scheduled.nodes)) or "on each engine"
-    if fault.kind == "scale-down":
-        names = f"{fault.role} by {fault.count} replica(s), which its controller chooses"
-    where = f"{fault.process} in " if fault.process else ""
-    return f"{where}{names}, under {prompts(in_flight_probes.PROMPT_SHARE)}"
+    kind = kind_named(scheduled.fault.kind, FaultKind)
+    words = kind.describe(scheduled.fault, manifest)
+    if isinstance(kind, NodeFaultKind):
+        return f"{kind.describe_nodes(scheduled.fault, ', '.join(map(nodes.describe, scheduled.nodes)))}, {words}"
+    return words

@@ -1,4 +1,4 @@
-"""Whether a run may go ahead, and whether to ask first."""
+"""Decides whether a run may go ahead, and whether to ask first."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from firedamp.traffic.recipes import MIN_PROMPT_TOKENS, TICKET_TOKENS, Recipes
 
 
 def hazards(manifest: Manifest) -> list[str]:
-    """What in this run can wedge a replica or surface real customers' text."""
+    """Names what in this run can wedge a replica or surface real customers' text."""
     found: list[str] = list(manifest.scenario.hazards)
     limit = manifest.target.limits.tokens
     if limit and Recipes(manifest).longest_prompt > limit:

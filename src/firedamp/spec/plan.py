@@ -1,22 +1,45 @@
 """A fault plan: what is done to the target, and when. It names no scenario, so it serves any."""
 
-from typing import Annotated, Literal, get_args
+from collections.abc import Callable, Iterable
+from typing import Annotated, Literal, Protocol
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from firedamp.spec import units
+from firedamp.spec.errors import suggestion
 from firedamp.spec.loading import load, locate
 from firedamp.spec.pods import Selector, Text
+from firedamp.spec.registry import Registry
 from firedamp.spec.roles import Role
-from firedamp.spec.target import FaultKind, NodeFaultKind
 from firedamp.spec.units import AmountText, Count, MomentText, Name, Share
+
+
+class FaultValidator(Protocol):
+    """The part of `chaos.fault.FaultKind` that reading a plan needs."""
+
+    def validate(self, fault: "Fault") -> None: ...
+
+
+FAULT_KINDS: Registry[FaultValidator] = Registry("kind of fault", "firedamp.chaos.faults")
+
+
+def one_of(choices: Callable[[], Iterable[str]]) -> Meta:
+    """Limits a name in a user's file to those registered by then. A stored run may hold any name."""
+
+    def read(text: str) -> str:
+        if (name := text.strip().lower()) not in choices():
+            raise ValueError(f"{text!r} is not known; {suggestion(name, sorted(choices()))}")
+        return name
+
+    return Meta(extra={"read": read, "choices": choices})
+
 
 Rejection = Literal["pool", "context", "queue", "credentials", "pool-edge"]
 
 
 class Fault(Struct, frozen=True, omit_defaults=True):
-    kind: FaultKind
+    kind: Annotated[str, one_of(FAULT_KINDS.keys)]
     # From the start of the workload; or of `phase`; or, with `overlap`, of the fault that this one joins.
     at: MomentText = "0s"
     lasts: MomentText = field(default="10%", name="for")
@@ -32,18 +55,8 @@ class Fault(Struct, frozen=True, omit_defaults=True):
     burst: Annotated[int, Meta(gt=0, le=20_000)] = 256
 
     def __post_init__(self) -> None:
-        if self.on_nodes and not self.role:
-            raise ValueError(f"{self.kind} needs a 'role': {', '.join(get_args(Role))}")
-        if not self.on_nodes and (self.role or self.count != 1):
-            raise ValueError(f"'role' and 'count' choose nodes, which {self.kind} does not")
-        if self.selector and (self.kind not in ("kill", "drain") or self.count != 1):
-            raise ValueError(
-                "'selector' belongs to kill and drain, and takes all that it matches, so it has no 'count'"
-            )
-        if self.process and self.kind != "kill":
-            raise ValueError("'process' belongs to kill")
-        if self.rejections and self.kind != "force-rejections":
-            raise ValueError("'rejections' belongs to force-rejections")
+        if kind := FAULT_KINDS.get(self.kind):  # a stored run may name a plug-in's kind that is not loaded
+            kind.validate(self)
         if self.overlap and (self.phase or self.every):
             raise ValueError("a fault that overlaps follows the one before it, so it takes no 'phase' or 'every'")
         if self.every and not units.moment(self.every).value:
@@ -51,11 +64,7 @@ class Fault(Struct, frozen=True, omit_defaults=True):
 
     @property
     def on_nodes(self) -> bool:
-        return self.kind in get_args(NodeFaultKind)
-
-    @property
-    def needs_pods(self) -> bool:
-        return bool(self.kind == "scale-down" or self.selector or self.process)
+        return self.role is not None
 
 
 class BlastRadius(Struct, frozen=True):

@@ -16,7 +16,7 @@ Selector = Annotated[str, Meta(pattern=r"\w")]
 
 
 class Workload(Struct, frozen=True):
-    """Whatever has a `scale` subresource."""
+    """A Kubernetes object that has a `scale` subresource."""
 
     api_version: Annotated[str, Meta(pattern=r"^[a-z0-9][-a-z0-9.]*/v[a-z0-9]+\Z")]
     resource: ObjectName
@@ -40,7 +40,7 @@ class Pods(Struct, frozen=True, omit_defaults=True):
 
 
 class Place(Struct, frozen=True, omit_defaults=True):
-    """Neither context nor namespace has a default: whichever happens to be current may be production."""
+    """A namespace of a cluster. Neither has a default: whichever happens to be current may be production."""
 
     context: Text
     namespace: ObjectName

@@ -25,8 +25,8 @@ def schema(kind: str) -> dict[str, Any]:
 
 def _of(kind: inspect.Type, defined: dict[str, Any]) -> dict[str, Any]:
     match kind:
-        case inspect.Metadata(extra={"names": names}):
-            return {"enum": sorted(names)}
+        case inspect.Metadata(extra={"choices": choices}):
+            return {"enum": sorted(choices())}
         case inspect.Metadata():
             return {"type": _TYPED} if kind.extra else _of(kind.type, defined)
         case inspect.UnionType():

@@ -15,22 +15,13 @@ from firedamp.spec.extras import check_extras
 from firedamp.spec.harmless import shown_url
 from firedamp.spec.lengths import Limits
 from firedamp.spec.loading import beside, load, read_ascii
+from firedamp.spec.plan import FAULT_KINDS, one_of
 from firedamp.spec.pods import Kubernetes, Replica
 from firedamp.spec.registry import Registry
 from firedamp.spec.roles import Role
 from firedamp.spec.units import Name, PositiveSeconds, Seconds, Tokens
 
-NodeFaultKind = Literal["kill", "drain", "pause", "scale-down"]
-FaultKind = Literal[
-    NodeFaultKind,
-    "saturate-kv",
-    "force-rejections",
-    "cancel-and-retry",
-    "evict-and-revisit",
-    "abort-all",
-    "flush-cache",
-]
-Hazard = Literal["flood", "edge-search", "access-change", "long-probe", FaultKind]
+Hazard = Annotated[str, one_of(lambda: ["flood", "edge-search", "access-change", "long-probe", *FAULT_KINDS])]
 
 # Holds each `wire.dialect.Dialect`. It is made here, below that layer, since a target file names one.
 ENDPOINTS: Registry[Any] = Registry("dialect", "firedamp.wire.dialects")
@@ -40,7 +31,7 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]+-----END
 
 
 def base_url(text: str) -> str:
-    """The URL without `/v1` or what follows it. Errors don't quote it, since it may hold a secret.
+    """Returns the URL without `/v1` or what follows it. Errors don't quote it, since it may hold a secret.
 
     `/v1/completions` is left for Target to take off, since it also chooses the endpoint.
     """
@@ -58,7 +49,7 @@ def base_url(text: str) -> str:
 
 
 def groups_by(text: str) -> str:
-    """How a request's sharing group is told to the target: `credential`, `cache_salt` or `header:NAME`."""
+    """Reads how the target is told a request's sharing group: `credential`, `cache_salt` or `header:NAME`."""
     way, colon, header = (part.strip() for part in text.partition(":"))
     way = way.lower().replace("-", "_")
     if way == "header" and header:
@@ -75,7 +66,7 @@ def endpoint_name(text: str) -> str:
     return name
 
 
-Endpoint = Annotated[str, Meta(extra={"read": endpoint_name, "names": ENDPOINTS})]
+Endpoint = Annotated[str, Meta(extra={"read": endpoint_name, "choices": lambda: ENDPOINTS})]
 Url = Annotated[str, Meta(extra={"read": base_url})]
 GroupsBy = Annotated[str, Meta(extra={"read": groups_by})]
 Command = Annotated[str, Meta(min_length=1)]
@@ -243,7 +234,7 @@ def _read_ca(name: str) -> str:
 
 
 def _certificates(text: str, source: str) -> str:
-    """Nothing else is kept: a PEM file may hold a private key too, and this is stored with the run."""
+    """Returns only the certificates of a PEM file. It may hold a private key too, and this is stored with the run."""
     pem = "\n".join(_CERTIFICATE.findall(text))
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)

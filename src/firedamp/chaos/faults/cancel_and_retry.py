@@ -3,13 +3,14 @@
 import asyncio
 import itertools
 from collections import Counter
-from dataclasses import dataclass
 
-from firedamp.chaos.sender import FaultContext, Proof, Sender, ended, hold_tokens, until
-from firedamp.drive.driver import Driver
+from firedamp.chaos.fault import TrafficFault, register_fault
+from firedamp.chaos.sender import Proof, Sender, describe_prompts, ended, hold_tokens, until
 from firedamp.drive.exchange import Exchange
 from firedamp.drive.sources import BACK_OFF_S
+from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record
+from firedamp.spec.plan import Fault
 from firedamp.traffic.draws import draws
 
 PROMPT_SHARE = 1 / 8
@@ -21,24 +22,26 @@ _OUTPUT_TOKENS = 1024
 _MOST_ROUNDS_OVER_TIME = 3
 
 
-@dataclass
-class CancelAndRetry:
-    setting: FaultContext
+@register_fault
+class CancelAndRetry(TrafficFault):
+    name = "cancel-and-retry"
 
-    async def play(self, driver: Driver) -> Proof:
+    def describe(self, fault: Fault, manifest: Manifest) -> str:
+        return f"{describe_prompts(fault, manifest, PROMPT_SHARE)}, {LOOPS} at a time"
+
+    async def inject(self, sender: Sender) -> Proof:
         seen: Counter[str | None] = Counter()
-        with Sender(driver, self.setting) as sender:
-            attempts = _Attempts(sender, await sender.prefill_s(sender.tokens(PROMPT_SHARE)))
+        attempts = _Attempts(sender, await sender.prefill_s(sender.tokens(PROMPT_SHARE)))
 
-            async def loop(first: int) -> None:
-                for done, step in enumerate(itertools.islice(itertools.cycle(_STEPS), first, None)):
-                    missing = [each for each in _STEPS if not seen[each]]
-                    if not sender.time_left and (not missing or done >= _MOST_ROUNDS_OVER_TIME):
-                        return
-                    reached = await attempts.once(step if sender.time_left else missing[0])
-                    seen[reached] += 1
+        async def loop(first: int) -> None:
+            for done, step in enumerate(itertools.islice(itertools.cycle(_STEPS), first, None)):
+                missing = [each for each in _STEPS if not seen[each]]
+                if not sender.time_left and (not missing or done >= _MOST_ROUNDS_OVER_TIME):
+                    return
+                reached = await attempts.once(step if sender.time_left else missing[0])
+                seen[reached] += 1
 
-            await asyncio.gather(*map(loop, range(LOOPS)))
+        await asyncio.gather(*map(loop, range(LOOPS)))
         counts = ", ".join(f"{seen[stage]} in {stage}" for stage in _STAGES)
         detail = f"hung up {counts}, and retried; {seen['slow']} read slowly"
         return Proof(all(seen[stage] for stage in _STAGES), detail)
@@ -49,10 +52,10 @@ class _Attempts:
         self._sender = sender
         self._tokens = sender.tokens(PROMPT_SHARE)
         self._prefill_s = prefill_s  # follows the latest first token, since under load a request waits its turn
-        self._draws = draws(sender.manifest.seed, "cancel", sender.setting.name)
+        self._draws = draws(sender.manifest.seed, "cancel", sender.context.name)
 
     async def once(self, step: str) -> str | None:
-        """Returns the stage in which the hang-up really came."""
+        """Sends one request and its retry, and returns the stage in which the hang-up really came."""
         sender = self._sender
         if step == "slow":
             (first,) = (last,) = await sender.settle([sender.launch(sender.recipe(self._tokens, manner="slow_reader"))])

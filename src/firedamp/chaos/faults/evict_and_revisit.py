@@ -2,13 +2,13 @@
 
 import asyncio
 import itertools
-from dataclasses import dataclass
 from typing import Literal
 
-from firedamp.chaos.sender import FaultContext, Proof, Sender, reference_tokens
-from firedamp.drive.driver import Driver
+from firedamp.chaos.fault import TrafficFault, register_fault
+from firedamp.chaos.sender import Proof, Sender, describe_prompts, reference_tokens
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Recipe, Record
+from firedamp.spec.plan import Fault
 from firedamp.traffic.recipes import NEEDLE_TOKENS, TICKET_TOKENS
 
 DOCUMENTS = 4
@@ -19,19 +19,22 @@ _MOST_DOUBLINGS = 3
 
 
 def flood_tokens(manifest: Manifest) -> int:
-    """A first guess at what empties every cache. It doubles while a revisit is still warm."""
+    """Guesses how many tokens empty every cache. It doubles while a revisit is still warm."""
     caches = sum(node.role in ("prefill", "engine") for node in manifest.target.nodes)
     return round(1.2 * (manifest.target.pool_tokens or reference_tokens(manifest)) * max(1, caches))
 
 
-@dataclass
-class EvictAndRevisit:
-    setting: FaultContext
+@register_fault
+class EvictAndRevisit(TrafficFault):
+    name = "evict-and-revisit"
 
-    async def play(self, driver: Driver) -> Proof:
-        sender = Sender(driver, self.setting)
-        tokens, flood = sender.tokens(PROMPT_SHARE), flood_tokens(driver.manifest)
-        depth = 0.5 if driver.recipes.answer_tokens >= NEEDLE_TOKENS else None
+    def describe(self, fault: Fault, manifest: Manifest) -> str:
+        prompts = describe_prompts(fault, manifest, PROMPT_SHARE)
+        return f"{prompts}, around floods of {flood_tokens(manifest):,} tokens or more"
+
+    async def inject(self, sender: Sender) -> Proof:
+        tokens, flood = sender.tokens(PROMPT_SHARE), flood_tokens(sender.manifest)
+        depth = 0.5 if sender.driver.recipes.answer_tokens >= NEEDLE_TOKENS else None
         cold = revisits = 0
         for attempt in itertools.count():
             documents = [sender.recipe(tokens, needle_depth=depth) for _ in range(DOCUMENTS)]
@@ -65,7 +68,7 @@ async def _flood(sender: Sender, total_tokens: int) -> None:
 
 
 async def _revisit(sender: Sender, document: Recipe, visit: Record) -> Literal["warm", "cold"] | None:
-    """One at a time, so that waiting behind another is not taken for a cold start."""
+    """Tells whether a document is cached. It is sent alone, so that a wait in a queue is not taken for a miss."""
     (revisit,) = await sender.settle([sender.again(document)])
     if visit.first_token_s is None or revisit.first_token_s is None:
         return None

@@ -1,14 +1,12 @@
 """Force rejections: sends what the target must refuse, each kind right after other tenants have filled the pages."""
 
-from dataclasses import dataclass
-from typing import Literal
-
-from firedamp.chaos.sender import FaultContext, Proof, Sender, ended, hold_tokens, replies, until
-from firedamp.drive.driver import Driver
+from firedamp.chaos.fault import TrafficFault, register_fault
+from firedamp.chaos.sender import Proof, Sender, ended, hold_tokens, replies, until
 from firedamp.drive.exchange import Exchange
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record
 from firedamp.spec.errors import InputError
+from firedamp.spec.keys import Keys
 from firedamp.spec.plan import Fault, Rejection
 from firedamp.traffic.recipes import NEEDLE_TOKENS
 
@@ -18,11 +16,10 @@ _EDGE_TOKENS = (12, 24, 48)  # under the pool, and so inside its last page for c
 _BURST_OUTPUT_TOKENS = 2048  # long enough to stay open, and short enough to fill the batch before the pool
 _LEVEL_S = 1.0  # the longest wait for each level of load to be taken up
 _FULL_WITHIN_S = 8.0
-_BAD: tuple[Literal["wrong", "none"], ...] = ("wrong", "none")
 
 
 def kinds(fault: Fault, manifest: Manifest) -> list[Rejection]:
-    """Those that the plan names, or else all that this target allows but `pool-edge`, which can wedge a replica."""
+    """Returns the plan's rejections, or else all that the target allows but `pool-edge`, which can wedge a replica."""
     target = manifest.target
     own_keys = any(
         tenant.api_key_env or tenant.api_key_file or tenant.api_key_command for tenant in manifest.scenario.tenants
@@ -48,7 +45,7 @@ def kinds(fault: Fault, manifest: Manifest) -> list[Rejection]:
 
 
 def lengths(kind: Rejection, manifest: Manifest) -> list[int]:
-    """The prompts that are meant to be too long, or nearly so."""
+    """Returns the lengths of the prompts that are meant to be too long, or nearly so."""
     context, pool = manifest.target.context_tokens or 0, manifest.target.pool_tokens or 0
 
     def past(limit: int) -> int:
@@ -60,39 +57,44 @@ def lengths(kind: Rejection, manifest: Manifest) -> list[int]:
     return {"context": [past(context)] * 2, "pool-edge": [pool - under for under in _EDGE_TOKENS]}.get(kind, [])
 
 
-@dataclass
-class TryBadKeys:
-    """Learns while all is calm whether the target refuses bad keys, which makes a later answer to one a finding."""
+@register_fault
+class ForceRejections(TrafficFault):
+    name = "force-rejections"
+    own_keys = ("rejections",)
 
-    setting: FaultContext
+    def describe(self, fault: Fault, manifest: Manifest) -> str:
+        sizes = {kind: lengths(kind, manifest) for kind in kinds(fault, manifest)}
+        notes = {kind: f" ({max(tokens):,} tokens)" for kind, tokens in sizes.items() if tokens}
+        notes["queue"] = f" (up to {fault.burst} at once)"
+        return "of: " + ", ".join(kind + notes.get(kind, "") for kind in sizes)
 
-    async def play(self, driver: Driver) -> list[Record]:
-        sender = Sender(driver, self.setting)
-        return await sender.settle([sender.launch(sender.recipe(1, role="probe", credential=bad)) for bad in _BAD])
+    def check(self, fault: Fault, manifest: Manifest, keys: Keys) -> None:
+        kinds(fault, manifest)
 
+    def most_held(self, fault: Fault, manifest: Manifest) -> int:
+        return fault.burst if "queue" in kinds(fault, manifest) else 0
 
-@dataclass
-class ForceRejections:
-    setting: FaultContext
+    def needs_preparation(self, fault: Fault, manifest: Manifest) -> bool:
+        return "credentials" in kinds(fault, manifest)
 
-    async def play(self, driver: Driver) -> Proof:
-        wanted = kinds(self.setting.fault, driver.manifest)
-        seen: dict[Rejection, list[Record]] = {kind: [] for kind in wanted}
-        with Sender(driver, self.setting) as sender:
-            while True:
-                for kind in wanted:
-                    await sender.settle(
-                        [sender.launch(sender.recipe(sender.tokens(PROMPT_SHARE))) for _ in range(FILLERS)]
-                    )
-                    seen[kind] += await self._force(kind, sender, seen.get("credentials"))
-                    if not sender.time_left and all(seen.values()):
-                        return _proof(seen)
+    async def prepare(self, sender: Sender) -> None:
+        """Learns whether the target refuses bad keys, which makes a later answer to one a finding."""
+        await sender.settle(_send_bad_keys(sender, role="probe"))
+
+    async def inject(self, sender: Sender) -> Proof:
+        seen: dict[Rejection, list[Record]] = {kind: [] for kind in kinds(sender.context.fault, sender.manifest)}
+        while True:
+            for kind in seen:
+                await sender.settle([sender.launch(sender.recipe(sender.tokens(PROMPT_SHARE))) for _ in range(FILLERS)])
+                seen[kind] += await self._force(kind, sender, seen.get("credentials"))
+                if not sender.time_left and all(seen.values()):
+                    return _proof(seen)
 
     async def _force(self, kind: Rejection, sender: Sender, bad_keys: list[Record] | None) -> list[Record]:
         if kind == "queue":
             return await self._fill_queue(sender, bad_keys)
         if kind == "credentials":
-            return await sender.settle([sender.launch(sender.recipe(1, credential=bad)) for bad in _BAD])
+            return await sender.settle(_send_bad_keys(sender))
         # Padded, since a model over stale pages tends to stop at once; streamed and not, since engines differ there.
         recipes = [
             sender.recipe(tokens, NEEDLE_TOKENS, stream=at % 2 == 0)
@@ -110,11 +112,11 @@ class ForceRejections:
 
         async def try_bad_keys() -> None:
             if bad_keys is not None:
-                tries.extend(sender.launch(sender.recipe(1, credential=bad)) for bad in _BAD)
+                tries.extend(_send_bad_keys(sender))
                 await until(lambda: all(map(ended, tries)), _LEVEL_S)
 
         output_tokens = min(_BURST_OUTPUT_TOKENS, hold_tokens(sender.manifest))
-        while (room := self.setting.fault.burst - len(held)) and not full():
+        while (room := sender.context.fault.burst - len(held)) and not full():
             held.extend([sender.hold(sender.recipe(1, output_tokens)) for _ in range(min(max(8, len(held)), room))])
             await until(lambda: all(exchange.parser.answering or ended(exchange) for exchange in held), _LEVEL_S)
             await try_bad_keys()
@@ -128,8 +130,12 @@ class ForceRejections:
         return [exchange.record for exchange in held]
 
 
+def _send_bad_keys(sender: Sender, role: str = "fault") -> list[Exchange]:
+    return [sender.launch(sender.recipe(1, role=role, credential=bad)) for bad in ("wrong", "none")]
+
+
 def _proof(seen: dict[Rejection, list[Record]]) -> Proof:
-    """Each kind must have been sent, and a length must have got past any gateway. Some kind must have been refused."""
+    """Requires that each kind was sent, that lengths got past any gateway, and that some kind was refused."""
 
     def reached(kind: Rejection, record: Record) -> bool:
         kept_out = record.refusal in ("body_size", "rate_limit", "gateway_timeout") or record.refused_by == "gateway"

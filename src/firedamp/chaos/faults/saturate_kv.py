@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from firedamp.chaos.sender import FaultContext, Proof, Sender, answering, ended, hold_tokens
-from firedamp.drive.driver import Driver
+from firedamp.chaos.fault import TrafficFault, register_fault
+from firedamp.chaos.sender import Proof, Sender, answering, describe_prompts, ended, hold_tokens
 from firedamp.drive.exchange import Exchange
+from firedamp.record.manifest import Manifest
+from firedamp.spec.plan import Fault
 from firedamp.spec.target import Node, Target
 from firedamp.wire import engine
 from firedamp.wire.client import Client
@@ -20,33 +21,36 @@ _WAITING = 4  # requests that are kept waiting behind those that are held, at th
 
 
 def metrics_urls(target: Target, nodes: Sequence[Node]) -> list[str]:
-    """Pages are held where answers are written."""
+    """Returns the URLs of the nodes that write answers, since that is where pages are held."""
     return [node.url for node in nodes if node.url and node.role in ("decode", "engine")] or [target.url]
 
 
-@dataclass
-class Saturate:
-    setting: FaultContext
+@register_fault
+class SaturateKv(TrafficFault):
+    name = "saturate-kv"
 
-    async def play(self, driver: Driver) -> Proof:
-        key = driver.keys.of(driver.keys.first_tenant)
+    def describe(self, fault: Fault, manifest: Manifest) -> str:
+        prompts = describe_prompts(fault, manifest, PROMPT_SHARE)
+        return f"by holding up to {fault.burst} {prompts} open, with outputs of {hold_tokens(manifest):,}"
+
+    def most_held(self, fault: Fault, manifest: Manifest) -> int:
+        return fault.burst
+
+    async def inject(self, sender: Sender) -> Proof:
+        target, keys, pool = sender.manifest.target, sender.driver.keys, _PoolFiller(sender)
         async with contextlib.AsyncExitStack() as stack:
-            target = driver.manifest.target
-            clients = [
-                await stack.enter_async_context(Client.to(target, driver.keys, url))
-                for url in metrics_urls(target, self.setting.nodes)
-            ]
-            pool = _Filling(stack.enter_context(Sender(driver, self.setting)))
+            urls = metrics_urls(target, sender.context.nodes)
+            clients = [await stack.enter_async_context(Client.to(target, keys, url)) for url in urls]
             await pool.begin()
             while pool.goes_on:
-                uses = await asyncio.gather(*(engine.kv_use(client, key) for client in clients))
-                pool.steer([use for use in uses if use is not None])
+                uses = await asyncio.gather(*(engine.kv_use(client, keys.of(keys.first_tenant)) for client in clients))
+                pool.adjust([use for use in uses if use is not None])
                 await asyncio.sleep(_TICK_S)
             await pool.release()
             return pool.proof
 
 
-class _Filling:
+class _PoolFiller:
     """Adds requests as fast as the target starts to answer them. Once it stops, the pool or the batch is full."""
 
     def __init__(self, sender: Sender) -> None:
@@ -64,13 +68,13 @@ class _Filling:
 
     @property
     def goes_on(self) -> bool:
-        """A pool that took long to fill still stays full for half of the fault's time."""
+        """Whether to keep filling. A pool that took long to fill still stays full for half of the fault's time."""
         now = time.monotonic()
         if self._full_at is not None:
-            return self._sender.time_left or now < self._full_at + self._sender.setting.hold_s / 2
+            return self._sender.time_left or now < self._full_at + self._sender.context.hold_s / 2
         return self._sender.time_left or now < self._grew_at + self._sender.patience_s(_WAITING * self._tokens)
 
-    def steer(self, uses: list[float]) -> None:
+    def adjust(self, uses: list[float]) -> None:
         now, sender = time.monotonic(), self._sender
         refused = sum(exchange.record.refusal == "overload" for exchange in self._open)
         self._open = [exchange for exchange in self._open if not ended(exchange)]
@@ -83,23 +87,20 @@ class _Filling:
         if held:
             self._refused += refused
             # Longer than it would take to prefill all that wait, twice over, and yet no more are being answered.
-            stuck = [
-                f
-                for f in self._open
-                if not f.parser.answering and now - f.launched_at > 1 + 2 * waiting * self._prefill_s
-            ]
-            self._queued = max(self._queued, len(stuck))
+            stuck_if_before = now - 1 - 2 * waiting * self._prefill_s
+            stuck = sum(not each.parser.answering and each.launched_at < stuck_if_before for each in self._open)
+            self._queued = max(self._queued, stuck)
         pushed_back = bool(self._queued or self._refused)
         if self._full_at is None and (
             min(uses) >= FULL or (pushed_back and max(uses) >= FULL) if uses else pushed_back
         ):
             self._full_at = now
         wanted = _WAITING if self._full_at else max(_WAITING, held // 2)
-        for _ in range(min(wanted - waiting, sender.setting.fault.burst - len(self._open))):
+        for _ in range(min(wanted - waiting, sender.context.fault.burst - len(self._open))):
             self._open.append(sender.hold(sender.recipe(self._tokens, hold_tokens(sender.manifest))))
 
     async def release(self) -> None:
-        """Lets go of those that are held first, so that what the others get after their wait is seen."""
+        """Hangs up on the held requests first, so that what the waiting ones then get is seen."""
         waiting = [exchange for exchange in self._open if not exchange.parser.answering]
         for exchange in filter(answering, self._open):
             exchange.hang_up()

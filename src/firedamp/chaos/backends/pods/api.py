@@ -52,7 +52,7 @@ def _client(place: Place) -> Any:
 
     class Settings(client.Configuration):
         def get_api_key_with_prefix(self, *arguments: Any, **keywords: Any) -> Any:
-            """A token's file may end in a line end, as kubectl allows. An error about the header would quote it."""
+            """Drops the line end that kubectl allows after a token. An error about the header would quote it."""
             token = super().get_api_key_with_prefix(*arguments, **keywords)
             return token and " ".join(token.split())
 
@@ -75,7 +75,7 @@ def server(place: Place) -> str:
 
 
 def flags(place: Place) -> list[str]:
-    """For kubectl, and for `firedamp guardian`."""
+    """Returns the flags that name the place, for kubectl and for `firedamp guardian`."""
     kubeconfig = [f"--kubeconfig={place.kubeconfig}"] if place.kubeconfig else []
     return [*kubeconfig, f"--context={place.context}", f"--namespace={place.namespace}"]
 
@@ -85,7 +85,7 @@ def path(place: Place, resource: str, api_version: str = "v1") -> str:
 
 
 def call(place: Place, method: str, path: str, reply: type[T], body: object = None, **query: str) -> T:
-    """A PATCH is a JSON patch if its body is a list, and a merge patch otherwise."""
+    """Calls the API and decodes its reply. A PATCH is a JSON patch if its body is a list, or else a merge patch."""
     patch = "json-patch+json" if isinstance(body, list) else "merge-patch+json"
     headers = {"Accept": "application/json", "Content-Type": f"application/{patch if method == 'PATCH' else 'json'}"}
     api = _client(place)
@@ -112,7 +112,7 @@ class _Status(Struct):
 
 
 def read(place: Place, path: str, reply: type[T]) -> T | None:
-    """None if there is no such object."""
+    """Reads an object, or returns None if there is none."""
     try:
         return call(place, "GET", path, reply)
     except ClusterError as error:
@@ -122,7 +122,7 @@ def read(place: Place, path: str, reply: type[T]) -> T | None:
 
 
 def run_in(place: Place, pod: Pod, script: str) -> str:
-    """What a shell script prints in the pod's container."""
+    """Runs a shell script in the pod's container, and returns what it prints."""
     from kubernetes import client, stream
 
     # A client of its own, since `stream` swaps its transport for the length of the call.

@@ -1,8 +1,8 @@
 """The journal's copy in the cluster: a ConfigMap with an entry for each workload that is scaled down.
 
-Beside each entry is a beat, which its run keeps changing. A guardian that sees one stand still takes the run for dead,
-so no two clocks are compared. Entries hold numbers, never commands: whoever can write one can make a guardian do no
-more than scale a workload up.
+Beside each entry is a heartbeat, which its run keeps changing. A guardian that sees one stand still takes the run for
+dead, so no two clocks are compared. Entries hold numbers, never commands: whoever can write one can make a guardian do
+no more than scale a workload up.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ class _ConfigMap(Struct):
 
 class Held(NamedTuple):
     scale: Scale
-    beat: str
+    heartbeat: str
 
 
 def _path(place: Place) -> str:
@@ -48,8 +48,8 @@ def held(place: Place) -> list[Held]:
     return _held(api.read(place, _path(place), _ConfigMap))
 
 
-def is_struck_out(place: Place, scale: Scale) -> bool:
-    """A journal that is gone, or can't be read, is no sign that anybody has restored the workload."""
+def is_removed(place: Place, scale: Scale) -> bool:
+    """Whether somebody has removed the fault's entry. A journal that is gone or unreadable is no sign of that."""
     try:
         found = api.read(place, _path(place), _ConfigMap)
     except ClusterError:
@@ -62,8 +62,8 @@ def _held(found: _ConfigMap | None) -> list[Held]:
     for key, value in found.data.items() if found else ():
         with contextlib.suppress(msgspec.DecodeError):  # another key, or a damaged entry, must not hide the rest
             scale = msgspec.json.decode(value, type=Scale)
-            undo, beat = _keys(scale.workload)
-            entries += [Held(scale, found.data.get(beat, ""))] if found and key == undo else []
+            undo, heartbeat = _keys(scale.workload)
+            entries += [Held(scale, found.data.get(heartbeat, ""))] if found and key == undo else []
     return entries
 
 
@@ -82,8 +82,8 @@ def check_free(place: Place, workload: Workload) -> Metadata | None:
 
 
 def enter(place: Place, scale: Scale) -> None:
-    undo, beat = _keys(scale.workload)
-    data = {undo: msgspec.json.encode(scale).decode(), beat: secrets.token_hex(4)}
+    undo, heartbeat = _keys(scale.workload)
+    data = {undo: msgspec.json.encode(scale).decode(), heartbeat: secrets.token_hex(4)}
     for tries_left in reversed(range(_TRIES)):
         try:
             if found := check_free(place, scale.workload):
@@ -101,14 +101,14 @@ def _create(place: Place, data: object) -> None:
 
 
 def _patch(place: Place, seen: Metadata, data: object) -> None:
-    """Fails with 409 if the journal has changed since it was seen."""
+    """Changes the journal, or fails with 409 if it has changed since it was seen."""
     api.call(
         place, "PATCH", _path(place), Object, {"metadata": {"resourceVersion": seen.resource_version}, "data": data}
     )
 
 
 def _amend(place: Place, scale: Scale, data: object) -> None:
-    """Does nothing unless the entry is still this fault's."""
+    """Changes the journal if the entry is still this fault's."""
     for tries_left in reversed(range(_TRIES)):
         found = api.read(place, _path(place), _ConfigMap)
         try:
@@ -120,16 +120,16 @@ def _amend(place: Place, scale: Scale, data: object) -> None:
                 raise
 
 
-def beat(place: Place, scale: Scale) -> None:
+def renew_heartbeat(place: Place, scale: Scale) -> None:
     _amend(place, scale, {_keys(scale.workload)[1]: secrets.token_hex(4)})
 
 
-def strike_out(place: Place, scale: Scale) -> None:
+def remove(place: Place, scale: Scale) -> None:
     _amend(place, scale, dict.fromkeys(_keys(scale.workload)))
 
 
 def close(place: Place) -> bool:
-    """No run may scale anything down after this. False if there is no journal, and no right to make one."""
+    """Bars every run from scaling anything down. Returns False if there is no journal, and no right to make one."""
     if exists(place):
         api.call(place, "PATCH", _path(place), Object, {"data": {_CLOSED: "true"}})
         return True

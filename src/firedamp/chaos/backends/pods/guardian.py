@@ -1,4 +1,4 @@
-"""The guardian in the cluster: restores each workload whose run has stopped beating."""
+"""The guardian in the cluster: restores each workload whose run's heartbeat has stopped."""
 
 import time
 from collections.abc import Callable
@@ -33,13 +33,13 @@ class Guardian:
         return sum(self._restore(entry.scale) for entry in entries) == len(entries)
 
     def look(self) -> bool:
-        """Whether every undo that fell due was done."""
+        """Restores the workloads of dead runs, and returns whether every one of those undos worked."""
         held, now = cluster_journal.held(self._place), time.monotonic()
         self._seen_at = {entry: self._seen_at.get(entry, now) for entry in held}
         return self._restore_all([entry for entry, at in self._seen_at.items() if now - at >= SILENT_FOR_S])
 
     def once(self) -> bool:
-        """Waits only as long as it takes to tell a dead run from a living one."""
+        """Restores what dead runs have left, waiting only as long as it takes to tell a dead run from a living one."""
         self.look()
         if not self._seen_at:
             self._say("Nothing is left to undo.")
@@ -57,7 +57,7 @@ class Guardian:
         self._say(f"{done} journal {self._place.journal} in {self._place}.")
         return self._restore_all(cluster_journal.held(self._place))
 
-    def run_watch(self) -> None:
+    def run_forever(self) -> None:
         self.look()  # a wrong context or a missing permission ends it at once
         self._say(f"Guarding the journal {self._place.journal} in {self._place}.")
         while True:

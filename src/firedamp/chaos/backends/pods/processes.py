@@ -29,7 +29,7 @@ def _running(place: Place, pod: Pod) -> list[Running]:
 
 
 def find(place: Place, pods: list[Pod], name: str) -> tuple[Pod, Running]:
-    """The first of that name, in the first of a replica's pods that has one."""
+    """Finds the first process of that name, in the first of a replica's pods that has one."""
     seen: list[Running] = []
     for pod in pods:
         seen += (running := _running(place, pod))
@@ -44,7 +44,7 @@ def find(place: Place, pods: list[Pod], name: str) -> tuple[Pod, Running]:
 
 
 def _restarts(place: Place, pod: Pod) -> int | None:
-    """None unless its container is running."""
+    """Returns how often the pod's container has restarted, or None unless it is running."""
     found = replicas.still_there(place, pod)
     statuses = found.status.container_statuses if found else []
     return next(
@@ -62,27 +62,27 @@ def _count(place: Place, pod: Pod, name: str) -> int:
     return sum(each.name == name for each in _running(place, pod))
 
 
-def has_healed(place: Place, wound: KilledProcess) -> bool:
-    """A pod may go on being Ready without the process, so that must be seen to run again."""
+def runs_again(place: Place, killed: KilledProcess) -> bool:
+    """Whether the killed process runs again. A pod may go on being Ready without it."""
     try:
-        return _count(place, wound.pod, wound.name) >= wound.namesakes
+        return _count(place, killed.pod, killed.name) >= killed.namesakes
     except ClusterError:
         return False
 
 
 def kill(place: Place, pods: list[Pod], name: str) -> KilledProcess:
-    """Raises unless it is then gone, alone or with its container."""
-    pod, victim = find(place, pods, name)
-    wound = KilledProcess(pod, victim.name, _count(place, pod, victim.name))
+    """Kills a named process, and raises unless it is then gone, alone or with its container."""
+    pod, found = find(place, pods, name)
+    killed = KilledProcess(pod, found.name, _count(place, pod, found.name))
     if (restarts := _restarts(place, pod)) is None:
         raise ClusterError(f"{pod.name} was gone already")
-    said = api.run_in(place, pod, f"kill -KILL {victim.pid}").strip()
+    said = api.run_in(place, pod, f"kill -KILL {found.pid}").strip()
     give_up_at = time.monotonic() + _GONE_WITHIN_S
     while _restarts(place, pod) == restarts:
         with contextlib.suppress(ClusterError):  # the container may be going down
-            if victim not in _running(place, pod):
+            if found not in _running(place, pod):
                 break
         if time.monotonic() > give_up_at:
-            raise ClusterError(f"{name} still runs in {pod.name}" + f" ({said})" * bool(said))
+            raise ClusterError(f"{name} still runs in {pod.name}" + (f" ({said})" if said else ""))
         time.sleep(0.2)
-    return wound
+    return killed

@@ -1,4 +1,4 @@
-"""Deletes and evicts pods. Each call names the pod's UID, so that it can't strike a successor of the same name."""
+"""Deletes and evicts pods. Each call names the pod's UID, so that it can't remove a successor of the same name."""
 
 from collections.abc import Callable
 

@@ -67,7 +67,7 @@ class _List(Struct):
 
 
 def matching(place: Place, selector: str) -> list[Listed]:
-    """The living pods, ours among them."""
+    """Lists the living pods that match, ours among them."""
     try:
         found = api.call(place, "GET", api.path(place, "pods"), _List, labelSelector=selector).items
     except ClusterError as error:
@@ -76,7 +76,7 @@ def matching(place: Place, selector: str) -> list[Listed]:
 
 
 def still_there(place: Place, pod: Pod) -> Listed | None:
-    """That very pod, though it may be terminating."""
+    """Finds that very pod by its UID, though it may be terminating."""
     named = api.call(place, "GET", api.path(place, "pods"), _List, fieldSelector=f"metadata.name={pod.name}").items
     return next((found for found in named if found.metadata.uid == pod.uid), None)
 
@@ -86,7 +86,7 @@ def workload_of(owner: Owner) -> Workload:
 
 
 def of_role(target: Target, pods: Pods, selectors: Iterable[str] = ()) -> list[Node]:
-    """Ready or not. A replica with fewer pods than the largest of its role has lost one, and so is not Ready."""
+    """Lists a role's replicas, Ready or not. One with fewer pods than the largest has lost one, so is not Ready."""
     assert target.kubernetes
     place = target.kubernetes.place
     groups: dict[str, list[Listed]] = {}
@@ -132,7 +132,7 @@ def ready(nodes: Iterable[Node]) -> list[Node]:
 
 
 def with_replicas(target: Target, plan: Plan | None) -> Target:
-    """The target with a node for each Ready replica. Raises for a selector that matches nothing, or too much."""
+    """Adds a node to the target for each Ready replica. Raises for a selector that matches nothing, or too much."""
     if not (cluster := target.kubernetes):
         return target
     if cluster.context != IN_CLUSTER:  # whoever heals later may have another environment
@@ -151,7 +151,7 @@ def with_replicas(target: Target, plan: Plan | None) -> Target:
 
 
 def current(target: Target) -> list[Node]:
-    """The stated nodes, and the replicas that are Ready now. If the cluster doesn't answer, no address is trusted."""
+    """Lists the stated nodes and the replicas that are Ready now. A cluster that doesn't answer gives none."""
     roles = target.kubernetes.pods if target.kubernetes else []
     try:
         return [*target.stated_nodes, *(node for pods in roles for node in ready(of_role(target, pods)))]
@@ -160,7 +160,7 @@ def current(target: Target) -> list[Node]:
 
 
 def images(nodes: Sequence[Node], known: dict[str, list[str]]) -> dict[str, list[str]]:
-    """By role, added to those that are known."""
+    """Adds the nodes' container images to those that are known, by role."""
     found = dict(known)
     for node in nodes:
         if seen := {image for pod in pods_of([node]) for image in pod.images}:

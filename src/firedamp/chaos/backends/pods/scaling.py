@@ -49,7 +49,7 @@ def size(place: Place, workload: Workload) -> Size:
 
 
 def size_to_shrink(place: Place, pods: Pods, workload: Workload, count: int) -> Size:
-    """Its controller chooses which pods go, so every one of them must be fair game."""
+    """Returns the workload's size, or raises unless any of its pods may go, since its controller chooses which."""
     found = size(place, workload)
     if not found.status.selector:
         raise ClusterError(f"{workload} doesn't say which pods are its own")
@@ -90,7 +90,7 @@ def shrink(place: Place, scale: Scale) -> None:
 
 
 def restore(place: Place, scale: Scale) -> bool:
-    """Whether it scaled anything up. Safe to repeat.
+    """Scales the workload back up, and returns whether it had to. Safe to repeat.
 
     It leaves alone a workload that somebody has since replaced, scaled further down, or restored and shrunk again.
     """
@@ -99,10 +99,10 @@ def restore(place: Place, scale: Scale) -> bool:
         try:
             seen = api.read(place, f"{_path(place, scale.workload)}/scale", Size)
             is_down = seen and seen.metadata.uid == scale.uid and scale.down <= seen.spec.replicas < scale.before
-            if seen and is_down and not cluster_journal.is_struck_out(place, scale):
+            if seen and is_down and not cluster_journal.is_removed(place, scale):
                 _resize(place, scale.workload, seen, scale.before)
                 restored = True
-            cluster_journal.strike_out(place, scale)
+            cluster_journal.remove(place, scale)
             break
         except ClusterError:
             if pause_s is None:
