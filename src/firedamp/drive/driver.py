@@ -6,13 +6,13 @@ import gc
 import time
 from collections import deque
 from collections.abc import Coroutine
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import msgspec
 
 from firedamp.drive.exchange import DriverContext, Exchange
 from firedamp.drive.outbox import Outbox
-from firedamp.drive.protocols import LEASE_S, Claim, Lease, Sink, Source, Status, Stopped
+from firedamp.drive.protocols import LEASE_S, Claim, Lease, Sink, Status, Stopped
 from firedamp.drive.reasoning import ReasoningBudget
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Recipe, Record, request_id
@@ -22,6 +22,7 @@ from firedamp.traffic.recipes import Recipes
 from firedamp.wire import open_files
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 MAX_IN_FLIGHT = 50_000
 FLUSH_EVERY_S = 0.5
@@ -35,6 +36,12 @@ def _out_of_files() -> str:
         f"the limit of {open_files.limit():,} open files leaves room for {open_files.SOCKETS.size:,} requests in "
         "flight; raise it (ulimit -n), or lower the load on each driver"
     )
+
+
+class Source(Protocol[T_co]):
+    """Hands recipes to a driver as they fall due, and may react to their records. It is pickled to reach a worker."""
+
+    async def play(self, driver: "Driver") -> T_co: ...
 
 
 class Driver:

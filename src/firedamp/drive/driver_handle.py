@@ -13,9 +13,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from firedamp.drive.collector_handle import CollectorHandle
-from firedamp.drive.driver import Driver
+from firedamp.drive.driver import Driver, Source
 from firedamp.drive.hosts import Host
-from firedamp.drive.protocols import LEASE_S, Handover, Lease, Sink, Source, Status, WorkerLost
+from firedamp.drive.protocols import LEASE_S, Handover, Lease, Sink, Status, WorkerLost
 from firedamp.drive.sources import Paced
 from firedamp.drive.supervisor import START_WITHIN_S, RunState, Supervisor
 from firedamp.spec.keys import Keys

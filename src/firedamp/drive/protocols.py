@@ -1,20 +1,12 @@
-"""Defines what a driver works with: its sources, its sink, and its lease from the run."""
+"""Defines what a driver works with: its sink, and its lease from the run."""
 
 import math
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 from msgspec import Struct
 
-T_co = TypeVar("T_co", covariant=True)
-
 LEASE_S = 5.0
-
-
-class Source(Protocol[T_co]):
-    """Hands recipes to a driver as they fall due, and may react to their records. It is pickled to reach a worker."""
-
-    async def play(self, driver: Any) -> T_co: ...  # a `Driver`, whose module imports this one
 
 
 class Claim(Struct, frozen=True):

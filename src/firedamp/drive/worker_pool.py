@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector_handle import CollectorHandle
+from firedamp.drive.driver import Source
 from firedamp.drive.driver_handle import DriverHandle
 from firedamp.drive.hosts import Host
-from firedamp.drive.protocols import Lease, Source, Stopped
+from firedamp.drive.protocols import Lease, Stopped
 from firedamp.drive.sources import Overtime, Workload
 from firedamp.drive.timeline import Timeline
 from firedamp.drive.unstored import UnstoredFailures, failing_rows

@@ -2,10 +2,9 @@
 
 import math
 
-from firedamp.chaos.faults import force_rejections
+from firedamp.chaos.fault import FaultKind, kind_named
 from firedamp.record.manifest import Manifest
 from firedamp.spec.errors import InputError
-from firedamp.spec.plan import Fault
 from firedamp.spec.scenario import Phase
 from firedamp.wire import open_files
 
@@ -48,12 +47,6 @@ def _held_by_faults(manifest: Manifest) -> int:
     """The most requests that faults hold open together."""
     most = together = 0
     for fault in manifest.plan.faults if manifest.plan else []:
-        together = (together if fault.overlap else 0) + (fault.burst if _uses_burst(fault, manifest) else 0)
+        together = (together if fault.overlap else 0) + kind_named(fault.kind, FaultKind).most_held(fault, manifest)
         most = max(most, together)
     return most
-
-
-def _uses_burst(fault: Fault, manifest: Manifest) -> bool:
-    if fault.kind == "force-rejections":
-        return "queue" in force_rejections.kinds(fault, manifest)
-    return fault.kind == "saturate-kv"

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct, field
 from msgspec.structs import force_setattr, replace
 
-from firedamp.spec.errors import InputError, suggestion
+from firedamp.spec.errors import InputError
 from firedamp.spec.extras import check_extras
 from firedamp.spec.harmless import shown_url
 from firedamp.spec.lengths import Limits
@@ -60,13 +60,7 @@ def groups_by(text: str) -> str:
     return way
 
 
-def endpoint_name(text: str) -> str:
-    if (name := text.strip().lower()) not in ENDPOINTS:
-        raise ValueError(f"{text!r} is not known; {suggestion(name, sorted(ENDPOINTS))}")
-    return name
-
-
-Endpoint = Annotated[str, Meta(extra={"read": endpoint_name, "choices": lambda: ENDPOINTS})]
+Endpoint = Annotated[str, one_of(lambda: ENDPOINTS)]
 Url = Annotated[str, Meta(extra={"read": base_url})]
 GroupsBy = Annotated[str, Meta(extra={"read": groups_by})]
 Command = Annotated[str, Meta(min_length=1)]

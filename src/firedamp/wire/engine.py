@@ -27,13 +27,6 @@ class Hook(NamedTuple):
     body: dict[str, bool] | None = None
 
 
-# SGLang's, then vLLM's, which it offers in development mode only.
-HOOKS = {
-    "abort-all": (Hook("/abort_request", body={"abort_all": True}), Hook("/abort_requests", body={})),
-    "flush-cache": (Hook("/flush_cache", "?timeout=5"), Hook("/reset_prefix_cache")),
-}
-
-
 async def _call(client: Client, method: str, path: str, key: str | None) -> tuple[int | None, bytes]:
     with contextlib.suppress(aiohttp.ClientError, TimeoutError):
         return await client.call(method, path, key=key)
@@ -73,10 +66,10 @@ async def requests_held(client: Client, key: str | None) -> int | None:
     return round(sum(gauges)) if gauges else None
 
 
-async def find_hook(client: Client, kind: str, key: str | None) -> Hook | None:
-    """Finds the engine's hook of this kind with OPTIONS, which triggers nothing but shows whether a route exists."""
+async def find_hook(client: Client, hooks: tuple[Hook, ...], key: str | None) -> Hook | None:
+    """Finds which of these hooks the engine has with OPTIONS, which triggers nothing but shows if a route exists."""
     absent, _ = await _call(client, "OPTIONS", "/firedamp-asks-for-no-such-route", key)
-    for hook in HOOKS[kind]:
+    for hook in hooks:
         if (await _call(client, "OPTIONS", hook.path, key))[0] not in (absent, None):
             return hook
     return None

@@ -28,7 +28,7 @@ from firedamp.record.store import Location
 from firedamp.record.summary import Summary, Verdict
 from firedamp.runner.events import RunStatus, Watcher
 from firedamp.spec.errors import InputError
-from firedamp.spec.target import FaultKind
+from firedamp.spec.plan import FAULT_KINDS
 from firedamp.wire.refusals import Cause
 
 _HISTOGRAMS = {
@@ -63,7 +63,7 @@ def info(name: str, words: str, **facts: str) -> Metric:
 
 def fault_kind(name: str) -> str:
     """A fault's name is its kind, the role of its nodes if it has any, and a number."""
-    return max((kind for kind in get_args(FaultKind) if name.startswith(f"{kind}-")), key=len, default=name)
+    return max((kind for kind in FAULT_KINDS if name.startswith(f"{kind}-")), key=len, default=name)
 
 
 def _histogram(measure: str, counts: LiveCounts) -> Metric:
@@ -157,7 +157,7 @@ class Metrics(Watcher):
         yield gauge(
             "active_faults",
             "Faults under way, or being recovered from.",
-            {k: active[k] for k in get_args(FaultKind)},
+            {k: active[k] for k in FAULT_KINDS},
             "kind",
         )
         yield gauge("in_flight", "Requests that are open.", pulse.in_flight)
