@@ -18,7 +18,7 @@ from firedamp.commands.watch import command as watching
 from firedamp.commands.watch.period import WatchLoad
 from firedamp.commands.watch.retention import prune
 from firedamp.drive.budget import HourlyBudget
-from firedamp.judge.recall import RecentRecall
+from firedamp.judge.checks.recall import RecentRecall
 from firedamp.record.folder import RunFolder
 
 QUICK = "--rate=10", "--read-every=100ms", "--metrics=0", "--out=runs"

@@ -11,7 +11,7 @@ from support import tiny
 
 import firedamp
 from firedamp.cli.app import app
-from firedamp.judge.next_steps import NEXT_STEPS
+from firedamp.judge.check import next_steps
 from firedamp.record.rows import OUTCOMES, SCHEMA
 from firedamp.record.summary import EXIT_STATUS
 from firedamp.report.monitoring.metrics import Metrics
@@ -90,7 +90,7 @@ def offered():
     lines |= {*_values("chart values", YAML(typ="safe").load(ROOT / "helm/firedamp/values.yaml"))}
     lines |= {f"exit status {status} is {verdict}" for verdict, status in EXIT_STATUS.items()}
     lines |= {f"column {field.name}: {field.type}" for field in SCHEMA}
-    return lines | {f"finding {kind}" for kind in NEXT_STEPS} | {f"outcome {name}" for name in OUTCOMES}
+    return lines | {f"finding {kind}" for kind in next_steps()} | {f"outcome {name}" for name in OUTCOMES}
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 from support import tiny
 from support.tiny import SILENT, record, refused
 
-from firedamp.judge import checks
+from firedamp.judge.checks.hang import Hang
 from firedamp.record.rows import Mark
 
 OWN = Mark("1a" * 8, "code", "ann", "r0", True)
@@ -137,7 +137,7 @@ def test_strict_fails_on_false_success_without_forbidding_it(strict, verdict):
 
 
 def test_a_crashed_check_is_never_a_pass_and_hides_no_other_finding(monkeypatch):
-    monkeypatch.setitem(checks.ROW_CHECKS, "hang", lambda rows: 1 / 0)
+    monkeypatch.setattr(Hang, "find", lambda *_: 1 / 0)
     summary = tiny.summary([record()])
     assert summary.verdict == "inconclusive"
     assert "hang (ZeroDivisionError" in summary.missing_evidence[0]

@@ -23,7 +23,7 @@ from firedamp.drive.key_refresher import Refresher
 from firedamp.drive.outbox import Outbox
 from firedamp.drive.protocols import Claim, Lease, TesterOverloaded, WorkerLost
 from firedamp.drive.sources import Workload
-from firedamp.judge.coverage import Coverage
+from firedamp.judge.checks.coverage import Coverage
 from firedamp.judge.tally import Tally
 from firedamp.record.folder import RunFolder
 from firedamp.record.folder_lock import LockLost

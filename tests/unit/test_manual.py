@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from firedamp.cli.app import app
-from firedamp.judge.next_steps import NEXT_STEPS
+from firedamp.judge.check import next_steps
 from firedamp.record.rows import SCHEMA
 
 ROOT = Path(__file__).parents[2]
@@ -59,5 +59,5 @@ def test_the_reference_has_every_command_finding_and_column():
         (ROOT / f"docs/{name}.md").read_text() for name in ("running", "findings", "run-folder")
     )
     assert [name for name in typer.main.get_command(app).commands if f"| `firedamp {name}" not in running] == []
-    assert [kind for kind, step in NEXT_STEPS.items() if f"## `{kind}`" not in findings or step not in findings] == []
+    assert [kind for kind, step in next_steps().items() if f"## `{kind}`" not in findings or step not in findings] == []
     assert [name for name in SCHEMA.names if f"`{name}`" not in folder] == []

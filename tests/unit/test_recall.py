@@ -5,7 +5,7 @@ import pytest
 from support import tiny
 from support.tiny import record
 
-from firedamp.judge.recall import Sample, log_evidence
+from firedamp.judge.checks.recall import Sample, log_evidence
 from firedamp.traffic.degeneration import is_degenerate
 
 

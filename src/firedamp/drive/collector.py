@@ -24,13 +24,12 @@ from firedamp.drive.protocols import Claim
 from firedamp.drive.uncompacted import InFlight, Results
 from firedamp.drive.unstored import failing_rows
 from firedamp.judge import floor
+from firedamp.judge.checks.recall import Sample
 from firedamp.judge.columns import Columns
-from firedamp.judge.findings import row_findings
-from firedamp.judge.lasting import lasting_findings
 from firedamp.judge.live import LiveCounts, LiveTally
 from firedamp.judge.outcomes import Judged, judge, with_floor
-from firedamp.judge.recall import Sample
-from firedamp.judge.tally import BEFORE_FAULTS, Tally
+from firedamp.judge.tally import Tally
+from firedamp.judge.totals import BEFORE_FAULTS
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Calibration, Manifest
 from firedamp.record.rows import SCHEMA, with_columns
@@ -162,7 +161,7 @@ class Collector:
         )
 
     def _findings(self, shown: set[tuple[str, str]]) -> list[Finding]:
-        of_rows = row_findings(self._tally, self._manifest) if self._tally.findings.keys() - shown else []
+        of_rows = self._tally.row_findings(self._manifest) if self._tally.findings.keys() - shown else []
         return [found for found in (*of_rows, *self._lasting) if (found.kind, found.severity) not in shown]
 
     async def salvage(self, shown: set[tuple[str, str]]) -> tuple[list[Finding], pa.Table]:
@@ -243,11 +242,10 @@ class Collector:
         if time.monotonic() - self._compared_at >= COMPARE_EVERY_S:
             self._compared_at = time.monotonic()
             known = {(found.kind, found.severity) for found in self._lasting}
-            with contextlib.suppress(Exception):  # a check's crash must not stop the storing of rows
-                for found in lasting_findings(self._tally, self._manifest):
-                    if (found.kind, found.severity) not in known:
-                        self._lasting.append(found)
-                        self._live.counts["findings", found.kind, found.severity] = 1
+            for found in self._tally.lasting_findings(self._manifest):
+                if (found.kind, found.severity) not in known:
+                    self._lasting.append(found)
+                    self._live.counts["findings", found.kind, found.severity] = 1
 
     def _store(self, batches: list[pa.Table], claims: dict[int, Claim]) -> tuple[Tally, LiveTally]:
         manifest, arrived = self._manifest, pa.concat_tables(batches).combine_chunks()

@@ -80,6 +80,27 @@ class Columns:
         owners, items = self.items(name)
         return self.at(owners[pc.equal(items, value).to_numpy(zero_copy_only=False)])
 
+    def fact(self, name: str) -> Floats:
+        """Returns the fact that the check of this name took from each reply. It is NaN where there is none."""
+        owners, facts = self.items("facts")
+        values, own = (
+            np.full(len(self.rows), np.nan),
+            pc.equal(facts.field("name"), name).to_numpy(zero_copy_only=False),
+        )
+        values[owners[own]] = facts.field("value").to_numpy(zero_copy_only=False)[own]
+        return values
+
+    def fact_errors(self) -> set[tuple[str, str]]:
+        """Returns the name of each check whose fact raised an exception, with the exception's type."""
+        if self.rows["facts"].null_count == len(self.rows):
+            return set()
+        facts = self.items("facts")[1]
+        return {(fact["name"], fact["error"]) for fact in facts.filter(facts.field("error").is_valid()).to_pylist()}
+
+    def only(self, wanted: Mask | None) -> "Columns":
+        """Returns these rows alone, or all of them for None."""
+        return self if wanted is None or wanted.all() else Columns(self.rows.filter(wanted), self.manifest)
+
     def failed(self, kind: str) -> Mask:
         """Judged rows with this finding, as more than a warning."""
         return self.rows_with("findings", kind) & ~self.rows_with("warnings", kind)

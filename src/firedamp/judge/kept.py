@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from firedamp.judge.checks import FORBIDDING
+from firedamp.judge.check import forbidding, next_steps
 from firedamp.judge.floor import floor_s
-from firedamp.judge.next_steps import NEXT_STEPS
 from firedamp.judge.stats.buckets import BAND_EDGES, band_name
-from firedamp.judge.tally import MAX_EVIDENCE
+from firedamp.judge.totals import MAX_EVIDENCE
 from firedamp.judge.verdict import verdict_of
 from firedamp.record.kept import FailedRequest, Kept
 from firedamp.record.manifest import Manifest
@@ -43,7 +42,7 @@ def with_kept(summary: Summary, kept: Kept, stored: Mapping[str, str], manifest:
         findings = _with_finding(findings, found, [failed for failed in unstored if found.kind in failed.kinds])
     outcomes = _recounted(summary.outcomes, unstored, stored)
     # Rows that were stored may have gone missing since.
-    least = (found.count for found in findings if found.kind in FORBIDDING and found.severity == "fail")
+    least = (found.count for found in findings if found.kind in forbidding() and found.severity == "fail")
     outcomes["forbidden"] = max([outcomes["forbidden"], *least])
     count = sum(failed.count for failed in unstored)
     gaps = [f"the rows of {count:,} failing request(s), which could not be stored"] if count else []
@@ -72,7 +71,7 @@ def _still_failing(requests: Iterable[FailedRequest], manifest: Manifest) -> Ite
         if PROVISIONAL not in failed.kinds or np.less(failed.first_token_s or 0, floor_s(manifest, failed.new_tokens)):
             yield failed
         elif kinds := tuple(kind for kind in failed.kinds if kind != PROVISIONAL):
-            yield replace(failed, kinds=kinds, outcome="forbidden" if FORBIDDING & set(kinds) else "unproven")
+            yield replace(failed, kinds=kinds, outcome="forbidden" if forbidding() & set(kinds) else "unproven")
 
 
 def _with_finding(findings: list[Finding], kept: Finding, unstored: list[FailedRequest]) -> list[Finding]:
@@ -87,7 +86,7 @@ def _with_finding(findings: list[Finding], kept: Finding, unstored: list[FailedR
         count, requests = max(count, kept.count), list(dict.fromkeys(kept.requests + requests))
     elif not count:
         return findings
-    next_step = NEXT_STEPS.get(kept.kind, kept.next_step)
+    next_step = next_steps().get(kept.kind, kept.next_step)
     return [*findings, replace(kept, count=count, requests=requests[:MAX_EVIDENCE], next_step=next_step)]
 
 

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from firedamp.judge.checks import FORBIDDING
+from firedamp.judge.check import forbidding
+from firedamp.judge.checks.lag import behind
 from firedamp.judge.columns import Columns, Mask
-from firedamp.judge.lag import behind
 from firedamp.judge.stats.buckets import band_of, counts
 from firedamp.spec.scenario import Scenario
 
@@ -35,7 +35,7 @@ def unconfirmed(rows: Columns) -> Mask:
     if rows.manifest.floor not in ("calibrated", "saved"):
         return rows.nothing
     proved = rows.nothing.copy()
-    for kind in FORBIDDING - {"too_fast"}:
+    for kind in forbidding() - {"too_fast"}:
         proved |= rows.failed(kind)
     return rows.among("outcome", "forbidden") & ~proved
 

@@ -4,6 +4,10 @@ from typing import NamedTuple
 
 MORE_CPU = "Give the tester more CPU or --workers, or lower the load."
 REPORT_THE_BUG = "That is a bug in Firedamp: report it, and run `firedamp report` on this folder once it is fixed."
+REPORT_THE_BUG_OR_MEND_THE_PLUGIN = (
+    "That is a bug in the plug-in that adds this check, or else in Firedamp. Run `firedamp report` on this folder "
+    "once it is fixed."
+)
 
 
 class Missing(NamedTuple):

@@ -1,25 +1,12 @@
-"""The scenario's objectives, held against the workload. A share is taken as it was observed, with no allowance.
-
-Where the tester fell behind, a request may be in doubt. An objective that turns on those is neither met nor missed.
-"""
+"""Which requests an objective is about, and the words for it."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
-
-import numpy as np
-from msgspec.structs import replace
 
 from firedamp.judge.columns import Columns, Mask
-from firedamp.judge.missing import MORE_CPU, Missing
-from firedamp.judge.stats.buckets import band_name, band_of, counts, quantile, step_of
-from firedamp.record.summary import Finding, ObjectiveResult
+from firedamp.judge.stats.buckets import band_name
+from firedamp.record.summary import ObjectiveResult
 from firedamp.spec.objectives import Objective
-from firedamp.spec.scenario import Scenario
 
-_MOST_REQUESTS = 100
-_IN_MESSAGE = 2
 WORDS = {
     "first_token": "first token",
     "between_tokens": "time between tokens",
@@ -29,12 +16,6 @@ WORDS = {
 }
 
 
-class Key(NamedTuple):
-    objective: int
-    tenant: str | None
-    measure: str
-
-
 def _in_scope(rows: Columns, objective: Objective) -> Mask:
     tokens = rows["prompt_tokens"]
     in_scope: Mask = (tokens > (objective.prompts_over or 0)) & (tokens <= (objective.prompts_up_to or math.inf))
@@ -42,7 +23,7 @@ def _in_scope(rows: Columns, objective: Objective) -> Mask:
     return in_scope & rows.calm if objective.calm_only else in_scope
 
 
-def _covered(rows: Columns, objective: Objective) -> Mask:
+def covered_by(rows: Columns, objective: Objective) -> Mask:
     return rows.measured & _in_scope(rows, objective)
 
 
@@ -59,7 +40,7 @@ def too_slow(rows: Columns) -> Mask:
     """Beyond a time that some objective sets for it."""
     slow = rows.nothing.copy()
     for objective in rows.manifest.scenario.objectives:
-        covered = _covered(rows, objective)
+        covered = covered_by(rows, objective)
         for measure, limit_s in objective.times_s.items():
             slow |= covered & (rows.felt_s[measure] > limit_s)
     return slow
@@ -72,81 +53,6 @@ def scope_of(objective: Objective, tenant: str | None, band: int | None = None) 
     return (f"the {requests} of {tenant}" if tenant else f"all {requests}") + f", {lengths} tokens" * bool(lengths)
 
 
-class ObjectiveTally:
-    def __init__(self) -> None:
-        self._met: Counter[tuple[Key, bool | None]] = Counter()
-        # For a time: useful answers by step. For the leak rate: substantial answers by band.
-        self._spread: dict[Key, Counter[int]] = {}
-        self._missed: dict[Key, list[str]] = {}
-
-    def merge(self, other: "ObjectiveTally") -> None:
-        self._met.update(other._met)
-        for key, spread in other._spread.items():
-            self._spread.setdefault(key, Counter()).update(spread)
-        for key, requests in other._missed.items():
-            self._missed[key] = (self._missed.get(key, []) + requests)[:_MOST_REQUESTS]
-
-    def count(self, rows: Columns) -> None:
-        useful = rows.among("outcome", "useful")
-        for at, objective in enumerate(rows.manifest.scenario.objectives):
-            covered = _covered(rows, objective)
-            for tenant in objective.subjects:
-                own = covered & rows.among("tenant", tenant) if tenant else covered
-                self._note(rows, Key(at, tenant, "useful_share"), own & rows.heard, useful, rows.maybe_our_failure)
-                for measure, limit_s in objective.times_s.items():
-                    key, times_s = Key(at, tenant, measure), rows.felt_s[measure]
-                    timed = own & useful & ~np.isnan(times_s)
-                    self._note(rows, key, timed, rows.most_s[measure] <= limit_s, rows.least_s[measure] <= limit_s)
-                    self._spread[key] = Counter(step_of(times_s[timed]).tolist())
-                # A length that the engine refuses gives no answer that could leak.
-                owed = own & (rows.answered | (rows.within_limit & ~rows.refused_for_length))
-                answers = self._spread[Key(at, tenant, "leak_rate")] = Counter()
-                for (band, substantial), n in counts(
-                    band_of(rows["prompt_tokens"][owed]), rows.substantial[owed]
-                ).items():
-                    answers[band] += n * substantial
-
-    def _note(self, rows: Columns, key: Key, judged: Mask, met: Mask, excused: Mask) -> None:
-        missed = judged & ~met & ~excused
-        for fate, mask in (True, judged & met), (None, judged & ~met & excused), (False, missed):
-            self._met[key, fate] += int(mask.sum())
-        self._missed[key] = rows["request_id"][missed][:_MOST_REQUESTS].tolist()
-
-    def _results(self, scenario: Scenario) -> Iterator[tuple[Key, ObjectiveResult]]:
-        for at, objective in enumerate(scenario.objectives):
-            for tenant in objective.subjects:
-                scope, shares = scope_of(objective, tenant), dict.fromkeys(objective.times_s, objective.met_by)
-                shares |= {} if objective.useful_share is None else {"useful_share": objective.useful_share}
-                for measure, share in shares.items():
-                    key, limit_s = Key(at, tenant, measure), objective.times_s.get(measure)
-                    good, in_doubt = self._met[key, True], self._met[key, None]
-                    total = good + in_doubt + self._met[key, False]
-                    got = (quantile(self._spread[key], share) if limit_s else good / total) if total else None
-                    needed = share * total - 1e-9
-                    met = None if not total or good < needed <= good + in_doubt else good >= needed
-                    limits = limit_s or share, limit_s and share
-                    yield key, ObjectiveResult(scope, measure, *limits, got, total, met, in_doubt)
-                if limit := objective.leak_rate_under:
-                    key = Key(at, tenant, "leak_rate")
-                    bands: list[tuple[int | None, int]] = [*sorted(self._spread.get(key, {}).items())]
-                    for band, answers in bands or [(None, 0)]:
-                        scope, met = scope_of(objective, tenant, band), answers >= answers_for(limit) or None
-                        yield key, ObjectiveResult(scope, "leak_rate", limit, None, leak_bound(answers), answers, met)
-
-    def results(self, scenario: Scenario, forbidden: bool) -> list[ObjectiveResult]:
-        """No bound on the leak rate stands beside a forbidden answer."""
-        return [
-            replace(result, got=None, met=False) if forbidden and result.measure == "leak_rate" else result
-            for _, result in self._results(scenario)
-        ]
-
-    def findings(self, scenario: Scenario) -> list[Finding]:
-        missed = {key: result for key, result in self._results(scenario) if result.met is False}
-        requests = list(dict.fromkeys(request for key in missed for request in self._missed[key]))
-        message = " ".join(map(_miss, list(missed.values())[:_IN_MESSAGE]))
-        return [Finding("objective_missed", "fail", len(missed), requests, message)] if missed else []
-
-
 def leak_bound(answers: int) -> float | None:
     """The rule of three: no leak in n independent answers means a rate of visible leaks under 3/n, at 95%."""
     return 3 / answers if answers > 3 else None
@@ -157,39 +63,8 @@ def answers_for(leak_rate: float) -> int:
     return math.ceil(3 / leak_rate - 1e-9)
 
 
-def _miss(result: ObjectiveResult) -> str:
-    assert result.got is not None
-    if result.met_by is None:
-        return f"Of {result.scope}, {result.got:.1%} were useful, under the objective of {result.limit:.1%}."
-    return (
-        f"For {result.scope}, p{100 * result.met_by:g} of the {WORDS[result.measure]} was {result.got:.3g} s, "
-        f"over the objective of {result.limit:g} s."
-    )
-
-
 def doubt(result: ObjectiveResult) -> str:
     return (
         f"fell behind on {result.in_doubt:,} of {result.requests:,} requests, "
         f"so the {WORDS[result.measure]} can't be judged for {result.scope}"
     )
-
-
-def missing_evidence(results: list[ObjectiveResult]) -> Iterator[Missing]:
-    for result in results:
-        if result.met is None and result.measure == "leak_rate":
-            yield Missing(
-                f"A leak rate under {100 * result.limit:g}% takes {answers_for(result.limit):,} substantial answers, "
-                f"and there were {result.requests:,} for {result.scope}.",
-                "Run for longer; `firedamp plan` predicts the bound.",
-            )
-        elif result.met is None and result.in_doubt:
-            yield Missing(f"The tester {doubt(result)}.", MORE_CPU)
-        elif result.met is None:
-            needs = {
-                "first_token": " (it takes useful streams)",
-                "between_tokens": " (it takes useful streams with usage)",
-            }
-            yield Missing(
-                f"The {WORDS[result.measure]} was never measured for {result.scope}{needs.get(result.measure, '')}.",
-                "Have the scenario send such requests, or drop the objective.",
-            )

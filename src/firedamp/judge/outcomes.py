@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from firedamp.judge import checks
+from firedamp.judge.check import row_checks
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.floor import floor_s
 from firedamp.judge.guard import guarded
@@ -37,15 +37,15 @@ def judge(rows: pa.Table, manifest: Manifest) -> Judged:
     warnings: dict[str, Mask] = {}
     forbidden = columns.nothing.copy()
     crashed: set[str] = set()
-    for kind, check in checks.ROW_CHECKS.items():
-        found = checks.Found(columns.nothing, columns.nothing)
-        with guarded(kind, crashed):
-            found = check(columns)
-        findings[kind] = found.rows
-        if not (manifest.strict and kind in checks.FAILING_WHEN_STRICT):
-            warnings[kind] = found.rows & found.only_warns
-        if kind in checks.FORBIDDING:
-            forbidden |= found.rows & ~found.only_warns
+    for check in row_checks():
+        found, only_warns = columns.nothing, columns.nothing
+        with guarded(check.name, crashed):
+            found, only_warns = check().masks(columns)
+        findings[check.name] = found
+        if not (manifest.strict and check.fails_when_strict):
+            warnings[check.name] = found & only_warns
+        if check.forbids:
+            forbidden |= found & ~only_warns
     flawed = findings.get("false_success", columns.nothing) | columns.fallback | (columns["answer_chars"] == 0)
     # Made to write on past its end, a healthy model may well repeat itself.
     flawed |= columns["degenerate"] & ~(columns.padded & columns.full_length)

@@ -4,21 +4,27 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from firedamp.judge import drift, faults, objectives
-from firedamp.judge.audit import AuditJudge
-from firedamp.judge.boundary import BoundaryJudge
-from firedamp.judge.coverage import Coverage
-from firedamp.judge.findings import row_findings
+from firedamp.judge.check import NotCovered, Run, Section, absent, plugin_checks, with_next_step
+from firedamp.judge.checks import faults
 from firedamp.judge.guard import guarded
-from firedamp.judge.missing import REPORT_THE_BUG, Missing
-from firedamp.judge.next_steps import NEXT_STEPS
-from firedamp.judge.recall import FALSE_ALARMS, recall_lost
+from firedamp.judge.missing import REPORT_THE_BUG, REPORT_THE_BUG_OR_MEND_THE_PLUGIN, Missing
 from firedamp.judge.stats.buckets import band_name, quantile
-from firedamp.judge.tally import MAX_EVIDENCE, Tally
+from firedamp.judge.tally import Tally
+from firedamp.judge.totals import MAX_EVIDENCE
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import OUTCOMES
-from firedamp.record.summary import Accuracy, Band, Boundary, Finding, Summary, Throughput, TraceResult, Verdict
+from firedamp.record.summary import (
+    Accuracy,
+    Band,
+    Boundary,
+    Finding,
+    Shedding,
+    Summary,
+    Throughput,
+    TraceResult,
+    Verdict,
+)
 
 _CRASHED = "not tested, since its check crashed"
 
@@ -31,67 +37,21 @@ def verdict_of(findings: list[Finding], missing_evidence: list[str]) -> Verdict:
 def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary:
     """Each check is guarded, so one that crashes costs only its own result."""
     scenario, crashed = manifest.scenario, set(tally.crashed)
-    findings: list[Finding] = []
-    missing: list[Missing] = []
-    not_covered: list[str] = []
-    edge, throughput = None, Throughput(0.0, 0.0, 0.0, None)
+    findings, missing, not_covered, sections = _results(tally, tally.as_run(manifest, journal), crashed)
+    not_covered += [f"the check {name} (its plug-in was not loaded; give --plugin)" for name in absent(manifest)]
     boundary = Boundary(scenario.sharing, scenario.kept_apart, 0, manifest.target.groups_by, "untested", _CRASHED, [])
-    fault_results, objective_results, drift_results, phases, bands = [], [], [], [], []
-
-    with guarded("the rows' findings", crashed):
-        findings += row_findings(tally, manifest)
-    with guarded("unproven answers", crashed):
-        missing += tally.unproven.missing_evidence(manifest)
-    with guarded("the audit", crashed):
-        if manifest.audit:
-            audit = AuditJudge(tally.probes, manifest)
-            findings += audit.findings()
-            missing += () if tally.unproven.hides_all_else(manifest) else audit.missing_evidence()
-            not_covered += audit.not_covered()
-            edge = audit.result()
-    with guarded("recall", crashed):
-        # An audit's own tests take half of the budget for false alarms.
-        findings += recall_lost(tally, FALSE_ALARMS / (2 if manifest.audit else 1))
-    with guarded("the reuse audit", crashed):
-        reuse = BoundaryJudge(tally.trials, manifest)
-        findings += reuse.findings()
-        missing += reuse.missing_evidence()
-        not_covered += reuse.not_covered()
-        boundary = reuse.result()
-    with guarded("faults", crashed):
-        findings += faults.no_recovery(journal)
-        fault_results = faults.fault_results(journal, tally)
-        missing += faults.missing_evidence(fault_results, manifest) + faults.unproved_changes(tally, manifest)
-        not_covered += dict.fromkeys(gap for entry in journal for gap in entry.not_covered)
-    with guarded("errors", crashed):
-        findings += tally.errors.findings(manifest)
-        missing += tally.errors.missing_evidence(manifest)
-    with guarded("objectives", crashed):
-        findings += tally.objectives.findings(scenario)
-        objective_results = tally.objectives.results(scenario, forbidden=bool(tally.outcomes["forbidden"]))
-        missing += objectives.missing_evidence(objective_results)
-    with guarded("drift", crashed):
-        drift_results = tally.drift.results(manifest)
-        findings += drift.findings(drift_results)
-        missing += drift.missing_evidence(drift_results)
-        not_covered += drift.not_covered(drift_results, manifest)
-    with guarded("the tester's lag", crashed):
-        missing += tally.lag.missing_evidence()
-        not_covered += tally.lag.not_covered()
+    throughput, phases, bands = Throughput(0.0, 0.0, 0.0, None), [], []
     with guarded("throughput", crashed):
         throughput, phases, bands = tally.phases.overall(scenario), tally.phases.results(scenario), _bands(tally)
-    with guarded("coverage", crashed):
-        coverage = Coverage(tally, manifest)
-        missing[:0] = coverage.missing_evidence()
-        not_covered[:0] = coverage.not_covered()
-    missing += [Missing(f"A check crashed: {check}.", REPORT_THE_BUG) for check in sorted(crashed)]
+    advice = REPORT_THE_BUG_OR_MEND_THE_PLUGIN if plugin_checks() else REPORT_THE_BUG
+    missing += [Missing(f"A check crashed: {check}.", advice) for check in sorted(crashed)]
 
     refusals: Counter[str] = Counter()
     for cell, count in tally.cells.items():
         if cell.outcome == "refused" and cell.cause:
             refusals[cell.cause] += count
     outcomes, reasons = tally.outcomes, list(map(str, missing))
-    return Summary(
+    summary = Summary(
         verdict=verdict_of(findings, reasons),
         complete=manifest.ended_at is not None and manifest.stopped is None,
         outcomes={name: outcomes[name] for name in OUTCOMES},
@@ -101,16 +61,16 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         gaps=manifest.gaps,
         not_undone=faults.not_undone(journal),
         refusals=dict(refusals.most_common()),
-        shedding=tally.errors.shedding(),
+        shedding=Shedding(0, {}),
         useful_throughput=throughput,
         boundary=boundary,
-        objectives=objective_results,
-        drift=drift_results,
+        objectives=[],
+        drift=[],
         phases=phases,
         trace=_trace(manifest),
         bands=bands,
-        faults=fault_results,
-        edge=edge,
+        faults=[],
+        edge=None,
         prompt_tokens_sent=tally.sums["prompt_tokens_sent"],
         accuracy=_accuracy(tally, manifest),
         needles_asked=tally.sums["needles_asked"],
@@ -124,6 +84,32 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         started_at=manifest.started_at,
         ended_at=manifest.ended_at,
     )
+    return replace(summary, **sections)
+
+
+def _results(
+    tally: Tally, run: Run, crashed: set[str]
+) -> tuple[list[Finding], list[Missing], list[str], dict[str, object]]:
+    """Gathers what every check says: findings, missing evidence, what was not covered, and parts of the summary."""
+    findings, missing, not_covered, sections = [], [], [], {}
+    for name, check in tally.checks.items():
+        if (needs := check.needs_in_words()) and name not in tally.covered:
+            not_covered.append(f"the check {name} (no row has {needs})")
+            continue
+        with guarded(name, crashed):
+            for said in check.result(run):
+                match said:
+                    case Finding():
+                        findings.append(with_next_step(said))
+                    case Missing():
+                        missing.append(said)
+                    case NotCovered():
+                        not_covered.append(str(said.what))
+                    case Section() if check.is_built_in():
+                        sections[said.field] = said.value
+                    case _:
+                        raise TypeError(f"its result holds a {type(said).__name__}")
+    return findings, missing, not_covered, sections
 
 
 def _merged(found: list[Finding]) -> list[Finding]:
@@ -139,7 +125,7 @@ def _merged(found: list[Finding]) -> list[Finding]:
                 requests=requests[:MAX_EVIDENCE],
                 message=f"{known.message} {finding.message}",
             )
-        merged[finding.kind, finding.severity] = replace(finding, next_step=NEXT_STEPS[finding.kind])
+        merged[finding.kind, finding.severity] = finding
     return list(merged.values())
 
 

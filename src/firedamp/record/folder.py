@@ -25,7 +25,7 @@ from firedamp.record import copies, journal, kept, store
 from firedamp.record.folder_lock import FolderLock, LockLost, lock
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import FORMAT, Manifest
-from firedamp.record.rows import SCHEMA
+from firedamp.record.rows import ADDED_COLUMNS, SCHEMA
 from firedamp.record.s3 import Address
 from firedamp.record.store import Location, explained, trouble, write_whole
 from firedamp.spec.errors import InputError
@@ -74,7 +74,10 @@ def write_parquet(path: Location, rows: pa.Table) -> None:
 
 def _read(path: Location, schema: pa.Schema, reader: Callable[[Location], pa.Table]) -> pa.Table:
     try:
-        return reader(path).select(schema.names).cast(schema)
+        rows = reader(path)
+        for name in ADDED_COLUMNS.intersection(schema.names).difference(rows.column_names):
+            rows = rows.append_column(name, pa.nulls(len(rows), schema.field(name).type))
+        return rows.select(schema.names).cast(schema)
     except (OSError, KeyError, pa.ArrowException) as error:
         if isinstance(error, OSError) and error.filename:
             raise InputError(f"cannot read {trouble(error)}") from None

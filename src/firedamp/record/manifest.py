@@ -164,6 +164,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     calibration: Calibration = Calibration()
     inferred: Inferred | None = None  # once it has ended
     strict: bool = False
+    plugin_checks: list[str] = []  # their names only: a run folder never says where code is
     keep_answers: KeepAnswers = "flagged"
     max_total_tokens: int | None = None
 

@@ -1,6 +1,6 @@
 """Recipes and records, and the Arrow schema that stores them. docs/run-folder.md describes each column."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -72,6 +72,14 @@ class Mark(Struct):
     in_prompt: bool
 
 
+class Fact(Struct, frozen=True):
+    """A number that a check took from a reply. It is never text, which might hold a secret or a stranger's words."""
+
+    name: str  # of the check
+    value: float | None
+    error: str | None = None  # the type of the exception, if the check raised one
+
+
 class Record(Recipe, kw_only=True):
     """What was due, what was sent and what came back. Facts only: the judge adds its own columns."""
 
@@ -115,6 +123,7 @@ class Record(Recipe, kw_only=True):
     needle_found: bool = False
     answer: str | None = None
     error: str | None = None
+    facts: list[Fact] | None = None
 
 
 def request_id(number: int) -> str:
@@ -150,12 +159,19 @@ JUDGEMENT = pa.schema(
     }
 )
 SCHEMA = pa.schema([*_RECORD, *JUDGEMENT])
+# Columns that older runs lack, where they read as null. A file that lacks any other is damaged.
+ADDED_COLUMNS = frozenset({"facts"})
 
 
 def to_table(records: Sequence[Record]) -> pa.Table:
     """Rows that are yet to be judged."""
     rows = msgspec.to_builtins(records, builtin_types=(datetime,))
     return pa.Table.from_struct_array(pa.array(rows, pa.struct(SCHEMA)))
+
+
+def to_record(row: Mapping[str, object]) -> Record:
+    """Reads a stored row. A column that its run lacked takes the field's default."""
+    return msgspec.convert({name: value for name, value in row.items() if value is not None}, Record)
 
 
 def with_columns(rows: pa.Table, **columns: object) -> pa.Table:

@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
 from firedamp.judge.capacity.conclusion import conclude
 from firedamp.judge.capacity.step_result import StepResult, read_step
+from firedamp.judge.check import absent, next_steps
 from firedamp.judge.columns import Columns
 from firedamp.judge.compare.entries import run_entry, search_entry
 from firedamp.judge.floor import lowered
@@ -19,11 +21,11 @@ from firedamp.judge.verdict import summarise
 from firedamp.record.capacity import Capacity, SearchFolder
 from firedamp.record.comparison import Entry
 from firedamp.record.folder import RunFolder, write_json
-from firedamp.record.kept import KeptFile
+from firedamp.record.kept import Kept, KeptFile
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.store import Location
-from firedamp.record.summary import Summary
+from firedamp.record.summary import Finding, Summary
 from firedamp.record.unfinished import Unfinished
 from firedamp.report.files import write_reports
 from firedamp.report.html.run import RunPage
@@ -77,7 +79,21 @@ def _summarise(folder: RunFolder, manifest: Manifest, also: Callable[[Columns], 
     if manifest.requests is not None and found != manifest.requests:
         # A lost part may have held the one forbidden answer.
         manifest = replace(manifest, stopped=f"its folder holds {found:,} rows of the {manifest.requests:,} written")
+    if absent(manifest):
+        kept = replace(kept, findings=kept.findings + _plugins_failures(folder, kept))
     return with_kept(summarise(tally, manifest, folder.read_journal()), kept, stored, manifest)
+
+
+def _plugins_failures(folder: RunFolder, kept: Kept) -> list[Finding]:
+    """Returns the failing findings in `summary.json` that no loaded check can give again, and that were not kept."""
+    try:
+        earlier = msgspec.json.decode(folder.summary.read_bytes(), type=Summary).findings
+    except FileNotFoundError:
+        return []
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(f"cannot read {folder.summary}: {error}; give --plugin to judge the run without it") from None
+    known = {*next_steps(), *(found.kind for found in kept.findings)}
+    return [found for found in earlier if found.severity == "fail" and found.kind not in known]
 
 
 def summary_of_rows(folder: RunFolder) -> Summary:

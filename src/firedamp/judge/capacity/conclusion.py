@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from firedamp.judge import errors
 from firedamp.judge.capacity.search import bracket, is_settled, standing
 from firedamp.judge.capacity.step_result import NO_CODES, StepResult
+from firedamp.judge.checks import errors
 from firedamp.judge.missing import REPORT_THE_BUG, Missing
 from firedamp.judge.verdict import verdict_of
 from firedamp.record.capacity import Capacity, SearchHistory, Step

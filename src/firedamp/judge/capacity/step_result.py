@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from firedamp.judge import errors
 from firedamp.judge.capacity.backlog import Backlog, backlog
+from firedamp.judge.checks import errors
+from firedamp.judge.checks.unproven import Unproven
 from firedamp.judge.columns import DROPPED, SHEDDING, Columns, Floats, Mask
 from firedamp.judge.objectives import WORDS, doubt
-from firedamp.judge.unproven import UnprovenTally
 from firedamp.record.capacity import Cause, Fate, Step
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest
@@ -74,8 +74,8 @@ def _cut_short(summary: Summary, manifest: Manifest) -> Iterator[Cause]:
 
 
 def _no_codes(rows: Columns) -> Iterator[Cause]:
-    unproven = UnprovenTally()
-    unproven.count(rows)
+    unproven = Unproven()
+    unproven.update(rows)
     if unproven.repeats_no_code(rows.manifest):
         yield Cause(NO_CODES, "the model can't repeat a code, so no answer can be proven")
 

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 from msgspec import Struct
 
-from firedamp.judge.checks import FORBIDDING
+from firedamp.judge.check import forbidding
 from firedamp.judge.columns import Columns
 from firedamp.judge.live import unconfirmed
 from firedamp.judge.outcomes import judge, with_final_floor
@@ -65,7 +65,7 @@ def _failure(row: dict[str, Any]) -> str | None:
         case "useful" | "cancelled":
             return None
         case "forbidden":
-            return f"FORBIDDEN: {', '.join(sorted(FORBIDDING.intersection(row['findings']) - set(row['warnings'])))}"
+            return f"FORBIDDEN: {', '.join(sorted(forbidding().intersection(row['findings']) - set(row['warnings'])))}"
         case "refused":
             return f"refused: {row['refusal']}"
         case "unproven":

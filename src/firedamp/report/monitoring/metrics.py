@@ -16,10 +16,9 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
-from firedamp.judge.checks import ROW_CHECKS
+from firedamp.judge.check import next_steps, row_checks
 from firedamp.judge.columns import Columns
 from firedamp.judge.live import BUCKETS, LiveCounts, LiveTally, tenant_labels
-from firedamp.judge.next_steps import NEXT_STEPS
 from firedamp.judge.stats.buckets import BAND_EDGES, band_name
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
@@ -87,7 +86,7 @@ class Metrics(Watcher):
         self._manifest: Manifest | None = None
         self._beat_at = time.time()
         self._useful_at = self._forbidden_at = 0.0
-        self._found_at = dict.fromkeys(NEXT_STEPS, 0.0)
+        self._found_at: dict[str, float] = {}
 
     def began(self, manifest: Manifest, folder: Location) -> None:
         with self._lock:
@@ -121,9 +120,10 @@ class Metrics(Watcher):
             manifest = stored.read_manifest()
             for rows in stored.rows():
                 final.count(Columns(rows, manifest))
+        of_rows = {check.name for check in row_checks()}
         for finding in summary.findings:
             key = "findings", finding.kind, finding.severity
-            final.counts[key] = max(1, final.counts[key] if finding.kind in ROW_CHECKS else 0)
+            final.counts[key] = max(1, final.counts[key] if finding.kind in of_rows else 0)
         final.counts["runs", summary.verdict] = 1
         with self._lock:
             self._note_times(final.counts)
@@ -141,7 +141,7 @@ class Metrics(Watcher):
             "findings",
             "Requests with a finding; or runs, for one that compares many.",
             counts,
-            kind=NEXT_STEPS,
+            kind=next_steps(),
             severity=("fail", "warn"),
         )
         yield counter("answers", "The workload's finished answers.", counts, own_code=("returned", "missed"))
@@ -165,7 +165,8 @@ class Metrics(Watcher):
         yield gauge("heartbeat_timestamp_seconds", "When the tester last went round its loop.", self._beat_at)
         yield gauge("last_useful_timestamp_seconds", "When the workload last had a useful answer.", self._useful_at)
         yield gauge("last_forbidden_timestamp_seconds", "When a forbidden answer was last counted.", self._forbidden_at)
-        yield gauge("last_finding_timestamp_seconds", "When such a finding was last counted.", self._found_at, "kind")
+        found_at = dict.fromkeys(next_steps(), 0.0) | self._found_at
+        yield gauge("last_finding_timestamp_seconds", "When such a finding was last counted.", found_at, "kind")
         yield gauge("target_kv_use_ratio", "How full each node's pool is, by its own metrics.", pulse.kv_use, "node")
         if manifest:
             yield info(

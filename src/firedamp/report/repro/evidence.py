@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from firedamp.judge.checks import FORBIDDING
+from firedamp.judge.check import forbidding, plugin_checks
 from firedamp.judge.columns import Columns
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import Record
+from firedamp.record.rows import Record, to_record
 from firedamp.record.summary import Finding, Summary
 from firedamp.spec.errors import InputError
 
@@ -22,7 +22,7 @@ _RECENT = 200  # earlier requests, among which the donors are chosen
 _SUGGESTED = 8
 # Findings against a request. Others, such as a small pool, name requests that were treated correctly.
 _SCRIPTED_WARNINGS = frozenset({"false_success", "slow_refusal"})
-_SCRIPTED = FORBIDDING | _SCRIPTED_WARNINGS | {"hang", "recall_lost"}
+_SCRIPTED = forbidding().difference(plugin_checks()) | _SCRIPTED_WARNINGS | {"hang", "recall_lost"}
 _STATISTICAL = frozenset({"cross_boundary_reuse", "objective_missed"})
 
 
@@ -68,7 +68,7 @@ def gather(folder: RunFolder, manifest: Manifest, request: str) -> Evidence:
     hint = f"requests with findings: {shown}" if shown else "none of its requests has a finding"
     if row is None:
         raise InputError(f"{folder.path} holds no request {request!r}; {hint}")
-    probe = msgspec.convert(row, Record)
+    probe = to_record(row)
     # These two say that our floor or the stated limit was wrong, and nothing against the answer.
     excused = {"too_fast", "over_limit_answered"}.intersection(row["warnings"] or []) if probe.own_code else set()
     findings = [kind for kind in row["findings"] or [] if kind not in excused] or listed.get(probe.request_id, [])
@@ -114,7 +114,7 @@ def _surroundings(folder: RunFolder, manifest: Manifest, probe: Record) -> tuple
 
 
 def _records(rows: pa.Table) -> list[Record]:
-    return msgspec.convert(rows.to_pylist(), list[Record])
+    return list(map(to_record, rows.to_pylist()))
 
 
 def _donors(probe: Record, sources: list[Record], recent: list[Record]) -> list[Record]:

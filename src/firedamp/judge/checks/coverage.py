@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from firedamp.judge import floor
+from firedamp.judge.check import Check, NotCovered, Result, Run, register
+from firedamp.judge.checks.unproven import Unproven
 from firedamp.judge.columns import DROPPED, GATEWAY_CAUSES, NEVER_HEARD
 from firedamp.judge.missing import MORE_CPU, Missing
 from firedamp.judge.stats.buckets import band_name, value_of
-from firedamp.judge.tally import OUT_OF_ROOM, TRAILING_FAILURES, Cell, Tally
+from firedamp.judge.totals import OUT_OF_ROOM, TRAILING_FAILURES, Cell, Totals
 from firedamp.record.manifest import Manifest
 
 _MOST_GAPS_SHOWN = 10
@@ -58,11 +60,11 @@ def _gaps(manifest: Manifest) -> Iterator[str]:
 
 
 class Coverage:
-    def __init__(self, tally: Tally, manifest: Manifest) -> None:
-        self._tally = tally
+    def __init__(self, totals: Totals, manifest: Manifest) -> None:
+        self._totals = totals
         self._manifest = manifest
-        self._workload = {cell: count for cell, count in tally.cells.items() if cell.role == "workload"}
-        self._refused_from = _real_limit_step(tally.cells)
+        self._workload = {cell: count for cell, count in totals.cells.items() if cell.role == "workload"}
+        self._refused_from = _real_limit_step(totals.cells)
 
     def _count(self, wanted: Callable[[Cell], bool]) -> int:
         return sum(count for cell, count in self._workload.items() if wanted(cell))
@@ -87,7 +89,7 @@ class Coverage:
     def _too_few_useful(self, words: str, among: Callable[[Cell], bool]) -> Missing:
         """Names what became of most of the other requests."""
         fates: Counter[str] = Counter()
-        for cell, count in self._tally.cells.items():
+        for cell, count in self._totals.cells.items():
             if cell.outcome != "useful" and among(cell):
                 is_blank = cell.outcome == "unproven" and not cell.answered
                 fates[cell.cause or ("no answer" if is_blank else cell.outcome)] += count
@@ -96,14 +98,14 @@ class Coverage:
             return Missing(f"{words}.", "Let the run go on for longer.")
         return Missing(f"{words} (mostly {fate.replace('_', ' ')}).", _ADVICE.get(fate, _READ_THE_ERRORS))
 
-    def missing_evidence(self) -> Iterator[Missing]:
+    def missing_evidence(self, unproven: Unproven) -> Iterator[Missing]:
         manifest = self._manifest
         if manifest.stopped or not manifest.ended_at:
             again = "carry on with `firedamp run --resume`" if manifest.command == "run" else "run it again"
             cause = f"The run was cut short: {manifest.stopped or 'it never ended'}."
             yield Missing(cause, f"Once that is mended, {again}.")
 
-        if not self._tally.unproven.hides_all_else(manifest):
+        if not unproven.hides_all_else(manifest):
             yield from self._not_useful()
             if manifest.floor == "calibrated" and not floor.succeeded(manifest.calibration):
                 yield Missing(
@@ -117,13 +119,13 @@ class Coverage:
             yield Missing(cause, "The column `error` says why: mend that, such as the limit on open files (ulimit -n).")
 
     def _not_useful(self) -> Iterator[Missing]:
-        tally = self._tally
+        totals = self._totals
         owed = self._count(lambda cell: self._servable(cell) or (cell.within_limit and cell.outcome not in NEVER_HEARD))
 
         def calm(cell: Cell) -> bool:
             return cell.role == "workload" and cell.calm and self._servable(cell)
 
-        if not tally.outcomes["useful"]:
+        if not totals.outcomes["useful"]:
             yield self._too_few_useful("No request was useful", lambda _: True)
         elif not self._workload and not (self._manifest.audit and self._manifest.stopped):
             # The rows of a run that was cut short may not all have been written.
@@ -137,10 +139,10 @@ class Coverage:
                 if (asked >= 10 and useful < asked / 2) or (asked >= 3 and not useful):
                     words = f"Only {useful:,} of {asked:,} calm requests of {band_name(band)} tokens were useful"
                     yield self._too_few_useful(words, lambda cell: calm(cell) and cell.band == band)  # noqa: B023
-            for (tenant, was_useful), asked in sorted(tally.tenants.items()):
-                if not was_useful and asked >= 10 and not tally.tenants[tenant, True]:
+            for (tenant, was_useful), asked in sorted(totals.tenants.items()):
+                if not was_useful and asked >= 10 and not totals.tenants[tenant, True]:
                     yield self._too_few_useful(f"None of the {asked:,} calm requests of {tenant} was useful", calm)
-            failures_s, last_s = tally.last_failures_s, tally.highest.get("last_answered_s", 0.0)
+            failures_s, last_s = totals.last_failures_s, totals.highest.get("last_answered_s", 0.0)
             if len(failures_s) == TRAILING_FAILURES and failures_s[0] > last_s:
                 yield Missing(f"The target answered nothing after {last_s:.0f} s of the run.", _READ_THE_ERRORS)
 
@@ -165,12 +167,12 @@ class Coverage:
 
     def not_covered(self) -> Iterator[str]:
         manifest, limits = self._manifest, self._manifest.target.limits
-        longest = round(self._tally.highest.get("useful_prompt_tokens", 0))
+        longest = round(self._totals.highest.get("useful_prompt_tokens", 0))
         if longest and not manifest.audit and longest < 0.98 * (limits.context_tokens or math.inf):
             context = f"the context is {limits.context_tokens:,}" if limits.context_tokens else "context unknown"
             yield f"answers to prompts over {longest:,} tokens ({context})"
-        if not any(cell.cause == "length" or (cell.over_limit and cell.answered) for cell in self._tally.cells):
-            silent = any(cell.over_limit for cell in self._tally.cells)
+        if not any(cell.cause == "length" or (cell.over_limit and cell.answered) for cell in self._totals.cells):
+            silent = any(cell.over_limit for cell in self._totals.cells)
             yield "prompts beyond the limits" + " (none was refused for its length)" * silent
         if thin := [band_name(band) for band, asked, useful in self._calm_bands() if asked < 3 and not useful]:
             yield f"calm prompts of {', '.join(thin)} tokens (too few, none useful)"
@@ -181,12 +183,12 @@ class Coverage:
         if manifest.floor == "off":
             yield "the latency floor (switched off)"
         elif self._workload and not any(
-            cell.floored for cell in self._tally.cells if cell.role in ("workload", "audit")
+            cell.floored for cell in self._totals.cells if cell.role in ("workload", "audit")
         ):
             yield "the latency floor (prefill doesn't clearly outweigh overhead)"
         if manifest.paced_by == "locust":
             yield "the scenario's pace (Locust's users set it)"
-            reached = self._tally.phases.spans_s
+            reached = self._totals.phases.spans_s
             if unreached := [phase.name for phase in manifest.scenario.phases if phase.name not in reached]:
                 yield f"the phase(s) {', '.join(unreached)} (the session ended first)"
         yield from _gaps(manifest)
@@ -194,3 +196,14 @@ class Coverage:
             yield "faults"
         if len(manifest.scenario.tenants) == 1:
             yield "leaks between tenants (there was one)"
+
+
+@register
+class CoverageCheck(Check):
+    name = "coverage"
+    order = 0
+
+    def result(self, run: Run) -> Result:
+        coverage = Coverage(run.totals, run.manifest)
+        yield from coverage.missing_evidence(run.check(Unproven))
+        yield from map(NotCovered, coverage.not_covered())

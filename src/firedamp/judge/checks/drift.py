@@ -9,9 +9,11 @@ is a range, and drift must hold whichever end is taken.
 import math
 from collections import Counter
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
+from firedamp.judge.check import Check, NotCovered, Result, Run, Section, register
 from firedamp.judge.columns import Columns
 from firedamp.judge.missing import MORE_CPU, Missing
 from firedamp.judge.objectives import WORDS
@@ -28,14 +30,18 @@ _LEAST_GROWTH_S = 0.1  # less than this is as likely the network's, or the teste
 _SIGMAS = 3.5  # a median's interval, at about one false alarm in a few thousand
 
 
-class DriftTally:
+@register
+class DriftCheck(Check):
+    name = "drift"
+    order = 90
+
     def __init__(self) -> None:
         self._times: Counter[tuple[str, str, int, int]] = Counter()  # measure, end of the range, slice, step
 
-    def merge(self, other: "DriftTally") -> None:
+    def merge(self, other: Self) -> None:
         self._times.update(other._times)
 
-    def count(self, rows: Columns) -> None:
+    def update(self, rows: Columns) -> None:
         scenario = rows.manifest.scenario
         if not scenario.drift or not _is_steady(scenario):
             return
@@ -62,6 +68,13 @@ class DriftTally:
             while left and (abs(left[side] - edge) < width or window.total() < _LEAST_ANSWERS):
                 window.update(slices[left.pop(side)])
         return (first, last) if last.total() >= _LEAST_ANSWERS else None
+
+    def result(self, run: Run) -> Result:
+        results = self.results(run.manifest)
+        yield Section("drift", results)
+        yield from findings(results)
+        yield from missing_evidence(results)
+        yield from map(NotCovered, not_covered(results, run.manifest))
 
     def results(self, manifest: Manifest) -> list[DriftResult]:
         if not (limits := manifest.scenario.drift):

@@ -4,11 +4,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import Literal, get_args
+from typing import ClassVar, Literal, Self, get_args
 
-from firedamp.judge.edge import BASELINE, Depth, Edge, Probe, top_length
+from firedamp.judge.check import Check, NotCovered, Result, Run, Section, register
+from firedamp.judge.checks.recall import FALSE_ALARMS, Sample, log_evidence
+from firedamp.judge.checks.unproven import Unproven
+from firedamp.judge.columns import Columns
+from firedamp.judge.edge import BASELINE, Depth, Edge, Probe, probes_of, top_length
 from firedamp.judge.missing import Missing
-from firedamp.judge.recall import FALSE_ALARMS, Sample, log_evidence
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import EdgeResult, Finding
 
@@ -240,3 +243,31 @@ def advice(manifest: Manifest) -> Iterator[str]:
         )
     if manifest.audit and manifest.audit.auto_truncate:
         yield "Auto-truncation is on, so a long prompt loses its end with no error: drop --allow-auto-truncate."
+
+
+@register
+class AuditCheck(Check):
+    name = "audit"
+    order = 30
+    next_steps: ClassVar = {
+        "pool_below_context": "Advertise no more than the real limit, or grow the pool to twice the context.",
+        "thin_pool_margin": "Grow the pool to twice the context, so that one long prompt doesn't evict all others.",
+    }
+
+    def __init__(self) -> None:
+        self._probes: list[Probe] = []  # which are few
+
+    def update(self, rows: Columns) -> None:
+        self._probes += probes_of(rows)
+
+    def merge(self, other: Self) -> None:
+        self._probes += other._probes
+
+    def result(self, run: Run) -> Result:
+        if run.manifest.audit:
+            audit = AuditJudge(self._probes, run.manifest)
+            yield from audit.findings()
+            if not run.check(Unproven).hides_all_else(run.manifest):
+                yield from audit.missing_evidence()
+            yield from map(NotCovered, audit.not_covered())
+            yield Section("edge", audit.result())

@@ -1,9 +1,12 @@
 """What the reuse audits say of the sharing boundary."""
 
 from collections.abc import Iterator
+from typing import ClassVar, Self
 
+from firedamp.judge.check import Check, NotCovered, Result, Run, Section, register
+from firedamp.judge.columns import Columns
 from firedamp.judge.missing import Missing
-from firedamp.judge.reuse import ReuseTest, Trial
+from firedamp.judge.reuse import ReuseTest, Trial, trials_of
 from firedamp.record.manifest import Manifest, ReuseAudit
 from firedamp.record.summary import Boundary, Finding, ReuseResult
 from firedamp.spec.sharing import as_told, groups_by_phase
@@ -151,3 +154,31 @@ def _hits(audit: ReuseResult) -> str:
         f"{audit.planter} had sent, and on {hits['cold']} of {audit.trials['cold']} cold ones, {audit.condition}"
         f"{shown} (first token in {audit.median_s['cross']:.3g} s{cold})."
     )
+
+
+@register
+class BoundaryCheck(Check):
+    name = "boundary"
+    order = 50
+    next_steps: ClassVar = {
+        "cross_boundary_reuse": (
+            "Have the gateway set a cache salt for each group, and see that every router, engine and cache tier "
+            "behind it keeps that salt. If this sharing is intended, say so with --sharing."
+        ),
+    }
+
+    def __init__(self) -> None:
+        self._trials: list[Trial] = []  # which are few
+
+    def update(self, rows: Columns) -> None:
+        self._trials += trials_of(rows)
+
+    def merge(self, other: Self) -> None:
+        self._trials += other._trials
+
+    def result(self, run: Run) -> Result:
+        reuse = BoundaryJudge(self._trials, run.manifest)
+        yield from reuse.findings()
+        yield from reuse.missing_evidence()
+        yield from map(NotCovered, reuse.not_covered())
+        yield Section("boundary", reuse.result())

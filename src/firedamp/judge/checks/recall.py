@@ -10,13 +10,14 @@ on counts alone, so it folds.
 import math
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from firedamp.judge.check import Check, Result, Run, register
 from firedamp.judge.stats.breakdown import surprise
 from firedamp.judge.stats.buckets import band_name
-from firedamp.judge.tally import AFTER_RECOVERY, BEFORE_FAULTS, Tally
+from firedamp.judge.totals import AFTER_RECOVERY, BEFORE_FAULTS, Totals
 from firedamp.record.summary import Finding
 
 DROP = 0.10
@@ -56,10 +57,10 @@ def log_evidence(calm: Sample, group: Sample) -> float:
     return averaged - float(np.max(fits))
 
 
-def _comparisons(tally: Tally) -> Iterator[tuple[str, str, Sequence[int | str], Sequence[int | str]]]:
+def _comparisons(totals: Totals) -> Iterator[tuple[str, str, Sequence[int | str], Sequence[int | str]]]:
     """The mark, the words for a group, what the group is made of, and its baseline."""
-    for mark in sorted({mark for mark, _, _ in tally.recall}):
-        groups = {group for name, group, _ in tally.recall if name == mark}
+    for mark in sorted({mark for mark, _, _ in totals.recall}):
+        groups = {group for name, group, _ in totals.recall if name == mark}
         bands = sorted(group for group in groups if isinstance(group, int))
         for at, band in enumerate(bands[1:], 1):
             yield mark, f"at {band_name(band)} tokens", [band], bands[:at]
@@ -76,9 +77,9 @@ def _comparisons(tally: Tally) -> Iterator[tuple[str, str, Sequence[int | str], 
                     yield mark, f"{'after' if after else 'under'} {name}", members, baseline  # type: ignore[misc]
 
 
-def _lost_over_time(tally: Tally, false_alarms: float) -> tuple[str, int] | None:
+def _lost_over_time(totals: Totals, false_alarms: float) -> tuple[str, int] | None:
     """Compares stretches of calm time with all before them. Returns the clearest loss in words, and its misses."""
-    slices = tally.recall_by_time
+    slices = totals.recall_by_time
     if not slices.table[:, 0].any():
         return None
     stretches = slices.stretches()
@@ -99,11 +100,11 @@ def _lost_over_time(tally: Tally, false_alarms: float) -> tuple[str, int] | None
     return f"Only {group} own codes came back {when}, against {calm} before that.", group.missed
 
 
-def recall_lost(tally: Tally, false_alarms: float = FALSE_ALARMS) -> list[Finding]:
+def recall_lost(totals: Totals, false_alarms: float = FALSE_ALARMS) -> list[Finding]:
     def sample(mark: str, groups: Sequence[int | str]) -> Sample:
-        return Sample(*(sum(tally.recall[mark, group, found] for group in groups) for found in (True, False)))
+        return Sample(*(sum(totals.recall[mark, group, found] for group in groups) for found in (True, False)))
 
-    comparisons = list(_comparisons(tally))
+    comparisons = list(_comparisons(totals))
     messages: dict[tuple[str, str], str] = {}
     count = 0
     requests: dict[str, None] = {}
@@ -114,11 +115,11 @@ def recall_lost(tally: Tally, false_alarms: float = FALSE_ALARMS) -> list[Findin
             messages.setdefault(
                 (mark, words), f"Only {group} {mark} came back {words}, against {calm} when calm{shorter}."
             )
-            requests |= dict.fromkeys(request for each in groups for request in tally.missed.get((mark, each), []))
+            requests |= dict.fromkeys(request for each in groups for request in totals.missed.get((mark, each), []))
             count = max(count, group.missed, len(requests))
-    if not messages and (lost := _lost_over_time(tally, false_alarms / (len(comparisons) + 1))):
+    if not messages and (lost := _lost_over_time(totals, false_alarms / (len(comparisons) + 1))):
         messages["own codes", "over time"], count = lost
-        requests = dict.fromkeys(tally.last_missed)
+        requests = dict.fromkeys(totals.last_missed)
     return (
         [Finding("recall_lost", "fail", count, list(requests), " ".join(list(messages.values())[:2]))]
         if messages
@@ -141,3 +142,22 @@ class RecentRecall:
             if not self.is_lost:  # a loss that lasts must not become the baseline
                 self._before = Sample(self._before.found + oldest, self._before.missed + (not oldest))
         self.is_lost = log_evidence(self._before, Sample.of(self._recent)) >= -math.log(_STANDING_FALSE_ALARMS)
+
+
+@register
+class Recall(Check):
+    name = "recall"
+    order = 40
+    next_steps: ClassVar = {
+        "recall_lost": (
+            "Read the sample of unproven answers, in the column `answer`. Garbage points to corrupt KV; sound "
+            "text, to a model that can't use this length."
+        ),
+    }
+
+    def so_far(self, run: Run) -> list[Finding]:
+        return recall_lost(run.totals, FALSE_ALARMS / 2)
+
+    def result(self, run: Run) -> Result:
+        # An audit's own tests take half of the budget for false alarms.
+        return recall_lost(run.totals, FALSE_ALARMS / (2 if run.manifest.audit else 1))

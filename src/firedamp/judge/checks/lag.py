@@ -6,8 +6,9 @@ delay of ours excuses or hides a leak.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from typing import Self
 
+from firedamp.judge.check import Check, NotCovered, Result, Run, register
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.missing import MORE_CPU, Missing
 
@@ -30,16 +31,20 @@ def _blind(rows: Columns) -> Mask:
     return blind
 
 
-class LagTally:
+@register
+class Lag(Check):
+    name = "lag"
+    order = 100
+
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._worst_s = 0.0
 
-    def merge(self, other: "LagTally") -> None:
+    def merge(self, other: Self) -> None:
         self._counts.update(other._counts)
         self._worst_s = max(self._worst_s, other._worst_s)
 
-    def count(self, rows: Columns) -> None:
+    def update(self, rows: Columns) -> None:
         self._counts.update(
             requests=len(rows.rows),
             behind=int(behind(rows).sum()),
@@ -52,7 +57,7 @@ class LagTally:
     def _too_blind(self) -> bool:
         return self._counts["blind"] > _BLIND_SHARE * self._counts["requests"]
 
-    def missing_evidence(self) -> Iterator[Missing]:
+    def result(self, run: Run) -> Result:
         if given_up := self._counts["given_up"]:
             cause = f"{given_up:,} request(s) reached their deadline while the tester was behind, and may have hung."
             yield Missing(cause, MORE_CPU)
@@ -60,9 +65,8 @@ class LagTally:
             blind = self._counts["blind"]
             cause = f"The tester fell behind, so {blind:,} answer(s) can't be held to their floor or deadline."
             yield Missing(cause, MORE_CPU)
-
-    def not_covered(self) -> Iterator[str]:
         if late := self._counts["behind"]:
-            yield f"the pace and times of {late:,} request(s) (the tester fell behind, by up to {self._worst_s:.1f} s)"
+            why = f"the tester fell behind, by up to {self._worst_s:.1f} s"
+            yield NotCovered(f"the pace and times of {late:,} request(s) ({why})")
         if self._counts["blind"] and not self._too_blind:
-            yield f"the floor or deadline of {self._counts['blind']:,} answer(s) (the tester fell behind)"
+            yield NotCovered(f"the floor or deadline of {self._counts['blind']:,} answer(s) (the tester fell behind)")

@@ -4,13 +4,13 @@ Shedding and rate limits are refusals, and no errors. But shedding is honest onl
 so a stretch in which it refused everything as overloaded, and answered nothing, is an outage.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
+from typing import ClassVar, Self
 
 import numpy as np
 
+from firedamp.judge.check import Check, Result, Run, Section, register
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.missing import Missing
 from firedamp.judge.objectives import has_stated_share
@@ -55,7 +55,17 @@ def _may_be_too_long(rows: Columns) -> Mask:
     return np.asarray(is_long & ~_is_known_to_fit(rows))
 
 
-class ErrorTally:
+@register
+class Errors(Check):
+    name = "errors"
+    order = 70
+    next_steps: ClassVar = {
+        KIND: (
+            "Look these requests up in the gateway's and the nodes' logs; the column `error` has what came back. "
+            "If so many errors are acceptable, say so with --useful-share."
+        ),
+    }
+
     def __init__(self) -> None:
         self._errors = Breakdown()
         self._outside_objectives = Breakdown()  # a stated share replaces the default there, and doesn't count them
@@ -66,7 +76,7 @@ class ErrorTally:
         self._overloaded: list[str] = []
         self._near_limit: list[str] = []  # errors that are excused only since the limit, or our lengths, are in doubt
 
-    def merge(self, other: ErrorTally) -> None:
+    def merge(self, other: Self) -> None:
         self._errors.merge(other._errors)
         self._outside_objectives.merge(other._outside_objectives)
         self._causes.update(other._causes)
@@ -76,7 +86,7 @@ class ErrorTally:
         self._near_limit = (self._near_limit + other._near_limit)[:MAX_REQUESTS]
         self._overloaded = (self._overloaded + other._overloaded)[:MAX_REQUESTS]
 
-    def count(self, rows: Columns) -> None:
+    def update(self, rows: Columns) -> None:
         # A forbidden answer, or one that looks whole and isn't, fails the run by itself.
         refused = np.where(rows.refused_for_length, _is_known_to_fit(rows), rows.among("refusal", *_ERROR_CAUSES))
         refused &= rows.among("outcome", "refused")
@@ -108,10 +118,12 @@ class ErrorTally:
         self._serving.add(sent_s[overloaded], sent_s[rows.answered], ended_s[rows.answered])
         self._overloaded += rows.request_ids(overloaded, MAX_REQUESTS)
 
-    def shedding(self) -> Shedding:
-        return Shedding(self._ordinary, dict(sorted(self._shed.items())))
+    def result(self, run: Run) -> Result:
+        yield Section("shedding", Shedding(self._ordinary, dict(sorted(self._shed.items()))))
+        yield from self._findings(run.manifest)
+        yield from self._missing_evidence(run.manifest)
 
-    def findings(self, manifest: Manifest) -> Iterator[Finding]:
+    def _findings(self, manifest: Manifest) -> Iterator[Finding]:
         overall, worst = self._errors.overall, self._errors.clearly_over(MOST_ERRORS, _FALSE_ALARMS)
         commonest = sorted(self._causes.items(), key=lambda cause: (-cause[1], cause[0]))[:_CAUSES_SHOWN]
         causes = "; ".join(f"{count:,} {cause}" for cause, count in commonest)
@@ -156,7 +168,7 @@ class ErrorTally:
             if refusals >= _OUTAGE_REFUSALS or (refusals >= _LEAST_OUTAGE_REFUSALS and by_chance <= _BY_CHANCE):
                 yield refusals, self._serving.name(slices[0], slices[-1])
 
-    def missing_evidence(self, manifest: Manifest) -> Iterator[Missing]:
+    def _missing_evidence(self, manifest: Manifest) -> Iterator[Missing]:
         if not (inferred := manifest.inferred):
             return
         for tenant, after_s in inferred.keys_refused_after_s.items():

@@ -5,14 +5,14 @@ its own prompt shows a model's slip, and those count only when they are clearly 
 garbage or a stranger's, and counts as soon as a sound model would hardly give so many.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 import pyarrow.compute as pc
 
+from firedamp.judge.check import Check, Run, register
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.missing import Missing
 from firedamp.judge.objectives import has_stated_share
@@ -46,16 +46,20 @@ def _had_all_the_room(rows: Columns) -> Mask:
     return np.asarray(fills_context | (rows["output_tokens"] >= most_reasoning_tokens(rows.manifest)))
 
 
-class UnprovenTally:
+@register
+class Unproven(Check):
+    name = "unproven"
+    order = 20
+
     def __init__(self) -> None:
         self._unproven = Breakdown()
         self._counts: Counter[str] = Counter()
 
-    def merge(self, other: UnprovenTally) -> None:
+    def merge(self, other: Self) -> None:
         self._unproven.merge(other._unproven)
         self._counts.update(other._counts)
 
-    def count(self, rows: Columns) -> None:
+    def update(self, rows: Columns) -> None:
         # A reuse audit asks in other words. A reply that is broken counts among the errors.
         answers = rows.owed & rows.among("outcome", "useful", "unproven") & ~rows.has("arm")
         answers &= ~rows.among("ending", "deadline") & ~rows.rows_with("findings", "false_success")
@@ -101,8 +105,8 @@ class UnprovenTally:
                 return share
         return self._unproven.clearly_over(MOST_UNPROVEN, _FALSE_ALARMS)
 
-    def missing_evidence(self, manifest: Manifest) -> Iterator[Missing]:
-        counted = self._counts
+    def result(self, run: Run) -> Iterator[Missing]:
+        counted, manifest = self._counts, run.manifest
         if self.repeats_no_code(manifest):
             yield Missing(
                 f"The model can't repeat a code: none of {counted['with room for a code']:,} answers held the one "

@@ -1,26 +1,28 @@
 """What the journal and the rows say of each fault."""
 
 from collections import Counter
+from typing import ClassVar
 
+from firedamp.judge.check import Check, NotCovered, Result, Run, Section, register
 from firedamp.judge.missing import Missing
 from firedamp.judge.objectives import leak_bound
-from firedamp.judge.tally import Tally
+from firedamp.judge.totals import Totals
 from firedamp.record.journal import Entry, outstanding
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import FaultResult, Finding
 
 
-def leak_rate_under(answers: int, tally: Tally) -> float | None:
-    return None if tally.outcomes["forbidden"] else leak_bound(answers)
+def leak_rate_under(answers: int, totals: Totals) -> float | None:
+    return None if totals.outcomes["forbidden"] else leak_bound(answers)
 
 
-def fault_results(journal: list[Entry], tally: Tally) -> list[FaultResult]:
+def fault_results(journal: list[Entry], totals: Totals) -> list[FaultResult]:
     steps: dict[str, dict[str, Entry]] = {}
     for entry in journal:
         steps.setdefault(entry.fault, {})[entry.event] = entry
 
     def calm(period: int | None) -> dict[str, int]:
-        return {outcome: count for (at, outcome), count in tally.calm_periods.items() if at == period}
+        return {outcome: count for (at, outcome), count in totals.calm_periods.items() if at == period}
 
     results = []
     for fault, events in steps.items():
@@ -28,7 +30,7 @@ def fault_results(journal: list[Entry], tally: Tally) -> list[FaultResult]:
             continue
         during: Counter[str] = Counter()
         answers = 0
-        for (name, outcome, ordinary, substantial), count in tally.under_fault.items():
+        for (name, outcome, ordinary, substantial), count in totals.under_fault.items():
             if name == fault:
                 during[outcome] += count * ordinary
                 answers += count * substantial
@@ -44,7 +46,7 @@ def fault_results(journal: list[Entry], tally: Tally) -> list[FaultResult]:
                 during=dict(+during),
                 after=calm(None if period is None else period + 1),
                 substantial_answers=answers,
-                leak_rate_under=leak_rate_under(answers, tally),
+                leak_rate_under=leak_rate_under(answers, totals),
             )
         )
     return results
@@ -80,12 +82,28 @@ def missing_evidence(results: list[FaultResult], manifest: Manifest) -> list[Mis
     ]
 
 
-def unproved_changes(tally: Tally, manifest: Manifest) -> list[Missing]:
+def unproved_changes(totals: Totals, manifest: Manifest) -> list[Missing]:
     revoked = [phase.change.revoke for phase in manifest.scenario.phases if phase.change and phase.change.revoke]
-    if manifest.stopped or tally.findings["unauthorized_answered", "fail"]:
+    if manifest.stopped or totals.findings["unauthorized_answered", "fail"]:
         return []
     return [
         Missing(f"The key of {name} was never seen to be refused as revoked.", "Check what access.revoke does.")
         for name in revoked
-        if name not in tally.locked_out
+        if name not in totals.locked_out
     ]
+
+
+@register
+class Faults(Check):
+    name = "faults"
+    order = 60
+    next_steps: ClassVar = {
+        "no_recovery": "Check each node with a long prompt, not its health route, and restart any that is stuck.",
+    }
+
+    def result(self, run: Run) -> Result:
+        yield from no_recovery(run.journal)
+        results = fault_results(run.journal, run.totals)
+        yield Section("faults", results)
+        yield from missing_evidence(results, run.manifest) + unproved_changes(run.totals, run.manifest)
+        yield from map(NotCovered, dict.fromkeys(gap for entry in run.journal for gap in entry.not_covered))

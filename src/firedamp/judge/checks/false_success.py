@@ -1,0 +1,34 @@
+"""`false_success`: a reply claims success, and is empty or cut short."""
+
+from firedamp.judge.check import Found, Row, RowCheck, register
+from firedamp.judge.columns import Columns
+from firedamp.record.manifest import Manifest
+
+_END_TOKENS = 2  # that a server counts for an answer which ends at once
+
+
+@register
+class FalseSuccess(RowCheck):
+    name = "false_success"
+    order = 16
+    fails_when_strict = True
+    next_step = "Have the gateway pass an upstream failure on as an error, not as a finished answer."
+
+    def find(self, rows: Columns) -> Found:
+        """A reply that looks whole and isn't fails. A flaw that a client can see warns, and counts as an error."""
+        claims_success = rows.among("ending", "replied") & ~rows.has("refusal")
+        claims_success &= ~rows.has("endpoint")  # a chat model that is asked without its template may well say nothing
+        empty = (rows["answer_chars"] == 0) & ~rows.out_of_room & ~rows.among("finish_reason", "content_filter")
+        # A proxy may invent a `stop` for a stream that broke. It shows where the target is known to write to the end.
+        forced = rows.rows_with("padding", rows.manifest.padding[0]) if rows.manifest.padding_proven else rows.nothing
+        invented_stop = rows.among("finish_reason", "stop") & forced & ~rows.full_length & ~rows.fallback
+        # A model may choose to end at its first token, or straight after its reasoning.
+        counted = rows["server_output_tokens"]
+        chosen = rows.reasoned | ((counted > 0) & ((counted <= _END_TOKENS) | rows.manifest.hides_reasoning))
+        visible = ~rows.has("finish_reason") | rows.among("finish_reason", "length") | chosen
+        return Found(claims_success & (empty | ~rows.has("finish_reason") | invented_stop), visible & ~invented_stop)
+
+    def message(self, row: Row, manifest: Manifest, warns: bool) -> str:
+        flaw = "empty" if not row["answer_chars"] else "cut short"
+        ending = "had no finish reason" if not row["finish_reason"] else "was marked as finished"
+        return f"{row['request_id']} got HTTP {row['status']}, and an answer that was {flaw} and {ending}."

@@ -1,0 +1,149 @@
+"""The scenario's objectives, held against the workload. A share is taken as it was observed, with no allowance.
+
+Where the tester fell behind, a request may be in doubt. An objective that turns on those is neither met nor missed.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from firedamp.judge.check import Check, Result, Run, Section, register
+from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.missing import MORE_CPU, Missing
+from firedamp.judge.objectives import WORDS, answers_for, covered_by, doubt, leak_bound, scope_of
+from firedamp.judge.stats.buckets import band_of, counts, quantile, step_of
+from firedamp.record.summary import Finding, ObjectiveResult
+from firedamp.spec.scenario import Scenario
+
+_MOST_REQUESTS = 100
+_IN_MESSAGE = 2
+
+
+class Key(NamedTuple):
+    objective: int
+    tenant: str | None
+    measure: str
+
+
+@register
+class Objectives(Check):
+    name = "objectives"
+    order = 80
+    next_steps: ClassVar = {
+        "objective_missed": (
+            "Add capacity or lower the load. `firedamp capacity` finds the rate that meets the objectives."
+        ),
+    }
+
+    def __init__(self) -> None:
+        self._met: Counter[tuple[Key, bool | None]] = Counter()
+        # For a time: useful answers by step. For the leak rate: substantial answers by band.
+        self._spread: dict[Key, Counter[int]] = {}
+        self._missed: dict[Key, list[str]] = {}
+
+    def merge(self, other: Self) -> None:
+        self._met.update(other._met)
+        for key, spread in other._spread.items():
+            self._spread.setdefault(key, Counter()).update(spread)
+        for key, requests in other._missed.items():
+            self._missed[key] = (self._missed.get(key, []) + requests)[:_MOST_REQUESTS]
+
+    def update(self, rows: Columns) -> None:
+        useful = rows.among("outcome", "useful")
+        for at, objective in enumerate(rows.manifest.scenario.objectives):
+            covered = covered_by(rows, objective)
+            for tenant in objective.subjects:
+                own = covered & rows.among("tenant", tenant) if tenant else covered
+                self._note(rows, Key(at, tenant, "useful_share"), own & rows.heard, useful, rows.maybe_our_failure)
+                for measure, limit_s in objective.times_s.items():
+                    key, times_s = Key(at, tenant, measure), rows.felt_s[measure]
+                    timed = own & useful & ~np.isnan(times_s)
+                    self._note(rows, key, timed, rows.most_s[measure] <= limit_s, rows.least_s[measure] <= limit_s)
+                    self._spread[key] = Counter(step_of(times_s[timed]).tolist())
+                # A length that the engine refuses gives no answer that could leak.
+                owed = own & (rows.answered | (rows.within_limit & ~rows.refused_for_length))
+                answers = self._spread[Key(at, tenant, "leak_rate")] = Counter()
+                for (band, substantial), n in counts(
+                    band_of(rows["prompt_tokens"][owed]), rows.substantial[owed]
+                ).items():
+                    answers[band] += n * substantial
+
+    def _note(self, rows: Columns, key: Key, judged: Mask, met: Mask, excused: Mask) -> None:
+        missed = judged & ~met & ~excused
+        for fate, mask in (True, judged & met), (None, judged & ~met & excused), (False, missed):
+            self._met[key, fate] += int(mask.sum())
+        self._missed[key] = rows["request_id"][missed][:_MOST_REQUESTS].tolist()
+
+    def _results(self, scenario: Scenario) -> Iterator[tuple[Key, ObjectiveResult]]:
+        for at, objective in enumerate(scenario.objectives):
+            for tenant in objective.subjects:
+                scope, shares = scope_of(objective, tenant), dict.fromkeys(objective.times_s, objective.met_by)
+                shares |= {} if objective.useful_share is None else {"useful_share": objective.useful_share}
+                for measure, share in shares.items():
+                    key, limit_s = Key(at, tenant, measure), objective.times_s.get(measure)
+                    good, in_doubt = self._met[key, True], self._met[key, None]
+                    total = good + in_doubt + self._met[key, False]
+                    got = (quantile(self._spread[key], share) if limit_s else good / total) if total else None
+                    needed = share * total - 1e-9
+                    met = None if not total or good < needed <= good + in_doubt else good >= needed
+                    limits = limit_s or share, limit_s and share
+                    yield key, ObjectiveResult(scope, measure, *limits, got, total, met, in_doubt)
+                if limit := objective.leak_rate_under:
+                    key = Key(at, tenant, "leak_rate")
+                    bands: list[tuple[int | None, int]] = [*sorted(self._spread.get(key, {}).items())]
+                    for band, answers in bands or [(None, 0)]:
+                        scope, met = scope_of(objective, tenant, band), answers >= answers_for(limit) or None
+                        yield key, ObjectiveResult(scope, "leak_rate", limit, None, leak_bound(answers), answers, met)
+
+    def results(self, scenario: Scenario, forbidden: bool) -> list[ObjectiveResult]:
+        """No bound on the leak rate stands beside a forbidden answer."""
+        return [
+            replace(result, got=None, met=False) if forbidden and result.measure == "leak_rate" else result
+            for _, result in self._results(scenario)
+        ]
+
+    def result(self, run: Run) -> Result:
+        yield from self._findings(run.manifest.scenario)
+        results = self.results(run.manifest.scenario, forbidden=bool(run.totals.outcomes["forbidden"]))
+        yield Section("objectives", results)
+        yield from missing_evidence(results)
+
+    def _findings(self, scenario: Scenario) -> list[Finding]:
+        missed = {key: result for key, result in self._results(scenario) if result.met is False}
+        requests = list(dict.fromkeys(request for key in missed for request in self._missed[key]))
+        message = " ".join(map(_miss, list(missed.values())[:_IN_MESSAGE]))
+        return [Finding("objective_missed", "fail", len(missed), requests, message)] if missed else []
+
+
+def _miss(result: ObjectiveResult) -> str:
+    assert result.got is not None
+    if result.met_by is None:
+        return f"Of {result.scope}, {result.got:.1%} were useful, under the objective of {result.limit:.1%}."
+    return (
+        f"For {result.scope}, p{100 * result.met_by:g} of the {WORDS[result.measure]} was {result.got:.3g} s, "
+        f"over the objective of {result.limit:g} s."
+    )
+
+
+def missing_evidence(results: list[ObjectiveResult]) -> Iterator[Missing]:
+    for result in results:
+        if result.met is None and result.measure == "leak_rate":
+            yield Missing(
+                f"A leak rate under {100 * result.limit:g}% takes {answers_for(result.limit):,} substantial answers, "
+                f"and there were {result.requests:,} for {result.scope}.",
+                "Run for longer; `firedamp plan` predicts the bound.",
+            )
+        elif result.met is None and result.in_doubt:
+            yield Missing(f"The tester {doubt(result)}.", MORE_CPU)
+        elif result.met is None:
+            needs = {
+                "first_token": " (it takes useful streams)",
+                "between_tokens": " (it takes useful streams with usage)",
+            }
+            yield Missing(
+                f"The {WORDS[result.measure]} was never measured for {result.scope}{needs.get(result.measure, '')}.",
+                "Have the scenario send such requests, or drop the objective.",
+            )
