@@ -13,7 +13,7 @@ from firedamp.chaos.schedule import Due, ScheduledFault
 from firedamp.chaos.sender import hold_tokens, prompt_tokens, reference_tokens
 from firedamp.commands.forecast import forecast, leak_bounds
 from firedamp.experiments import reuse
-from firedamp.judge.boundary import BoundaryJudge
+from firedamp.judge.checks.boundary import BoundaryJudge
 from firedamp.record.manifest import Costs, Manifest
 from firedamp.runner import calibration
 from firedamp.runner.consent import hazards

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from firedamp.judge.findings import row_findings
 from firedamp.judge.kept import PROVISIONAL
 from firedamp.judge.outcomes import Judged
 from firedamp.judge.stats.buckets import band_of
@@ -76,7 +75,7 @@ class FindingKeeper:
         if not len(rows):
             return []
         rows = rows.take(np.unique(rows["number"].to_numpy(), return_index=True)[1]).sort_by("sent_s")
-        findings = row_findings(Tally.of(Judged(rows, []), manifest), manifest)
+        findings = Tally.of(Judged(rows, []), manifest).row_findings(manifest)
         findings = [found for found in findings if found.severity == "fail"]
         await self._add(Kept(findings, list(_failed_requests(rows))))
         return findings

@@ -20,7 +20,7 @@ from firedamp.commands.check.survey import MOST_TOKENS
 from firedamp.drive.driver import Driver
 from firedamp.drive.sources import Batch
 from firedamp.drive.worker_pool import WorkerPool
-from firedamp.judge.audit import NEEDLE, REPEAT, SIDE, AuditJudge
+from firedamp.judge.checks.audit import NEEDLE, REPEAT, SIDE, AuditJudge
 from firedamp.judge.columns import Columns
 from firedamp.judge.edge import BASELINE, PAGE_TOKENS, Depth, Edge, Probe, probes_of, safe_length, top_length
 from firedamp.judge.outcomes import judge, with_floor

@@ -9,7 +9,7 @@ import uvloop
 from msgspec.structs import replace
 
 from firedamp.commands.plan import describe_budget, describe_sharing
-from firedamp.judge.audit import advice, miss_chance
+from firedamp.judge.checks.audit import advice, miss_chance
 from firedamp.record.manifest import Audit, Manifest
 from firedamp.runner.options import Options
 from firedamp.runner.preparation import Prepared, ask_node

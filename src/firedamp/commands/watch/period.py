@@ -13,9 +13,9 @@ from firedamp.drive.collector import Progress
 from firedamp.drive.driver import Driver
 from firedamp.drive.worker_pool import WorkerPool
 from firedamp.judge import floor
+from firedamp.judge.checks.recall import RecentRecall
 from firedamp.judge.columns import Columns
 from firedamp.judge.live import LiveCounts
-from firedamp.judge.recall import RecentRecall
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record, to_table
