@@ -19,13 +19,25 @@ from firedamp.drive.key_refresher import Refresher
 from firedamp.drive.protocols import WorkerLost
 from firedamp.record.manifest import Manifest
 from firedamp.spec.keys import Keys
+from firedamp.spec.plugin_loader import Plugin, load_copies, loaded
 
 # A driver may have a call under way for each request that asks the budget.
 _MAX_CALLS = 100_000
 _RETRY_S = 1.0
 
 
-class Driver(driver.Driver):
+class _LoadsPlugins:
+    async def load_plugins(self, plugins: list[Plugin]) -> None:
+        """Comes before any other call, whose arguments may hold a plug-in's own types."""
+        load_copies(plugins)
+
+
+async def _send_plugins(actor: Any) -> None:
+    if plugins := loaded():
+        await answer_to(actor.load_plugins.remote(plugins))
+
+
+class Driver(driver.Driver, _LoadsPlugins):
     """It gets its arguments in a call. Ray's head keeps those of a constructor, in Redis if it has one."""
 
     def __init__(self) -> None:
@@ -39,7 +51,7 @@ class Driver(driver.Driver):
         return await self._key_relay.next_want(answer)
 
 
-class Collector(collector.Collector):
+class Collector(collector.Collector, _LoadsPlugins):
     """Likewise, since the address of a folder in a store travels with the store's keys."""
 
     def __init__(self) -> None:
@@ -56,6 +68,7 @@ class _CollectorProxy(ActorProxy):
         self._args = args
 
     async def start(self) -> None:
+        await _send_plugins(self._actor)
         await self.start_with(*self._args)
 
     def __reduce__(self) -> tuple[type[ActorProxy], tuple[Any]]:
@@ -90,6 +103,7 @@ class _Actors:
 
         async def equipped() -> Any:
             _, actor = await asyncio.shield(asyncio.wrap_future(placed))
+            await _send_plugins(actor)
             await answer_to(actor.equip.remote(manifest, key_relay.for_travel(keys), *rest))
             if stand_in in self._drivers and any(each.refresh_every_s < math.inf for each in keys.sources.values()):
                 self._relays[stand_in] = asyncio.create_task(self._relay(ActorProxy(actor), keys))

@@ -7,10 +7,12 @@ from typing import Any
 import ray
 
 from firedamp.record.manifest import GENERATOR
+from firedamp.spec.plugin_loader import loaded
 
 
 def ask(**placing: Any) -> Any:
-    """A reference to the versions on the node that these Ray options name."""
+    """A reference to the versions on the node that these Ray options name. It tries the plug-ins there too."""
+    plugins = [tuple(plugin) for plugin in loaded()]
 
     # Nested, so that it travels as code and runs where Firedamp is missing.
     def versions() -> dict[str, str]:
@@ -24,9 +26,18 @@ def ask(**placing: Any) -> Any:
             importlib.import_module("firedamp.drive.driver")
         except Exception as error:
             found["failure"] = f"{type(error).__name__}: {error}"
+            return found
+        try:
+            if plugins:
+                loader = importlib.import_module("firedamp.spec.plugin_loader")
+                loader.load_copies(map(loader.Plugin._make, plugins))
+        except Exception as error:
+            found["plug-in"] = str(error)
         return found
 
-    return ray.remote(versions).options(max_retries=0, **placing).remote()
+    # A worker that has loaded plug-ins is not used again.
+    task: Any = ray.remote(max_calls=1 if plugins else 0)(versions)
+    return task.options(max_retries=0, **placing).remote()
 
 
 def ours() -> dict[str, str]:
@@ -47,4 +58,4 @@ def mismatch(theirs: dict[str, str]) -> str | None:
             return f"has {name} {theirs[name]}, and this run has {name} {wanted}"
     if "failure" in theirs:
         return f"has no working Firedamp ({theirs['failure']}), and this run has Firedamp {own['Firedamp']}"
-    return None
+    return f"can't load {theirs['plug-in']}" if "plug-in" in theirs else None
