@@ -27,6 +27,7 @@ from firedamp.spec.errors import InputError
 from firedamp.spec.locust_options import LocustOptions
 from firedamp.spec.objectives import Objective
 from firedamp.spec.overrides import Overrides
+from firedamp.spec.plugin_loader import Names, load_plugins
 from firedamp.spec.search import Search
 from firedamp.spec.watch_options import WatchOptions
 
@@ -170,9 +171,10 @@ def locust(
 
 
 def compare(
-    *runs: Named | Location, max_regression: float | str | None = None, html: Named | None = None
+    *runs: Named | Location, max_regression: float | str | None = None, html: Named | None = None, plugins: Names = None
 ) -> Comparison:
     """`firedamp compare`: sets runs and capacity searches against the first. It changes no folder."""
+    load_plugins(plugins)
     allowed = share("max-regression", max_regression)
     if len(runs) < 2:
         raise InputError("compare takes two runs or more, the baseline first")
@@ -182,8 +184,9 @@ def compare(
     return comparison
 
 
-def rejudge(run: Named | Location, *, with_answers: bool = False) -> Summary | Capacity:
+def rejudge(run: Named | Location, *, with_answers: bool = False, plugins: Names = None) -> Summary | Capacity:
     """`firedamp report`: judges a run folder or a capacity search again, and rewrites its result."""
+    load_plugins(plugins)
     search = SearchFolder(locate(run))
     if search.exists():
         return judge_search(search, with_answers=with_answers)

@@ -13,6 +13,7 @@ from firedamp.spec import units
 from firedamp.spec.errors import InputError, suggestion
 from firedamp.spec.objectives import Objective
 from firedamp.spec.overrides import Overrides
+from firedamp.spec.plugin_loader import Names, load_plugins
 from firedamp.spec.scenario import Sharing
 from firedamp.spec.target import groups_by as read_groups_by
 
@@ -47,6 +48,7 @@ def read_options(
     no_floor: bool = False,
     floor_from: Named | Location | None = None,
     strict: bool = False,
+    plugins: Names = None,
     out: Named | Location | None = None,
     resume: Named | Location | None = None,
     label: Sequence[str] | Mapping[str, str] | None = None,
@@ -59,6 +61,7 @@ def read_options(
     watcher: Watcher | None = None,
     confirm: Confirm | None = None,
 ) -> Options:
+    load_plugins(plugins)
     for name, choice, choices in ("sharing", sharing, Sharing), ("keep-answers", keep_answers, KeepAnswers):
         if choice is not None and choice not in get_args(choices):
             raise InputError(f"--{name}: {suggestion(choice, get_args(choices))}")

@@ -48,6 +48,7 @@ def capacity(
     no_floor: flags.NoFloor = False,
     floor_from: flags.FloorFrom = None,
     strict: flags.Strict = False,
+    plugins: flags.Plugins = None,
     out: flags.Out = None,
     label: flags.Label = None,
     metrics: flags.MetricsAt = None,

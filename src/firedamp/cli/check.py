@@ -29,6 +29,7 @@ def check(
     useful_share: flags.UsefulShare = None,
     no_floor: flags.NoFloor = False,
     strict: flags.Strict = False,
+    plugins: flags.Plugins = None,
     out: flags.Out = None,
     label: flags.Label = None,
     metrics: flags.MetricsAt = None,

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from firedamp.cli.flags import Plugins
+
 
 def compare(
     runs: Annotated[
@@ -17,6 +19,7 @@ def compare(
         ),
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page, with curves.")] = None,
+    plugins: Plugins = None,
 ) -> None:
     """Set runs side by side, with intervals. It sends nothing, and changes no folder.
 
@@ -25,6 +28,6 @@ def compare(
     from firedamp import api
     from firedamp.report.terminal.comparison import show
 
-    comparison = api.compare(*runs, max_regression=max_regression, html=html)
+    comparison = api.compare(*runs, max_regression=max_regression, html=html, plugins=plugins)
     show(comparison)
     raise typer.Exit(comparison.exit_status)

@@ -65,6 +65,10 @@ UsefulShare = Annotated[
 NoFloor = Annotated[bool, _option("--no-floor", panel="Judgement", help="Skip calibration, and the too_fast check.")]
 FloorFrom = Annotated[str | None, _option(panel="Judgement", metavar="RUN", help="Reuse that run's calibration.")]
 Strict = Annotated[bool, _option("--strict", panel="Judgement", help="Fail on warnings about the service too.")]
+Plugins = Annotated[
+    list[str] | None,
+    _option("--plugin", panel="Judgement", metavar="FILE_OR_MODULE", help="Load this plug-in. Repeatable."),
+]
 Out = Annotated[
     str | None,
     _option(
@@ -121,6 +125,7 @@ def _run_flags(
     no_floor: NoFloor = False,
     floor_from: FloorFrom = None,
     strict: Strict = False,
+    plugins: Plugins = None,
     out: Out = None,
     resume: Resume = None,
     label: Label = None,

@@ -61,6 +61,7 @@ def locust(
     no_floor: flags.NoFloor = False,
     floor_from: flags.FloorFrom = None,
     strict: flags.Strict = False,
+    plugins: flags.Plugins = None,
     out: flags.Out = None,
     label: flags.Label = None,
     metrics: flags.MetricsAt = None,

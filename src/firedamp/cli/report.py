@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from firedamp.cli.flags import Plugins
+
 if TYPE_CHECKING:
     from firedamp.api import Capacity, Summary
     from firedamp.record.store import Location
@@ -14,6 +16,7 @@ def report(
     with_answers: Annotated[
         bool, typer.Option("--with-answers", help="Show kept answers in report.html. They may hold customers' text.")
     ] = False,
+    plugins: Plugins = None,
 ) -> None:
     """Judge a run again from its stored rows, rewrite its summary and reports, and exit with the verdict.
 
@@ -23,7 +26,7 @@ def report(
     from firedamp.record.store import locate
 
     folder = locate(run)
-    result = api.rejudge(folder, with_answers=with_answers)
+    result = api.rejudge(folder, with_answers=with_answers, plugins=plugins)
     show(result, folder)
     raise typer.Exit(result.exit_status)
 

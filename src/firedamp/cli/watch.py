@@ -41,6 +41,7 @@ def watch(
     useful_share: flags.UsefulShare = None,
     no_floor: flags.NoFloor = False,
     strict: flags.Strict = False,
+    plugins: flags.Plugins = None,
     label: flags.Label = None,
     metrics: flags.MetricsAt = None,
     grafana: flags.Grafana = None,

@@ -28,6 +28,7 @@ from firedamp.drive.sources import Workload
 from firedamp.drive.timeline import Timeline
 from firedamp.drive.worker_pool import WorkerPool
 from firedamp.judge import floor
+from firedamp.judge.check import absent
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import GENERATOR, Gap, Manifest, ReuseAudit
 from firedamp.record.rows import SCHEMA
@@ -93,7 +94,7 @@ def _check_flags(options: Options) -> None:
     if options != unchanged:
         raise InputError(
             "--resume takes the scenario, target and plan from the run; beside it, give only --ray, --yes, --metrics, "
-            "--grafana, --max-total-tokens, or the same scenario and --target again"
+            "--grafana, --plugin, --max-total-tokens, or the same scenario and --target again"
         )
 
 
@@ -106,6 +107,8 @@ def _check_resumable(manifest: Manifest, path: Location) -> Manifest:
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
         raise InputError(f"{path} can't be resumed: {reason}")
+    if names := absent(manifest):
+        raise InputError(f"{path} was run with the check(s) {', '.join(names)}; give the same --plugin again")
     return manifest
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from firedamp.chaos.backends.pods import replicas
 from firedamp.judge import floor
+from firedamp.judge.check import plugin_checks
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Calibration, Manifest
 from firedamp.runner.options import Options
@@ -93,6 +94,7 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         floor=_floor_source(options, target),
         calibration=files.saved_floor.calibration if files.saved_floor else Calibration(),
         strict=options.strict,
+        plugin_checks=plugin_checks(),
         keep_answers=options.keep_answers or ("none" if target.live else "flagged"),
         max_total_tokens=options.max_total_tokens,
     )
