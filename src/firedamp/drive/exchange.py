@@ -8,6 +8,7 @@ from firedamp.drive.bodies import Bodies
 from firedamp.drive.key_refresher import Refresher
 from firedamp.drive.protocols import Lease
 from firedamp.drive.stalls import Delay, Stalls
+from firedamp.judge.check import checks_with_facts, facts_of
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Record
 from firedamp.spec.keys import Keys
@@ -47,6 +48,7 @@ class DriverContext:
         self.canaries = self.bodies.canaries
         self.client = Client.to(manifest.target, keys)
         self.stalls = Stalls()
+        self.checks_with_facts = checks_with_facts()
         self.extras = {
             tenant.name: extras_of(manifest.target.body | tenant.body) for tenant in manifest.scenario.tenants
         }
@@ -209,3 +211,5 @@ class Exchange:
         record.server_model = safe(reply.model, MAX_NAME_CHARS)
         record.answer = safe(generated, MAX_ANSWER_CHARS)
         record.error = safe(reply.error, MAX_ERROR_CHARS)
+        if context.checks_with_facts:
+            record.facts = facts_of(reply, context.checks_with_facts)
