@@ -1,0 +1,22 @@
+"""Plug-ins for tests: the manual's example, and a way to load one without leaving it to later tests."""
+
+import contextlib
+import re
+import sys
+from pathlib import Path
+from unittest import mock
+
+from firedamp.judge.check import CHECKS
+from firedamp.spec import plugin_loader
+
+EXAMPLE = re.search(r"(?s)```python\n(.*?)```", (Path(__file__).parents[2] / "docs/plugins.md").read_text())[1]
+
+
+@contextlib.contextmanager
+def forgotten_afterwards():
+    with mock.patch.dict(CHECKS._loaded()), mock.patch.dict(plugin_loader._loaded):
+        try:
+            yield
+        finally:
+            for plugin in plugin_loader.loaded():
+                sys.modules.pop(plugin.module, None)
