@@ -127,6 +127,7 @@ class Errors(Check):
         overall, worst = self._errors.overall, self._errors.clearly_over(MOST_ERRORS, _FALSE_ALARMS)
         commonest = sorted(self._causes.items(), key=lambda cause: (-cause[1], cause[0]))[:_CAUSES_SHOWN]
         causes = "; ".join(f"{count:,} {cause}" for cause, count in commonest)
+        is_failing = bool(worst)
         if worst:
             in_all = f" In all there were {overall}" if worst.scope else " They were"
             message = (
@@ -145,7 +146,7 @@ class Errors(Check):
                 f"clearly over the {allowed:.0%} that the objectives allow."
             )
             yield Finding(KIND, "fail", outside.overall.bad, outside.requests, message)
-        if (near := self._near_limit) and not manifest.costs.estimated:
+        if (near := self._near_limit) and not (manifest.costs.estimated or is_failing):
             message = f"{len(near):,} prompts, longer than any that was answered, met an error and not a refusal."
             yield Finding(KIND, "warn", len(near), near, message)
         if outages := list(self._outages()):
