@@ -40,6 +40,9 @@ def flag(usage: str, words: str, kind: Any = str, default: object = None, **sett
     return Flag(name, spellings, bool, False, {"help": words, **settings})
 
 
+_PLUGIN = flag("--plugin FILE_OR_MODULE", "Load this plug-in. Repeatable.", list[str])._replace(name="plugins")
+Plugins = Annotated[list[str] | None, typer.Option(*_PLUGIN.spellings, **_PLUGIN.settings)]  # for report and compare
+
 # By heading in the help. A line added here reaches run, plan, check, capacity, watch and locust.
 SHARED = {
     "Arguments": [flag("SCENARIO", "A scenario file, or a shipped one like smoke or soak.")],
@@ -72,6 +75,7 @@ SHARED = {
         flag("--no-floor", "Skip calibration, and the too_fast check."),
         flag("--floor-from RUN", "Reuse that run's calibration."),
         flag("--strict", "Fail on warnings about the service too."),
+        _PLUGIN,
     ],
     "Outputs": [
         flag("--out DIR", "The run folder: a path, or s3://BUCKET/PREFIX.", show_default="under runs/"),

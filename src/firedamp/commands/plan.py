@@ -11,7 +11,7 @@ from firedamp.chaos.schedule import Due
 from firedamp.chaos.sender import reference_tokens
 from firedamp.commands.forecast import forecast, leak_bounds
 from firedamp.experiments import reuse
-from firedamp.judge.boundary import BoundaryJudge
+from firedamp.judge.checks.boundary import BoundaryJudge
 from firedamp.record.manifest import Costs, Manifest
 from firedamp.runner import calibration
 from firedamp.runner.consent import hazards

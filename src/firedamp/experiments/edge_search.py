@@ -17,11 +17,12 @@ from firedamp.chaos.sender import FaultContext
 from firedamp.drive.driver import Driver
 from firedamp.drive.reasoning import reasoning_tokens
 from firedamp.drive.sources import Batch
-from firedamp.experiments.experiment import EXPERIMENTS, Experiment, ExperimentContext
-from firedamp.judge.audit import NEEDLE, REPEAT, SIDE, AuditJudge
+from firedamp.experiments.experiment import Experiment, ExperimentContext, register_experiment
+from firedamp.judge.checks.audit import NEEDLE, REPEAT, SIDE, AuditJudge
 from firedamp.judge.columns import Columns
 from firedamp.judge.edge import BASELINE, PAGE_TOKENS, Depth, Edge, Probe, probes_of, safe_length, top_length
 from firedamp.judge.outcomes import judge, with_floor
+from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record, to_table
 from firedamp.spec.plan import Fault
 from firedamp.traffic.draws import draws, shuffled
@@ -76,7 +77,14 @@ class Asking:
         return await Batch(recipes, self.at_once).play(driver)
 
 
+@register_experiment
 class Auditor(Experiment):
+    name = "edge-search"
+
+    @classmethod
+    def applies_to(cls, manifest: Manifest) -> bool:
+        return manifest.audit is not None
+
     def __init__(self, context: ExperimentContext) -> None:
         super().__init__(context)
         self._worker_pool = worker_pool = context.worker_pool
@@ -319,6 +327,3 @@ class Auditor(Experiment):
                 found = any(probe.needle_found for probe in await self._probe(Ask(NEEDLE, below, depth=depth)))
                 if found or (attempt + 1 >= _ATTEMPTS and not self._is_unsettled()):
                     break
-
-
-EXPERIMENTS.add("edge-search", lambda context: (Auditor if context.worker_pool.manifest.audit else Experiment)(context))

@@ -3,8 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar, TypeVar
 
 from firedamp.drive.worker_pool import WorkerPool
+from firedamp.record.manifest import Manifest
 from firedamp.spec.registry import Registry
 
 
@@ -22,8 +24,14 @@ class ExperimentContext:
 class Experiment:
     """Sends its requests at the points that it overrides. A check judges them, from the stored rows."""
 
+    name: ClassVar[str]
+
     def __init__(self, context: ExperimentContext) -> None:
         self.context = context
+
+    @classmethod
+    def applies_to(cls, manifest: Manifest) -> bool:
+        return True
 
     async def before_load(self) -> None:
         """Runs on the calm, calibrated target."""
@@ -35,7 +43,13 @@ class Experiment:
         """Runs once the load has drained and every fault is undone."""
 
 
-EXPERIMENTS: Registry[Callable[[ExperimentContext], Experiment]] = Registry("experiment", "firedamp.experiments")
+EXPERIMENTS: Registry[type[Experiment]] = Registry("experiment", "firedamp.experiments")
+E = TypeVar("E", bound=type[Experiment])
+
+
+def register_experiment(experiment: E) -> E:
+    EXPERIMENTS.add(experiment.name, experiment)
+    return experiment
 
 
 class Experiments(Experiment):
@@ -43,7 +57,8 @@ class Experiments(Experiment):
 
     def __init__(self, context: ExperimentContext) -> None:
         super().__init__(context)
-        self._all = [EXPERIMENTS[name](context) for name in sorted(EXPERIMENTS)]
+        kinds = [EXPERIMENTS[name] for name in sorted(EXPERIMENTS)]
+        self._all = [kind(context) for kind in kinds if kind.applies_to(context.worker_pool.manifest)]
 
     async def before_load(self) -> None:
         for experiment in self._all:

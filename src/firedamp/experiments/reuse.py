@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from firedamp.drive.driver import Driver
 from firedamp.drive.sources import Batch
-from firedamp.experiments.experiment import EXPERIMENTS, Experiment, ExperimentContext
+from firedamp.experiments.experiment import Experiment, ExperimentContext, register_experiment
 from firedamp.judge.columns import Columns
 from firedamp.judge.edge import safe_length
 from firedamp.judge.floor import fastest_s, succeeded
@@ -127,7 +127,10 @@ class Trials:
         await self._send([self._fresh(self.audit.planter, "flood", tokens) for _ in range(count)], _FLOOD_AT_ONCE)
 
 
+@register_experiment
 class ReuseAuditor(Experiment):
+    name = "reuse"
+
     def __init__(self, context: ExperimentContext) -> None:
         super().__init__(context)
         self._worker_pool = context.worker_pool
@@ -184,6 +187,3 @@ class ReuseAuditor(Experiment):
                 break
             plants = _MOST_PLANTS if test.control_mostly_misses else min(_MOST_PLANTS, 2 * plants)
         self._outcomes.add(test.outcome)
-
-
-EXPERIMENTS.add("reuse", ReuseAuditor)

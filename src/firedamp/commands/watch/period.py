@@ -12,9 +12,9 @@ from firedamp.drive.budget import HourlyBudget
 from firedamp.drive.collector import Progress
 from firedamp.drive.driver import Driver
 from firedamp.judge import floor
+from firedamp.judge.checks.recall import RecentRecall
 from firedamp.judge.columns import Columns
 from firedamp.judge.live import LiveCounts
-from firedamp.judge.recall import RecentRecall
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record, to_table
 from firedamp.report.monitoring.watch_metrics import LongResult, WatchState
