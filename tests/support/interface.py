@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from support import tiny
 
 import firedamp
+from firedamp import plugins
 from firedamp.cli.app import app
 from firedamp.judge.check import next_steps
 from firedamp.record.rows import OUTCOMES, SCHEMA
@@ -85,6 +86,7 @@ def offered():
     lines = {*_commands("firedamp", typer.main.get_command(app)), *_metrics()}
     for name in firedamp.__all__:
         lines |= {*_python(f"python firedamp.{name}", getattr(firedamp, name))}
+    lines |= {f"python firedamp.plugins.{name}" for name in plugins.__all__}
     for kind in Scenario, Target, Plan:
         lines |= {*_keys(f"file {kind.__name__.lower()}", msgspec.inspect.type_info(kind))}
     for folder in "scenarios", "chaos", "dashboards":

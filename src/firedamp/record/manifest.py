@@ -120,20 +120,17 @@ class Inferred(Struct, frozen=True):
     keys_refused_after_s: dict[str, float] = {}  # by tenant: its last answer, after which its key was only refused
 
 
-class Manifest(Struct, frozen=True, kw_only=True):
+class Asked(Struct, frozen=True, kw_only=True):
+    """What a run was told to do. It is fixed before the load."""
+
     format: int = FORMAT
     generator: int = GENERATOR
     firedamp: str
     seed: int
     nonce: str
     started_at: datetime
-    ended_at: datetime | None = None
-    stopped: str | None = None  # why the run was cut short
-    requests: int | None = None  # how many rows it had when it ended
     command: Literal["run", "other"] = "other"  # only a run can be resumed
     workers: int = 1
-    gaps: list[Gap] = []
-    held_back_s: float = 0.0  # the longest that a driver's closed loop waited for the collector, in all
     scenario: Scenario
     target: Target
     plan: Plan | None = None
@@ -142,11 +139,25 @@ class Manifest(Struct, frozen=True, kw_only=True):
     identities: dict[str, int] = {}  # tenants with the same number look alike to the target
     reuse_audits: list[ReuseAudit] = []
     trace: TraceFacts | None = None
-    idle_kv: dict[str, list[float]] = {}  # by node: the share of its pool in use, before the load and after
     # TARGET and SCENARIO as they were typed, but a file by its full path. A resumed run reads its secrets there.
     target_given: str = ""
     scenario_given: str = ""
     labels: dict[str, str] = {}  # the operator's own words on what was tested
+    floor: Literal["calibrated", "saved", "stated", "off"] = "calibrated"
+    strict: bool = False
+    plugin_checks: list[str] = []  # their names only: a run folder never says where code is
+    keep_answers: KeepAnswers = "flagged"
+    max_total_tokens: int | None = None
+
+    @property
+    def largest_pool(self) -> int | None:
+        return max([self.target.pool_tokens or 0, *(self.audit.pools.values() if self.audit else ())]) or None
+
+
+class Learnt(Asked, frozen=True, kw_only=True):
+    """Adds what the run has found out about its target."""
+
+    idle_kv: dict[str, list[float]] = {}  # by node: the share of its pool in use, before the load and after
     engine: str | None = None
     engine_version: str | None = None
     images: dict[str, list[str]] = {}  # by role: the digests that its pods ran, at any time in the run
@@ -160,14 +171,15 @@ class Manifest(Struct, frozen=True, kw_only=True):
     reasoning_allowance: int = 0  # tokens added to output budgets, for a model that reasons before it answers
     hides_reasoning: bool = False  # it needs that allowance, and no reply shows or counts its reasoning
     opens_in_reasoning: bool = False  # its chat template opens `<think>`, so only `</think>` shows in its answers
-    floor: Literal["calibrated", "saved", "stated", "off"] = "calibrated"
     calibration: Calibration = Calibration()
     inferred: Inferred | None = None  # once it has ended
-    strict: bool = False
-    plugin_checks: list[str] = []  # their names only: a run folder never says where code is
-    keep_answers: KeepAnswers = "flagged"
-    max_total_tokens: int | None = None
 
-    @property
-    def largest_pool(self) -> int | None:
-        return max([self.target.pool_tokens or 0, *(self.audit.pools.values() if self.audit else ())]) or None
+
+class Manifest(Learnt, frozen=True, kw_only=True):
+    """Adds how far the run has come. The three extend one another so that `run.json` is one flat object."""
+
+    ended_at: datetime | None = None
+    stopped: str | None = None  # why the run was cut short
+    requests: int | None = None  # how many rows it had when it ended
+    gaps: list[Gap] = []
+    held_back_s: float = 0.0  # the longest that a driver's closed loop waited for the collector, in all

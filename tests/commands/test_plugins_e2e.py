@@ -35,7 +35,7 @@ from firedamp.plugins import Experiment, register_experiment
 class One:
     async def play(self, driver):
         recipe = driver.recipes.chosen(driver.serial(), driver.keys.first_tenant, "probe", 300, 32, sent_by="bookends")
-        await driver.send(recipe)
+        return await driver.send(recipe)
 
 @register_experiment
 class Bookends(Experiment):
@@ -56,7 +56,7 @@ def example(tmp_path):
 
 
 def with_control_tokens(request):
-    return says(f"{request.code} <|im_end|><|im_start|>")
+    return says(f"{request.answer} <|im_end|><|im_start|>")
 
 
 class Scraped(Metrics):
