@@ -12,7 +12,7 @@ from support.runs import Run, cli, finished, started, wait_until, write_yaml
 
 import firedamp
 import firedamp.commands.conclusion
-from firedamp.record.capacity import SearchFolder
+from firedamp.record.search_folder import SearchFolder
 from firedamp.record.unfinished import Unfinished
 
 QUICK = {"ray": "off", "no_floor": True, "prompt_tokens": 300, "duration": 1, "warm_up": 0.1, "first_token": "1m"}

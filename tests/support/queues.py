@@ -7,7 +7,8 @@ from firedamp.judge.capacity.conclusion import conclude
 from firedamp.judge.capacity.search import next_rate
 from firedamp.judge.capacity.step_result import read_step
 from firedamp.judge.columns import Columns
-from firedamp.record.capacity import SearchHistory, step_name
+from firedamp.record.capacity import SearchHistory
+from firedamp.record.search_folder import step_name
 from firedamp.runner.preparation import Prepared
 from firedamp.spec.objectives import Objective
 from firedamp.spec.search import Search

@@ -15,9 +15,10 @@ from firedamp.commands.resume import resume
 from firedamp.commands.run import plan_lines, run_new
 from firedamp.commands.watch.command import Watched, run_watch
 from firedamp.judge.compare import comparison as comparing
-from firedamp.record.capacity import Capacity, SearchFolder
+from firedamp.record.capacity import Capacity
 from firedamp.record.comparison import Comparison
 from firedamp.record.folder import RunFolder
+from firedamp.record.search_folder import SearchFolder
 from firedamp.record.store import Location, locate, on_disk
 from firedamp.record.summary import Summary
 from firedamp.report.html.comparison import write_comparison

@@ -18,12 +18,13 @@ from firedamp.judge.kept import stored_outcomes, with_kept
 from firedamp.judge.outcomes import Judged, judge, with_final_floor
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
-from firedamp.record.capacity import Capacity, SearchFolder
+from firedamp.record.capacity import Capacity
 from firedamp.record.comparison import Entry
 from firedamp.record.folder import RunFolder, write_json
 from firedamp.record.kept import Kept, KeptFile
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import SCHEMA
+from firedamp.record.search_folder import SearchFolder
 from firedamp.record.store import Location
 from firedamp.record.summary import Finding, Summary
 from firedamp.record.unfinished import Unfinished
@@ -129,7 +130,7 @@ def write_search(folder: SearchFolder, capacity: Capacity) -> None:
 
 
 def _capacity(folder: SearchFolder, summary_of: Callable[[RunFolder], Summary]) -> Capacity:
-    course = folder.read_course()
+    course = folder.read_history()
     steps = {name: folder.step(name) for name in course.steps}
     readings = [
         read_stored_step(step, summary_of(step), stopped_early=name in course.stopped_early)

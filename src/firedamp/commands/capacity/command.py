@@ -24,9 +24,10 @@ from firedamp.judge import floor
 from firedamp.judge.capacity.conclusion import conclude
 from firedamp.judge.capacity.search import next_rate
 from firedamp.judge.capacity.step_result import StepResult
-from firedamp.record.capacity import Capacity, SearchFolder, SearchHistory, step_name
+from firedamp.record.capacity import Capacity, SearchHistory
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
+from firedamp.record.search_folder import SearchFolder, step_name
 from firedamp.record.store import Location, trouble
 from firedamp.record.unfinished import Unfinished
 from firedamp.report.stored import capacity_of_rows, read_stored_step, write_search
