@@ -174,7 +174,7 @@ def test_silence_at_a_length_that_works_never_passes(check, monkeypatch):
         return stream(SILENCE) if 5000 < request.prompt_tokens < 6500 else None
 
     async def climb(auditor):
-        await auditor._probe(edge_search.Ask("climb", 6000))
+        await auditor._probe(edge_search.LengthProbe("climb", 6000))
         await auditor._works(8124, "climb")
 
     monkeypatch.setattr(edge_search.Auditor, "_climb", climb)

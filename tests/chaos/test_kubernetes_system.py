@@ -23,7 +23,7 @@ from firedamp.chaos import healing
 from firedamp.chaos.backends.pods import cluster_journal, guardian, pod_fault, removal, replicas, scaling
 from firedamp.chaos.backends.pods.api import ClusterError
 from firedamp.commands.watch.node_watcher import NodeWatcher
-from firedamp.record.journal import Scale
+from firedamp.record.journal import ScaledWorkload
 from firedamp.report.monitoring.watch_metrics import WatchState
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
@@ -332,7 +332,7 @@ def test_closing_the_journal_restores_at_once_and_bars_more(site):
     for name in "prefill", "emptied":
         fleet.deploy(name, 3, role=name)
         workload = Workload("apps/v1", "deployments", name)
-        scaling.shrink(place, Scale(workload, scaling.size(place, workload).metadata.uid, 3, 2, name))
+        scaling.shrink(place, ScaledWorkload(workload, scaling.size(place, workload).metadata.uid, 3, 2, name))
     fleet.resize("emptied", 0)
     scale = next(entry.scale for entry in cluster_journal.held(place) if entry.scale.by == "prefill")
     flags = ["--context=test", f"--namespace={fleet.namespace}", f"--kubeconfig={place.kubeconfig}"]

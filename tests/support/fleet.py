@@ -14,7 +14,7 @@ from support.runs import run_api, write_yaml
 from firedamp.chaos.backends.pods import api
 from firedamp.chaos.backends.pods.api import ClusterError
 from firedamp.spec.errors import InputError
-from firedamp.spec.pods import Place
+from firedamp.spec.pods import ClusterNamespace
 
 DIGEST = "engine@sha256:" + "ab" * 32
 QUICK = {"requests": 12, "concurrency": 2, "prompt_tokens": 400, "no_floor": True, "sharing": "everyone", "yes": True}
@@ -31,7 +31,7 @@ class Fleet:
     def __init__(self, cluster):
         self.cluster = cluster
         self.namespace = f"fleet-{next(_numbers)}"
-        self.place = Place("test", self.namespace, str(cluster.kubeconfig))
+        self.place = ClusterNamespace("test", self.namespace, str(cluster.kubeconfig))
         self.graces = {}  # of the pods that the kubelet was asked to stop
         self.starts_pods = self.stops_pods = True
         api.call(self.place, "POST", "/api/v1/namespaces", dict, {"metadata": {"name": self.namespace}})

@@ -33,7 +33,7 @@ class Healed(NamedTuple):
     failure: str | None
 
 
-class Unread(NamedTuple):
+class UnreadableRun(NamedTuple):
     """A listed run whose undos could not even be tried."""
 
     failure: str
@@ -47,7 +47,7 @@ def _listings() -> Path:
     return state_folder() / "unhealed"
 
 
-def heal_runs(folder: Location | None) -> Sequence[Healed | Unread]:
+def heal_runs(folder: Location | None) -> Sequence[Healed | UnreadableRun]:
     """Heals that run, or else every listed one that is over."""
     if isinstance(folder, Address):
         return _heal_copies(folder)
@@ -56,7 +56,7 @@ def heal_runs(folder: Location | None) -> Sequence[Healed | Unread]:
     return [step for link in sorted(_listings().glob("*")) for step in _heal_listed(link)]
 
 
-def _heal_listed(link: Path) -> Sequence[Healed | Unread]:
+def _heal_listed(link: Path) -> Sequence[Healed | UnreadableRun]:
     """Heals a listed run. Its trouble must not keep another's nodes down, nor pass for nothing being left."""
     try:
         if link.exists():
@@ -67,7 +67,7 @@ def _heal_listed(link: Path) -> Sequence[Healed | Unread]:
     except (InputError, OSError) as error:
         why = trouble(error) if isinstance(error, OSError) else str(error)
     # A guardian may have healed it meanwhile.
-    return [Unread(f"{why}. To forget that run, delete {link}")] if link.is_symlink() else []
+    return [UnreadableRun(f"{why}. To forget that run, delete {link}")] if link.is_symlink() else []
 
 
 def _heal_copies(folder: Address) -> list[Healed]:

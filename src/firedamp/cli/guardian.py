@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from firedamp.spec.errors import InputError
-from firedamp.spec.pods import DEFAULT_JOURNAL, Place
+from firedamp.spec.pods import DEFAULT_JOURNAL, ClusterNamespace
 from firedamp.spec.text import plain
 
 
@@ -28,12 +28,12 @@ def guardian(
     from firedamp.chaos.backends.pods.guardian import Guardian
 
     flags = {"context": context, "namespace": namespace, "journal": journal, "kubeconfig": kubeconfig}
-    for field in msgspec.structs.fields(Place):
+    for field in msgspec.structs.fields(ClusterNamespace):
         try:
             msgspec.convert(flags[field.name], field.type)
         except msgspec.ValidationError:
             raise InputError(f"--{field.name} is not a name that Kubernetes allows") from None
-    keeper = Guardian(Place(context, namespace, kubeconfig, journal), lambda line: typer.echo(plain(line)))
+    keeper = Guardian(ClusterNamespace(context, namespace, kubeconfig, journal), lambda line: typer.echo(plain(line)))
     if close or once:
         raise typer.Exit(0 if (keeper.close if close else keeper.once)() else 1)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a container's first process ignores it otherwise

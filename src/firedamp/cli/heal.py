@@ -16,12 +16,12 @@ def heal(
 
     Example: firedamp heal runs/game-day
     """
-    from firedamp.chaos.healing import Unread, heal_runs
+    from firedamp.chaos.healing import UnreadableRun, heal_runs
     from firedamp.record.store import locate
 
     steps = heal_runs(locate(run) if run else None)
     for step in steps:
-        if isinstance(step, Unread):
+        if isinstance(step, UnreadableRun):
             typer.echo(plain(f"NOT HEALED: {step.failure}"), err=True)
             continue
         outcome = f"STILL DOWN: {step.failure}" if step.failure else "undone"

@@ -14,7 +14,7 @@ from firedamp.cluster import key_relay
 from firedamp.cluster.actor_proxy import ActorProxy, LateActorProxy, answer_to
 from firedamp.cluster.nodes import Node, Nodes
 from firedamp.drive import collector, driver
-from firedamp.drive.hosts import Host
+from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.key_refresher import Refresher
 from firedamp.drive.protocols import WorkerLost
 from firedamp.record.manifest import Manifest
@@ -47,7 +47,7 @@ class Driver(driver.Driver, _LoadsPlugins):
         self._key_relay = key_relay.Relay(keys)
         super().__init__(manifest, keys, *rest)
 
-    async def next_want(self, answer: key_relay.Answer | None) -> key_relay.Want:
+    async def next_want(self, answer: key_relay.Answer | None) -> key_relay.KeyRequest:
         return await self._key_relay.next_want(answer)
 
 
@@ -147,6 +147,6 @@ class _Actors:
 
 
 @contextlib.contextmanager
-def actor_host(nodes: Nodes) -> Iterator[Host]:
+def actor_host(nodes: Nodes) -> Iterator[WorkerFactory]:
     with contextlib.closing(_Actors(nodes)) as actors:
-        yield Host(actors.collector, actors.driver, actors.discard)
+        yield WorkerFactory(actors.collector, actors.driver, actors.discard)

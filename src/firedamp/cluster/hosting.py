@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from firedamp.cluster.embedded import embedded_ray, environment
 from firedamp.cluster.sizing import MOST_DRIVERS, drivers_for
-from firedamp.drive.hosts import Host
+from firedamp.drive.hosts import WorkerFactory
 from firedamp.spec.errors import InputError, StartError
 from firedamp.spec.keys import Keys
 from firedamp.spec.target import Target
@@ -67,10 +67,10 @@ def default_workers(where: str, nodes: Nodes | None = None) -> int:
 
 
 @contextmanager
-def hosting(where: str, workers: int, nodes: Nodes | None = None) -> Iterator[Host]:
+def hosting(where: str, workers: int, nodes: Nodes | None = None) -> Iterator[WorkerFactory]:
     """`nodes` are those of `joined`. Without them, all runs on this node."""
     if where == "off":
-        yield Host()
+        yield WorkerFactory()
         return
     with _on_ray(where, workers):
         from firedamp.cluster.actors import actor_host

@@ -18,7 +18,7 @@ from firedamp.spec.keys import Keys
 _ANSWER_WITHIN_S = COMMAND_TIMEOUT_S + 5
 
 
-class Want(NamedTuple):
+class KeyRequest(NamedTuple):
     tenant: str
     old_key: str
 
@@ -36,7 +36,7 @@ class _FromRun(KeySource):
         self.tenant, self.age_s = tenant, time.time() - source.asked_at
 
     def _read(self) -> str:
-        return self.relay.fetch(Want(self.tenant, self.key))
+        return self.relay.fetch(KeyRequest(self.tenant, self.key))
 
 
 def for_travel(keys: Keys) -> Keys:
@@ -52,13 +52,13 @@ class Relay:
 
     def __init__(self, keys: Keys) -> None:
         self._loop = asyncio.get_running_loop()
-        self._wants: asyncio.Queue[tuple[Want, Future[Answer]]] = asyncio.Queue()
+        self._wants: asyncio.Queue[tuple[KeyRequest, Future[Answer]]] = asyncio.Queue()
         self._asked: Future[Answer] = Future()
         for source in keys.sources.values():
             assert isinstance(source, _FromRun)
             source.relay, source.asked_at = self, time.time() - source.age_s
 
-    def fetch(self, want: Want) -> str:
+    def fetch(self, want: KeyRequest) -> str:
         """From a thread."""
         asked: Future[Answer] = Future()
         self._loop.call_soon_threadsafe(self._wants.put_nowait, (want, asked))
@@ -70,7 +70,7 @@ class Relay:
             raise InputError(answer.failure)
         return answer.key
 
-    async def next_want(self, answer: Answer | None) -> Want:
+    async def next_want(self, answer: Answer | None) -> KeyRequest:
         """Takes the answer to the last."""
         if answer:
             self._asked.set_result(answer)
@@ -78,7 +78,7 @@ class Relay:
         return want
 
 
-async def serve(next_want: Callable[[Answer | None], Awaitable[Want]], keys: Keys, refresher: Refresher) -> None:
+async def serve(next_want: Callable[[Answer | None], Awaitable[KeyRequest]], keys: Keys, refresher: Refresher) -> None:
     """The run's end, until the driver is gone."""
     answer = None
     while True:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector, Progress
-from firedamp.drive.hosts import Host
+from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.outbox import UNSTORED_FOR_S
 from firedamp.drive.protocols import Claim, Sink, TesterOverloaded, WorkerLost
 from firedamp.drive.supervisor import START_WITHIN_S, RunState, Supervisor
@@ -34,7 +34,7 @@ class CollectorHandle(Supervisor[Collector]):
     part = "collector"
     drivers: Sequence[_Driver] = ()  # set by the worker pool, which makes them after the collector
 
-    def __init__(self, run: RunState, host: Host, path: Location, budget: Budget) -> None:
+    def __init__(self, run: RunState, host: WorkerFactory, path: Location, budget: Budget) -> None:
         super().__init__(run, host, host.collector(path, run.manifest, budget))
         self._path = path
         self._budget = copy.copy(budget)  # as it stood at the start

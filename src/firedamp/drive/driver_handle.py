@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from firedamp.drive.collector_handle import CollectorHandle
 from firedamp.drive.driver import Driver, Source
-from firedamp.drive.hosts import Host
+from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.protocols import LEASE_S, Handover, Lease, Sink, Status, WorkerLost
 from firedamp.drive.sources import Paced
 from firedamp.drive.supervisor import START_WITHIN_S, RunState, Supervisor
@@ -33,7 +33,7 @@ class DriverHandle(Supervisor[Driver]):
     part = "driver"
 
     def __init__(
-        self, run: RunState, collector: CollectorHandle, host: Host, keys: Keys, share: Share, serial: int
+        self, run: RunState, collector: CollectorHandle, host: WorkerFactory, keys: Keys, share: Share, serial: int
     ) -> None:
         super().__init__(run, host, host.driver(run.manifest, keys, collector.worker, share, serial), share.worker)
         self._collector, self._keys, self._share = collector, keys, share

@@ -12,7 +12,7 @@ def _keep(_: object, *, silent: bool) -> None:
 
 
 @dataclass
-class Host:
+class WorkerFactory:
     """Makes drivers and collectors: in this process, or as proxies for actors whose methods are awaited alike.
 
     A proxy's methods raise WorkerLost once its process has gone. `discard` then ends it for good; `silent=True` says

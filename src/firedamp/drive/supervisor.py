@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 from typing import Generic, Literal, Protocol, TypeVar
 
-from firedamp.drive.hosts import Host
+from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.protocols import Lease, TesterOverloaded, WorkerLost
 from firedamp.drive.timeline import Timeline
 from firedamp.record.manifest import Gap, Manifest
@@ -33,7 +33,7 @@ class RunState(Protocol):
 class Supervisor(Generic[W]):
     part: Literal["driver", "collector"]
 
-    def __init__(self, run: RunState, host: Host, worker: W, number: int | None = None) -> None:
+    def __init__(self, run: RunState, host: WorkerFactory, worker: W, number: int | None = None) -> None:
         self._run, self._host, self._number = run, host, number
         self.name = f"the {self.part}" if number is None else f"{self.part} {number}"
         self.worker = worker

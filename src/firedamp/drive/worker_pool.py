@@ -13,7 +13,7 @@ from firedamp.drive.budget import Budget
 from firedamp.drive.collector_handle import CollectorHandle
 from firedamp.drive.driver import Source
 from firedamp.drive.driver_handle import DriverHandle
-from firedamp.drive.hosts import Host
+from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.protocols import Lease, Stopped
 from firedamp.drive.sources import Overtime, Workload
 from firedamp.drive.timeline import Timeline
@@ -40,7 +40,7 @@ async def _if_answered(call: Awaitable[T]) -> T | None:
 class WorkerPool:
     def __init__(
         self,
-        host: Host,
+        host: WorkerFactory,
         manifest: Manifest,
         keys: Keys,
         path: Location,

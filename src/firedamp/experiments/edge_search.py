@@ -43,7 +43,7 @@ _LEAST_PATIENCE_S = 15.0
 _REASONING_MARGINS = (1.5, 3)  # the top is a third longer than the rung before it
 
 
-class Ask(NamedTuple):
+class LengthProbe(NamedTuple):
     step: str
     tokens: int
     stream: bool = True
@@ -51,8 +51,8 @@ class Ask(NamedTuple):
 
 
 @dataclass
-class Asking:
-    asks: list[Ask]
+class ProbeBatch:
+    asks: list[LengthProbe]
     at_once: int
     patience_s: float | None
     first_tenant: int
@@ -143,10 +143,10 @@ class Auditor(Experiment):
         edge = self._edge
         return edge.below, edge.failure.tokens if edge.failure else None
 
-    async def _ask(self, *asks: Ask, at_once: int = 1) -> list[Probe]:
+    async def _ask(self, *asks: LengthProbe, at_once: int = 1) -> list[Probe]:
         manifest = self._worker_pool.manifest
         patience_s = self._patience_s(max(ask.tokens for ask in asks), min(at_once, len(asks)))
-        records = await self._worker_pool.play(Asking(list(asks), at_once, patience_s, len(self._probes)))
+        records = await self._worker_pool.play(ProbeBatch(list(asks), at_once, patience_s, len(self._probes)))
         probes = probes_of(Columns(judge(with_floor(to_table(records), manifest), manifest).rows, manifest))
         self._probes += probes
         self._timed += [(r.prompt_tokens, r.total_s or 0.0) for r in records if r.own_code]
@@ -164,10 +164,10 @@ class Auditor(Experiment):
         slowest_s = max(total_s for _, total_s in self._timed)
         return _LEAST_PATIENCE_S + at_once * (4 * longest_s * max(1.0, tokens / longest) ** 2 + 3 * slowest_s)
 
-    async def _probe(self, *asks: Ask, at_once: int = 1) -> list[Probe]:
+    async def _probe(self, *asks: LengthProbe, at_once: int = 1) -> list[Probe]:
         """Long prompts, and then a short one to see that the target still serves."""
         probes = await self._ask(*asks, at_once=at_once)
-        if not any(probe.answered for probe in await self._ask(Ask("still-serves", 1, depth=None))):
+        if not any(probe.answered for probe in await self._ask(LengthProbe("still-serves", 1, depth=None))):
             await self._confirm_recovery(f"a probe of {asks[-1].tokens:,} tokens", long=False)
         return probes
 
@@ -188,22 +188,22 @@ class Auditor(Experiment):
         progress = await self._worker_pool.collector.progress(up_to_date=True)
         if progress.outcomes["unproven"] >= _TELLING_MISSES and self._edge.below and not progress.failing:
             self._show("recall")
-            await self._ask(*[Ask("recall", MIN_PROMPT_TOKENS, depth=None)] * _RECALL_PROBES, at_once=_AT_ONCE)
+            await self._ask(*[LengthProbe("recall", MIN_PROMPT_TOKENS, depth=None)] * _RECALL_PROBES, at_once=_AT_ONCE)
 
     async def _flood(self, tokens: int, prompts: int) -> None:
-        await self._ask(*[Ask("flood", max(tokens, MIN_PROMPT_TOKENS), depth=None)] * prompts, at_once=_AT_ONCE)
+        await self._ask(*[LengthProbe("flood", max(tokens, MIN_PROMPT_TOKENS), depth=None)] * prompts, at_once=_AT_ONCE)
 
     async def _learn_needles(self, count: int = 8) -> None:
         """How often this model returns a needle when nothing stands in its way."""
         depths = itertools.cycle(_DEPTHS)
         for _ in range(sum(probe.step == BASELINE for probe in self._probes), count, _AT_ONCE):
-            asks = [Ask(BASELINE, MIN_NEEDLED_TOKENS + 60, depth=next(depths)) for _ in range(_AT_ONCE)]
+            asks = [LengthProbe(BASELINE, MIN_NEEDLED_TOKENS + 60, depth=next(depths)) for _ in range(_AT_ONCE)]
             if not any(probe.needle_found for probe in await self._ask(*asks, at_once=_AT_ONCE)):
                 return
 
     async def _works(self, tokens: int, step: str) -> bool:
         for _ in range(_ATTEMPTS):
-            probes = await self._probe(Ask(step, tokens))
+            probes = await self._probe(LengthProbe(step, tokens))
             if any(self._edge.fate(probe) == "worked" and not probe.out_of_room for probe in probes):
                 return True
             if any(probe.silent or Edge.is_decisive(probe) for probe in probes) or (probes and probes[-1].out_of_room):
@@ -266,9 +266,9 @@ class Auditor(Experiment):
         below, above = self._sides()
         for stream in (True, False) * 2 if below else ():
             await self._flood(below, 1)
-            await self._probe(Ask(SIDE, below, stream))
+            await self._probe(LengthProbe(SIDE, below, stream))
             if above:
-                await self._probe(Ask(SIDE, above, stream))
+                await self._probe(LengthProbe(SIDE, above, stream))
 
     async def _probe_beyond(self) -> None:
         """From the edge to past the context, with enough repeats at the top to meet every replica."""
@@ -279,9 +279,11 @@ class Auditor(Experiment):
         if top and past and above and above < top:
             for tokens in safe_length((above + top) / 2), past:
                 await self._flood(below, 1)
-                await self._probe(Ask(SIDE, tokens), Ask(SIDE, tokens, stream=False))
+                await self._probe(LengthProbe(SIDE, tokens), LengthProbe(SIDE, tokens, stream=False))
         lengths = [top] if top else [below, above] if above else [below]
-        repeats = [Ask(REPEAT, tokens, stream) for tokens in lengths for stream in (True, False)] * self._audit.repeats
+        repeats = [
+            LengthProbe(REPEAT, tokens, stream) for tokens in lengths for stream in (True, False)
+        ] * self._audit.repeats
         # Shuffled, or a router that takes strict turns would give each replica only one kind.
         waiting = list(shuffled(repeats, draws(self._worker_pool.manifest.seed, "repeats")))
         at_once = min(_AT_ONCE, self._audit.replicas)
@@ -292,7 +294,9 @@ class Auditor(Experiment):
                 await self._flood(below, 1)
             # An unproven answer clears no replica, so it is asked for again, as far as a model's misses can explain.
             probes = await self._probe(*asks, at_once=at_once)
-            again = [Ask(REPEAT, p.tokens, p.stream) for p in probes if p.is_unproven and p.tokens <= below][:spare]
+            again = [LengthProbe(REPEAT, p.tokens, p.stream) for p in probes if p.is_unproven and p.tokens <= below][
+                :spare
+            ]
             waiting, spare = waiting + again, spare - len(again)
 
     def _is_unsettled(self) -> bool:
@@ -307,14 +311,14 @@ class Auditor(Experiment):
                 return
             await self._learn_needles(_BASELINE_PROBES)
             await self._flood(below, 1)
-            await self._probe(Ask(SIDE, unread.tokens, unread.stream))
+            await self._probe(LengthProbe(SIDE, unread.tokens, unread.stream))
 
     async def _prove_both_modes(self) -> None:
         """The search streams, so the longest prompt has had few chances to work unstreamed."""
         for attempt in range(1, _MOST_CONFIRMATIONS + 1):
             if not (modes := self._judge.unproved_modes()) or not self._is_unsettled():
                 return
-            probes = await self._probe(*(Ask("both-modes", self._edge.below, stream) for stream in modes))
+            probes = await self._probe(*(LengthProbe("both-modes", self._edge.below, stream) for stream in modes))
             if attempt >= _ATTEMPTS and not any(probe.answered for probe in probes):
                 return
 
@@ -324,6 +328,6 @@ class Auditor(Experiment):
             for attempt in range(_MOST_CONFIRMATIONS):
                 if attempt == _ATTEMPTS:
                     await self._learn_needles(_BASELINE_PROBES)
-                found = any(probe.needle_found for probe in await self._probe(Ask(NEEDLE, below, depth=depth)))
+                found = any(probe.needle_found for probe in await self._probe(LengthProbe(NEEDLE, below, depth=depth)))
                 if found or (attempt + 1 >= _ATTEMPTS and not self._is_unsettled()):
                     break

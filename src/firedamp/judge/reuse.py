@@ -46,7 +46,7 @@ def trials_of(rows: Columns) -> list[Trial]:
     return list(map(Trial._make, zip(*(column[wanted].tolist() for column in columns), strict=True)))
 
 
-class Hits:
+class CacheHitCounts:
     """By one kind of evidence."""
 
     def __init__(self, trials: Sequence[Trial], hits: Sequence[Trial]) -> None:
@@ -70,8 +70,8 @@ class ReuseTest:
         times_s = {arm: [t.first_token_s for t in trials if t.arm == arm] for arm in ("plant", *ARMS)}
         cold_s = min(times_s["plant"], default=0.0)
         line_s = min((cold_s + min(times_s["control"], default=cold_s)) / 2, (1 - _LEAST_GAIN) * cold_s)
-        self.timed = Hits(trials, [trial for trial in trials if trial.first_token_s < line_s])
-        self.counted = Hits(trials, [trial for trial in trials if trial.counted_hit])
+        self.timed = CacheHitCounts(trials, [trial for trial in trials if trial.first_token_s < line_s])
+        self.counted = CacheHitCounts(trials, [trial for trial in trials if trial.counted_hit])
         self.median_s: dict[str, float] = {arm: statistics.median(times_s[arm]) for arm in ARMS if times_s[arm]}
         kinds = {"timing": self.timed, "cached_tokens": self.counted}
         budget = FALSE_ALARMS / (planned_audits * len(LOOKS) * len(kinds))

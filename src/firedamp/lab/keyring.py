@@ -17,7 +17,7 @@ _CACHED_S = 0.5
 
 
 @dataclass(frozen=True)
-class Standing:
+class KeyStatus:
     revoked: bool
     salt: str
 
@@ -29,9 +29,9 @@ class Keyring:
         self._file_by_key = file_by_key
         self._expires_accepted = expires_accepted
         self._clock = clock
-        self._cached: dict[str, tuple[Standing, float]] = {}
+        self._cached: dict[str, tuple[KeyStatus, float]] = {}
 
-    def standing(self, key: str) -> Standing | None:
+    def standing(self, key: str) -> KeyStatus | None:
         """None for a key that was never issued."""
         if key not in self._file_by_key:
             return None
@@ -47,10 +47,10 @@ def siblings(key_file: Path) -> list[Path]:
     return [key_file.with_suffix(suffix) for suffix in (REVOKED_SUFFIX, GROUP_SUFFIX)]
 
 
-def _look_up(key_file: Path) -> Standing:
+def _look_up(key_file: Path) -> KeyStatus:
     try:
         group = key_file.with_suffix(GROUP_SUFFIX).read_text(errors="backslashreplace").strip()
     except OSError:
         group = ""
     salt = f"group:{group}" if group else f"key:{key_file.name}"
-    return Standing(revoked=key_file.with_suffix(REVOKED_SUFFIX).exists(), salt=salt)
+    return KeyStatus(revoked=key_file.with_suffix(REVOKED_SUFFIX).exists(), salt=salt)

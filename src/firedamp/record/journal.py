@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from firedamp.record import undo_files
 from firedamp.spec.errors import InputError
 from firedamp.spec.hiding import holds_hidden, stored_commands, stored_process
-from firedamp.spec.pods import Place, Workload
+from firedamp.spec.pods import ClusterNamespace, Workload
 from firedamp.spec.target import Commands, Process
 
 FILE_NAME = "faults.jsonl"
@@ -28,7 +28,7 @@ class Identity(Struct, frozen=True):
     booted_at: float
 
 
-class Scale(Struct, frozen=True):
+class ScaledWorkload(Struct, frozen=True):
     """A workload that is scaled down, from `before` replicas to `down`."""
 
     workload: Workload
@@ -48,8 +48,8 @@ class Undo(Struct, frozen=True, omit_defaults=True):
     process: Process | None = None
     members: list[Identity] = []  # the node's process and its descendants; or the shell of the inject command
     commands: Commands | None = None
-    place: Place | None = None
-    scale: Scale | None = None
+    place: ClusterNamespace | None = None
+    scale: ScaledWorkload | None = None
 
 
 Event = Literal[

@@ -38,11 +38,11 @@ class FailedRequest(Struct, frozen=True, array_like=True):
     count: int = 1  # beyond MOST_REQUESTS, one stands for all that are like it
 
 
-class Kept(Struct, frozen=True):
+class KeptFindings(Struct, frozen=True):
     findings: list[Finding] = []  # one of each kind
     unstored: list[FailedRequest] = []
 
-    def merged(self, other: "Kept") -> "Kept":
+    def merged(self, other: "KeptFindings") -> "KeptFindings":
         """The union of the two. Whatever both hold is counted once."""
         findings: dict[str, Finding] = {}
         for found in *self.findings, *other.findings:
@@ -57,12 +57,12 @@ class Kept(Struct, frozen=True):
         unstored: dict[str, FailedRequest] = {}
         for failed in *self.unstored, *other.unstored:
             unstored[failed.request] = max(unstored.get(failed.request, failed), failed, key=lambda each: each.count)
-        return Kept(list(findings.values()), list(unstored.values()))
+        return KeptFindings(list(findings.values()), list(unstored.values()))
 
 
 class _Stored(Struct, frozen=True):
     nonce: str  # tells this run's file from one that another left in the folder
-    kept: Kept
+    kept: KeptFindings
 
 
 def _bounded(unstored: list[FailedRequest]) -> list[FailedRequest]:
@@ -84,16 +84,16 @@ class KeptFile:
             self._local = state_folder().absolute() / "findings" / f"{name}.kept"
         self.is_in_store = self._local != self._in_folder
 
-    def read(self) -> Kept:
+    def read(self) -> KeptFindings:
         """A folder without the file has kept nothing."""
         with explained("cannot read"):
             return self._read(dict.fromkeys([self._local, self._in_folder]))
 
-    def read_local(self) -> Kept:
+    def read_local(self) -> KeptFindings:
         """Returns what this machine holds, without asking the store."""
         return self._read([self._local])
 
-    def _read(self, paths: Iterable[Location]) -> Kept:
+    def _read(self, paths: Iterable[Location]) -> KeptFindings:
         copies: list[_Stored] = []
         for path in paths:
             try:
@@ -105,12 +105,14 @@ class KeptFile:
                 raise InputError(f"{path} is damaged: {error}") from None
             if not slots:
                 raise InputError(f"{path} is damaged, and may have held a failing finding")
-        return functools.reduce(Kept.merged, (copy.kept for copy in copies if copy.nonce == self._nonce), Kept())
+        return functools.reduce(
+            KeptFindings.merged, (copy.kept for copy in copies if copy.nonce == self._nonce), KeptFindings()
+        )
 
-    def _encoded(self, kept: Kept) -> bytes:
+    def _encoded(self, kept: KeptFindings) -> bytes:
         return msgspec.json.encode(_Stored(self._nonce, replace(kept, unstored=_bounded(kept.unstored))))
 
-    def reserve(self) -> Kept:
+    def reserve(self) -> KeptFindings:
         """Takes room on this machine, and returns what the run has kept before."""
         kept = self.read()
         if self.is_in_store:
@@ -118,7 +120,7 @@ class KeptFile:
         reserved.create(self._local, self._encoded(kept))
         return kept
 
-    def write(self, kept: Kept) -> None:
+    def write(self, kept: KeptFindings) -> None:
         """Rewrites the reserved file. It needs neither free room nor the store."""
         reserved.rewrite(self._local, self._encoded(kept))
 

@@ -120,7 +120,7 @@ class Inferred(Struct, frozen=True):
     keys_refused_after_s: dict[str, float] = {}  # by tenant: its last answer, after which its key was only refused
 
 
-class Asked(Struct, frozen=True, kw_only=True):
+class RunSettings(Struct, frozen=True, kw_only=True):
     """What a run was told to do. It is fixed before the load."""
 
     format: int = FORMAT
@@ -154,7 +154,7 @@ class Asked(Struct, frozen=True, kw_only=True):
         return max([self.target.pool_tokens or 0, *(self.audit.pools.values() if self.audit else ())]) or None
 
 
-class Learnt(Asked, frozen=True, kw_only=True):
+class SettingsAndTargetFacts(RunSettings, frozen=True, kw_only=True):
     """Adds what the run has found out about its target."""
 
     idle_kv: dict[str, list[float]] = {}  # by node: the share of its pool in use, before the load and after
@@ -175,7 +175,7 @@ class Learnt(Asked, frozen=True, kw_only=True):
     inferred: Inferred | None = None  # once it has ended
 
 
-class Manifest(Learnt, frozen=True, kw_only=True):
+class Manifest(SettingsAndTargetFacts, frozen=True, kw_only=True):
     """Adds how far the run has come. The three extend one another so that `run.json` is one flat object."""
 
     ended_at: datetime | None = None

@@ -21,7 +21,7 @@ from firedamp.judge.verdict import summarise
 from firedamp.record.capacity import Capacity
 from firedamp.record.comparison import Entry
 from firedamp.record.folder import RunFolder, write_json
-from firedamp.record.kept import Kept, KeptFile
+from firedamp.record.kept import KeptFile, KeptFindings
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.search_folder import SearchFolder
@@ -85,7 +85,7 @@ def _summarise(folder: RunFolder, manifest: Manifest, also: Callable[[Columns], 
     return with_kept(summarise(tally, manifest, folder.read_journal()), kept, stored, manifest)
 
 
-def _plugins_failures(folder: RunFolder, kept: Kept) -> list[Finding]:
+def _plugins_failures(folder: RunFolder, kept: KeptFindings) -> list[Finding]:
     """Returns the failing findings in `summary.json` that no loaded check can give again, and that were not kept."""
     try:
         earlier = msgspec.json.decode(folder.summary.read_bytes(), type=Summary).findings

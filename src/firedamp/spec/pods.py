@@ -39,7 +39,7 @@ class Pods(Struct, frozen=True, omit_defaults=True):
     workload: Workload | None = None
 
 
-class Place(Struct, frozen=True, omit_defaults=True):
+class ClusterNamespace(Struct, frozen=True, omit_defaults=True):
     """A namespace of a cluster. Neither has a default: whichever happens to be current may be production."""
 
     context: Text
@@ -51,7 +51,7 @@ class Place(Struct, frozen=True, omit_defaults=True):
         return f"namespace {self.namespace} of context {self.context}"
 
 
-class Kubernetes(Place, frozen=True, kw_only=True):
+class Kubernetes(ClusterNamespace, frozen=True, kw_only=True):
     pods: Annotated[list[Pods], Meta(min_length=1)]
 
     def __post_init__(self) -> None:
@@ -59,8 +59,8 @@ class Kubernetes(Place, frozen=True, kw_only=True):
             raise ValueError("two entries of 'pods' have the same role; one selector can match both, with 'in (a, b)'")
 
     @property
-    def place(self) -> Place:
-        return Place(self.context, self.namespace, self.kubeconfig, self.journal)
+    def place(self) -> ClusterNamespace:
+        return ClusterNamespace(self.context, self.namespace, self.kubeconfig, self.journal)
 
     def of(self, role: str | None) -> Pods | None:
         return next((pods for pods in self.pods if pods.role == role), None)

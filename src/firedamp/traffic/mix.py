@@ -17,7 +17,7 @@ class Sizes(NamedTuple):
     output: Lengths
 
 
-class Conversation(NamedTuple):
+class ConversationShape(NamedTuple):
     turns: int = 1
     tools: bool = False
 
@@ -66,16 +66,16 @@ class Mix:
                 total += tokens
         return parts, total
 
-    def conversation(self, first_request: int) -> Conversation:
+    def conversation(self, first_request: int) -> ConversationShape:
         """Draws a conversation's turns and use of tools from the number of its first request."""
         if not (stated := self._scenario.conversations):
-            return Conversation()
+            return ConversationShape()
         source = draws(self._manifest.seed, "conversation", first_request)
         if next(source) >= stated.share:
-            return Conversation()
+            return ConversationShape()
         fewest, most = min(stated.turns), max(stated.turns)
         turns, tools = fewest + int(next(source) * (most - fewest + 1)), next(source) < stated.tools_share
-        return Conversation(turns, tools and sends_tools(self._manifest))
+        return ConversationShape(turns, tools and sends_tools(self._manifest))
 
 
 def sends_tools(manifest: Manifest) -> bool:

@@ -37,7 +37,7 @@ async def relay(response: ClientResponse, parser: ReplyParser, started_at: float
         raise
 
 
-class _Enough(Exception):
+class _ReplyLimitReached(Exception):
     pass
 
 
@@ -54,7 +54,7 @@ class _Tap:
         self._hold_from(time.monotonic())
         try:
             await content.wait_eof()
-        except _Enough:
+        except _ReplyLimitReached:
             pass
         finally:
             del _Tapped.taps[content]
@@ -67,7 +67,7 @@ class _Tap:
             self._parse()
             self._hold_from(now)
             if self._parser.has_enough:
-                self._content.set_exception(_Enough())
+                self._content.set_exception(_ReplyLimitReached())
 
     def _hold_from(self, now: float) -> None:
         self._due_at = now + _HELD_FOR_S if self._parser.answering else 0.0

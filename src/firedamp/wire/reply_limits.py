@@ -42,7 +42,7 @@ class ReplyLimits(NamedTuple):
         )
 
 
-class Extras(NamedTuple):
+class ReplyExtras(NamedTuple):
     """What the user's own body fields add to each reply."""
 
     choices: int = 1
@@ -51,12 +51,12 @@ class Extras(NamedTuple):
     unsized: bool = False  # something whose size only the engine knows, such as hidden states
 
 
-def extras_of(body: Mapping[str, object]) -> Extras:
+def extras_of(body: Mapping[str, object]) -> ReplyExtras:
     stated = {name: body[name] for name in ("n", "prompt_logprobs", *_LOGPROB_FIELDS) if body.get(name) is not None}
     counts = {name: value for name, value in stated.items() if isinstance(value, int) and value >= 0}
     logprobs = max((1 + counts[name] for name in _LOGPROB_FIELDS if counts.get(name, False) is not False), default=0)
     prompt_logprobs = 1 + counts["prompt_logprobs"] if "prompt_logprobs" in counts else 0
-    return Extras(
+    return ReplyExtras(
         choices=max(1, counts.get("n", 1)),
         logprobs=logprobs,
         prompt_logprobs=max(prompt_logprobs, logprobs if body.get("echo") else 0),
@@ -64,7 +64,7 @@ def extras_of(body: Mapping[str, object]) -> Extras:
     )
 
 
-def reply_limits(output_tokens: int, prompt_tokens: int, request_bytes: int, extras: Extras) -> ReplyLimits:
+def reply_limits(output_tokens: int, prompt_tokens: int, request_bytes: int, extras: ReplyExtras) -> ReplyLimits:
     tokens = output_tokens * extras.choices
     chunks = _CHUNKS_PER_TOKEN * tokens + _SPARE_CHUNKS
     logprobs = tokens * extras.logprobs + prompt_tokens * extras.choices * extras.prompt_logprobs

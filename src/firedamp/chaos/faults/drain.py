@@ -9,7 +9,7 @@ from firedamp.chaos.backends.process import OnProcess, living, send_signal, soon
 from firedamp.chaos.fault import register_fault
 from firedamp.record.journal import Identity
 from firedamp.spec.plan import Fault
-from firedamp.spec.pods import Place, Pod, Pods
+from firedamp.spec.pods import ClusterNamespace, Pod, Pods
 from firedamp.spec.target import Node
 
 _DRAIN_WITHIN_S = 120.0
@@ -36,6 +36,6 @@ class Drain(OnProcess, OnPods):
         if not soon(lambda: not living(members[:1]), _DRAIN_WITHIN_S if run_is_over else 0):
             raise ChildProcessError("it was told to stop and has yet to, so it can't be started again")
 
-    def check_pods(self, fault: Fault, place: Place, pods: Pods, able: list[Node]) -> None:
+    def check_pods(self, fault: Fault, place: ClusterNamespace, pods: Pods, able: list[Node]) -> None:
         require(place, fault, Right("create", "pods", "eviction"))
         require_controllers(fault, able)

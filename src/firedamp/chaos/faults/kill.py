@@ -12,7 +12,7 @@ from firedamp.chaos.sender import Proof, prompt_tokens
 from firedamp.judge.floor import fastest_s
 from firedamp.record.journal import Identity
 from firedamp.spec.plan import Fault
-from firedamp.spec.pods import Place, Pod, Pods
+from firedamp.spec.pods import ClusterNamespace, Pod, Pods
 from firedamp.spec.target import Node
 
 
@@ -63,14 +63,14 @@ class Kill(OnProcess, OnPods):
         send_signal(members, SIGKILL)
         return soon(lambda: not living(members), SIGNAL_WITHIN_S)
 
-    def check_pods(self, fault: Fault, place: Place, pods: Pods, able: list[Node]) -> None:
+    def check_pods(self, fault: Fault, place: ClusterNamespace, pods: Pods, able: list[Node]) -> None:
         if fault.process:
             require(place, fault, Right("get", "pods", "exec"), Right("create", "pods", "exec"))
         else:
             require(place, fault, Right("delete", "pods"))
             require_controllers(fault, able)
 
-    def inspect_pods(self, fault: Fault, place: Place, able: list[Node]) -> None:
+    def inspect_pods(self, fault: Fault, place: ClusterNamespace, able: list[Node]) -> None:
         if fault.process:
             for node in able:
                 processes.find(place, replicas.pods_of([node]), fault.process)

@@ -12,10 +12,10 @@ from firedamp.chaos.backends.pods.rights import Right, require
 from firedamp.chaos.fault import register_fault
 from firedamp.chaos.nodes import new_undo
 from firedamp.chaos.sender import Proof
-from firedamp.record.journal import Scale
+from firedamp.record.journal import ScaledWorkload
 from firedamp.spec.errors import InputError
 from firedamp.spec.plan import Fault
-from firedamp.spec.pods import Place, Pods
+from firedamp.spec.pods import ClusterNamespace, Pods
 from firedamp.spec.target import Node
 
 _HEARTBEAT_EVERY_S = 2.0
@@ -36,7 +36,7 @@ class _Shrinking(PodFault):
         size = await asyncio.to_thread(scaling.size_to_shrink, place, self._pods, workload, scheduled.fault.count)
         await asyncio.to_thread(cluster_journal.check_free, place, workload)
         before, by = size.spec.replicas, f"{scheduled.name} ({secrets.token_hex(4)})"
-        self._scale = Scale(workload, size.metadata.uid, before, before - scheduled.fault.count, by)
+        self._scale = ScaledWorkload(workload, size.metadata.uid, before, before - scheduled.fault.count, by)
         self._undos = [new_undo(str(workload), scheduled.fault.kind, place=place, scale=self._scale)]
         self._note(scheduled.name, "injecting", undo=self._undos, calm_period=calm_period)
         await self._picker.expect_back(self._serving)
@@ -102,7 +102,7 @@ class ScaleDown(OnPods):
         if any((other.kind, other.role) == (fault.kind, fault.role) for other in earlier):
             raise InputError("the plan overlaps two scale-downs of one role; give one of them a larger 'count' instead")
 
-    def check_pods(self, fault: Fault, place: Place, pods: Pods, able: list[Node]) -> None:
+    def check_pods(self, fault: Fault, place: ClusterNamespace, pods: Pods, able: list[Node]) -> None:
         for workload in {scaling.workload_behind(place, pods, node) for node in able}:
             verbs = "get", "patch"
             scale = [Right(verb, workload.resource, "scale", workload.group, workload.name) for verb in verbs]

@@ -16,7 +16,7 @@ from firedamp.judge.check import Check, Run, register_check
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.missing import Missing
 from firedamp.judge.objectives import has_stated_share
-from firedamp.judge.stats.breakdown import Breakdown, Share, chance_of_so_many
+from firedamp.judge.stats.breakdown import BadShare, Breakdown, chance_of_so_many
 from firedamp.record.manifest import Manifest
 from firedamp.traffic.recipes import TICKET_TOKENS, most_reasoning_tokens
 
@@ -92,11 +92,11 @@ class Unproven(Check):
         """Whether one cause explains why nothing was proven: the model, or a stop before any answer."""
         return self.repeats_no_code(manifest) or bool(manifest.stopped and not self._counts["answered"])
 
-    def _too_many(self) -> Share | None:
+    def _too_many(self) -> BadShare | None:
         counted = self._counts
         for share in (
-            Share(counted["unexplained"], self._unproven.overall.asked),
-            Share(counted["ordinary unexplained"], counted["ordinary"], " of the workload"),
+            BadShare(counted["unexplained"], self._unproven.overall.asked),
+            BadShare(counted["ordinary unexplained"], counted["ordinary"], " of the workload"),
         ):
             unmarked = min(1.0, counted["unmarked"] / max(1, share.asked))
             sound = _SOUND_MISSES + unmarked * (_SOUND_MISSES_UNMARKED - _SOUND_MISSES)

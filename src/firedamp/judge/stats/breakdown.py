@@ -26,7 +26,7 @@ _KINDS_OF_SCOPE = 4
 _MOST_TERMS = 50_000
 
 
-class Share(NamedTuple):
+class BadShare(NamedTuple):
     bad: int
     asked: int
     scope: str = ""  # such as " of acme"; empty for all requests
@@ -75,15 +75,15 @@ class Breakdown:
         self.requests = (self.requests + other.requests)[:MAX_REQUESTS]
 
     @property
-    def overall(self) -> Share:
-        return Share(sum(count for (_, bad), count in self._by_step.items() if bad), self._by_step.total())
+    def overall(self) -> BadShare:
+        return BadShare(sum(count for (_, bad), count in self._by_step.items() if bad), self._by_step.total())
 
-    def longer_than(self, tokens: float) -> Share:
+    def longer_than(self, tokens: float) -> BadShare:
         least = int(step_of(tokens))
         longer = [(bad, count) for (step, bad), count in self._by_step.items() if step > least]
-        return Share(sum(count for bad, count in longer if bad), sum(count for _, count in longer))
+        return BadShare(sum(count for bad, count in longer if bad), sum(count for _, count in longer))
 
-    def clearly_over(self, limit: float, false_alarms: float) -> Share | None:
+    def clearly_over(self, limit: float, false_alarms: float) -> BadShare | None:
         """The scope that shows most surely a share over the limit, if any shows one."""
         if not self.overall.bad:
             return None
@@ -92,7 +92,7 @@ class Breakdown:
             scores = surprise(sums[:, 0], sums[:, 1], limit)
             bad, asked = sums[at := int(scores.argmax())].tolist()
             if chance_of_so_many(bad, asked, limit) <= false_alarms / _KINDS_OF_SCOPE / len(sums):
-                found.append((float(scores[at]), Share(bad, asked, name(at))))
+                found.append((float(scores[at]), BadShare(bad, asked, name(at))))
         # Among many scopes one looks a little worse than the whole by chance, and would point the wrong way.
         return max(found, key=lambda each: each[0] / (1.25 if each[1].scope else 1))[1] if found else None
 

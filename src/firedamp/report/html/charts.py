@@ -128,7 +128,7 @@ def _with_tip(element: ET.Element, tip: str, canvas: _Canvas) -> ET.Element:
     return element
 
 
-class _Upright(leather.Axis):  # type: ignore[misc]
+class _FixedWidthAxis(leather.Axis):  # type: ignore[misc]
     """Of a fixed width, so that charts above one another share their x."""
 
     def __init__(self, ticks: list[float], width_px: int) -> None:
@@ -164,7 +164,7 @@ class Chart:
         chart.set_x_scale(self.x)
         chart.set_y_scale(self.y)
         chart.add_x_axis(self.x.at_most((width_px - self.labels_px) // _X_TICK_PX + 1), name=self.x_title)
-        chart.set_y_axis(_Upright(self.y.at_most(self.height_px // _Y_TICK_PX), self.labels_px))
+        chart.set_y_axis(_FixedWidthAxis(self.y.at_most(self.height_px // _Y_TICK_PX), self.labels_px))
         # The empty layers make every chart one of several, with or without data.
         for layer in *self.layers, Words("", []), Words("", []):
             chart.add_series(leather.Series(layer.rows or [(0, 0)]), layer)

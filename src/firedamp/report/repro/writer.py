@@ -17,13 +17,13 @@ _SCRIPT_DIALECTS = ("chat", "completions")
 _BLANK = "CASE: dict[str, Any] = {}\n"
 
 
-class Made(NamedTuple):
+class WrittenRepro(NamedTuple):
     result: str  # the script's path, or the command
     advice: str
     exit_status: int
 
 
-def reproduce(run: Location, request: str, out: Path | None = None) -> Made:
+def reproduce(run: Location, request: str, out: Path | None = None) -> WrittenRepro:
     folder = RunFolder(run)
     manifest = stored_manifest(folder.read_manifest())
     evidence = gather(folder, manifest, request)
@@ -35,7 +35,7 @@ def reproduce(run: Location, request: str, out: Path | None = None) -> Made:
             if needs := rerun_needs(manifest):
                 advice += f"The run stored no value that may be a secret, so first {', and '.join(needs)}. "
             advice += "Repeat the run:"
-            return Made(rerun_command(folder, manifest), advice, 3)
+            return WrittenRepro(rerun_command(folder, manifest), advice, 3)
         if manifest.generator != GENERATOR:
             raise InputError(f"{run}: its prompts were worded differently; use Firedamp {manifest.firedamp}")
         if manifest.target.dialect not in _SCRIPT_DIALECTS:
@@ -56,7 +56,7 @@ def reproduce(run: Location, request: str, out: Path | None = None) -> Made:
         advice += f" Header and body values that may be secrets are left out; it reads them from {', '.join(hidden)}."
     if not case["url"]:
         advice += f" Give it the URL as its argument, since only {manifest.target.url} was stored."
-    return Made(str(path), advice, 0)
+    return WrittenRepro(str(path), advice, 0)
 
 
 def _script(case: dict[str, Any]) -> str:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from firedamp.spec.errors import InputError
-from firedamp.spec.pods import IN_CLUSTER, Place, Pod
+from firedamp.spec.pods import IN_CLUSTER, ClusterNamespace, Pod
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class Object(Struct):
 
 
 @functools.cache
-def _client(place: Place) -> Any:
+def _client(place: ClusterNamespace) -> Any:
     from kubernetes import client, config
 
     class Settings(client.Configuration):
@@ -70,21 +70,21 @@ def _client(place: Place) -> Any:
     return client.ApiClient(settings)
 
 
-def server(place: Place) -> str:
+def server(place: ClusterNamespace) -> str:
     return str(_client(place).configuration.host)
 
 
-def flags(place: Place) -> list[str]:
+def flags(place: ClusterNamespace) -> list[str]:
     """Returns the flags that name the place, for kubectl and for `firedamp guardian`."""
     kubeconfig = [f"--kubeconfig={place.kubeconfig}"] if place.kubeconfig else []
     return [*kubeconfig, f"--context={place.context}", f"--namespace={place.namespace}"]
 
 
-def path(place: Place, resource: str, api_version: str = "v1") -> str:
+def path(place: ClusterNamespace, resource: str, api_version: str = "v1") -> str:
     return f"/{'apis' if '/' in api_version else 'api'}/{api_version}/namespaces/{place.namespace}/{resource}"
 
 
-def call(place: Place, method: str, path: str, reply: type[T], body: object = None, **query: str) -> T:
+def call(place: ClusterNamespace, method: str, path: str, reply: type[T], body: object = None, **query: str) -> T:
     """Calls the API and decodes its reply. A PATCH is a JSON patch if its body is a list, or else a merge patch."""
     patch = "json-patch+json" if isinstance(body, list) else "merge-patch+json"
     headers = {"Accept": "application/json", "Content-Type": f"application/{patch if method == 'PATCH' else 'json'}"}
@@ -111,7 +111,7 @@ class _Status(Struct):
     message: str
 
 
-def read(place: Place, path: str, reply: type[T]) -> T | None:
+def read(place: ClusterNamespace, path: str, reply: type[T]) -> T | None:
     """Reads an object, or returns None if there is none."""
     try:
         return call(place, "GET", path, reply)
@@ -121,7 +121,7 @@ def read(place: Place, path: str, reply: type[T]) -> T | None:
         raise
 
 
-def run_in(place: Place, pod: Pod, script: str) -> str:
+def run_in(place: ClusterNamespace, pod: Pod, script: str) -> str:
     """Runs a shell script in the pod's container, and returns what it prints."""
     from kubernetes import client, stream
 

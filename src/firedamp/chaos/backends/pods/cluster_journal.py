@@ -15,8 +15,8 @@ from msgspec import Struct
 
 from firedamp.chaos.backends.pods import api
 from firedamp.chaos.backends.pods.api import ClusterError, Metadata, Object
-from firedamp.record.journal import Scale
-from firedamp.spec.pods import Place, Workload
+from firedamp.record.journal import ScaledWorkload
+from firedamp.spec.pods import ClusterNamespace, Workload
 
 _CLOSED = "closed"
 _TRIES = 5
@@ -27,12 +27,12 @@ class _ConfigMap(Struct):
     data: dict[str, str] = {}
 
 
-class Held(NamedTuple):
-    scale: Scale
+class JournalledScale(NamedTuple):
+    scale: ScaledWorkload
     heartbeat: str
 
 
-def _path(place: Place) -> str:
+def _path(place: ClusterNamespace) -> str:
     return api.path(place, f"configmaps/{place.journal}")
 
 
@@ -40,15 +40,15 @@ def _keys(workload: Workload) -> tuple[str, str]:
     return f"undo.{workload.resource}.{workload.name}", f"beat.{workload.resource}.{workload.name}"
 
 
-def exists(place: Place) -> bool:
+def exists(place: ClusterNamespace) -> bool:
     return api.read(place, _path(place), Object) is not None
 
 
-def held(place: Place) -> list[Held]:
+def held(place: ClusterNamespace) -> list[JournalledScale]:
     return _held(api.read(place, _path(place), _ConfigMap))
 
 
-def is_removed(place: Place, scale: Scale) -> bool:
+def is_removed(place: ClusterNamespace, scale: ScaledWorkload) -> bool:
     """Whether somebody has removed the fault's entry. A journal that is gone or unreadable is no sign of that."""
     try:
         found = api.read(place, _path(place), _ConfigMap)
@@ -57,17 +57,17 @@ def is_removed(place: Place, scale: Scale) -> bool:
     return found is not None and all(entry.scale.by != scale.by for entry in _held(found))
 
 
-def _held(found: _ConfigMap | None) -> list[Held]:
+def _held(found: _ConfigMap | None) -> list[JournalledScale]:
     entries = []
     for key, value in found.data.items() if found else ():
         with contextlib.suppress(msgspec.DecodeError):  # another key, or a damaged entry, must not hide the rest
-            scale = msgspec.json.decode(value, type=Scale)
+            scale = msgspec.json.decode(value, type=ScaledWorkload)
             undo, heartbeat = _keys(scale.workload)
-            entries += [Held(scale, found.data.get(heartbeat, ""))] if found and key == undo else []
+            entries += [JournalledScale(scale, found.data.get(heartbeat, ""))] if found and key == undo else []
     return entries
 
 
-def check_free(place: Place, workload: Workload) -> Metadata | None:
+def check_free(place: ClusterNamespace, workload: Workload) -> Metadata | None:
     """Raises unless the workload may be scaled down. Returns the journal's metadata, if there is a journal."""
     if not (found := api.read(place, _path(place), _ConfigMap)):
         return None
@@ -81,7 +81,7 @@ def check_free(place: Place, workload: Workload) -> Metadata | None:
     return found.metadata
 
 
-def enter(place: Place, scale: Scale) -> None:
+def enter(place: ClusterNamespace, scale: ScaledWorkload) -> None:
     undo, heartbeat = _keys(scale.workload)
     data = {undo: msgspec.json.encode(scale).decode(), heartbeat: secrets.token_hex(4)}
     for tries_left in reversed(range(_TRIES)):
@@ -96,18 +96,18 @@ def enter(place: Place, scale: Scale) -> None:
                 raise
 
 
-def _create(place: Place, data: object) -> None:
+def _create(place: ClusterNamespace, data: object) -> None:
     api.call(place, "POST", api.path(place, "configmaps"), Object, {"metadata": {"name": place.journal}, "data": data})
 
 
-def _patch(place: Place, seen: Metadata, data: object) -> None:
+def _patch(place: ClusterNamespace, seen: Metadata, data: object) -> None:
     """Changes the journal, or fails with 409 if it has changed since it was seen."""
     api.call(
         place, "PATCH", _path(place), Object, {"metadata": {"resourceVersion": seen.resource_version}, "data": data}
     )
 
 
-def _amend(place: Place, scale: Scale, data: object) -> None:
+def _amend(place: ClusterNamespace, scale: ScaledWorkload, data: object) -> None:
     """Changes the journal if the entry is still this fault's."""
     for tries_left in reversed(range(_TRIES)):
         found = api.read(place, _path(place), _ConfigMap)
@@ -120,15 +120,15 @@ def _amend(place: Place, scale: Scale, data: object) -> None:
                 raise
 
 
-def renew_heartbeat(place: Place, scale: Scale) -> None:
+def renew_heartbeat(place: ClusterNamespace, scale: ScaledWorkload) -> None:
     _amend(place, scale, {_keys(scale.workload)[1]: secrets.token_hex(4)})
 
 
-def remove(place: Place, scale: Scale) -> None:
+def remove(place: ClusterNamespace, scale: ScaledWorkload) -> None:
     _amend(place, scale, dict.fromkeys(_keys(scale.workload)))
 
 
-def close(place: Place) -> bool:
+def close(place: ClusterNamespace) -> bool:
     """Bars every run from scaling anything down. Returns False if there is no journal, and no right to make one."""
     if exists(place):
         api.call(place, "PATCH", _path(place), Object, {"data": {_CLOSED: "true"}})

@@ -5,20 +5,20 @@ from collections.abc import Callable
 
 from firedamp.chaos.backends.pods import cluster_journal, scaling
 from firedamp.chaos.backends.pods.api import ClusterError
-from firedamp.record.journal import Scale
-from firedamp.spec.pods import Place
+from firedamp.record.journal import ScaledWorkload
+from firedamp.spec.pods import ClusterNamespace
 
 SILENT_FOR_S = 20.0
 _LOOK_EVERY_S = 2.0
 
 
 class Guardian:
-    def __init__(self, place: Place, say: Callable[[str], None]) -> None:
+    def __init__(self, place: ClusterNamespace, say: Callable[[str], None]) -> None:
         self._place = place
         self._say = say
-        self._seen_at: dict[cluster_journal.Held, float] = {}
+        self._seen_at: dict[cluster_journal.JournalledScale, float] = {}
 
-    def _restore(self, scale: Scale) -> bool:
+    def _restore(self, scale: ScaledWorkload) -> bool:
         try:
             restored = scaling.restore(self._place, scale)
         except ClusterError as error:
@@ -29,7 +29,7 @@ class Guardian:
         )
         return True
 
-    def _restore_all(self, entries: list[cluster_journal.Held]) -> bool:
+    def _restore_all(self, entries: list[cluster_journal.JournalledScale]) -> bool:
         return sum(self._restore(entry.scale) for entry in entries) == len(entries)
 
     def look(self) -> bool:

@@ -13,7 +13,7 @@ from firedamp.chaos.nodes import NodeFault, NodeFaultServices, can_inject
 from firedamp.chaos.sender import FaultContext, Proof
 from firedamp.spec.errors import InputError
 from firedamp.spec.plan import Fault
-from firedamp.spec.pods import Place, Pod, Pods
+from firedamp.spec.pods import ClusterNamespace, Pod, Pods
 from firedamp.spec.target import Node
 
 SHOWS_WITHIN_S = 15.0
@@ -124,10 +124,10 @@ class OnPods(NodeFaultKind):
 
     pod_fault: ClassVar[type[PodFault]]
 
-    def check_pods(self, fault: Fault, place: Place, pods: Pods, able: list[Node]) -> None:
+    def check_pods(self, fault: Fault, place: ClusterNamespace, pods: Pods, able: list[Node]) -> None:
         """Raises InputError if the fault couldn't be injected on any of these replicas, or undone. Changes nothing."""
 
-    def inspect_pods(self, fault: Fault, place: Place, able: list[Node]) -> None:
+    def inspect_pods(self, fault: Fault, place: ClusterNamespace, able: list[Node]) -> None:
         """Makes the checks that run something in the pods, and so must wait for consent."""
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from firedamp.chaos.backends.pods import api, replicas
 from firedamp.chaos.backends.pods.api import ClusterError
-from firedamp.spec.pods import Place, Pod
+from firedamp.spec.pods import ClusterNamespace, Pod
 
 _LIST = 'for file in /proc/[0-9]*/stat; do read -r line <"$file" && echo "$line"; done 2>/dev/null'
 _STAT = re.compile(r"^(\d+) \((.*)\) [^ZX](?: \S+){18} (\d+) ", re.MULTILINE)
@@ -21,14 +21,14 @@ class Running(NamedTuple):
     started: str
 
 
-def _running(place: Place, pod: Pod) -> list[Running]:
+def _running(place: ClusterNamespace, pod: Pod) -> list[Running]:
     printed = api.run_in(place, pod, _LIST)
     if not (found := sorted(Running(int(pid), name, started) for pid, name, started in _STAT.findall(printed))):
         raise ClusterError(f"cannot list the processes of {pod.name}, which takes sh in its container {pod.container}")
     return found
 
 
-def find(place: Place, pods: list[Pod], name: str) -> tuple[Pod, Running]:
+def find(place: ClusterNamespace, pods: list[Pod], name: str) -> tuple[Pod, Running]:
     """Finds the first process of that name, in the first of a replica's pods that has one."""
     seen: list[Running] = []
     for pod in pods:
@@ -43,7 +43,7 @@ def find(place: Place, pods: list[Pod], name: str) -> tuple[Pod, Running]:
     raise ClusterError(f"{pods[0].name} runs no {name}, but: {', '.join(sorted({each.name for each in seen}))}")
 
 
-def _restarts(place: Place, pod: Pod) -> int | None:
+def _restarts(place: ClusterNamespace, pod: Pod) -> int | None:
     """Returns how often the pod's container has restarted, or None unless it is running."""
     found = replicas.still_there(place, pod)
     statuses = found.status.container_statuses if found else []
@@ -58,11 +58,11 @@ class KilledProcess(NamedTuple):
     namesakes: int  # how many ran before
 
 
-def _count(place: Place, pod: Pod, name: str) -> int:
+def _count(place: ClusterNamespace, pod: Pod, name: str) -> int:
     return sum(each.name == name for each in _running(place, pod))
 
 
-def runs_again(place: Place, killed: KilledProcess) -> bool:
+def runs_again(place: ClusterNamespace, killed: KilledProcess) -> bool:
     """Whether the killed process runs again. A pod may go on being Ready without it."""
     try:
         return _count(place, killed.pod, killed.name) >= killed.namesakes
@@ -70,7 +70,7 @@ def runs_again(place: Place, killed: KilledProcess) -> bool:
         return False
 
 
-def kill(place: Place, pods: list[Pod], name: str) -> KilledProcess:
+def kill(place: ClusterNamespace, pods: list[Pod], name: str) -> KilledProcess:
     """Kills a named process, and raises unless it is then gone, alone or with its container."""
     pod, found = find(place, pods, name)
     killed = KilledProcess(pod, found.name, _count(place, pod, found.name))

@@ -4,17 +4,17 @@ from collections.abc import Callable
 
 from firedamp.chaos.backends.pods import api
 from firedamp.chaos.backends.pods.api import ClusterError
-from firedamp.spec.pods import Place, Pod
+from firedamp.spec.pods import ClusterNamespace, Pod
 
 KUBELET_GRACE_S = 2.0  # between SIGTERM and SIGKILL, even for a pod that is deleted with no grace
 
 
-def delete(place: Place, pod: Pod) -> None:
+def delete(place: ClusterNamespace, pod: Pod) -> None:
     options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
     _remove(pod, lambda: api.call(place, "DELETE", api.path(place, f"pods/{pod.name}"), dict, options))
 
 
-def evict(place: Place, pod: Pod) -> None:
+def evict(place: ClusterNamespace, pod: Pod) -> None:
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",

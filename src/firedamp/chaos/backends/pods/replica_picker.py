@@ -8,7 +8,7 @@ from firedamp.chaos.backends.pods import processes, replicas, scaling
 from firedamp.chaos.backends.pods.api import ClusterError
 from firedamp.chaos.backends.pods.processes import KilledProcess
 from firedamp.chaos.health import NodeHealth
-from firedamp.spec.pods import Place, Pods, Workload
+from firedamp.spec.pods import ClusterNamespace, Pods, Workload
 from firedamp.spec.target import Node, Target
 
 _ASK_AGAIN_S = 0.5
@@ -17,7 +17,7 @@ _ASK_AGAIN_S = 0.5
 class ReplicaPicker:
     """Tracks the replicas of one role through all the faults of a run."""
 
-    def __init__(self, target: Target, place: Place, pods: Pods, health: NodeHealth) -> None:
+    def __init__(self, target: Target, place: ClusterNamespace, pods: Pods, health: NodeHealth) -> None:
         self._target, self.place, self.pods = target, place, pods
         self._health = health
         self.choosing = asyncio.Lock()  # faults that overlap choose one after another, or both might pass the radius

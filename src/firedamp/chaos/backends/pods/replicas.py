@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from firedamp.chaos.backends.pods import api
 from firedamp.chaos.backends.pods.api import ClusterError, Metadata, Owner
 from firedamp.spec.plan import Plan
-from firedamp.spec.pods import IN_CLUSTER, Place, Pod, Pods, Replica, Workload
+from firedamp.spec.pods import IN_CLUSTER, ClusterNamespace, Pod, Pods, Replica, Workload
 from firedamp.spec.target import Node, Target
 
 OURS = "firedamp/tester"  # the label of the tester's own pods
@@ -45,7 +45,7 @@ class _Status(Struct, rename="camel"):
     container_statuses: list[ContainerStatus] = []
 
 
-class Listed(Struct):
+class ListedPod(Struct):
     """A pod as the API gives it."""
 
     metadata: Metadata
@@ -63,10 +63,10 @@ class Listed(Struct):
 
 
 class _List(Struct):
-    items: list[Listed]
+    items: list[ListedPod]
 
 
-def matching(place: Place, selector: str) -> list[Listed]:
+def matching(place: ClusterNamespace, selector: str) -> list[ListedPod]:
     """Lists the living pods that match, ours among them."""
     try:
         found = api.call(place, "GET", api.path(place, "pods"), _List, labelSelector=selector).items
@@ -75,7 +75,7 @@ def matching(place: Place, selector: str) -> list[Listed]:
     return sorted((pod for pod in found if pod.living), key=lambda pod: pod.metadata.name)
 
 
-def still_there(place: Place, pod: Pod) -> Listed | None:
+def still_there(place: ClusterNamespace, pod: Pod) -> ListedPod | None:
     """Finds that very pod by its UID, though it may be terminating."""
     named = api.call(place, "GET", api.path(place, "pods"), _List, fieldSelector=f"metadata.name={pod.name}").items
     return next((found for found in named if found.metadata.uid == pod.uid), None)
@@ -89,7 +89,7 @@ def of_role(target: Target, pods: Pods, selectors: Iterable[str] = ()) -> list[N
     """Lists a role's replicas, Ready or not. One with fewer pods than the largest has lost one, so is not Ready."""
     assert target.kubernetes
     place = target.kubernetes.place
-    groups: dict[str, list[Listed]] = {}
+    groups: dict[str, list[ListedPod]] = {}
     for pod in (pod for pod in matching(place, pods.selector) if not pod.ours):
         if pods.replica_label and pods.replica_label not in pod.metadata.labels:
             raise ClusterError(f"the pod {pod.metadata.name} lacks the replica_label {pods.replica_label}")
@@ -110,7 +110,7 @@ def of_role(target: Target, pods: Pods, selectors: Iterable[str] = ()) -> list[N
     return found
 
 
-def _pod(pod: Listed, pods: Pods) -> Pod:
+def _pod(pod: ListedPod, pods: Pods) -> Pod:
     address, default = pod.status.pod_ip, pod.metadata.annotations.get("kubectl.kubernetes.io/default-container")
     host = f"[{address}]" if address and ":" in address else address
     return Pod(

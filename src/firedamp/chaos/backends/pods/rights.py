@@ -7,7 +7,7 @@ from msgspec import Struct
 from firedamp.chaos.backends.pods import api
 from firedamp.spec.errors import InputError
 from firedamp.spec.plan import Fault
-from firedamp.spec.pods import Place
+from firedamp.spec.pods import ClusterNamespace
 
 
 class Right(NamedTuple):
@@ -29,7 +29,7 @@ class _Review(Struct):
     status: _Decision
 
 
-def require(place: Place, fault: Fault, *rights: Right) -> None:
+def require(place: ClusterNamespace, fault: Fault, *rights: Right) -> None:
     def allowed(right: Right) -> bool:
         body = {"spec": {"resourceAttributes": right._asdict() | {"namespace": place.namespace}}}
         path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"

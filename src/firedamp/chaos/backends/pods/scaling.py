@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from firedamp.chaos.backends.pods import api, cluster_journal, replicas
 from firedamp.chaos.backends.pods.api import ClusterError, Metadata, Object
-from firedamp.record.journal import Scale
-from firedamp.spec.pods import IN_CLUSTER, Place, Pods, Workload
+from firedamp.record.journal import ScaledWorkload
+from firedamp.spec.pods import IN_CLUSTER, ClusterNamespace, Pods, Workload
 from firedamp.spec.target import Node
 
 _RETRY_AFTER_S = (0.2, 1.0, 3.0)
@@ -28,11 +28,11 @@ class Size(Struct):
     status: _Status
 
 
-def _path(place: Place, workload: Workload) -> str:
+def _path(place: ClusterNamespace, workload: Workload) -> str:
     return api.path(place, str(workload), workload.api_version)
 
 
-def workload_behind(place: Place, pods: Pods, node: Node) -> Workload:
+def workload_behind(place: ClusterNamespace, pods: Pods, node: Node) -> Workload:
     if pods.workload:
         return pods.workload
     if pods.replica_label or not (node.replica and not node.replica.pods[1:] and (owner := node.replica.controller)):
@@ -44,11 +44,11 @@ def workload_behind(place: Place, pods: Pods, node: Node) -> Workload:
     return owner
 
 
-def size(place: Place, workload: Workload) -> Size:
+def size(place: ClusterNamespace, workload: Workload) -> Size:
     return api.call(place, "GET", f"{_path(place, workload)}/scale", Size)
 
 
-def size_to_shrink(place: Place, pods: Pods, workload: Workload, count: int) -> Size:
+def size_to_shrink(place: ClusterNamespace, pods: Pods, workload: Workload, count: int) -> Size:
     """Returns the workload's size, or raises unless any of its pods may go, since its controller chooses which."""
     found = size(place, workload)
     if not found.status.selector:
@@ -69,12 +69,12 @@ def size_to_shrink(place: Place, pods: Pods, workload: Workload, count: int) -> 
     return found
 
 
-def _resize(place: Place, workload: Workload, seen: Size, count: int) -> None:
+def _resize(place: ClusterNamespace, workload: Workload, seen: Size, count: int) -> None:
     body = {"metadata": {"resourceVersion": seen.metadata.resource_version}, "spec": {"replicas": count}}
     api.call(place, "PATCH", f"{_path(place, workload)}/scale", Object, body)
 
 
-def shrink(place: Place, scale: Scale) -> None:
+def shrink(place: ClusterNamespace, scale: ScaledWorkload) -> None:
     cluster_journal.enter(place, scale)
     for pause_s in *_RETRY_AFTER_S, None:
         seen = size(place, scale.workload)
@@ -89,7 +89,7 @@ def shrink(place: Place, scale: Scale) -> None:
             time.sleep(pause_s)
 
 
-def restore(place: Place, scale: Scale) -> bool:
+def restore(place: ClusterNamespace, scale: ScaledWorkload) -> bool:
     """Scales the workload back up, and returns whether it had to. Safe to repeat.
 
     It leaves alone a workload that somebody has since replaced, scaled further down, or restored and shrunk again.
@@ -111,7 +111,7 @@ def restore(place: Place, scale: Scale) -> bool:
     return restored
 
 
-def by_hand(place: Place, scale: Scale) -> str:
+def by_hand(place: ClusterNamespace, scale: ScaledWorkload) -> str:
     where = api.flags(place)[-1:] if place.context == IN_CLUSTER else api.flags(place)
     workload = f"{scale.workload.resource}.{scale.workload.group}/{scale.workload.name}"
     return shlex.join(["kubectl", *where, "scale", workload, f"--replicas={scale.before}"])
