@@ -1,7 +1,7 @@
 """How pages get from prefill to decode.
 
-The router gives both nodes the request and a room number. Decode at once opens a WebSocket to that room on the prefill
-node, so that each learns of the other's death from the socket. Then:
+The router gives both nodes the request and a room number, like SGLang's `bootstrap_room`. Decode at once opens a
+WebSocket to that room on the prefill node, so that each learns of the other's death from the socket. Then:
 
 1. Decode sends `Ready` once it has reserved its pages, and before that `Queued` if it must wait for them.
 2. Prefill starts on either. From `Ready` on it sends each `Chunk` of pages as it is computed, and then `Done`.
