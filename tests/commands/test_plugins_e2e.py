@@ -107,9 +107,9 @@ def test_report_loads_nothing_unasked_and_keeps_what_failed(serve, example, tmp_
     for _ in range(2):
         assert firedamp.rejudge(run.folder).verdict == "fail"
         assert (run.summary["findings"], loaded()) == (before, [])
-        assert "the check control_tokens (its plug-in was not loaded" in run.not_covered
+        assert "the check control_tokens, which is not loaded" in " ".join(run.summary["missing_evidence"])
     assert cli("report", run.folder, *flags).status == 1
-    assert (run.summary["findings"], "plug-in" in run.not_covered) == (before, False)
+    assert (run.summary["findings"], run.summary["missing_evidence"]) == (before, [])
 
 
 def test_a_sound_service_passes_and_a_run_without_facts_stores_none(serve, run, example):
@@ -131,6 +131,14 @@ def test_a_run_is_not_resumed_without_its_plugins(serve, run, tmp_path):
         stopped = run(serve(), plugins=plugin, requests=500, max_total_tokens=30_000)
     with pytest.raises(firedamp.InputError, match="control_tokens; give the same --plugin"):
         firedamp.run(resume=stopped.folder, ray="off")
+
+
+def test_a_plugin_that_is_first_given_on_resuming_keeps_its_failure(serve, run, tmp_path):
+    (plugin := tmp_path / "never.py").write_text(WHOLE_RUN)
+    stopped = run(serve(), requests=100, max_total_tokens=30_000)
+    with forgotten_afterwards():
+        firedamp.run(resume=stopped.folder, ray="off", plugins=plugin, max_total_tokens="1M")
+    assert [found.kind for found in firedamp.rejudge(stopped.folder).findings] == ["never_good"]
 
 
 def test_an_installed_plugin_is_loaded_unasked(play, example, tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from support import tiny
 from support.plugins import forgotten_afterwards
+from support.queues import search
 from support.tiny import record
 
 import firedamp
@@ -103,6 +104,8 @@ def test_a_check_of_the_whole_run_is_merged_over_batches():
         variant(Slow, find=lambda self, rows: Found([True] * 7)),
         variant(Retries, update=crash),
         variant(Retries, result=crash),
+        variant(Retries, so_far=crash),
+        variant(Retries, result=lambda *_: [Finding("error_rate", "warn", 1, [], "")]),
         variant(Retries, result=lambda *_: ["words"]),
         variant(Retries, result=lambda *_: [Finding("undeclared", "warn", 1, [], "")]),
         variant(Retries, result=lambda *_: [Finding("retried", "failure", 1, [], "")]),
@@ -115,6 +118,22 @@ def test_a_broken_check_is_never_a_pass_and_costs_only_its_own_result(broken):
     assert f"A check crashed: {broken.name} (" in summary.missing_evidence[-1]
     assert "plug-in" in summary.missing_evidence[-1]
     assert tiny.summary([record(**LEAK)]).findings[0].kind == "foreign_canary"
+
+
+def test_a_run_is_no_pass_without_the_plugin_that_it_had():
+    summary = tiny.summary([record()], tiny.manifest(plugin_checks=["retries"]))
+    assert (summary.verdict, "retries, which is not loaded" in summary.missing_evidence[0]) == ("inconclusive", True)
+
+
+def test_a_crash_in_any_step_keeps_a_search_from_passing():
+    def crash_when_slow(self, rows):
+        return crash() if (rows["total_s"] > 3).any() else None
+
+    assert search(capacity=11).verdict == "pass"
+    register_check(variant(Retries, update=crash_when_slow, result=lambda *_: []))
+    found = search(capacity=11)
+    assert found.verdict == "inconclusive"
+    assert all(reason.startswith("A check crashed in step") for reason in found.missing_evidence)
 
 
 def test_a_finding_outlives_a_crash_in_its_message():

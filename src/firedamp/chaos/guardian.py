@@ -14,8 +14,8 @@ _RETRY_AFTER_S = (5, 30, 120)
 
 
 def guard(journal: Path) -> None:
-    print(os.getpid(), flush=True)
     kinds_of(FaultKind), backends()  # imported now, since our files may have been replaced by the time the run dies
+    print(os.getpid(), flush=True)
     for pause_s in *_RETRY_AFTER_S, 0:
         if not any(step.failure for step in heal(journal, wait_s=math.inf)):
             return

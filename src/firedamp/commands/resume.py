@@ -22,7 +22,7 @@ from firedamp.drive.budget import Budget
 from firedamp.drive.driver_handle import SPARE_SERIALS
 from firedamp.drive.outbox import UNSTORED_FOR_S
 from firedamp.drive.timeline import Timeline
-from firedamp.judge.check import absent
+from firedamp.judge.check import absent, plugin_checks
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import GENERATOR, Gap, Manifest
 from firedamp.record.store import Location
@@ -134,7 +134,7 @@ def _prepared(stored: Manifest, target: Target, options: Options) -> Prepared:
     manifest = replace(
         stored, target=target, max_total_tokens=budget, ended_at=None, stopped=None, requests=None, inferred=None
     )
-    return Prepared(manifest, keys, found.models, trace)
+    return Prepared(replace(manifest, plugin_checks=plugin_checks()), keys, found.models, trace)
 
 
 def _send(runner: Runner, prepared: Prepared, resume_point: ResumePoint, folder: RunFolder) -> Manifest:

@@ -166,7 +166,7 @@ CHECKS: Registry[type[Check]] = Registry("check", _PACKAGE)
 def register_check(check: type[C]) -> type[C]:
     """Adds a check to every run of this process. It raises InputError for one that could not work."""
     if not (isinstance(check, type) and issubclass(check, Check)):
-        raise InputError(f"register takes a subclass of Check or RowCheck, not {check!r}")
+        raise InputError(f"register_check takes a subclass of Check or RowCheck, not {check!r}")
     if flaw := next(_flaws(check), None):
         raise InputError(f"the check {check.__name__} {flaw}")
     check()  # so that a constructor that can't work fails now
@@ -215,9 +215,9 @@ def next_steps() -> dict[str, str]:
     return {kind: step for check in in_order() for kind, step in check.kinds().items()}
 
 
-def with_next_step(finding: Finding) -> Finding:
+def with_next_step(finding: Finding, check: Check) -> Finding:
     """Completes a check's finding. It raises for one that no report could show."""
-    if (step := next_steps().get(finding.kind)) is None:
+    if (step := (next_steps() if check.is_built_in() else check.kinds()).get(finding.kind)) is None:
         raise ValueError(f"the finding {finding.kind!r} is not among its next_steps")
     # A count may well be one of NumPy's integers.
     fields = msgspec.to_builtins(replace(finding, count=int(finding.count), next_step=step))

@@ -87,5 +87,5 @@ class Tally(Totals):
         found: list[Finding] = []
         for name, check in self.checks.items():
             with guarded(name, self.crashed):
-                found += map(with_next_step, check.so_far(self.as_run(manifest, [])))
+                found += [with_next_step(each, check) for each in check.so_far(self.as_run(manifest, []))]
         return found

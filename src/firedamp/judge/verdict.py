@@ -38,7 +38,9 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
     """Each check is guarded, so one that crashes costs only its own result."""
     scenario, crashed = manifest.scenario, set(tally.crashed)
     findings, missing, not_covered, sections = _results(tally, tally.as_run(manifest, journal), crashed)
-    not_covered += [f"the check {name} (its plug-in was not loaded; give --plugin)" for name in absent(manifest)]
+    missing += [
+        Missing(f"The run had the check {name}, which is not loaded.", "Give --plugin.") for name in absent(manifest)
+    ]
     boundary = Boundary(scenario.sharing, scenario.kept_apart, 0, manifest.target.groups_by, "untested", _CRASHED, [])
     throughput, phases, bands = Throughput(0.0, 0.0, 0.0, None), [], []
     with guarded("throughput", crashed):
@@ -58,6 +60,7 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         findings=_merged(findings),
         missing_evidence=reasons,
         not_covered=not_covered,
+        crashed_checks=sorted(crashed),
         gaps=manifest.gaps,
         not_undone=faults.not_undone(journal),
         refusals=dict(refusals.most_common()),
@@ -100,7 +103,7 @@ def _results(
             for said in check.result(run):
                 match said:
                     case Finding():
-                        findings.append(with_next_step(said))
+                        findings.append(with_next_step(said, check))
                     case Missing():
                         missing.append(said)
                     case NotCovered():
@@ -109,6 +112,8 @@ def _results(
                         sections[said.field] = said.value
                     case _:
                         raise TypeError(f"its result holds a {type(said).__name__}")
+            for finding in () if check.is_built_in() else check.so_far(run):  # so that a crash there is told too
+                with_next_step(finding, check)
     return findings, missing, not_covered, sections
 
 

@@ -193,6 +193,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     seed: int
     started_at: datetime
     ended_at: datetime | None
+    crashed_checks: list[str] = []  # each is among the missing evidence too
 
     @property
     def exit_status(self) -> int:

@@ -93,7 +93,8 @@ def _missing_evidence(
             "Give it more --workers or a larger Ray cluster.",
         )
     for reading in readings:
-        for check in reading.crashed:
+        told = reading.summary.crashed_checks if reading is held else []  # among its missing evidence, below
+        for check in sorted({*reading.crashed, *reading.summary.crashed_checks}.difference(told)):
             yield Missing(f"A check crashed in {reading.step.folder}: {check}.", REPORT_THE_BUG)
         # Rows that are gone may have held a forbidden answer.
         if not reading.summary.complete and reading.step is not last:
