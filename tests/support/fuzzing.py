@@ -85,11 +85,11 @@ def _discovery(_):
     from firedamp.wire.discovery import discover
 
     def parse(data):
-        async def get(path, **_):
+        async def call(method, path, **_):
             return 200, data.split(b"\0")[0 if path == "/v1/models" else -1]
 
         with contextlib.suppress(InputError):
-            asyncio.run(discover(SimpleNamespace(url="http://127.0.0.1", get=get), key=None, model=None))
+            asyncio.run(discover(SimpleNamespace(url="http://127.0.0.1", call=call), key=None, model=None))
 
     listing = b'{"data": [{"id": "m", "owned_by": "vllm", "max_model_len": 9, "meta": {"n_ctx": 8}}]}\0'
     pages = (

@@ -66,5 +66,7 @@ def _cases(result: words.Result) -> Iterator[_Case]:
         mark: _Mark = "skipped" if objective.met is None else None if objective.met else "failure"
         got = "Too little evidence." if objective.met is None else f"Got {words.achieved(objective)}."
         yield _Case("objectives", f"{words.objective(objective)} ({objective.scope})", mark, [got])
+    for fault in result.faults if isinstance(result, Summary) else ():
+        yield _Case("faults", fault.fault, None if fault.took_effect else "skipped", [fault.detail])
     if result.not_covered:
         yield _Case("run", "not covered", "skipped", ["; ".join(result.not_covered)])
