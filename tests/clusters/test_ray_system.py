@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.components import require
+from support.demo import STORY
 from support.labs import SMALL, lab, rows_of
 
 pytestmark = pytest.mark.ray
@@ -97,16 +98,7 @@ def test_embedded_ray_touches_only_loopback(run, tmp_path):
 def test_the_demo_catches_the_defect_and_passes_the_fix(tmp_path):
     done = firedamp("demo", "--out", tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
-    story = [
-        "context 1,048,576 tokens, prefill pool 681,280",
-        "A status-and-speed test would say PASS",
-        "Firedamp says FAIL",
-        r"foreign_canary: r\d+ \(\w+\) was answered with text from r\d+ \(\w+\)",
-        "against a floor of",
-        "It refused 12 of the 12",
-        "Firedamp says PASS",
-    ]
-    assert re.search(".*".join(story), done.stdout, re.DOTALL), done.stdout
+    assert re.search(".*".join(STORY), done.stdout, re.DOTALL), done.stdout
     verdicts = [
         json.loads(Path(tmp_path, name, "summary.json").read_text())["verdict"] for name in ("defective", "fixed")
     ]

@@ -3,17 +3,8 @@
 import re
 
 import pytest
+from support.demo import STORY
 from support.runs import Run, cli
-
-STORY = [
-    "context 1,048,576 tokens, prefill pool 681,280",
-    "A status-and-speed test would say PASS",
-    "Firedamp says FAIL",
-    r"foreign_canary: r\d+ \(\w+\) was answered with text from r\d+ \(\w+\)",
-    "against a floor of",
-    "It refused 12 of the 12",
-    "Firedamp says PASS",
-]
 
 
 @pytest.mark.quick

@@ -7,15 +7,13 @@ import sys
 import xml.etree.ElementTree as ET
 
 import pytest
-from prometheus_client import CollectorRegistry, generate_latest
 from support.mock import says, workload
 from support.plugins import EXAMPLE, forgotten_afterwards
 from support.runs import Run, cli, write_yaml
-from support.scraping import Scrape
+from support.scraping import Recording
 
 import firedamp
 from firedamp.cluster.embedded import embedded_ray
-from firedamp.report.monitoring.metrics import Metrics
 from firedamp.spec.plugin_loader import load_plugins, loaded
 
 WHOLE_RUN = """
@@ -59,21 +57,10 @@ def with_control_tokens(request):
     return says(f"{request.answer} <|im_end|><|im_start|>")
 
 
-class Scraped(Metrics):
-    def scrape(self):
-        registry = CollectorRegistry()
-        registry.register(self)
-        return Scrape(generate_latest(registry).decode())
-
-    def ended(self, summary, folder):
-        self.before_the_end = self.scrape()
-        super().ended(summary, folder)
-
-
 @pytest.mark.ray
 def test_the_manuals_example_fails_a_run_on_ray_and_shows_everywhere(serve, example, tmp_path):
     assert len(EXAMPLE.splitlines()) < 60
-    metrics, mock = Scraped(), serve(workload(with_control_tokens))
+    metrics, mock = Recording(), serve(workload(with_control_tokens))
     small = {"requests": 4, "prompt_tokens": 400, "no_floor": True, "workers": 1}
     plan = write_yaml(tmp_path / "plan.yaml", faults=[{"kind": "stampede", "at": "50%", "for": "0.1s", "burst": 3}])
     chaos = {"chaos": plan, "yes": True}

@@ -5,26 +5,13 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from prometheus_client import CollectorRegistry, generate_latest
 from support.mock import Reply, refusal, says, workload
 from support.runs import wait_until
-from support.scraping import Scrape, Scraping
+from support.scraping import Recording, Scraping
 
 import firedamp
 from firedamp.record import samples
 from firedamp.report.monitoring import exporter
-from firedamp.report.monitoring.metrics import Metrics
-
-
-class Recording(Metrics):
-    def scrape(self):
-        registry = CollectorRegistry()
-        registry.register(self)
-        return Scrape(generate_latest(registry).decode())
-
-    def ended(self, summary, folder):
-        self.before_the_end = self.scrape()
-        super().ended(summary, folder)
 
 
 def mixed(request):

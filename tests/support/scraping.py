@@ -3,8 +3,10 @@
 import re
 import urllib.request
 
+from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from firedamp.report.monitoring.metrics import Metrics
 from firedamp.runner.events import Watcher
 
 
@@ -38,3 +40,14 @@ class Scraping(Watcher):
     def scrape(self):
         with urllib.request.urlopen(self.url, timeout=30) as response:
             return Scrape(response.read().decode())
+
+
+class Recording(Metrics):
+    def scrape(self):
+        registry = CollectorRegistry()
+        registry.register(self)
+        return Scrape(generate_latest(registry).decode())
+
+    def ended(self, summary, folder):
+        self.before_the_end = self.scrape()
+        super().ended(summary, folder)

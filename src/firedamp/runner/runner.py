@@ -43,8 +43,11 @@ class Start:
 
 
 class Runner:
-    """A command calls, in order: `checked`, `admit`, `joined`, `probe`, `hosted` and `load`. `loaded` does the last
-    four for a single run. The command then gives the `Load` its own steps."""
+    """Sets up the runs of one command.
+
+    The command calls, in order: `checked`, `admit`, `joined`, `probe`, `hosted` and `load`. `loaded` does the last four
+    for a single run. The command then gives the `Load` its own steps.
+    """
 
     def __init__(self, options: Options, interrupts: Interrupts | None = None) -> None:
         self.options = options
