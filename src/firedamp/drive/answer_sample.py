@@ -14,7 +14,6 @@ ANSWER_CHARS = 2000
 _ANSWERS_A_WINDOW = 2
 # Sixteen windows in the first 4 s, and sixteen for each doubling from there to over a year.
 _WINDOW_ENDS_S = np.concatenate([np.arange(1, 16) / 4, 4 * 2 ** (np.arange(16 * 23) / 16)])
-MOST_ANSWERS = _ANSWERS_A_WINDOW * (len(_WINDOW_ENDS_S) + 1)
 
 
 def _candidates(rows: pa.Table) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
