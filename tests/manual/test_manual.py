@@ -3,13 +3,14 @@
 import re
 import shlex
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 import typer
 from support import reference
 
 from firedamp.cli.app import app
-from firedamp.judge.check import next_steps
+from firedamp.judge.check import RowCheck, next_steps
 from firedamp.record.rows import SCHEMA
 
 ROOT = Path(__file__).parents[2]
@@ -65,7 +66,7 @@ def test_the_reference_has_every_command_finding_and_column():
 
 
 @pytest.mark.parametrize("page", reference.PAGES, ids=lambda page: page.name)
-def test_its_tables_of_keys_and_columns_are_current(page):
+def test_its_generated_parts_are_current(page):
     text = page.read_text()
     assert text == reference.regenerated(text), "run `python -m support.reference` in tests/"
     assert reference.UNDESCRIBED not in text
@@ -83,3 +84,45 @@ def test_a_table_follows_the_code_and_keeps_what_was_written_by_hand():
         "| `b` | Second. | discovered |",
         f"| `new` | {reference.UNDESCRIBED} | `3` |",
     ]
+
+
+def test_each_generated_section_is_in_the_manual_once():
+    sources = [found[2] for page in reference.PAGES for found in reference.SECTION.finditer(page.read_text())]
+    assert sorted(sources) == sorted(reference.SECTIONS)
+
+
+def test_flags_come_from_the_help_and_shared_ones_are_described_once():
+    small = typer.Typer()
+    seed_option = typer.Option(metavar="N", help="Repeats a run.")
+
+    @small.command()
+    def probe(
+        seed: Annotated[int, seed_option] = 7,
+        mode: Annotated[str, typer.Option(metavar="a|b", help="Which way.", show_default="either")] = "",
+        old: Annotated[bool, typer.Option(hidden=True)] = False,
+    ):
+        """Probe it.
+
+        Example: probe
+        """
+
+    @small.command()
+    def run(seed: Annotated[int, seed_option] = 7):
+        """Run it."""
+
+    text = reference.commands(small)
+    assert "| `firedamp run` | Run it. |\n| `firedamp probe` | Probe it. |" in text
+    assert text.count("| `--seed N` | Repeats a run. | `7` |") == 1
+    assert "It takes the flags of `run`." in text
+    assert r"| `--mode a\|b` | Which way. | either |" in text
+    assert "--old" not in text
+
+
+def test_a_new_finding_needs_no_hand_edit_and_notes_on_an_old_one_are_kept():
+    class New(RowCheck):
+        name, next_step, forbids = "new", "Mend it.", True
+
+    fresh = "### `new`\n\n- **Effect.** The answer is forbidden.\n- **Next step.** Mend it."
+    assert reference.findings([New], "### `gone`\n\n- **Details.** Old.\n") == fresh
+    noted = fresh.replace("- **Next", "- **Details.** Two\n  lines.\n- **Next")
+    assert reference.findings([New], noted.replace("Mend it.", "Stale.")) == noted
