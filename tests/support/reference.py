@@ -131,17 +131,19 @@ def _flag_rows(command):
     return {_flag_name(each): _flag_row(each) for each in command.params if not each.hidden}
 
 
-def _shared_with_run(rows, run_rows):
+def _shared_with_run(command, run_rows):
     """Says which rows of `run` hold for this command too, by naming them or the others, whichever are fewer."""
+    rows = _flag_rows(command)
+    accepted = {*rows, *(alias for each in command.params if not each.hidden for alias in each.opts)}
     shared = [f"`{name}`" for name, row in run_rows.items() if rows.get(name) == row]
-    lacking = [f"`{name}`" for name in run_rows if name not in rows]
+    lacking = [f"`{name}`" for name in run_rows if name not in accepted]
     if len(shared) <= len(lacking):
         return f"It shares {', '.join(shared)} with `run`." if shared else ""
     return f"It takes the flags of `run`{', except ' if lacking else ''}{', '.join(lacking)}."
 
 
 def commands(typer_app):
-    """Lists the commands, and then the flags of each. A flag that means the same as in `run` is described only there."""
+    """Lists the commands, then the flags of each. A flag that is the same as in `run` is described only there."""
     named = dict(_leaf_commands(typer.main.get_command(typer_app)))
     named = {"firedamp run": named["firedamp run"]} | named
     run_rows = _flag_rows(named["firedamp run"])
@@ -152,7 +154,7 @@ def commands(typer_app):
         rows = _flag_rows(command)
         blocks.append(f"### `{words}`")
         if words != "firedamp run":
-            blocks.append(textwrap.fill(_shared_with_run(rows, run_rows), 120, break_on_hyphens=False))
+            blocks.append(textwrap.fill(_shared_with_run(command, run_rows), 120, break_on_hyphens=False))
             rows = {name: row for name, row in rows.items() if row != run_rows.get(name)}
         if rows:
             blocks.append("\n".join(["| Flag or argument | Meaning | Default |", "|---|---|---|", *rows.values()]))
@@ -160,7 +162,7 @@ def commands(typer_app):
 
 
 def _finding_from_code(check, kind):
-    """Gives a finding's lines by label. Its meaning is a paragraph of the module's docstring that opens with its name."""
+    """Gives a finding's lines by label. Its meaning is the paragraph of the module's docstring that it heads."""
     lines = {"Next step": check.kinds()[kind]}
     if found := re.search(rf"(?ms)^`{kind}`: (.*?)(?:\n\n|\Z)", sys.modules[check.__module__].__doc__ or ""):
         meaning = " ".join(found[1].split())
