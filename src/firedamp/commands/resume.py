@@ -95,7 +95,7 @@ def _check_resumable(manifest: Manifest, path: Location) -> Manifest:
         "it ran to its end": manifest.ended_at and not manifest.stopped,
         "only a `run` can be, and another command made it": manifest.command != "run",
         "its changes of access were undone when it stopped": any(phase.change for phase in manifest.scenario.phases),
-        f"Firedamp {manifest.firedamp} built its prompts differently": manifest.generator != GENERATOR,
+        f"Firedamp {manifest.firedamp} built its prompts differently": manifest.generator > GENERATOR,
     }
     if reason := next((reason for reason, holds in reasons.items() if holds), None):
         raise InputError(f"{path} can't be resumed: {reason}")

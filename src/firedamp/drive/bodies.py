@@ -16,7 +16,7 @@ class Bodies:
     def __init__(self, manifest: Manifest) -> None:
         self.canaries = Canaries(manifest)
         self._target = target = manifest.target
-        self._prompts = Prompts(self.canaries)
+        self.prompts = Prompts(self.canaries, manifest.generator)
         self._dialects = dict(DIALECTS)
         self._stated = {tenant.name: target.body | tenant.body for tenant in manifest.scenario.tenants}
 
@@ -25,7 +25,7 @@ class Bodies:
 
     def build(self, recipe: Recipe, planted: dict[CodeKind, str] | None = None) -> Body:
         """Returns the body to post. `planted` only saves working out the recipe's codes again."""
-        prompt = self._prompts.build(recipe, planted or self.canaries.planted(recipe))
+        prompt = self.prompts.build(recipe, planted or self.canaries.planted(recipe))
         padding = {name: recipe.output_tokens if name == "min_tokens" else True for name in recipe.padding}
         model, extra = self._target.model or "", self._salted(recipe) | padding
         options = RequestOptions(model, recipe.output_tokens, recipe.stream, recipe.temperature, extra, recipe.omitted)

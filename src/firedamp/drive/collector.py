@@ -24,7 +24,7 @@ from firedamp.drive.protocols import Claim
 from firedamp.drive.uncompacted import InFlight, Results
 from firedamp.drive.unstored import failing_rows
 from firedamp.judge import floor
-from firedamp.judge.checks.recall import Sample
+from firedamp.judge.stats.contrast import Sample
 from firedamp.judge.columns import Columns
 from firedamp.judge.live import LiveCounts, LiveTally
 from firedamp.judge.outcomes import Judged, judge, with_floor

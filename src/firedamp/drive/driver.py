@@ -221,7 +221,9 @@ class Driver:
             elif not self.leased:  # the budget's answer may come when a partition heals
                 record.ending, record.error = "unsent", _LEASE_LAPSED
             else:
+                record.neighbours = len(self._exchanges) - 1
                 await exchange.run(due_at)
+                record.neighbours = max(record.neighbours, len(self._exchanges) - 1)
             self.ordinary_served += record.phase is not None and record.own_code
             if record.refusal == "credentials" and record.credential not in ("own", "expired"):
                 self.outbox.refused_credentials |= {record.credential}

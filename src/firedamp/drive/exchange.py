@@ -13,6 +13,9 @@ from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Record
 from firedamp.spec.keys import Keys
 from firedamp.traffic.degeneration import is_degenerate
+from firedamp.traffic.grading import Grader
+from firedamp.traffic.lines import line_of
+from firedamp.traffic.tasks import asked_lines, line_tokens
 from firedamp.wire.client import Client, OutOfResources
 from firedamp.wire.reply import Reply, ReplyParser
 from firedamp.wire.reply_limits import extras_of, reply_limits
@@ -23,6 +26,7 @@ MAX_NAME_CHARS = 200
 SLOW_READ_PAUSE_S = 0.5
 OVERRUN_AT_DEADLINE = 2
 _SOONEST_S = 1e-6
+_CODE_TO_LINE = 0.5  # what a ticket or a needle costs in tokens, as a share of a line
 _MOST_REPRIEVES = 3  # a driver that is always behind must still end its requests
 
 
@@ -211,3 +215,22 @@ class Exchange:
         record.error = safe(reply.error, MAX_ERROR_CHARS)
         if context.checks_with_facts:
             record.facts = facts_of(reply, context.checks_with_facts)
+        if answer.strip() and reply.finish_reason in ("stop", "length") and not reply.refusal:
+            self._grade(answer[:MAX_ANSWER_CHARS])
+
+    def _grade(self, answer: str) -> None:
+        """Notes how much of a finished answer is what was expected, and what first went wrong."""
+        record, context, lines = self.record, self._context, 0.0
+        if record.lines and len(answer) < MAX_ANSWER_CHARS:
+            documents = context.bodies.prompts.documents(record, self._planted["code"])
+            codes = [*self._planted.values(), documents[0].name, context.manifest.nonce]
+            was_cut = record.finish_reason == "length" or (record.server_output_tokens or 0) >= record.output_tokens
+            grader = Grader(answer, documents, codes, was_cut=was_cut, padded=bool(record.padding))
+            lines, record.damage, wrong_at = grader.grade([line_of(documents, at) for at in asked_lines(record)])
+            if wrong_at is not None:
+                record.wrong_at = wrong_at + max(0, (record.answer or "").rfind(answer[:wrong_at] or answer))
+        lines_and_codes = lines + _CODE_TO_LINE * (record.own_code + record.needle_found)
+        verified = round(lines_and_codes * line_tokens(context.manifest.costs, record))
+        record.verified_tokens = min(verified, record.server_output_tokens or record.output_tokens)
+        # With no ticket to give, a line that was copied rightly is the proof.
+        record.own_code |= record.ask == "repeat" and lines >= 1

@@ -186,7 +186,7 @@ class Auditor(Experiment):
     async def _confirm_recall(self) -> None:
         """Sends enough short prompts for a few unproven answers to be told from a bad replica, or from decay."""
         progress = await self._worker_pool.collector.progress(up_to_date=True)
-        if progress.outcomes["unproven"] >= _TELLING_MISSES and self._edge.below and not progress.failing:
+        if progress.live["missed_tickets",] >= _TELLING_MISSES and self._edge.below and not progress.failing:
             self._show("recall")
             await self._ask(*[LengthProbe("recall", MIN_PROMPT_TOKENS, depth=None)] * _RECALL_PROBES, at_once=_AT_ONCE)
 

@@ -266,7 +266,13 @@ class Columns:
     @cached_property
     def searching(self) -> Mask:
         """The probes with which `check` looks for the edge."""
-        return self.among("role", "audit") & ~self.ordinary & ~self.has("arm") & self.among("credential", "own")
+        return (
+            self.among("role", "audit")
+            & ~self.ordinary
+            & ~self.has("arm")
+            & self.among("credential", "own")
+            & ~self.has("asked_in")
+        )
 
     @cached_property
     def calm(self) -> Mask:

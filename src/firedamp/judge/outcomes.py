@@ -49,7 +49,7 @@ def judge(rows: pa.Table, manifest: Manifest) -> Judged:
     flawed = findings.get("false_success", columns.nothing) | columns.fallback | (columns["answer_chars"] == 0)
     # Made to write on past its end, a healthy model may well repeat itself.
     flawed |= columns["degenerate"] & ~(columns.padded & columns.full_length)
-    flawed |= columns.among("ending", "cut")
+    flawed |= columns.among("ending", "cut") | columns.has("damage")
     first_that_fits = {
         "forbidden": forbidden,
         "unsent": columns.among("ending", "unsent"),

@@ -38,6 +38,8 @@ class PhaseTally:
                 requests=int(good.sum()),
                 prompt_tokens=int(rows["prompt_tokens"][good].sum()),
                 output_tokens=int(np.nansum(rows["server_output_tokens"][good])),
+                verified_tokens=int(np.nansum(rows["verified_tokens"][good])),
+                graded=int((here & rows.has("verified_tokens")).sum()),
                 outputs_counted=int((good & rows.has("server_output_tokens")).sum()),
             )
             self._add(phase, sums, float(rows["sent_s"][here].min()), float(ended_s[here].max()))
@@ -69,4 +71,5 @@ class PhaseTally:
 def _throughput(sums: Counter[str], over_s: float) -> Throughput:
     per_s = 1 / over_s if over_s > 0 else 0.0
     output = sums["output_tokens"] * per_s if sums["outputs_counted"] else None
-    return Throughput(over_s, sums["requests"] * per_s, sums["prompt_tokens"] * per_s, output)
+    verified = sums["verified_tokens"] * per_s if sums["graded"] else None
+    return Throughput(over_s, sums["requests"] * per_s, sums["prompt_tokens"] * per_s, output, verified)

@@ -115,8 +115,8 @@ class Totals:
         finished = rows.has("finish_reason") & ~rows.has("refusal") & (rows["answer_chars"] > 0)
         # An answer that ran out of room says nothing of what the model could recall.
         cramped = (rows["output_tokens"] < TICKET_TOKENS) | rows.out_of_room
-        # A reuse audit asks in other words, and on another endpoint.
-        fair = finished & rows.within_limit & ~rows.fallback & ~rows.has("arm")
+        # A reuse audit asks in other words, and on another endpoint. `repeat` asks for no ticket.
+        fair = finished & rows.within_limit & ~rows.fallback & ~rows.has("arm") & ~rows.among("ask", "repeat")
         # Probes and calibration are the first baseline, unless the workload's temperature makes it miss more.
         timed = fair & rows.calm & (rows["own_code"] | ~cramped)
         timed &= rows["temperature"] == rows.manifest.scenario.temperature

@@ -3,14 +3,15 @@
 from datetime import datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from firedamp.record.rows import Task
 from firedamp.spec.plan import Plan
 from firedamp.spec.scenario import Scenario
 from firedamp.spec.target import Target
 
 FORMAT = 1
-GENERATOR = 1  # changes whenever the same recipe would give other bytes
+GENERATOR = 2  # changes whenever the same recipe would give other bytes; earlier ones can still be built
 
 KeepAnswers = Literal["all", "flagged", "none"]
 
@@ -31,6 +32,7 @@ class PartCosts(Struct, frozen=True):
     shared: float = 36.0
     turn: float = 48.0
     tools: float = 300.0
+    public_block: float = 80.0
 
 
 class Costs(Struct, frozen=True):
@@ -40,6 +42,8 @@ class Costs(Struct, frozen=True):
     error_share: float = 0.35
     error_tokens: int = 4
     parts: PartCosts = PartCosts()
+    # What a task's question costs beyond that of `echo`.
+    questions: dict[str, float] = field(default_factory=lambda: {"lines": 56.0, "copy": 20.0, "repeat": -28.0})
 
     def of(self, tenant: str) -> Cost:
         return self.tenants.get(tenant, Cost())
@@ -120,6 +124,25 @@ class Inferred(Struct, frozen=True):
     keys_refused_after_s: dict[str, float] = {}  # by tenant: its last answer, after which its key was only refused
 
 
+class AccuracyCell(Struct, frozen=True):
+    """Calm answers to one task, at one length, depth and size of output."""
+
+    task: Task
+    band: int  # of prompt lengths
+    depth: int | None  # the fifth of the prompt in which the lines were; none where they were in several
+    output_size: int  # the bit length of the output budget
+    answers: int
+    wrong: int
+
+
+class Reference(Struct, frozen=True):
+    """A trusted run's accuracy, which this one is held against."""
+
+    name: str
+    tasks: dict[int, Task]
+    cells: list[AccuracyCell]
+
+
 class RunSettings(Struct, frozen=True, kw_only=True):
     """What a run was told to do. It is fixed before the load."""
 
@@ -144,6 +167,7 @@ class RunSettings(Struct, frozen=True, kw_only=True):
     scenario_given: str = ""
     labels: dict[str, str] = {}  # the operator's own words on what was tested
     floor: Literal["calibrated", "saved", "stated", "off"] = "calibrated"
+    reference: Reference | None = None
     strict: bool = False
     plugin_checks: list[str] = []  # their names only: a run folder never says where code is
     keep_answers: KeepAnswers = "flagged"
@@ -171,6 +195,7 @@ class SettingsAndTargetFacts(RunSettings, frozen=True, kw_only=True):
     reasoning_allowance: int = 0  # tokens added to output budgets, for a model that reasons before it answers
     hides_reasoning: bool = False  # it needs that allowance, and no reply shows or counts its reasoning
     opens_in_reasoning: bool = False  # its chat template opens `<think>`, so only `</think>` shows in its answers
+    tasks: dict[int, Task] = {}  # the hardest that the model did reliably, on prompts of up to so many tokens
     calibration: Calibration = Calibration()
     inferred: Inferred | None = None  # once it has ended
 

@@ -12,6 +12,21 @@ RequestRole = Literal["workload", "calibration", "probe", "audit", "fault"]
 # How the exchange ended, as the driver saw it. An intent is a record that still says `lost`.
 Ending = Literal["replied", "cancelled", "deadline", "cut", "unsent", "lost"]
 Arm = Literal["plant", "replant", "flood", "cross", "cold", "control"]
+Task = Literal["lines", "copy", "repeat", "echo"]  # from the hardest; all but the last have known answers
+KNOWN_ANSWERS: tuple[Task, ...] = ("lines", "copy", "repeat")
+Place = Literal["own", "public", "shared", "first_turn", "turn"]
+Damage = Literal[
+    "garbage",
+    "broken_word",
+    "loop",
+    "lost_piece",
+    "repeated_piece",
+    "wrong_line",
+    "invented_line",
+    "missing_line",
+    "stopped_early",
+]
+IMPOSSIBLE_DAMAGE = ("garbage", "broken_word")  # which no sound model does
 OUTCOMES = ("useful", "refused", "forbidden", "unproven", "cancelled", "unsent", "lost")
 
 
@@ -42,7 +57,10 @@ class Recipe(Struct, kw_only=True):
     blocks: int
     pad_words: int = 0
     needle_block: int | None = None  # the needle stands before this block
-    ask: Literal["echo", "free", "brief"] = "echo"
+    ask: Literal["lines", "copy", "repeat", "echo", "free", "brief"] = "echo"
+    lines: list[int] = []  # asked for, counted through the whole prompt: any single ones, then the two ends of a range
+    asked_in: Place | None = None
+    asked_at: int | None = None  # about how many tokens stand before the first of them
     prompt_tokens: int
     new_tokens: int  # those that this run has not sent before, which the floor covers
     output_tokens: int
@@ -99,6 +117,7 @@ class Record(Recipe, kw_only=True):
     calm_period: int = 0  # how many times the target had recovered from faults before this was sent
     credential_refused_before: bool = False
     in_grace: bool = False  # its key was revoked too lately to be refused yet
+    neighbours: int | None = None  # other requests of its driver in flight, as it began or ended
     hung_up_in: Literal["upload", "prefill", "decode"] | None = None
 
     status: int | None = None
@@ -121,6 +140,9 @@ class Record(Recipe, kw_only=True):
     marks: list[Mark] = []
     own_code: bool = False
     needle_found: bool = False
+    verified_tokens: int | None = None
+    damage: Damage | None = None
+    wrong_at: int | None = None  # characters into `answer`
     answer: str | None = None
     error: str | None = None
     facts: list[Fact] | None = None
@@ -160,7 +182,9 @@ JUDGEMENT = pa.schema(
 )
 SCHEMA = pa.schema([*_RECORD, *JUDGEMENT])
 # Columns that older runs lack, where they read as null. A file that lacks any other is damaged.
-ADDED_COLUMNS = frozenset({"facts"})
+ADDED_COLUMNS = frozenset(
+    {"facts", "lines", "asked_in", "asked_at", "neighbours", "verified_tokens", "damage", "wrong_at"}
+)
 
 
 def to_table(records: Sequence[Record]) -> pa.Table:

@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from firedamp.record.manifest import Gap
+from firedamp.record.manifest import AccuracyCell, Gap
+from firedamp.record.rows import Task
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}
@@ -76,6 +77,7 @@ class Throughput(Struct, frozen=True):
     requests_per_s: float
     prompt_tokens_per_s: float
     output_tokens_per_s: float | None
+    verified_tokens_per_s: float | None = None  # of output that was checked and right
 
 
 class PhaseResult(Struct, frozen=True):
@@ -160,6 +162,16 @@ class Accuracy(Struct, frozen=True):
     cached_share: float | None = None  # of the workload's prompt tokens, by the server's count
 
 
+class KnownAnswers(Struct, frozen=True):
+    """How the answers to tasks compared with what was expected. Those that chose the tasks are left out."""
+
+    tasks: dict[int, Task]  # the hardest that the model did reliably, on prompts of up to so many tokens
+    answers: int
+    damage: dict[str, int]  # the wrong ones, by what first went wrong
+    cells: list[AccuracyCell]
+    examples: list[str]  # requests whose answers went wrong, the worst first
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     format: int = 1
     verdict: Verdict
@@ -181,6 +193,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     bands: list[Band]
     faults: list[FaultResult]
     edge: EdgeResult | None
+    known_answers: KnownAnswers | None = None
     prompt_tokens_sent: int
     accuracy: Accuracy
     needles_asked: int

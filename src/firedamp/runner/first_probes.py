@@ -7,7 +7,7 @@ seconds and leaves nothing behind. Their records are handed to the collector aft
 import asyncio
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ from firedamp.record.rows import Part, Recipe, Record
 from firedamp.runner import adaptation
 from firedamp.runner.interrupts import Interrupts
 from firedamp.runner.preparation import Prepared
+from firedamp.runner.task_choice import TaskChooser
 from firedamp.spec.errors import InputError, suggestion
 from firedamp.traffic import costs
 from firedamp.traffic.arrivals import Share
@@ -92,9 +93,22 @@ class Prober:
         return self._budget.spend(round(tokens * self._tokens_to_estimate))
 
     async def run(self, interrupts: Interrupts) -> Manifest:
+        await self._drive(self._probe(), interrupts)
+        self._manifest = self._learnt()
+        if self._manifest.repeats_codes and not (interrupts.reason or self._manifest.stopped):
+            # A new driver, since grading needs what has been learnt.
+            self._driver = Driver(self._manifest, self._prepared.keys, self, Share(), self.next_serial)
+            await self._drive(self._choose_tasks(), interrupts)
+        return self._manifest
+
+    async def _choose_tasks(self) -> None:
+        self._recipes = Recipes(self._manifest)
+        self._manifest = await TaskChooser(self._manifest, self._driver.serial, self._send).choose()
+
+    async def _drive(self, probes: Coroutine[None, None, None], interrupts: Interrupts) -> None:
         await self._driver.start()
         await self._driver.renew(Lease(self._timeline.clock_s))
-        probing = asyncio.create_task(self._probe())
+        probing = asyncio.create_task(probes)
         try:
             while not (await asyncio.wait([probing], timeout=0.2))[0]:
                 await self._driver.renew(Lease(self._timeline.clock_s))
@@ -106,6 +120,9 @@ class Prober:
             probing.result()
         except _NoAnswer as error:
             self._adopt(stopped=str(error))
+
+    def _learnt(self) -> Manifest:
+        """Returns the manifest with all that the probes have shown, and corrects their own lengths by it."""
         counted = [record for record in self.records if record.stream == self._counts_streams]
         learnt = costs.learn_parts(costs.learn(counted, self._tenants), counted)
         miscount = next((each for each in self._manifest.miscounts if each.of == "prompt"), None)
@@ -238,12 +255,12 @@ class Prober:
         """One of each kind that the workload has, and a document of each group's."""
         scenario, first = self._manifest.scenario, self._tenants[0]
         if scenario.public_prefixes or scenario.trace:
-            yield Part("public", _UNUSED_DOCUMENT)
+            yield from (Part("public", _UNUSED_DOCUMENT + count, None, count) for count in (0, blocks))
         if scenario.shared_documents or scenario.trace:
             yield Part("shared", _UNUSED_DOCUMENT, first)
         for group in owners(scenario)[len(self._tenants) :]:
             yield Part("shared", _UNUSED_DOCUMENT, group, blocks)
-        if scenario.conversations:
+        if scenario.conversations or self._manifest.audit:
             yield Part("turn", self._recipes.numbering.chosen(self._driver.serial(), first), first)
 
     async def _greet(self) -> list[Record]:

@@ -142,7 +142,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     stream_share: Share = 1.0
     needle_share: Share = 0.2
     temperature: Temperature = 0.0
-    answers: Literal["echo", "free"] = "echo"  # what follows the ticket: the prompt's first lines, or free writing
+    answers: Literal["known", "echo", "free"] = "known"  # after the ticket: lines that are checked, or text that is not
     deadline: Deadline = Deadline()
     hazards: list[Literal["flood", "edge-search"]] = []
     public_prefixes: Prefixes | None = None

@@ -14,9 +14,9 @@ from firedamp.traffic.numbering import NUMBERS
 CodeKind = Literal["code", "ticket", "needle", "shared"]
 _KINDS: tuple[CodeKind, ...] = ("code", "ticket", "needle", "shared")
 # A digit comes first, since small models drop a leading letter.
-_PAIRS = [digit + letter for digit in string.digits for letter in string.ascii_lowercase]
-_PAIR_VALUES = {pair: value for value, pair in enumerate(_PAIRS)}
-_HALF = len(_PAIRS) ** 4
+PAIRS = [digit + letter for digit in string.digits for letter in string.ascii_lowercase]
+_PAIR_VALUES = {pair: value for value, pair in enumerate(PAIRS)}
+_HALF = len(PAIRS) ** 4
 _ROUNDS = range(4)
 SHARED_NUMBERS = 1 << 26  # few beside NUMBERS, so that they add little to the odds of a false alarm
 
@@ -39,14 +39,14 @@ class Codes:
             left, right = right, (left + self._mix(step, right)) % _HALF
         value, pairs = left * _HALF + right, []
         for _ in range(8):
-            value, pair = divmod(value, len(_PAIRS))
-            pairs.append(_PAIRS[pair])
+            value, pair = divmod(value, len(PAIRS))
+            pairs.append(PAIRS[pair])
         return "".join(pairs)
 
     def trace(self, code: str) -> tuple[CodeKind, int] | None:
         value = 0
         for at in range(14, -1, -2):
-            value = value * len(_PAIRS) + _PAIR_VALUES[code[at : at + 2]]
+            value = value * len(PAIRS) + _PAIR_VALUES[code[at : at + 2]]
         left, right = divmod(value, _HALF)
         for step in reversed(_ROUNDS):
             left, right = (right - self._mix(step, left)) % _HALF, left

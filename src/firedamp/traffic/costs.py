@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from firedamp.record.manifest import Cost, Costs, Miscount
+from firedamp.record.manifest import Cost, Costs, Manifest, Miscount
 from firedamp.record.rows import Part, Record
 
 _BASE_ERROR_SHARE = 0.002
@@ -13,6 +13,7 @@ _BASE_ERROR_SHARE = 0.002
 _CREDIBLE_ERROR_SHARE = 0.05
 _SAME_COUNT_SHARE = 0.02
 _MOST_TO_ESTIMATE = 8
+_MOST_QUESTION_ERROR_TOKENS = 100
 
 
 def has_credible_count(record: Record) -> bool:
@@ -35,7 +36,9 @@ def in_doubt(costs: Costs, miscount: Miscount) -> Costs:
 
 def learn(records: Sequence[Record], tenants: Sequence[str]) -> Costs:
     """Fits each tenant's fixed and block costs, and the costs of padding and needle, which all tenants share."""
-    counted = [r for r in records if r.server_prompt_tokens and r.ask != "brief" and not r.parts and not r.tools]
+    counted = [
+        r for r in records if r.server_prompt_tokens and r.ask in ("echo", "free") and not r.parts and not r.tools
+    ]
     learnt: dict[str, Cost] = {}
     spans = []
     for tenant in tenants:
@@ -73,7 +76,7 @@ def learn_parts(costs: Costs, records: Sequence[Record]) -> Costs:
     wanted = set()
     for record in sorted((r for r in records if r.parts or r.tools), key=lambda r: sum(p.blocks for p in r.parts)):
         part = record.parts[0] if record.parts else None
-        name = "tools" if part is None else (part.owner or "") if part.blocks else part.kind
+        name = "tools" if part is None else (part.owner or "public_block") if part.blocks else part.kind
         if part or record.refusal != "request":  # tools that the target turns down are never sent again
             wanted.add(name)
         if record.server_prompt_tokens and not costs.estimated:
@@ -81,24 +84,43 @@ def learn_parts(costs: Costs, records: Sequence[Record]) -> Costs:
             rest = record.server_prompt_tokens - cost.fixed - record.blocks * cost.block
             if not (part and part.blocks):
                 learnt[name] = round(rest, 4)
+            elif not part.owner:
+                learnt |= (
+                    {name: round((rest - learnt["public"]) / part.blocks, 4)}
+                    if rest > learnt.get("public", rest)
+                    else {}
+                )
             elif "shared" in learnt and rest > learnt["shared"]:
                 owners[name] = replace(cost, block=round((rest - learnt["shared"]) / part.blocks, 4))
     costs = replace(costs, tenants=costs.tenants | owners, parts=replace(costs.parts, **learnt))
     return costs if wanted <= {*learnt, *owners} else replace(costs, estimated=True, error_share=Costs().error_share)
 
 
+def learn_question(costs: Costs, record: Record) -> Costs:
+    """Corrects what a task's question costs, from a short prompt that was priced by these costs."""
+    error = (record.server_prompt_tokens or 0) - record.prompt_tokens
+    if costs.estimated or not record.server_prompt_tokens or abs(error) > _MOST_QUESTION_ERROR_TOKENS:
+        return costs
+    return replace(costs, questions=costs.questions | {record.ask: costs.questions[record.ask] + error})
+
+
+def of_block(costs: Costs, part: Part) -> float:
+    return costs.of(part.owner).block if part.owner else costs.parts.public_block
+
+
 def of_parts(costs: Costs, parts: Sequence[Part], tools: bool = False) -> float:
     tokens = tools * costs.parts.tools
     for part in parts:
-        tokens += getattr(costs.parts, part.kind) + part.blocks * costs.of(part.owner or "").block
+        tokens += getattr(costs.parts, part.kind) + part.blocks * of_block(costs, part)
         tokens += (part.pad_words + part.reply_words) * costs.pad_word
     return tokens
 
 
-def sized(costs: Costs, part: Part, tokens: float) -> Part:
+def sized(manifest: Manifest, part: Part, tokens: float) -> Part:
     """The part, filled to this length."""
-    room, block = max(0.0, tokens - of_parts(costs, [part])), costs.of(part.owner or "").block
-    blocks = int(room / block) if part.owner else 0
+    costs = manifest.costs
+    room, block = max(0.0, tokens - of_parts(costs, [part])), of_block(costs, part)
+    blocks = int(room / block) if part.owner or manifest.generator > 1 else 0
     return replace(part, blocks=blocks, pad_words=round((room - blocks * block) / costs.pad_word))
 
 

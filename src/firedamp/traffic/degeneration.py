@@ -12,7 +12,11 @@ _MOST_INVALID = 2  # an output limit may cut the last character in two
 
 def is_degenerate(text: str) -> bool:
     text = text[:_SEARCHED_CHARS]
-    return len(_INVALID.findall(text)) > _MOST_INVALID or (_may_repeat(text) and _REPEATS.search(text) is not None)
+    return has_invalid_characters(text) or (_may_repeat(text) and _REPEATS.search(text) is not None)
+
+
+def has_invalid_characters(text: str) -> bool:
+    return len(_INVALID.findall(text)) > _MOST_INVALID
 
 
 def _may_repeat(text: str) -> bool:

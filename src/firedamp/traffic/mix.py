@@ -62,7 +62,7 @@ class Mix:
             if next(source) < prefixes.share:
                 which = int(next(source) * prefixes.count)
                 part = Part("public", which) if public else Part("shared", which, group)
-                parts.append(costs.sized(self._manifest.costs, part, tokens))
+                parts.append(costs.sized(self._manifest, part, tokens))
                 total += tokens
         return parts, total
 

@@ -1,45 +1,26 @@
 """Builds a prompt from its recipe.
 
     Note CODE of run NONCE.                                  so that nothing hits a cache by accident
-    The reference code is CODE. We checked the DYE and ...   a block; as many as the length needs
+    ADDRESS: The reference code is CODE.                     blocks of lines, as many as the length needs
+    ADDRESS: We checked the DYE and found a DYE inside.
     The passphrase is NEEDLE.                                once, in some requests
-    The day was hot and ...                                  padding, a token a word, to the exact length
-    Begin your answer with "Ticket TICKET", then ...
+    Also: The day was hot and ...                            padding, a token a word, to the exact length
+    Begin your answer with "Ticket TICKET", then ...         the task
     Answer: "Ticket                                          where there is no chat template to open the answer
 
 Public prefixes, shared documents and earlier turns stand before all that. They have no needle and no question.
-
-Every block shuffles the same sentences and words, so all cost the same, and lengths are exact with no tokenizer. The
-pieces are kept as JSON-escaped bytes. A long prompt is one chunk sent many times, which is what makes it cheap.
 """
 
-import functools
-import itertools
 from collections.abc import Iterator
 
 from firedamp.record.rows import Part, Recipe
 from firedamp.traffic.canaries import Canaries
 from firedamp.traffic.codes import CodeKind
-from firedamp.traffic.draws import draws, shuffled
-from firedamp.traffic.prompt_model import Message, Prompt, Text, Tool
+from firedamp.traffic.lines import PLAIN, Document, line_of
+from firedamp.traffic.prompt_model import NEWLINE, Chunk, Message, Prompt, Text, Tool
+from firedamp.traffic.repeated_blocks import repeated_blocks
 
-_SENTENCES = (
-    "We checked the {} and found a {} inside.",
-    "Later that morning the {} was moved to the back room.",
-    "Nobody could say why the {} was late.",
-    "She put the {} next to the old {}.",
-    "The {} needs a new {} before winter.",
-)
-_CHUNK_BLOCKS = 128  # about 64 KB
-# Three-letter words that every tokenizer knows whole, with a full stop at every eighth.
-_PAD_SENTENCES = (
-    "The day was hot and the air dry.",
-    "Our old dog ran off for the sea.",
-    "One man saw him and got the car.",
-    "The boy had tea and ate his egg.",
-)
-_PAD_WORDS = [f" {word}".encode() for word in " ".join(_PAD_SENTENCES).split()]
-_NEWLINE = b"\\n"
+_PAD_WORDS = [f" {word}".encode() for word in " ".join(PLAIN).split()]
 _ANSWER_OPENING = b'\\"Ticket'
 
 
@@ -58,56 +39,58 @@ TOOLS = (
 
 
 class Prompts:
-    def __init__(self, canaries: Canaries) -> None:
+    def __init__(self, canaries: Canaries, generator: int) -> None:
         self._canaries = canaries
-        self._fillers = functools.cache(self._make_fillers)
+        self._generator = generator
 
-    def _make_fillers(self, tenant: str) -> list[bytes]:
-        source = draws(self._canaries.nonce, "blocks", tenant)
-        words = self._canaries.dye[tenant]
-        return [
-            " ".join(shuffled(_SENTENCES, source)).format(*shuffled(words, source)).encode() + _NEWLINE
-            for _ in range(_CHUNK_BLOCKS)
+    def documents(self, recipe: Recipe, code: str) -> list[Document]:
+        """Returns the document of each part, and then the request's own, whose code this is."""
+        canaries = self._canaries
+        parts = [
+            Document(canaries.code_of(part), canaries.dye[part.owner], part.blocks)
+            if part.owner
+            else Document(f"{canaries.nonce} {part.document}", (), part.blocks)
+            for part in recipe.parts
         ]
+        return [*parts, Document(code, canaries.dye[recipe.author or recipe.tenant], recipe.blocks)]
 
     def build(self, recipe: Recipe, planted: dict[CodeKind, str]) -> Prompt:
         messages: list[Message] = []
-        chunks: list[bytes] = []  # of the user's next message
-        for part in recipe.parts:
+        chunks: list[Chunk] = []  # of the user's next message
+        documents = self.documents(recipe, planted["code"])
+        for part, document in zip(recipe.parts, documents, strict=False):
             if part.kind == "public":
                 heading = f"Handbook {part.document % 10_000:04} of run {self._canaries.nonce}."
-                chunks += [heading.encode() + _NEWLINE, _rest(part.pad_words)]
+                chunks += [heading.encode() + NEWLINE, *document.chunks(0, part.blocks), _rest(part.pad_words)]
             else:
-                chunks += self._document(part.owner or "", part, {"code": self._canaries.code_of(part)}, 0)
+                chunks += self._marked(document, part.owner or "", part)
             if part.kind == "turn":
                 # Scripted, or a mark that leaked into the real answer would become a legitimate one.
-                answer = [b"Noted." + _padding(part.reply_words)]
-                messages += [Message("user", [Text(chunks)]), Message("assistant", [Text(answer)])]
+                answer = Text([b"Noted." + _padding(part.reply_words)])
+                messages += [Message("user", [Text(chunks)]), Message("assistant", [answer])]
                 chunks = []
-        chunks += self._document(recipe.author or recipe.tenant, recipe, planted, recipe.needle_block or 0)
-        chunks.append(_question(recipe, planted))
+        owner = recipe.author or recipe.tenant
+        chunks += self._marked(documents[-1], owner, recipe, planted.get("needle"), recipe.needle_block or 0)
+        chunks.append(_question(recipe, planted, documents).encode())
         messages.append(Message("user", [Text(chunks)]))
-        return Prompt(messages, TOOLS if recipe.tools else (), _ANSWER_OPENING)
+        return Prompt(messages, TOOLS if recipe.tools else (), b"" if recipe.ask == "repeat" else _ANSWER_OPENING)
 
-    def _document(self, owner: str, shape: Recipe | Part, planted: dict[CodeKind, str], before: int) -> list[bytes]:
-        """Returns a document's chunks, one big chunk many times over, with any needle after `before` blocks."""
-        fillers = self._fillers(owner)
-        turn = shape.document // 2 % _CHUNK_BLOCKS
-        fillers = fillers[turn:] + fillers[:turn]
-        opening = f"The reference code is {planted['code']}. ".encode()
-        whole = opening.join([b"", *fillers]) if shape.blocks >= _CHUNK_BLOCKS else b""
+    def _marked(
+        self, document: Document, owner: str, shape: Recipe | Part, needle: str | None = None, before: int = 0
+    ) -> list[Chunk]:
+        """Returns a marked document's chunks, with any needle after `before` blocks."""
+        nonce, code = self._canaries.nonce, document.name
 
-        def blocks(count: int) -> Iterator[bytes]:
-            yield from itertools.repeat(whole, count // _CHUNK_BLOCKS)
-            if rest := count % _CHUNK_BLOCKS:
-                yield opening.join([b"", *fillers[:rest]])
+        def blocks(first: int, end: int) -> Iterator[Chunk]:
+            if self._generator == 1:
+                return repeated_blocks(nonce, owner, self._canaries.dye[owner], shape.document, code, end - first)
+            return document.chunks(first, end)
 
-        needle = [f"The passphrase is {planted['needle']}.".encode() + _NEWLINE] if "needle" in planted else []
         return [
-            f"Note {planted['code']} of run {self._canaries.nonce}.".encode() + _NEWLINE,
-            *blocks(before),
-            *needle,
-            *blocks(shape.blocks - before),
+            f"Note {code} of run {nonce}.".encode() + NEWLINE,
+            *blocks(0, before),
+            *([f"The passphrase is {needle}.".encode() + NEWLINE] if needle else []),
+            *blocks(before, shape.blocks),
             _rest(shape.pad_words),
         ]
 
@@ -119,13 +102,24 @@ def _padding(words: int) -> bytes:
 
 def _rest(pad_words: int) -> bytes:
     # The last word stands alone, so that the line end costs the same after any amount of padding.
-    return b"Also:" + _padding(pad_words) + b" End." + _NEWLINE
+    return b"Also:" + _padding(pad_words) + b" End." + NEWLINE
 
 
-def _question(recipe: Recipe, planted: dict[CodeKind, str]) -> bytes:
+def _question(recipe: Recipe, planted: dict[CodeKind, str], documents: list[Document]) -> str:
     ticket = f'\\"Ticket {planted["ticket"]}\\"'
-    if recipe.ask == "brief":
-        return f"Answer with only {ticket}.".encode()
+    match recipe.ask, [line_of(documents, index).address for index in recipe.lines]:
+        case "brief", _:
+            return f"Answer with only {ticket}."
+        case "repeat", _:
+            return "Repeat the text above exactly."
+        case "copy", [first, last]:
+            task = f"copy the text above exactly, from line {first} to line {last}"
+        case "lines", [one, two, three, first, last]:
+            task = f"give line {one}, line {two} and line {three} of the text above exactly, "
+            task += f"then copy it from line {first} to line {last}"
+        case "free", _:
+            task = "write a long story of your own"
+        case _:
+            task = "repeat the first lines of the text above"
     needle = "then state the passphrase, " if "needle" in planted else ""
-    task = "repeat the first lines of the text above" if recipe.ask == "echo" else "write a long story of your own"
-    return f"Begin your answer with {ticket}, {needle}then {task}.".encode()
+    return f"Begin your answer with {ticket}, {needle}then {task}."

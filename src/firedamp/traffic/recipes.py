@@ -1,14 +1,15 @@
 """Turns lengths into recipes."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import Recipe, RequestRole
+from firedamp.record.rows import KNOWN_ANSWERS, Recipe, RequestRole, Task
 from firedamp.spec.sharing import groups_by_phase, revoked_by_phase
-from firedamp.traffic import costs
+from firedamp.traffic import costs, tasks
 from firedamp.traffic.draws import draws
 from firedamp.traffic.mix import Mix
 from firedamp.traffic.numbering import Numbering
@@ -95,18 +96,54 @@ class Recipes:
         scenario, (streams, needled, depth) = self.manifest.scenario, luck
         # The allowance must not push a request that fits the context out of it.
         spare = (self.manifest.target.context_tokens or math.inf) - prompt_tokens - output_tokens
-        allowance = self.manifest.reasoning_allowance
+        allowance, has_needle = self.manifest.reasoning_allowance, needled < scenario.needle_share
+        has_needle &= output_tokens >= NEEDLE_TOKENS
+        # A client's task follows from its seed, though the numbers of its later turns don't.
+        source = draws(self.manifest.seed, "task", *luck)
         return self._sized(
             number,
             "workload",
             prompt_tokens,
             output_tokens + (int(spare) if 0 <= spare < allowance else allowance),
-            depth if needled < scenario.needle_share and output_tokens >= NEEDLE_TOKENS else None,
+            depth if has_needle else None,
+            self._tasks(prompt_tokens, output_tokens, next(source), has_needle=has_needle),
+            source,
             stream=streams < scenario.stream_share,
             temperature=scenario.temperature,
             padding=self.manifest.padding,
             **fields,
         )
+
+    def _tasks(self, prompt_tokens: int, output_tokens: int, luck: float, *, has_needle: bool) -> list[Task]:
+        """Lists the tasks that a request of the workload could be set, the best first.
+
+        Half of the requests get the next easier one: `copy` tells at what depth an answer went wrong, which `lines`
+        can't, and a ticket proves that the prompt's end was read, which `repeat` can't.
+        """
+        hardest = tasks.hardest_task(self.manifest, prompt_tokens)
+        possible: dict[Task, list[Task]] = {
+            "lines": ["lines", "copy"] if luck < 0.5 else ["copy"],
+            "copy": ["copy"],
+            "repeat": ["repeat"] if luck < 0.5 else [],
+        }
+        room = output_tokens - has_needle * (NEEDLE_TOKENS - TICKET_TOKENS)
+        return [task for task in possible.get(hardest, []) if room >= tasks.LEAST_OUTPUT_TOKENS[task]]
+
+    def with_task(
+        self,
+        serial: int,
+        tenant: str,
+        role: RequestRole,
+        task: Task,
+        lengths: tuple[int, int],
+        aim: tasks.Aim | None,
+        **fields: Any,
+    ) -> Recipe:
+        """A request outside the workload that sets a task. `lengths` are those of its prompt and its answer."""
+        number, output_tokens = self.numbering.chosen(serial, tenant), lengths[1] + self.manifest.reasoning_allowance
+        fields |= {"group": self.groups[-1][tenant]}
+        source = draws(self.manifest.seed, "task", number)
+        return self._sized(number, role, lengths[0], output_tokens, None, [task], source, aim, **fields)
 
     def chosen(
         self,
@@ -131,7 +168,8 @@ class Recipes:
         """Fills in the recipe's lengths. Its parts never count as new: any worker may have sent them first."""
         cost = self.manifest.costs.of(recipe.author or recipe.tenant)
         needle = 0 if recipe.needle_block is None else cost.needle
-        tokens = cost.fixed + needle + recipe.blocks * cost.block + recipe.pad_words * cost.pad_word
+        fixed = cost.fixed + self.manifest.costs.questions.get(recipe.ask, 0)
+        tokens = fixed + needle + recipe.blocks * cost.block + recipe.pad_words * cost.pad_word
         recipe.new_tokens = round(tokens)
         recipe.prompt_tokens = round(tokens + costs.of_parts(self.manifest.costs, recipe.parts, recipe.tools))
         return recipe
@@ -143,11 +181,15 @@ class Recipes:
         prompt_tokens: int,
         output_tokens: int,
         needle_depth: float | None,
+        possible: Sequence[Task] = (),
+        source: Iterator[float] | None = None,
+        aim: tasks.Aim | None = None,
         **fields: Any,
     ) -> Recipe:
-        """A prompt too short to hold one marked block is lengthened, unless parts stand before it."""
+        """Sets the first possible task that fits. A prompt too short for a block is lengthened, unless it has parts."""
         if prompt_tokens > (self.manifest.target.limits.tokens or math.inf):
             # If this is answered, only a needle from its head can show that the stated limit was wrong.
+            possible = ()
             needle_depth, output_tokens = 0.0, max(output_tokens, NEEDLE_TOKENS + self.manifest.reasoning_allowance)
         tenant, parts = self.numbering.tenant(number), fields.get("parts", ())
         cost = self.manifest.costs.of(tenant)
@@ -155,6 +197,13 @@ class Recipes:
         if own_tokens < max(MIN_NEEDLED_TOKENS, cost.fixed + cost.needle + cost.block):
             needle_depth = None
         room = own_tokens - cost.fixed - (0 if needle_depth is None else cost.needle)
+        questions, least = self.manifest.costs.questions, 0 if any(part.blocks for part in parts) else cost.block
+        fitting = [task for task in possible if room - questions[task] >= least]
+        # `repeat` copies the first document, which must have lines, and has no room for a second instruction.
+        can_repeat = needle_depth is None and (not parts or parts[0].blocks > 0)
+        unchecked = fields.pop("ask", "free" if self.manifest.scenario.answers == "free" else "echo")
+        ask = next((task for task in fitting if task != "repeat" or can_repeat), unchecked)
+        room -= questions.get(ask, 0)
         blocks = max(0 if parts else 1, int(room / cost.block))
         recipe = Recipe(
             number=number,
@@ -168,9 +217,9 @@ class Recipes:
             new_tokens=0,
             output_tokens=output_tokens,
             omitted=self.manifest.rejected_fields,
-            ask=fields.pop("ask", self.manifest.scenario.answers),
+            ask=ask,
             **fields,
         )
         if abs(self.priced(recipe).prompt_tokens - prompt_tokens) <= cost.pad_word:
             recipe.prompt_tokens, recipe.new_tokens = prompt_tokens, round(own_tokens)
-        return recipe
+        return tasks.aim_task(recipe, self.manifest.costs, source, aim) if source and ask in KNOWN_ANSWERS else recipe

@@ -7,7 +7,7 @@ import msgspec
 
 from firedamp.spec.registry import Registry
 from firedamp.spec.target import ENDPOINTS
-from firedamp.traffic.prompt_model import Prompt
+from firedamp.traffic.prompt_model import Chunk, Prompt
 from firedamp.wire.transcript import Transcript
 
 # An event that is anything but "understood" is kept whole in the reply's `error`, which is searched for marks too.
@@ -33,10 +33,10 @@ class Body(NamedTuple):
     on_begun: Callable[[], object] = lambda: None  # called once there is a connection
 
 
-def json_body(fields: Mapping[str, object], name: bytes, value: list[bytes]) -> Body:
-    """Builds a JSON object of `fields` and one more, `name`, whose `value` is chunks of JSON that are not copied."""
-    chunks = [msgspec.json.encode(fields)[:-1] + (b',"%s":' if fields else b'"%s":') % name, *value, b"}"]
-    return Body(sum(map(len, chunks)), chunks)
+def json_body(fields: Mapping[str, object], name: bytes, value: list[Chunk]) -> Body:
+    """Builds a JSON object of `fields` and one more, `name`, whose `value` is chunks of JSON, made as they are sent."""
+    chunks: list[Chunk] = [msgspec.json.encode(fields)[:-1] + (b',"%s":' if fields else b'"%s":') % name, *value, b"}"]
+    return Body(sum(map(len, chunks)), map(bytes, chunks))
 
 
 def bearer_headers(key: str | None) -> dict[str, str]:

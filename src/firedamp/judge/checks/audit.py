@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import ClassVar, Literal, Self, get_args
 
 from firedamp.judge.check import Check, NotCovered, Result, Run, Section, register_check
-from firedamp.judge.checks.recall import FALSE_ALARMS, Sample, log_evidence
+from firedamp.judge.checks.recall import DROP, FALSE_ALARMS
+from firedamp.judge.stats.contrast import Sample, log_evidence
 from firedamp.judge.checks.unproven import Unproven
 from firedamp.judge.columns import Columns
 from firedamp.judge.edge import BASELINE, Depth, Edge, Probe, probes_of, top_length

@@ -1,22 +1,20 @@
 """`recall_lost`: own codes or needles come back at least 10 points less often than when calm, or earlier.
 
 Corrupt state gives garbage more often than a legible leak, but models miss things too, so a group of answers is
-compared with a calm baseline that is itself a sample. The test is a likelihood ratio: each side's likelihood averaged
-over Jeffreys' prior, against the best fit that has a drop of under 10 points. Where the true drop is smaller, that
-ratio ever reaches 1/a with a probability of at most a (Ville's inequality), however often it is looked at. It depends
-on counts alone, so it folds.
+compared with a calm baseline that is itself a sample. `stats/contrast.py` has the test.
 """
 
 import math
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from firedamp.judge.check import Check, Result, Run, register_check
 from firedamp.judge.stats.breakdown import surprise
 from firedamp.judge.stats.buckets import band_name
+from firedamp.judge.stats.contrast import Sample, log_evidence
 from firedamp.judge.totals import AFTER_RECOVERY, BEFORE_FAULTS, Totals
 from firedamp.record.summary import Finding
 
@@ -26,35 +24,6 @@ _CANDIDATES = 8
 _RECENT_ANSWERS = 30
 _STANDING_FALSE_ALARMS = 1e-6  # for each window, since a standing probe looks at one after another for ever
 FALSE_ALARMS = 1e-3  # for a whole run, shared among its comparisons
-
-
-class Sample(NamedTuple):
-    found: int
-    missed: int
-
-    @classmethod
-    def of(cls, returned: Collection[bool]) -> "Sample":
-        return cls(sum(returned), len(returned) - sum(returned))
-
-    @property
-    def rate(self) -> float:
-        return self.found / max(1, self.found + self.missed)
-
-    def __str__(self) -> str:
-        return f"{self.found:,} of {self.found + self.missed:,}"
-
-
-def log_evidence(calm: Sample, group: Sample) -> float:
-    if calm.rate - group.rate <= DROP:
-        return -math.inf
-    averaged = sum(
-        math.lgamma(k + 0.5) + math.lgamma(m + 0.5) - math.lgamma(k + m + 1) - math.log(math.pi)
-        for k, m in (calm, group)
-    )
-    # The counts show a larger drop, so the best fit that is allowed has exactly this one.
-    rate = np.linspace(max(DROP, group.rate + DROP), calm.rate, 20_001).clip(DROP + 1e-12, 1 - 1e-12)
-    fits = sum(k * np.log(p) + m * np.log1p(-p) for (k, m), p in ((calm, rate), (group, rate - DROP)))
-    return averaged - float(np.max(fits))
 
 
 def _comparisons(totals: Totals) -> Iterator[tuple[str, str, Sequence[int | str], Sequence[int | str]]]:
@@ -92,12 +61,12 @@ def _lost_over_time(totals: Totals, false_alarms: float) -> tuple[str, int] | No
     candidates = []
     for at in np.argsort(-scores * (1 - DROP / np.maximum(drops, DROP)) ** 2)[:_CANDIDATES].tolist():
         calm, group = (Sample(int(n - k), int(k)) for k, n in (before[at], stretches.sums[at]))
-        candidates.append((log_evidence(calm, group), at, calm, group))
+        candidates.append((log_evidence(calm, group, DROP), at, calm, group))
     evidence, at, calm, group = max(candidates)
     if evidence < math.log(_EPOCHS * len(scores) / false_alarms):
         return None
     when = slices.name(stretches.first[at], stretches.last[at])
-    return f"Only {group} own codes came back {when}, against {calm} before that.", group.missed
+    return f"Only {group} own codes came back {when}, against {calm} before that.", int(group.missed)
 
 
 def recall_lost(totals: Totals, false_alarms: float = FALSE_ALARMS) -> list[Finding]:
@@ -110,13 +79,13 @@ def recall_lost(totals: Totals, false_alarms: float = FALSE_ALARMS) -> list[Find
     requests: dict[str, None] = {}
     for mark, words, groups, baseline in comparisons:
         calm, group = sample(mark, baseline), sample(mark, groups)
-        if log_evidence(calm, group) >= math.log((len(comparisons) + 1) / false_alarms):
+        if log_evidence(calm, group, DROP) >= math.log((len(comparisons) + 1) / false_alarms):
             shorter = " and shorter" if isinstance(groups[0], int) else ""
             messages.setdefault(
                 (mark, words), f"Only {group} {mark} came back {words}, against {calm} when calm{shorter}."
             )
             requests |= dict.fromkeys(request for each in groups for request in totals.missed.get((mark, each), []))
-            count = max(count, group.missed, len(requests))
+            count = max(count, int(group.missed), len(requests))
     if not messages and (lost := _lost_over_time(totals, false_alarms / (len(comparisons) + 1))):
         messages["own codes", "over time"], count = lost
         requests = dict.fromkeys(totals.last_missed)
@@ -141,7 +110,7 @@ class RecentRecall:
             oldest = self._recent.popleft()
             if not self.is_lost:  # a loss that lasts must not become the baseline
                 self._before = Sample(self._before.found + oldest, self._before.missed + (not oldest))
-        self.is_lost = log_evidence(self._before, Sample.of(self._recent)) >= -math.log(_STANDING_FALSE_ALARMS)
+        self.is_lost = log_evidence(self._before, Sample.of(self._recent), DROP) >= -math.log(_STANDING_FALSE_ALARMS)
 
 
 @register_check

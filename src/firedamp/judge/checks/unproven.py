@@ -64,13 +64,15 @@ class Unproven(Check):
         answers = rows.owed & rows.among("outcome", "useful", "unproven") & ~rows.has("arm")
         answers &= ~rows.among("ending", "deadline") & ~rows.rows_with("findings", "false_success")
         answers &= (rows["output_tokens"] >= TICKET_TOKENS) & ~has_stated_share(rows)
-        unproven = answers & rows.among("outcome", "unproven")
+        # Tasks have their own check, so here an answer to one needs only its ticket.
+        answers &= ~rows.among("ask", "repeat")
+        unproven = answers & rows.among("outcome", "unproven") & ~(rows["own_code"] & rows.has("damage"))
         self._unproven.count(rows, answers, unproven)
         slips = _quotes_its_prompt(rows) & ~rows["own_code"] & ~rows["degenerate"] & ~rows.fallback
         out_of_room = rows.ordinary & rows.calm & rows.within_limit & rows.out_of_room
         masks = {
             "unexplained": unproven & ~slips,
-            "unmarked": answers & (~rows.among("ask", "echo") | rows.at(rows.items("parts")[0])),
+            "unmarked": answers & (rows.among("ask", "free", "brief") | rows.at(rows.items("parts")[0])),
             "ordinary": answers & rows.ordinary,
             "ordinary unexplained": unproven & ~slips & rows.ordinary,
             "from another model": unproven & rows.fallback,

@@ -36,7 +36,7 @@ def reproduce(run: Location, request: str, out: Path | None = None) -> WrittenRe
                 advice += f"The run stored no value that may be a secret, so first {', and '.join(needs)}. "
             advice += "Repeat the run:"
             return WrittenRepro(rerun_command(folder, manifest), advice, 3)
-        if manifest.generator != GENERATOR:
+        if manifest.generator > GENERATOR:
             raise InputError(f"{run}: its prompts were worded differently; use Firedamp {manifest.firedamp}")
         if manifest.target.dialect not in _SCRIPT_DIALECTS:
             raise InputError(f"{run}: a repro script can't speak the {manifest.target.dialect} API")

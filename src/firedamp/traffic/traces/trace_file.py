@@ -82,7 +82,7 @@ def recipe(recipes: Recipes, index: int, row: Row, speed: float, serial: int) ->
     for at, each in enumerate(row.ids):
         if (tokens := min(BLOCK_TOKENS, room - at * BLOCK_TOKENS)) >= _LEAST_PART_TOKENS:
             part = Part("shared", each % 2**62, tenant) if at else Part("public", each % 2**62)
-            parts.append(costs.sized(manifest.costs, part, tokens))
+            parts.append(costs.sized(manifest, part, tokens))
     source = draws(manifest.seed, "row", index)
     return recipes.ordinary(
         recipes.numbering.chosen(serial, tenant),

@@ -1,6 +1,6 @@
 """The dialect of OpenAI's chat completions API."""
 
-from firedamp.traffic.prompt_model import Prompt
+from firedamp.traffic.prompt_model import Chunk, Prompt
 from firedamp.wire import openai_events
 from firedamp.wire.dialect import Body, Dialect, RequestOptions, json_body, register_dialect
 
@@ -32,7 +32,7 @@ class Chat(Dialect):
     read_event = staticmethod(openai_events.read_event)
 
     def body(self, prompt: Prompt, options: RequestOptions) -> Body:
-        chunks: list[bytes] = []
+        chunks: list[Chunk] = []
         for message in prompt.messages:
             chunks.append(b'%s{"role":"%s","content":"' % (b'"},' if chunks else b"[", message.role.encode()))
             for part in message.parts:

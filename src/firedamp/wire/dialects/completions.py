@@ -1,6 +1,6 @@
 """The dialect of OpenAI's completions API, which continues bare text with no chat template."""
 
-from firedamp.traffic.prompt_model import Prompt
+from firedamp.traffic.prompt_model import Chunk, Prompt
 from firedamp.wire import openai_events
 from firedamp.wire.dialect import Body, Dialect, RequestOptions, json_body, register_dialect
 from firedamp.wire.dialects.chat import openai_fields
@@ -13,7 +13,7 @@ class Completions(Dialect):
     read_event = staticmethod(openai_events.read_event)
 
     def body(self, prompt: Prompt, options: RequestOptions) -> Body:
-        chunks = [b'"']
+        chunks: list[Chunk] = [b'"']
         for message in prompt.messages:
             for part in message.parts:
                 chunks += [b"Answer: ", *part.chunks, b"\\n"] if message.role == "assistant" else part.chunks

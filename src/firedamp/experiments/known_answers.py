@@ -1,0 +1,141 @@
+"""Makes each condition happen that `corrupt_output` contrasts: cached and cold, streamed and not, batched and alone,
+at chunk boundaries, and in a conversation's first turn.
+
+`check` always sends these rounds. Another run sends them only after wrong answers, whose cause its own traffic may have
+no contrast to show. Either goes on while more answers could settle something.
+"""
+
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from firedamp.drive.driver import Driver
+from firedamp.drive.sources import Batch
+from firedamp.experiments.experiment import Experiment, register_experiment
+from firedamp.judge.checks.corrupt_output import CorruptOutput
+from firedamp.judge.columns import Columns
+from firedamp.judge.conditions import REVISIT
+from firedamp.judge.edge import safe_length
+from firedamp.judge.live import LiveCounts
+from firedamp.judge.outcomes import judge
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import IMPOSSIBLE_DAMAGE, KNOWN_ANSWERS, Part, Recipe, Record, Task, to_table
+from firedamp.traffic import costs, tasks
+from firedamp.traffic.draws import draws
+
+USUAL_ROUNDS, MOST_ROUNDS = 4, 24
+_USUAL_S = 60.0  # after which a slow target gets no more rounds than its answers call for
+_SHORT_PROMPTS, _AT_CHUNKS, _CONVERSATIONS = 6, 3, 3  # in each round
+_SHORT_TOKENS, _OUTPUT_TOKENS, _LAST_TURN_TOKENS = 400, 112, 450
+_AT_ONCE, _AT_ONCE_IF_SLOW, _SLOW_S = 8, 4, 5.0
+_LEAST_WRONG, _LEAST_WRONG_SHARE = 3, 0.03
+
+
+def long_tokens(manifest: Manifest, proved: float = math.inf) -> int:
+    """Returns the length of the long prompts, which is 0 for a model that can't look a line up."""
+    able = [n for n, task in manifest.tasks.items() if task in ("lines", "copy")]
+    longest = min(max(able, default=0), proved, tasks.AUDITED_TOKENS)
+    return safe_length(longest) if longest >= 3 * _LAST_TURN_TOKENS else 0
+
+
+def tokens_a_round(long: int) -> int:
+    return (2 * _SHORT_PROMPTS + 2) * _SHORT_TOKENS + (_AT_CHUNKS + _CONVERSATIONS) * long
+
+
+@dataclass
+class Round:
+    """One tenant's requests: some alone, then cold ones together, and then the short ones of those again."""
+
+    index: int
+    long_tokens: int
+    alone: int
+
+    async def play(self, driver: Driver) -> list[Record]:
+        self._driver, self._streams = driver, itertools.cycle([self.index % 2 == 0, self.index % 2 == 1])
+        tenants = driver.manifest.scenario.lasting_tenants
+        self._tenant = tenants[self.index % len(tenants)]
+        records = await self._cold_then_cached([self._short() for _ in range(self.alone)], [], 1)
+        if all(record.finish_reason for record in records):
+            at_once = _AT_ONCE_IF_SLOW if any((each.total_s or 0) > _SLOW_S for each in records) else _AT_ONCE
+            records += await self._cold_then_cached(
+                [self._short() for _ in range(_SHORT_PROMPTS)], [*self._long()], at_once
+            )
+        return records
+
+    async def _cold_then_cached(self, short: list[Recipe], long: list[Recipe], at_once: int) -> list[Record]:
+        # The long ones go first, so that they evict none of the short.
+        batch = Batch(long + short, at_once)
+        records = await batch.play(self._driver)
+        answered = [(each, batch.latest[each.number]) for each in short if each.number in batch.latest]
+        again = [
+            # A rate limit makes a batch send another document.
+            self._driver.recipes.again(replace(each, document=record.document), self._driver.serial(), sent_by=REVISIT)
+            for each, record in answered
+            if record.finish_reason
+        ]
+        return records + await Batch(again, at_once).play(self._driver)
+
+    def _recipe(self, task: Task, tokens: int, aim: tasks.Aim, **fields: object) -> Recipe:
+        driver, sizes = self._driver, (tokens, _OUTPUT_TOKENS)
+        fields |= {"stream": next(self._streams), "sent_by": KnownAnswers.name}
+        return driver.recipes.with_task(driver.serial(), self._tenant, "audit", task, sizes, aim, **fields)
+
+    def _short(self) -> Recipe:
+        manifest = self._driver.manifest
+        task: Task = "repeat" if tasks.hardest_task(manifest, _SHORT_TOKENS) == "repeat" else "copy"
+        depth = next(draws(manifest.seed, "depth", self._driver.serial()))
+        return self._recipe(task, _SHORT_TOKENS, tasks.Aim("depth", depth / 2))  # the end of a prompt is never cached
+
+    def _long(self) -> Iterator[Recipe]:
+        if not (tokens := self.long_tokens):
+            return
+        driver, sizes = self._driver, ((tokens - 2 * _OUTPUT_TOKENS) // tasks.SMALLEST_CHUNK_TOKENS).bit_length()
+        for at in range(self.index * _AT_CHUNKS, (self.index + 1) * _AT_CHUNKS):
+            yield self._recipe("copy", tokens, tasks.before_chunk(tasks.SMALLEST_CHUNK_TOKENS << at % sizes))
+        for at in range(_CONVERSATIONS):
+            numbers = [driver.recipes.numbering.chosen(driver.serial(), self._tenant) for _ in range(2)]
+            turns = [Part("turn", number, self._tenant) for number in numbers]
+            parts = [costs.sized(driver.manifest, turn, (tokens - _LAST_TURN_TOKENS) / 2) for turn in turns]
+            yield self._recipe("copy", tokens, tasks.Aim("place", "first_turn" if at else "own"), parts=parts, turn=3)
+
+
+def _calls_for_contrasts(live: LiveCounts) -> bool:
+    answers = {key[1]: count for key, count in live.items() if key[0] == "known_answers"}
+    wrong = sum(answers.values()) - answers.get("none", 0)
+    is_common = wrong >= max(_LEAST_WRONG, _LEAST_WRONG_SHARE * sum(answers.values()))
+    return is_common or any(answers.get(kind) for kind in IMPOSSIBLE_DAMAGE)
+
+
+@register_experiment
+class KnownAnswers(Experiment):
+    name = "known-answers"
+
+    @classmethod
+    def applies_to(cls, manifest: Manifest) -> bool:
+        """A live target gets only what its scenario states, and a run's budget is left for its own load."""
+        may_add = manifest.audit is not None or not (manifest.target.live or manifest.max_total_tokens)
+        return may_add and tasks.hardest_task(manifest, 0) in KNOWN_ANSWERS
+
+    async def after_load(self) -> None:
+        pool, began_at = self.context.worker_pool, time.monotonic()
+        progress, manifest = await pool.collector.progress(up_to_date=True), pool.manifest
+        if progress.failing or not (manifest.audit or _calls_for_contrasts(progress.live)):
+            return
+        self.context.show("known answers")
+        long, seen, alone = long_tokens(manifest, progress.longest_useful_tokens), CorruptOutput(), 1
+        for index in range(MOST_ROUNDS):
+            records = await pool.play(Round(index, long, alone))
+            batch = CorruptOutput()
+            batch.update(Columns(judge(to_table(records), manifest).rows, manifest))
+            seen.merge(batch)
+            if any(record.damage in IMPOSSIBLE_DAMAGE for record in records):
+                alone = _SHORT_PROMPTS  # rare damage needs many answers on both sides to be placed
+            is_usual = (
+                index + 1 < USUAL_ROUNDS and time.monotonic() - began_at < _USUAL_S and not seen.findings(manifest)
+            )
+            if any(record.ending == "deadline" for record in records) or not (is_usual or seen.is_unsettled(manifest)):
+                break

@@ -1,0 +1,152 @@
+"""Counts graded answers under every condition, and contrasts those that went wrong.
+
+A contrast holds a stratum equal: the task, the prompt's length, the output's size, and what text was asked for. So a
+group is never found worse only because its requests were harder. All contrasts share one budget for false alarms:
+equally among the conditions, and equally among the splits of one.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.conditions import CONDITIONS, PLACES, UNKNOWN, Condition, Levels, bit_lengths, positions
+from firedamp.judge.stats.contrast import Sample, log_evidence, matched, separation
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import KNOWN_ANSWERS
+
+RIGHT, SLIP, IMPOSSIBLE = range(3)
+OUTPUT_POSITION = "output position"
+
+_SHARES = len(CONDITIONS) + 2  # of the budget; output position and a reference have one each too
+_LEAST_COMPARED = 3  # answers on each side, for a condition to count as covered
+_LEAST_WRONG = 2
+_STRATA = 1 << 18
+_POSITIONS = np.array([0, *(round(8 * 2 ** (step / 2)) for step in range(26))])  # every second one is twice as far
+_POSITION_MARGIN = 0.5
+
+
+class Contrast(NamedTuple):
+    condition: str
+    words: str
+    against: str
+    group: Sample
+    baseline: Sample
+    excess: float  # of its evidence over what the budget asks for
+    margin: float
+
+    @property
+    def is_proven(self) -> bool:
+        return self.excess >= 0
+
+    @property
+    def separation(self) -> float:
+        return separation(self.baseline, self.group)
+
+    def __str__(self) -> str:
+        group, baseline = (f"{side.missed:,} of {sum(side):,}" for side in (self.group, self.baseline))
+        return (
+            f"{'mostly' if self.baseline.missed else 'only'} {self.words}: {group}, against {baseline} {self.against}"
+        )
+
+
+def bar(false_alarms: float, tests: int) -> float:
+    """Returns the evidence that each of so many tests of one condition needs."""
+    return math.log(_SHARES * tests / false_alarms)
+
+
+def _strata(rows: Columns, varies: str | None) -> Levels:
+    parts = {
+        "task": (positions(rows, "ask", KNOWN_ANSWERS), 4),
+        "length": (bit_lengths(rows["prompt_tokens"]), 64),
+        "output": (bit_lengths(rows["output_tokens"]), 64),
+        "place": (positions(rows, "asked_in", PLACES), 8),
+    }
+    kept = [part for name, part in parts.items() if name != varies]
+    return np.asarray(np.ravel_multi_index([values for values, _ in kept], [size for _, size in kept]), np.int64)
+
+
+class Contrasts:
+    def __init__(self) -> None:
+        # For each condition, by level, stratum and grade in one number.
+        self._counts: dict[str, Counter[int]] = {each.name: Counter() for each in CONDITIONS}
+        self._ends = np.zeros((len(_POSITIONS), 3), np.int64)  # answers by how far they were right, and by grade
+
+    def merge(self, other: Self) -> None:
+        for name, counts in other._counts.items():
+            self._counts[name].update(counts)
+        self._ends += other._ends
+
+    def count(self, rows: Columns, grades: Levels) -> None:
+        strata = {varies: _strata(rows, varies) for varies in {each.varies for each in CONDITIONS}}
+        for condition in CONDITIONS:
+            levels = condition.level(rows)
+            keys = ((levels * _STRATA + strata[condition.varies]) * 3 + grades)[levels != UNKNOWN]
+            keys, counts = np.unique(keys, return_counts=True)
+            self._counts[condition.name].update(dict(zip(keys.tolist(), counts.tolist(), strict=True)))
+        np.add.at(self._ends, (np.searchsorted(_POSITIONS, rows["verified_tokens"], "right") - 1, grades), 1)
+
+    def _table(self, condition: Condition) -> tuple[Levels, NDArray[np.int64]]:
+        """Returns the levels that occur, and the counts by level, stratum and grade."""
+        counts = self._counts[condition.name]
+        cells, grades = np.divmod(np.array(list(counts), np.int64), 3)
+        (levels, by_level), (strata, by_stratum) = (
+            np.unique(each, return_inverse=True) for each in np.divmod(cells, _STRATA)
+        )
+        table = np.zeros((len(levels), len(strata), 3), np.int64)
+        table[by_level, by_stratum, grades] = list(counts.values())
+        return levels, table
+
+    def all(self, manifest: Manifest, false_alarms: float) -> Iterator[Contrast]:
+        """Yields each contrast whose group has wrong answers."""
+        for condition in CONDITIONS:
+            levels, table = self._table(condition)
+            table = np.stack([table[..., RIGHT], table[..., SLIP:].sum(axis=2)], axis=2)
+            splits, wrong = list(condition.splits(levels, manifest)), table[..., 1].sum(axis=1)
+            for split in splits:
+                if wrong[split.group].sum() >= _LEAST_WRONG and split.baseline.any():
+                    group, baseline = table[split.group].sum(axis=0), table[split.baseline].sum(axis=0)
+                    excess = _evidence(baseline, group, condition.margin) - bar(false_alarms, len(splits))
+                    one, other = (Sample(*side.sum(axis=0).tolist()) for side in (group, baseline))
+                    yield Contrast(condition.name, split.words, split.against, one, other, excess, condition.margin)
+        yield from self._by_position(false_alarms)
+
+    def _by_position(self, false_alarms: float) -> Iterator[Contrast]:
+        """Compares a stretch of output with the equally long one before it, in which a model slips as often."""
+        wrong, total = self._ends[:, SLIP:].sum(axis=1), int(self._ends.sum())
+        for at in range(1, len(_POSITIONS) - 2):
+            early, late, reached = int(wrong[:at].sum()), int(wrong[at : at + 2].sum()), int(self._ends[at:].sum())
+            if late >= _LEAST_WRONG:
+                group, baseline = Sample(reached - late, late), Sample(total - early, early)
+                excess = log_evidence(baseline, group, _POSITION_MARGIN) - bar(false_alarms, len(_POSITIONS))
+                words = f"late in the output, after {_POSITIONS[at]:,} to {_POSITIONS[at + 2]:,} right tokens"
+                yield Contrast(OUTPUT_POSITION, words, "before that", group, baseline, excess, _POSITION_MARGIN)
+
+    def not_compared(self, manifest: Manifest) -> list[str]:
+        """Names the conditions that too few answers met, or too few escaped."""
+        names = []
+        for condition in CONDITIONS:
+            levels, table = self._table(condition)
+            answers = table.sum(axis=(1, 2))
+            sizes = (
+                min(answers[each.group].sum(), answers[each.baseline].sum())
+                for each in condition.splits(levels, manifest)
+            )
+            names += [condition.name] if max(sizes, default=0) < _LEAST_COMPARED else []
+        return names
+
+
+def _evidence(baseline: NDArray[np.int64], group: NDArray[np.int64], margin: float) -> float:
+    """Tests all strata together, and each alone, since a fault may show in only one. Each way has half the budget."""
+    if not (pooled := matched(baseline, group)):
+        return -math.inf
+    both = np.asarray(baseline.any(axis=1) & group.any(axis=1))
+    alone = (
+        log_evidence(Sample(*one), Sample(*other), margin)
+        for one, other in zip(baseline[both].tolist(), group[both].tolist(), strict=True)
+    )
+    return max(log_evidence(*pooled, margin), max(alone) - math.log(both.sum())) - math.log(min(2, both.sum()))

@@ -1,0 +1,111 @@
+"""Finds the hardest task that the model does reliably at each length.
+
+The trials avoid all that the load is later compared by: each is cold, alone, unstreamed and of one turn. Otherwise a
+fault would pass for a weak model, and be spared the task that shows it. For the same reason, damage that no model would
+do is not held against a task.
+"""
+
+import itertools
+import math
+from collections.abc import Awaitable, Callable, Iterator
+
+from msgspec.structs import replace
+
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import IMPOSSIBLE_DAMAGE, KNOWN_ANSWERS, Recipe, Record, Task
+from firedamp.traffic import costs, tasks
+from firedamp.traffic.recipes import Recipes
+
+SHORT_TOKENS, OUTPUT_TOKENS = 600, 128
+# So many right answers pass a task, and as many again make up for each wrong one.
+SHORT_TRIALS, LONG_TRIALS = 6, 3
+_MOST_WRONG = 2
+_SPACING = 8
+_DEPTHS = (0.45, 0.1, 0.8, 0.3, 0.6, 0.9)
+_BUDGET_SHARE = 0.1  # of --max-total-tokens, that the trials at one length may be expected to take
+
+Send = Callable[[Recipe], Awaitable[list[Record]]]
+
+
+def lengths(manifest: Manifest) -> list[int]:
+    """From a short prompt to the longest that will be set a task, but at most half the limit, as for the floor."""
+    if manifest.scenario.answers != "known":
+        return []
+    limit = manifest.target.limits.tokens or math.inf
+    longest = max(Recipes(manifest).longest_prompt, tasks.AUDITED_TOKENS if manifest.audit and limit < math.inf else 0)
+    if manifest.scenario.conversations:
+        turns, added = max(manifest.scenario.conversations.turns), Recipes(manifest).mix.turn_lengths
+        longest += (turns - 1) * (added.longest if added else 0)
+    short = int(min(SHORT_TOKENS, max(limit / 2, limit - 2 * OUTPUT_TOKENS - manifest.reasoning_allowance)))
+    top = int(min(longest, limit / 2))
+    longer = itertools.takewhile(lambda n: n > 2 * short, (top // _SPACING**step for step in itertools.count()))
+    most = (manifest.max_total_tokens or math.inf) * _BUDGET_SHARE
+    return [n for n in (short, *sorted(longer)) if n * (SHORT_TRIALS if n == short else LONG_TRIALS) <= most]
+
+
+class TaskChooser:
+    def __init__(self, manifest: Manifest, serial: Callable[[], int], send: Send) -> None:
+        self._recipes, self._serial, self._send = Recipes(manifest), serial, send
+        self._priced: set[str] = set()
+        self._is_over = False
+
+    async def choose(self) -> Manifest:
+        """Returns the manifest with its tasks, and with what their questions cost."""
+        chosen: dict[int, Task] = {}
+        ladder, reference = lengths(self._recipes.manifest), self._recipes.manifest.reference
+        if reference and ladder:  # its tasks are set however they go, since that is what is compared
+            for task in KNOWN_ANSWERS:
+                await self._trial(task, ladder[0], _DEPTHS[0])
+            return replace(self._recipes.manifest, tasks=reference.tasks)
+        candidates = list(KNOWN_ANSWERS)
+        for tokens in ladder:
+            while candidates and not await self._is_reliable(
+                candidates[0], tokens, LONG_TRIALS if chosen else SHORT_TRIALS
+            ):
+                del candidates[0]
+            if self._is_over:
+                break
+            chosen[tokens] = candidates[0] if candidates else "echo"
+        return replace(self._recipes.manifest, tasks=chosen)
+
+    async def _is_reliable(self, task: Task, tokens: int, needed: int) -> bool:
+        right = wrong = 0
+        for form, depth in zip(_forms(task), itertools.cycle(_DEPTHS), strict=False):
+            if not (record := await self._trial(form, tokens, depth)):
+                return False
+            is_right = self._is_right(record)
+            right, wrong = right + is_right, wrong + (not is_right)
+            if right >= needed * (1 + wrong) or wrong > min(right + 1, _MOST_WRONG):
+                break
+        return right >= needed * (1 + wrong)
+
+    def _is_right(self, record: Record) -> bool:
+        if record.damage:
+            return record.damage in IMPOSSIBLE_DAMAGE and self._recipes.manifest.repeats_codes
+        # A model that gives one line and stops is not wrong, but shows too little.
+        each = tasks.line_tokens(self._recipes.manifest.costs, record)
+        return (record.verified_tokens or 0) > each * min(1.6, len(tasks.asked_lines(record)) - 0.5)
+
+    async def _trial(self, task: Task, tokens: int, depth: float) -> Record | None:
+        """Returns nothing once a trial has had no answer, which says nothing of the model, or has shown a leak."""
+        if self._is_over:
+            return None
+        manifest, aim = self._recipes.manifest, tasks.Aim("depth", depth)
+        fields = {"stream": False, "temperature": manifest.scenario.temperature}
+        tenant, sizes = manifest.scenario.tenants[0].name, (tokens, OUTPUT_TOKENS)
+        recipe = self._recipes.with_task(self._serial(), tenant, "probe", task, sizes, aim, **fields)
+        record = next(iter(await self._send(recipe)), None) if recipe.lines else None
+        if not record or record.refusal or not record.finish_reason or any(not mark.in_prompt for mark in record.marks):
+            self._is_over = True
+            return None
+        if task not in self._priced and tokens <= SHORT_TOKENS:
+            self._priced.add(task)
+            self._recipes = Recipes(replace(manifest, costs=costs.learn_question(manifest.costs, record)))
+            self._recipes.priced(record)
+        return record
+
+
+def _forms(task: Task) -> Iterator[Task]:
+    """A model that is set `lines` is set `copy` too, so it must do both."""
+    forms: list[Task] = ["lines", "copy"] if task == "lines" else [task]
+    return itertools.cycle(forms)

@@ -1,0 +1,178 @@
+"""Holds an answer against the lines that its task asked for, and says how far it was right and what went wrong.
+
+The two are aligned on their letters and digits alone, so white space, case, fences and emphasis make no difference.
+These are innocent too: a preface, a remark between lines or after them, a line without its address, and a stop at the
+end of a line. Only the first thing that went wrong is graded.
+"""
+
+import itertools
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from firedamp.record.rows import Damage
+from firedamp.traffic.degeneration import is_degenerate
+from firedamp.traffic.garbage import is_salad
+from firedamp.traffic.lines import ADDRESS, WORDS, Document, Line, source_of
+
+_KEPT = re.compile(r"[^\W_]")
+_DROPPED = re.compile(r"[\W_]+")
+_PART_OF_AN_ADDRESS = re.compile(r"\d[a-z]\d[a-z]|[a-z]\d[a-z]\d")
+_ENDS_IN_AN_ADDRESS = re.compile(r"\d[a-z]+\d[a-z]{0,2}$")
+_PART_OF_A_LINE = re.compile(rf"{_PART_OF_AN_ADDRESS.pattern}|(?:[b-z][aeiou]){{5}}")
+_OPENING_CHARS = 8  # of a line, which find it where its address is left out
+_LONGEST_REMARK_CHARS = 120
+_LONGEST_PREFACE_CHARS = 200  # an answer that is cut off within so much may not have come to its lines yet
+_LONGEST_PIECE, _REALIGNED_CHARS, _LEAST_BROKEN_CHARS = 16, 8, 3
+
+
+class Grade(NamedTuple):
+    lines: float  # that were right, with a share of the last
+    damage: Damage | None = None
+    wrong_at: int | None = None  # in characters
+
+
+def _letters(text: str) -> str:
+    return _DROPPED.sub("", text.lower())
+
+
+def _agreeing(one: str, other: str) -> int:
+    """Counts the characters with which both start."""
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
+class Grader:
+    """Grades one answer."""
+
+    def __init__(
+        self, answer: str, documents: Sequence[Document], codes: Collection[str], *, was_cut: bool, padded: bool
+    ) -> None:
+        """`codes` are those that a preface may quote. `padded` says that the model was made to write past its end."""
+        # Lowering "İ" would add a character, and move all later positions.
+        self._answer, self._documents, self._codes = answer.replace("İ", "I").lower(), documents, codes
+        self._text = _letters(self._answer)
+        self._was_cut, self._padded = was_cut, padded
+
+    def grade(self, lines: Sequence[Line]) -> Grade:
+        self._lines, at = lines, 0
+        for done, line in enumerate(lines):
+            body = _letters(line.text)
+            if self._text.startswith(line.address + body, at):
+                at += len(line.address + body)
+                continue
+            start, right = self._find(line, body, at, is_first=not done)
+            if start is None:
+                return self._left_between_lines(done, at)
+            if right < len(body):
+                return self._left_within_line(done, body, start, right)
+            at = start + right
+        # What follows the last line is not known, but salad there is still salad.
+        if not self._padded and at < len(self._text) and is_salad(self._answer[self._after(at) :]):
+            return Grade(len(lines), "garbage", self._after(at))
+        return Grade(len(lines))
+
+    def _position(self, at: int) -> int:
+        """Returns where in the answer one of its letters stands."""
+        found = next(itertools.islice(_KEPT.finditer(self._answer), at, None), None)
+        return found.start() if found else len(self._answer)
+
+    def _after(self, at: int) -> int:
+        """Returns where in the answer the text after so many letters starts."""
+        return self._position(at - 1) + 1 if at else 0
+
+    def _unquoted(self, text: str) -> str:
+        for code in (*self._codes, *(line.address for line in self._lines)):
+            text = text.replace(code, "-")
+        return text
+
+    def _find(self, line: Line, body: str, at: int, *, is_first: bool) -> tuple[int | None, int]:
+        """Returns where a line's text starts, if only innocent text stands before it, and how much of it is right."""
+        text, end = self._text, len(self._text) if is_first else at + _LONGEST_REMARK_CHARS
+        starts = [found.end() for found in re.finditer(line.address, text[:end]) if found.start() >= at]
+        starts += [found.start() for found in re.finditer(body[:_OPENING_CHARS], text[:end]) if found.start() >= at]
+        rights = [_agreeing(body, text[start : start + len(body)]) for start in starts]
+        if not starts:
+            return None, 0
+        right = max(rights)
+        start = starts[rights.index(right)]
+        before = text[at:start]
+        if is_first:
+            # A preface may name the line that it is about to give, or that it can't find.
+            is_innocent = right >= _OPENING_CHARS // 2 or start + right == len(text)
+            is_innocent &= not _ENDS_IN_AN_ADDRESS.search(self._unquoted(before[-64:]))
+        else:
+            is_innocent = not _PART_OF_A_LINE.search(self._unquoted(before)) and self._ends_a_sentence(at)
+        if is_innocent and len(before) > len(line.address) and not self._answer.isascii():
+            is_innocent = not is_salad(self._answer[self._after(at) : self._position(start)])
+        return (start, right) if is_innocent else (None, 0)
+
+    def _ends_a_sentence(self, at: int) -> bool:
+        return not re.match(r" ?[^\W\d_]", self._answer[self._after(at) :])
+
+    def _left_between_lines(self, done: int, at: int) -> Grade:
+        """Grades an answer that did not go on to its next line."""
+        if not done:
+            at = max((self._text.find(code) + len(code) for code in self._codes if code in self._text[:160]), default=0)
+        where, line = self._after(at), self._lines[done]
+        rest, letters = self._answer[where:], self._unquoted(self._text[at:])
+        if is_salad(rest):
+            # A model that had ended, and was made to go on, may write anything.
+            return Grade(done, "stopped_early" if self._padded and at else "garbage", where)
+        if self._was_cut:  # perhaps within an address
+            starts = (n for n in range(len(line.address), 0, -1) if letters.endswith(line.address[:n]))
+            letters = letters[: len(letters) - next(starts, 0)]
+            letters = letters if done else re.sub(r"(?:\d[a-z]){1,7}\d?$", "", letters)
+        if done and not self._ends_a_sentence(at):
+            return Grade(done, self._piece(at, line.address + _letters(line.text)) or "invented_line", where)
+        if _PART_OF_A_LINE.search(letters):
+            damage = self._piece(at, line.address + _letters(line.text)) or self._other_line(where, done)
+            return Grade(done, damage, where)
+        if is_degenerate(rest) and not (self._padded and at):
+            return Grade(done, "loop", where)
+        if done or (self._was_cut and len(rest) < _LONGEST_PREFACE_CHARS and "find" not in rest):
+            return Grade(done)
+        return Grade(0, "missing_line" if letters else "stopped_early", where)
+
+    def _left_within_line(self, done: int, body: str, start: int, right: int) -> Grade:
+        at, lines = start + right, done + right / len(body)
+        where = self._after(at)
+        rest = self._answer[where:]
+        if is_salad(rest, breaks_a_line=True):
+            return Grade(lines, "garbage", where)
+        if at == len(self._text):
+            return Grade(lines) if self._was_cut else Grade(lines, "stopped_early", where)
+        following = "".join(line.address + _letters(line.text) for line in self._lines[done + 1 : done + 2])
+        if piece := self._piece(at, body[right:] + following):
+            return Grade(lines, "broken_word" if self._breaks_word(at, self._lines[done], right) else piece, where)
+        return Grade(lines, "loop" if is_degenerate(rest) else "invented_line", where)
+
+    def _piece(self, at: int, expected: str) -> Damage | None:
+        """Says whether the answer falls into step again after a short piece that was lost, or that came twice."""
+        skipped = _agreeing(expected, self._text[at:])
+        text, at, expected = self._text, at + skipped, expected[skipped:]
+        for size in range(1, _LONGEST_PIECE + 1):
+            self._piece_chars = size
+            if (later := expected[size : size + _REALIGNED_CHARS]) and text[at : at + _REALIGNED_CHARS] == later:
+                return "lost_piece"
+            if text.startswith(text[max(0, at - size) : at] + expected[:_REALIGNED_CHARS], at) and at >= size:
+                return "repeated_piece"
+        return None
+
+    def _breaks_word(self, at: int, line: Line, right: int) -> bool:
+        """Whether a piece of several letters turned a common word into no word. Models stumble only on strange ones."""
+        words = re.findall(r"\w+", line.text.lower())
+        ends = itertools.accumulate(map(len, words))
+        expected = next(word for word, end in zip(words, ends, strict=True) if end > right)
+        where = self._position(at)
+        got = re.findall(r"\w*$", self._answer[:where])[0] + re.findall(r"^\w*", self._answer[where:])[0]
+        is_no_word = got.isalpha() and got not in WORDS and not _PART_OF_A_LINE.search(got)
+        return expected in WORDS and is_no_word and self._piece_chars >= _LEAST_BROKEN_CHARS
+
+    def _other_line(self, where: int, done: int) -> Damage:
+        """Says what the line is that came in place of the right one."""
+        for found in ADDRESS.finditer(self._answer, where):
+            if source := source_of(found[0], self._documents):
+                line, following = source[0].line(source[1]), _letters(self._answer[found.end() :])
+                if following[:_OPENING_CHARS] and _letters(line.text).startswith(following[:_OPENING_CHARS]):
+                    return "loop" if line in self._lines[:done] else "wrong_line"
+        return "loop" if is_degenerate(self._answer[where:]) else "invented_line"
