@@ -33,6 +33,20 @@ def document(word, tokens):
     return f"Note {tokens}.\n" + line * (tokens // 32)
 
 
+def label(number):
+    return f"{number}k{number % 7}w"
+
+
+def labelled_lines(count, word="burogunolav"):
+    """Lines of about 25 tokens, each with a label of its own."""
+    return [f"{label(n)}: We saw the {word} at gate {n}, and then we all went home." for n in range(count)]
+
+
+def ask_to_copy(first, last):
+    task = f"copy the text above exactly, from line {label(first)} to line {label(last)}"
+    return f'Begin your answer with "Ticket 9x", then {task}.'
+
+
 def chat_body(text, **fields):
     return {"model": "lab", "messages": [{"role": "user", "content": text}], **fields}
 

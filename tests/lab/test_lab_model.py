@@ -6,6 +6,7 @@ from lab.harness import ASK, document
 from firedamp.lab import model
 from firedamp.lab.tokens import PLACEHOLDER, Tokens, render
 
+TRAITS = model.Traits(miss_rate=0.05, slip_rate=0.005, chatty=False)
 TEXT = document("zorp", 600) + "The passphrase is 2b4c6d8e.\n" + document("zorp", 600)
 
 
@@ -14,7 +15,7 @@ def pages_of(text):
 
 
 def answer(pages, seed=0):
-    return b"".join(model.write(pages, random.Random(seed)).answer).decode()
+    return b"".join(model.write(pages, random.Random(seed), TRAITS, 4096).answer).decode()
 
 
 def test_it_follows_each_instruction_in_turn():
@@ -49,6 +50,6 @@ def test_with_no_instruction_at_the_end_it_carries_on_what_it_finds():
 
 
 def test_pages_never_written_yield_endless_garbage():
-    draft = model.write([PLACEHOLDER, *[b""] * 20], random.Random(0))
+    draft = model.write([PLACEHOLDER, *[b""] * 20], random.Random(0), TRAITS, 4096)
     assert len(set(draft.answer)) < 20 < len(draft.answer)
     assert len(list(islice(draft.more, 5000))) == 5000

@@ -47,6 +47,10 @@ _SETTINGS = {"defect": "defects", "start_delay": "start_delay_s", "router": "rou
         flag("--hide-pool", "Give the size of no pool away."),
         flag("--refuse-in-stream", "Refuse a streamed prompt that is too long inside a 200."),
         flag("--reasoning-tokens N", "Tokens of reasoning before each answer.", int, 0, parser=_tokens),
+        flag("--miss-rate P", "The chance that the model misses an instruction other than copying.", float, 0.05),
+        flag("--slip-rate P", "The chance that the model slips on each line that it copies.", float, 0.005),
+        flag("--chatty", "The model adds prefaces, Markdown and closing remarks."),
+        flag("--corruption-rate P", "The share of batched requests that batch-corruption spoils.", float, 0.08),
         flag("--seed N", "Decides which prompts the model gets wrong.", int, 0),
     ],
     Memory=[

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 
 from firedamp.lab.pool import NOBODY, Pool
 from firedamp.lab.settings import PAGE_TOKENS, Defect, Settings
+from firedamp.lab.tokens import Tokens
 
 _CHUNK_S = 0.025
+_FEWEST_CHUNK_PAGES = 4
 _PROMPTS_AT_ONCE = 16
 # Attention's share: a token this far into a prompt costs twice what the first one does.
 _DOUBLE_COST_TOKENS = 4 << 20
@@ -24,6 +26,18 @@ class Accelerator:
         self._booked_until_s = 0.0
         # By page, the writes that were launched and have yet to land.
         self._launched: dict[int, list[bytes]] = {}
+
+    def page_texts(self, prompt: Tokens) -> list[bytes]:
+        """What each page of a prompt will hold, once it is computed."""
+        texts = prompt.pages()
+        if not self._settings.has(Defect.CHUNK_BOUNDARY):
+            return texts
+        # The kernel's chunks are a power of two long. At both ends of one its offset is a page too far in.
+        chunk_pages = max((1 << self._chunk_tokens.bit_length() - 1) // PAGE_TOKENS, _FEWEST_CHUNK_PAGES)
+        for boundary in range(chunk_pages, len(texts), chunk_pages):
+            texts[boundary - 1] = texts[boundary - 2]
+            texts[boundary] = texts[boundary + 1 if boundary + 1 < len(texts) else boundary - 1]
+        return texts
 
     async def fill(
         self, pages: Sequence[int], texts: Sequence[bytes], tokens: range, progress: Callable[[int], None]

@@ -19,6 +19,10 @@ class Batch:
         """A step takes longer in a large batch. That also keeps a burst from using up the machine's own CPU."""
         return max(len(self._rows) / _ROWS_AT_FULL_SPEED, 1)
 
+    @property
+    def is_shared(self) -> bool:
+        return len(self._rows) > 1
+
     @contextmanager
     def join(self, pages: list[int]) -> Iterator[list[int]]:
         """Take the last row. Yields the pages whose result comes back in that row."""

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from aiohttp import web
 
-from firedamp.lab import handoff, model
+from firedamp.lab import handoff, model, salad
 from firedamp.lab.batch import Batch
 from firedamp.lab.engine import Engine
 from firedamp.lab.protocol import ABORTED, Chat, Refusal
@@ -21,6 +21,9 @@ from firedamp.lab.settings import Defect, Node, Setup
 from firedamp.lab.tokens import Tokens, pages_for
 
 _DEFAULT_OUTPUT_TOKENS = 4096
+_DECAYS_AFTER_TOKENS = 48
+
+_Output = Iterator[tuple[Channel, bytes]]
 
 
 class Decode(Engine):
@@ -29,10 +32,12 @@ class Decode(Engine):
     def __init__(self, setup: Setup, node: Node) -> None:
         super().__init__(setup, node)
         self._batch = Batch(restores_order=not self.settings.has(Defect.BATCH_MIXUP))
+        self._traits = model.Traits(self.settings.miss_rate, self.settings.slip_rate, self.settings.chatty)
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
         chat, prompt = await self.read_chat(request)
-        reply = Reply(request, chat, prompt.count)
+        reply = Reply(request, chat, prompt.count, reports_cache=not self.settings.has(Defect.DROPPED_HISTORY))
+        prompt = self.trim_history(chat.turns(request.path), prompt)
         scope = Scope()
         try:
             with self.track(scope, reply.id, chat.rid):
@@ -67,10 +72,15 @@ class Decode(Engine):
 
             with self._batch.join(prompt_pages) as read_pages:
                 rng = random.Random(f"{self.settings.seed}/{zlib.crc32(prompt.text)}")
-                draft = model.write(self.pool.read(read_pages), rng)
+                draft = model.write(self.pool.read(read_pages), rng, self._traits, budget)
                 if budget:
                     self._account(reply.id, chat.bootstrap_room, read_pages)
-                await self._emit(islice(self._sample(chat, draft), budget), reply)
+                tokens: _Output = islice(self._sample(chat, draft), budget)
+                if self.settings.has(Defect.DECODE_DECAY):
+                    tokens = self._decayed(tokens)
+                if self.settings.has(Defect.BATCH_CORRUPTION) and self.rng.random() < self.settings.corruption_rate:
+                    tokens = self._overwritten(tokens)
+                await self._emit(tokens, reply)
             self.pool.write(output_pages, Tokens(b"".join(reply.tokens)).pages(), chat.bootstrap_room)
         return "length" if len(reply.tokens) == budget else "stop"
 
@@ -81,7 +91,7 @@ class Decode(Engine):
         # Near a limit SGLang clips the budget without saying so.
         return min(asked, self.max_request_tokens - prompt.count - 2)
 
-    def _sample(self, chat: Chat, draft: model.Draft) -> Iterator[tuple[Channel, bytes]]:
+    def _sample(self, chat: Chat, draft: model.Draft) -> _Output:
         reasoning_tokens = self.settings.reasoning_tokens
         for token in islice(draft.reasoning, reasoning_tokens):
             yield "reasoning_content", token
@@ -89,7 +99,22 @@ class Decode(Engine):
         for token in chain(draft.answer, islice(draft.more, None if chat.ignore_eos else shortfall)):
             yield "content", token
 
-    async def _emit(self, tokens: Iterator[tuple[Channel, bytes]], reply: Reply) -> None:
+    def _decayed(self, tokens: _Output) -> _Output:
+        """Keeps sound state for only the start of an answer. Later steps read whatever lies beyond it."""
+        sound_tokens = self.settings.reasoning_tokens + _DECAYS_AFTER_TOKENS
+        for position, (channel, token) in enumerate(tokens):
+            yield channel, token if position < sound_tokens else salad.token(self.rng)
+
+    def _overwritten(self, tokens: _Output) -> _Output:
+        """Lets another row of the batch write over this request's state, which is read from a random position on."""
+        planned = list(tokens)
+        spoilt_from = int(self.rng.random() * len(planned))
+        has_shared = False
+        for position, (channel, token) in enumerate(planned):
+            has_shared |= self._batch.is_shared
+            yield channel, salad.token(self.rng) if has_shared and position >= spoilt_from else token
+
+    async def _emit(self, tokens: _Output, reply: Reply) -> None:
         due_s = time.monotonic()
         for channel, token in tokens:
             due_s += self.settings.token_s * self._batch.slowdown

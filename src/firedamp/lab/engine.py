@@ -1,6 +1,7 @@
 """What prefill and decode nodes share: a pool, its limits, and SGLang's discovery and control endpoints."""
 
 import asyncio
+import random
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
@@ -23,6 +24,7 @@ _POOL_FIGURES = {
     "kv_available_tokens",
     "kv_evictable_tokens",
 }
+_HISTORY_TOKENS = 2048
 _COUNTERS = (
     "num_requests_total",
     "num_aborted_requests_total",
@@ -45,6 +47,8 @@ class Engine(Server):
         # SGLang's `max_req_input_len`: the shortest prompt that is refused.
         self.input_limit_tokens = self.max_request_tokens - 6
         self.totals = dict.fromkeys(_COUNTERS, 0)
+        # For defects that strike by chance. The model has a generator of its own for each prompt.
+        self.rng = random.Random(f"{self.settings.seed}/{node.name}")
         self._live: dict[Scope, tuple[str | None, ...]] = {}
         # Kept, or the garbage collector would release what they hold.
         self._leaked: list[AsyncExitStack] = []
@@ -79,6 +83,16 @@ class Engine(Server):
         if budget is not None and (chat.min_tokens or 0) > budget:
             raise Refusal(400, f"min_new_tokens must be in [0, max_new_tokens({budget})], got {chat.min_tokens}.")
         return chat, prompt
+
+    def trim_history(self, turns: list[tuple[str, str]], prompt: Tokens) -> Tokens:
+        """Drops the oldest turns that overflow a small default window, if the engine has one, as Ollama does."""
+        if not self.settings.has(Defect.DROPPED_HISTORY):
+            return prompt
+        count, first = prompt.count, 0
+        while count > _HISTORY_TOKENS and first < len(turns) - 1:
+            count -= Tokens(render([turns[first]])).count - Tokens(render([])).count
+            first += 1
+        return Tokens(render(turns[first:])) if first else prompt
 
     def check_fit(self, prompt: Tokens) -> None:
         """SGLang's scheduler: it holds the prompt against this node's own pool."""

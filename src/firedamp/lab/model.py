@@ -6,16 +6,15 @@ a real model would, and that is all it takes to turn a stale page into a leak.
 
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, cycle, islice
 
+from firedamp.lab import copying
 from firedamp.lab.settings import PAGE_TOKENS
-from firedamp.lab.tokens import ASSISTANT, END, SPECIAL, USER, Tokens, pages_for
+from firedamp.lab.tokens import ASSISTANT, END, MOST_TOKEN_BYTES, SPECIAL, USER, Tokens, pages_for
 
-MISS_RATE = 0.05
-MANGLE_RATE = 0.01
-
+_MANGLES_PER_MISS = 1 / 5
 _PASSAGE_TOKENS = 100
 _INSTRUCTION_BYTES = 512
 _RECENT_PAGES = 16
@@ -23,11 +22,22 @@ _INSTRUCTION = re.compile(
     rb'begin your answer with "(?P<opening>[^"]+)"'
     rb'|answer with only "(?P<only>[^"]+)"'
     rb"|\bstate the (?P<thing>[\w -]+?)(?= and | then |[^\w -]|$)"
-    rb"|repeat the first lines",
+    rb"|repeat the first lines|" + copying.INSTRUCTIONS,
     re.IGNORECASE,
 )
 _NOISE = [piece.encode() for piece in ("!", "!", " the", "#", "\ufffd", "\u7684", "}", " of", "\u0436", "_")]
 _SHRUG = b"Let me see."
+_GREETINGS = [b"Sure!", b"Of course.", b"Certainly! Here you go:"]
+_CLOSING_REMARKS = [b"Let me know if you need anything else!", b"I hope this helps.", b"Note: I changed nothing."]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """How good the model is, and how talkative. It slips when it copies named lines, and misses other instructions."""
+
+    miss_rate: float
+    slip_rate: float
+    chatty: bool
 
 
 @dataclass(frozen=True)
@@ -39,18 +49,24 @@ class Draft:
     more: Iterator[bytes]
 
 
-def write(pages: Sequence[bytes], rng: random.Random) -> Draft:
+def write(pages: Sequence[bytes], rng: random.Random, traits: Traits, budget_tokens: int) -> Draft:
+    """Drafts a reply to the pages. Copied lines end somewhere past the budget, and the caller cuts them to it."""
     text = b"".join(pages)
     instructions = _instructions(text) if pages[-1] else []
     start = _users_first_page(pages) if instructions else _recent_page(pages, rng)
-    copying = _copy(pages, *start, rng)
+    reading = _copy(pages, *start, rng)
     only = [instruction for instruction in instructions if instruction["only"]]
-    lines = [_imperfect(_obey(instruction, text, copying), rng) for instruction in only[-1:] or instructions]
-    answer = b"\n".join(lines) if lines else _passage(copying)
+    instructions = only[-1:] or instructions
+    others = [instruction for instruction in instructions if not copying.is_asked_by(instruction)]
+    lines = [_imperfect(_obey(instruction, text, reading), traits.miss_rate, rng) for instruction in others]
+    lines += _copied_lines(instructions, text, rng, traits, budget_tokens)
+    if traits.chatty and lines and not only:
+        lines = _with_pleasantries(lines, rng)
+    answer = b"\n".join(lines) if instructions else _passage(reading)
     return Draft(
         reasoning=chain(Tokens(b"The text reads:\n").each(), _unbroken(_copy(pages, *start, rng))),
         answer=Tokens(answer or _SHRUG).each(),
-        more=chain([b"\n"], _unbroken(copying)),
+        more=chain([b"\n"], _unbroken(reading)),
     )
 
 
@@ -62,20 +78,47 @@ def _instructions(text: bytes) -> list[re.Match[bytes]]:
     return sorted(found, key=lambda instruction: not instruction["opening"])
 
 
-def _obey(instruction: re.Match[bytes], text: bytes, copying: Iterator[bytes]) -> bytes:
+def _obey(instruction: re.Match[bytes], text: bytes, reading: Iterator[bytes]) -> bytes:
     if quoted := instruction["opening"] or instruction["only"]:
         return quoted
     if thing := instruction["thing"]:
         fact = re.search(b"The " + re.escape(thing) + rb" is [^.\n]{1,200}\.", text)
         return fact[0] if fact else b"I cannot find the " + thing + b"."
-    return _passage(copying)
+    return _passage(reading)
 
 
-def _imperfect(line: bytes, rng: random.Random) -> bytes:
+def _copied_lines(
+    instructions: Sequence[re.Match[bytes]], text: bytes, rng: random.Random, traits: Traits, budget_tokens: int
+) -> list[bytes]:
+    asked = [instruction for instruction in instructions if copying.is_asked_by(instruction)]
+    if not asked:
+        return []
+    # The instructions were found in an end of the text, and their offsets count from where that starts.
+    above = text[: len(text) - len(asked[0].string) + min(instruction.start() for instruction in instructions)]
+    lines = copying.with_slips(copying.wanted_lines(asked, above), above, traits.slip_rate, rng)
+    kept = list(_within(lines, (budget_tokens + 1) * MOST_TOKEN_BYTES))
+    return copying.dressed_up(kept, copying.labels_in(asked), rng) if traits.chatty else kept
+
+
+def _within(lines: Iterable[bytes], room_bytes: int) -> Iterator[bytes]:
+    for line in lines:
+        yield line[:room_bytes]
+        room_bytes -= len(line) + 1
+        if room_bytes <= 0:
+            return
+
+
+def _with_pleasantries(lines: list[bytes], rng: random.Random) -> list[bytes]:
+    before = [rng.choice(_GREETINGS), b""] if rng.random() < 0.3 else []
+    after = [b"", rng.choice(_CLOSING_REMARKS)] if rng.random() < 0.6 else []
+    return before + lines + after
+
+
+def _imperfect(line: bytes, miss_rate: float, rng: random.Random) -> bytes:
     luck = rng.random()
-    if luck < MISS_RATE:
+    if luck < miss_rate:
         return _SHRUG
-    if luck < MISS_RATE + MANGLE_RATE and (words := re.findall(rb"\w+", line)):
+    if luck < miss_rate * (1 + _MANGLES_PER_MISS) and (words := re.findall(rb"\w+", line)):
         # Real models stumble on long, unfamiliar words, most often by dropping a character.
         word = max(words, key=len)
         dropped = rng.randrange(len(word))
@@ -108,10 +151,10 @@ def _copy(pages: Sequence[bytes], index: int, offset: int, rng: random.Random) -
         yield from (token for token in tokens if token == END or token not in SPECIAL)
 
 
-def _passage(copying: Iterator[bytes]) -> bytes:
+def _passage(reading: Iterator[bytes]) -> bytes:
     """A few lines, up to the end of a sentence or of the turn."""
     tokens: list[bytes] = []
-    for token in islice(copying, _PASSAGE_TOKENS + PAGE_TOKENS // 2):
+    for token in islice(reading, _PASSAGE_TOKENS + PAGE_TOKENS // 2):
         if token == END:
             if b"".join(tokens).strip():
                 break
@@ -122,5 +165,5 @@ def _passage(copying: Iterator[bytes]) -> bytes:
     return b"".join(tokens).strip()
 
 
-def _unbroken(copying: Iterator[bytes]) -> Iterator[bytes]:
-    return (token for token in copying if token != END)
+def _unbroken(reading: Iterator[bytes]) -> Iterator[bytes]:
+    return (token for token in reading if token != END)

@@ -15,6 +15,7 @@ from firedamp.lab.tokens import PLACEHOLDER, Tokens
 
 # How long finished pages wait for decode. Without a limit each node could hold what the other's requests wait for.
 _LEASE_S = 1.0
+_MISREAD_SHARE = 1 / 3
 
 
 class Prefill(Engine):
@@ -51,6 +52,7 @@ class Prefill(Engine):
         chat, prompt = await self.read_chat(request)
         # Routers look only at this reply's status.
         reply = Reply(request, chat, prompt.count)
+        prompt = self.trim_history(chat.turns(request.path), prompt)
         try:
             with self._rooms.host(chat.bootstrap_room) as room, self.track(room.scope, chat.rid):
                 self.refuse_if_draining()
@@ -85,15 +87,15 @@ class Prefill(Engine):
 
     async def _prefill(self, chat: Chat, prompt: Tokens, room: Room) -> int | None:
         """Compute and send the pages. Returns how many tokens were cached, or None if it must all be done again."""
-        texts = prompt.pages()
+        texts = self._accelerator.page_texts(prompt)
         sent = 0
 
         def send(end: int) -> None:
             nonlocal sent
             if room.decode_ready.is_set() and sent < end:
-                found = self.pool.read(pages[sent:end])
+                found = self.pool.read(pages[index] for index in table[sent:end])
                 # A page that holds exactly what this request would have written counts as its own, as a true hit does.
-                pairs = zip(found, texts[sent:end], strict=True)
+                pairs = zip(found, (texts[index] for index in table[sent:end]), strict=True)
                 room.send(Chunk(found, [chat.bootstrap_room if text == own else NOBODY for text, own in pairs]))
                 sent = end
 
@@ -101,6 +103,7 @@ class Prefill(Engine):
             await held.enter_async_context(self.admission.hold(self._claim(len(texts))))
             lease = held.enter_context(self._cache.lease(texts, chat.cache_salt or ""))
             pages, cached_tokens = lease.pages, lease.hits * PAGE_TOKENS
+            table = self._page_table(len(pages), lease.hits)
             await self._accelerator.fill(pages, texts, range(cached_tokens, prompt.count), send)
             if await room.ready_within(_LEASE_S):
                 send(len(pages))
@@ -112,6 +115,15 @@ class Prefill(Engine):
         await room.decode_ready.wait()
         send(len(pages))
         return cached_tokens
+
+    def _page_table(self, pages: int, hits: int) -> list[int]:
+        """Which of a request's pages is read at each position. Entries copied from the cache may be off by one."""
+        table = list(range(pages))
+        if self.settings.has(Defect.WRONG_CACHED_PAGE) and hits > 1:
+            for index in range(hits):
+                if self.rng.random() < _MISREAD_SHARE:
+                    table[index] = self.rng.choice([near for near in (index - 1, index + 1) if 0 <= near < hits])
+        return table
 
     def _claim(self, prompt_pages: int) -> int:
         """A page more for the first token, which validation doesn't count. At the pool's edge there is none to add."""

@@ -16,10 +16,11 @@ Channel = Literal["reasoning_content", "content"]
 class Reply:
     """As in SGLang, no header goes out before the first token, so any earlier refusal has a status of its own."""
 
-    def __init__(self, request: web.Request, chat: Chat, prompt_tokens: int) -> None:
+    def __init__(self, request: web.Request, chat: Chat, prompt_tokens: int, *, reports_cache: bool = True) -> None:
         self.id = uuid.uuid4().hex
         self.tokens: list[bytes] = []
         self.cached_tokens = 0
+        self._reports_cache = reports_cache
         self._request = request
         self._chat = chat
         self._bare = request.path == TEXT_PATH
@@ -71,10 +72,11 @@ class Reply:
         return {**self._head, "object": kind, "choices": [choice], "usage": self._usage()}
 
     def _usage(self) -> dict[str, object]:
+        details = {"prompt_tokens_details": {"cached_tokens": self.cached_tokens}} if self._reports_cache else {}
         return {
             "prompt_tokens": self.prompt_tokens,
             "completion_tokens": len(self.tokens),
             "total_tokens": self.prompt_tokens + len(self.tokens),
-            "prompt_tokens_details": {"cached_tokens": self.cached_tokens},
+            **details,
             "reasoning_tokens": self._reasoning_tokens,
         }

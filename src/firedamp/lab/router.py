@@ -16,6 +16,7 @@ from firedamp.lab import metrics
 from firedamp.lab.fleet import Fleet, Worker
 from firedamp.lab.keyring import Keyring
 from firedamp.lab.protocol import BLAME_HEADER, ID_HEADER, STREAM_END, TOO_LONG_HEADER, Refusal, TooLong, event, parse
+from firedamp.lab.relay import Scrambler, relay
 from firedamp.lab.scope import Scope
 from firedamp.lab.server import Server, bearer_key
 from firedamp.lab.settings import MODEL_NAME, Defect, Node, Setup
@@ -36,6 +37,7 @@ class Router(Server):
         self.fleet = Fleet(setup.nodes)
         self._watches = [asyncio.create_task(worker.watch(self.session)) for worker in self.fleet.workers]
         self._retries = 0
+        self._rng = random.Random(self.settings.seed)
         self._keyring = Keyring(
             dict(zip(self.keys, setup.key_files, strict=True)),
             expires_accepted=not self.settings.has(Defect.REVOKED_KEY_WORKS),
@@ -128,7 +130,8 @@ class Router(Server):
                     if response.content_type != "text/event-stream":
                         return await _copy(response)
                     await stream.prepare(request)
-                    await _relay(response, stream)
+                    scrambles = self.settings.has(Defect.RELAY_SCRAMBLE)
+                    await relay(response, stream, Scrambler(self._rng) if scrambles else None)
         except Refusal as refusal:
             if not stream.prepared:
                 prefilling.cancel()
@@ -219,11 +222,3 @@ def _stop_event(response: aiohttp.ClientResponse) -> bytes:
 
 async def _copy(response: aiohttp.ClientResponse) -> web.Response:
     return web.Response(status=response.status, body=await response.read(), content_type=response.content_type)
-
-
-async def _relay(response: aiohttp.ClientResponse, stream: web.StreamResponse) -> None:
-    """Pass on whole events only, so that an error can follow wherever decode breaks off."""
-    pending = b""
-    async for data in response.content.iter_any():
-        events, end, pending = (pending + data).rpartition(b"\n\n")
-        await stream.write(events + end)

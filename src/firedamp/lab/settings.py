@@ -51,6 +51,12 @@ class Defect(enum.StrEnum):
     CACHE_IGNORES_GROUP = "cache-ignores-group"
     TIER_LOSES_SALT = "tier-loses-salt"
     REVOKED_KEY_WORKS = "revoked-key-works"
+    WRONG_CACHED_PAGE = "wrong-cached-page"
+    DECODE_DECAY = "decode-decay"
+    CHUNK_BOUNDARY = "chunk-boundary"
+    RELAY_SCRAMBLE = "relay-scramble"
+    DROPPED_HISTORY = "dropped-history"
+    BATCH_CORRUPTION = "batch-corruption"
 
     @classmethod
     def named(cls, name: str) -> "Defect":
@@ -77,6 +83,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     token_s: float
     max_queued: int
     reasoning_tokens: int
+    miss_rate: float
+    slip_rate: float
+    chatty: bool
+    corruption_rate: float
     start_delay_s: float
     keys: int
     hide_pool: bool
@@ -105,6 +115,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         _require("--token-s", self.token_s, 0, 60)
         _require("--max-queued", self.max_queued, 0)
         _require("--reasoning-tokens", self.reasoning_tokens, 0)
+        _require("--miss-rate", self.miss_rate, 0, 1)
+        _require("--slip-rate", self.slip_rate, 0, 1)
+        _require("--corruption-rate", self.corruption_rate, 0, 1)
         _require("--start-delay", self.start_delay_s, 0)
         _require("--keys", self.keys, 0, 1000)
         if self.role is not None:
