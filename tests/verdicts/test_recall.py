@@ -5,7 +5,8 @@ import pytest
 from support import tiny
 from support.tiny import record
 
-from firedamp.judge.checks.recall import Sample, log_evidence
+from firedamp.judge.checks.recall import DROP
+from firedamp.judge.stats.contrast import Sample, log_evidence
 from firedamp.traffic.degeneration import is_degenerate
 
 
@@ -69,7 +70,7 @@ def test_looking_again_and_again_keeps_within_the_budget():
         looks = (
             (Sample(calm[n - 1], n - calm[n - 1]), Sample(group[n - 1], n - group[n - 1])) for n in range(10, 401, 30)
         )
-        alarms += any(log_evidence(*look) >= -math.log(budget) for look in looks)
+        alarms += any(log_evidence(*look, DROP) >= -math.log(budget) for look in looks)
     assert alarms <= budget * runs
 
 

@@ -24,10 +24,10 @@ from firedamp.drive.protocols import Claim
 from firedamp.drive.uncompacted import InFlight, Results
 from firedamp.drive.unstored import failing_rows
 from firedamp.judge import floor
-from firedamp.judge.stats.contrast import Sample
 from firedamp.judge.columns import Columns
 from firedamp.judge.live import LiveCounts, LiveTally
 from firedamp.judge.outcomes import Judged, judge, with_floor
+from firedamp.judge.stats.contrast import Sample
 from firedamp.judge.tally import Tally
 from firedamp.judge.totals import BEFORE_FAULTS
 from firedamp.record.folder import RunFolder

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.columns import Columns
 from firedamp.judge.conditions import CONDITIONS, PLACES, UNKNOWN, Condition, Levels, bit_lengths, positions
 from firedamp.judge.stats.contrast import Sample, log_evidence, matched, separation
 from firedamp.record.manifest import Manifest

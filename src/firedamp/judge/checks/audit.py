@@ -8,11 +8,11 @@ from typing import ClassVar, Literal, Self, get_args
 
 from firedamp.judge.check import Check, NotCovered, Result, Run, Section, register_check
 from firedamp.judge.checks.recall import DROP, FALSE_ALARMS
-from firedamp.judge.stats.contrast import Sample, log_evidence
 from firedamp.judge.checks.unproven import Unproven
 from firedamp.judge.columns import Columns
 from firedamp.judge.edge import BASELINE, Depth, Edge, Probe, probes_of, top_length
 from firedamp.judge.missing import Missing
+from firedamp.judge.stats.contrast import Sample, log_evidence
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import EdgeResult, Finding
 
@@ -32,7 +32,7 @@ _KEPT_OUT_BY = {
 
 
 def _is_lost(calm: Sample, group: Sample) -> bool:
-    return log_evidence(calm, group) >= math.log(2 * _COMPARISONS / FALSE_ALARMS)
+    return log_evidence(calm, group, DROP) >= math.log(2 * _COMPARISONS / FALSE_ALARMS)
 
 
 def miss_chance(replicas: int, probes: int) -> float:

@@ -165,12 +165,12 @@ class CorruptOutput(Check):
             yield Missing(cause, "Give --reference a run of the same scenario.")
         has_failed = any(found.severity == "fail" for found in findings)
         if not has_failed and (share := self._early_slips.clearly_over(MOST_WRONG, FALSE_ALARMS)):
-                yield Missing(
-                    f"{share} checked answers{share.scope} went wrong, which is over a third, and no contrast tells "
-                    "whether the model or the service is the cause.",
-                    "Hold it against a trusted deployment with --reference; if the model is that weak, set "
-                    "`answers: echo` in the scenario.",
-                )
+            yield Missing(
+                f"{share} checked answers{share.scope} went wrong, which is over a third, and no contrast tells "
+                "whether the model or the service is the cause.",
+                "Hold it against a trusted deployment with --reference; if the model is that weak, set "
+                "`answers: echo` in the scenario.",
+            )
         yield from map(NotCovered, self._not_covered(manifest))
         if manifest.tasks:
             damage = {kind: count for kind, count in self._damage.most_common() if kind}
