@@ -4,22 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from firedamp.api import (
-        Capacity,
-        CapacityResult,
-        Comparison,
-        InputError,
-        Result,
-        Summary,
-        capacity,
-        check,
-        compare,
-        locust,
-        plan,
-        rejudge,
-        run,
-        watch,
-    )
+    from firedamp.api import capacity, check, compare, locust, plan, rejudge, run, watch
+    from firedamp.commands.capacity.command import CapacityResult
+    from firedamp.commands.conclusion import Result
+    from firedamp.record.capacity import Capacity
+    from firedamp.record.comparison import Comparison
+    from firedamp.record.summary import Summary
+    from firedamp.spec.errors import InputError
 
 __all__ = [
     "Capacity",

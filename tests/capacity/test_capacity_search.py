@@ -11,7 +11,7 @@ from firedamp.judge.capacity.search import next_rate
 from firedamp.record.capacity import SearchHistory
 from firedamp.record.journal import Entry
 from firedamp.record.rows import Mark
-from firedamp.report.terminal.capacity import show
+from firedamp.report.terminal.result import show
 from firedamp.runner.preparation import Prepared
 from firedamp.spec.errors import InputError
 from firedamp.spec.objectives import Objective

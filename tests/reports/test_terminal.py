@@ -10,9 +10,9 @@ from rich.text import Text
 from support.runs import unwrapped
 
 import firedamp
-from firedamp.cli.report import show
-from firedamp.report.terminal import comparison, watch
+from firedamp.report.terminal import comparison
 from firedamp.report.terminal.console import print_result
+from firedamp.report.terminal.result import show, show_watch
 
 LONG_PATH = Path("/runs", "a folder with spaces " * 6, "run")
 
@@ -66,7 +66,7 @@ def test_a_comparison_leads_with_its_verdict(stored, capsys, allowed, first):
 
 def test_a_watch_leads_with_its_verdict_and_why(capsys):
     why = "In watch-1:" + " the target did not answer." * 8
-    watch.show("fail", [why], {"pass": 2, "fail": 1}, LONG_PATH)
+    show_watch("fail", [why], {"pass": 2, "fail": 1}, LONG_PATH)
     text = capsys.readouterr().out
     assert unwrapped(text).splitlines() == [f"FAIL  {why}", "Runs: 2 pass, 1 fail", f"Data: {LONG_PATH}"]
     assert too_wide(text) == [f"Data: {LONG_PATH}"]

@@ -33,23 +33,6 @@ from firedamp.spec.plugin_loader import Names, load_plugins
 from firedamp.spec.search import Search
 from firedamp.spec.watch_options import WatchOptions
 
-__all__ = [
-    "Capacity",
-    "CapacityResult",
-    "Comparison",
-    "InputError",
-    "Result",
-    "Summary",
-    "capacity",
-    "check",
-    "compare",
-    "locust",
-    "plan",
-    "rejudge",
-    "run",
-    "watch",
-]
-
 T = TypeVar("T")
 P = ParamSpec("P")
 

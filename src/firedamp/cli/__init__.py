@@ -1,1 +1,1 @@
-"""The command line: one module a command, and no logic."""
+"""The command line: its commands, grouped as `--help` lists them, and no logic."""

@@ -6,24 +6,14 @@ from typing import Annotated
 
 import typer
 
-from firedamp.cli.capacity import capacity
-from firedamp.cli.check import check
-from firedamp.cli.compare import compare
-from firedamp.cli.demo import demo
 from firedamp.cli.flags import Command
-from firedamp.cli.grafana import grafana
 from firedamp.cli.guardian import guardian
 from firedamp.cli.heal import heal
 from firedamp.cli.help import HelpCommand, HelpGroup
-from firedamp.cli.init import init
 from firedamp.cli.lab import lab
-from firedamp.cli.locust import locust
-from firedamp.cli.plan import plan
-from firedamp.cli.report import report, show
-from firedamp.cli.repro import repro
-from firedamp.cli.run import run
-from firedamp.cli.schema import schema
-from firedamp.cli.watch import watch
+from firedamp.cli.results import compare, grafana, report, repro
+from firedamp.cli.starting import demo, init, schema
+from firedamp.cli.testing import capacity, check, locust, plan, run, watch
 from firedamp.record.unfinished import Unfinished
 from firedamp.spec.errors import InputError, StartError
 from firedamp.spec.text import plain
@@ -68,21 +58,25 @@ def firedamp(
     """
 
 
+def _exit(error: Exception, status: int) -> None:
+    typer.echo(f"firedamp: {plain(str(error))}", err=True)
+    sys.exit(status)
+
+
 def main() -> None:
     """Runs the command line, and turns errors into messages and exit statuses."""
     try:
         app(prog_name="firedamp")
     except Unfinished as error:
+        from firedamp.report.terminal.result import show
+
         if error.result:
             show(error.result, error.folder)
-        typer.echo(f"firedamp: {plain(str(error))}", err=True)
-        sys.exit(error.exit_status)
+        _exit(error, error.exit_status)
     except InputError as error:
-        typer.echo(f"firedamp: {plain(str(error))}", err=True)
-        sys.exit(2)
+        _exit(error, 2)
     except StartError as error:
-        typer.echo(f"firedamp: {plain(str(error))}", err=True)
-        sys.exit(3)
+        _exit(error, 3)
     except Exception:
         # Python's own status for this is 1, which would read as a verdict on the target.
         sys.excepthook(*sys.exc_info())

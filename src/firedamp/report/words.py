@@ -23,8 +23,13 @@ def shedding(result: Result) -> str:
     if not (isinstance(result, Summary) and (refusals := result.shedding.refusals)):
         return ""
     shed, asked = sum(refusals.values()), result.shedding.requests
-    causes = ", ".join(f"{cause.replace('_', ' ')} {count:,}" for cause, count in refusals.items())
-    return f"The target turned away {shed:,} of {asked:,} calm requests ({percent_up(shed / asked)}: {causes})."
+    return (
+        f"The target turned away {shed:,} of {asked:,} calm requests ({percent_up(shed / asked)}: {causes(refusals)})."
+    )
+
+
+def causes(refusals: Mapping[str, int]) -> str:
+    return ", ".join(f"{cause.replace('_', ' ')} {count:,}" for cause, count in refusals.items())
 
 
 def reason(result: Result) -> str:

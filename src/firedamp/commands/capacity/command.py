@@ -31,7 +31,7 @@ from firedamp.record.search_folder import SearchFolder, step_name
 from firedamp.record.store import Location, trouble
 from firedamp.record.unfinished import Unfinished
 from firedamp.report.stored import capacity_of_rows, read_stored_step, write_search
-from firedamp.report.terminal.capacity import step_line
+from firedamp.report.terminal.result import step_line
 from firedamp.report.words import objectives
 from firedamp.runner.options import Options
 from firedamp.runner.preparation import Prepared, prepare, read_files

@@ -24,7 +24,7 @@ from firedamp.record.folder import RunFolder
 from firedamp.record.store import Location
 from firedamp.record.summary import EXIT_STATUS, Summary, Verdict
 from firedamp.report.monitoring.watch_metrics import WatchState
-from firedamp.report.terminal.run import outcomes_line
+from firedamp.report.terminal.result import outcomes_line
 from firedamp.runner.options import Options
 from firedamp.runner.preparation import Files, Prepared, prepare, read_files
 from firedamp.runner.runner import Runner, Start

@@ -11,7 +11,7 @@ from firedamp.judge.compare.comparison import FIGURE_WORDS, loss
 from firedamp.judge.compare.entries import CAPACITY, THROUGHPUT
 from firedamp.record.comparison import Comparison, Contrast, Entry, Estimate
 from firedamp.report.terminal.console import print_result, unbroken
-from firedamp.report.terminal.run import OUTCOME_STYLES, VERDICT_STYLES, labelled
+from firedamp.report.terminal.result import OUTCOME_STYLES, VERDICT_STYLES, labelled, verdict_word
 from firedamp.report.words import boundary
 from firedamp.spec.text import amount, plain
 
@@ -84,7 +84,7 @@ def figure_headings(entries: list[Entry]) -> dict[str, str]:
 def _side_by_side(entries: list[Entry], positions: range) -> Table:
     shown = [entries[at] for at in positions]
     table = Table("", *map(_label, positions), box=None, pad_edge=False, header_style="bold")
-    table.add_row("verdict", *(Text(entry.verdict.upper(), VERDICT_STYLES[entry.verdict]) for entry in shown))
+    table.add_row("verdict", *(verdict_word(entry.verdict) for entry in shown))
     table.add_row("scope", *(scope_in_words(entry) for entry in shown))
     table.add_row("boundary", *(BOUNDARY_WORDS[entry.boundary.status] for entry in shown))
     for outcome in dict.fromkeys([*OUTCOME_STYLES, *(name for e in shown for name, n in e.outcomes.items() if n)]):
@@ -124,9 +124,8 @@ def _contrast(contrast: Contrast, entries: list[Entry]) -> Iterator[RenderableTy
         return
     doubt = " (inconclusive)" if "inconclusive" in (entry.verdict, base.verdict) else ""
     if contrast.relation == "isolation":
-        yield labelled(
-            "The cost of isolation", f"{scope_in_words(entry)} against {scope_in_words(base)}, {pair}{doubt}"
-        )
+        scopes = f"{scope_in_words(entry)} against {scope_in_words(base)}"
+        yield labelled("The cost of isolation", f"{scopes}, {pair}{doubt}")
     else:
         yield labelled(pair, f"the same scope and workload{doubt}")
     table = Table(box=None, show_header=False)

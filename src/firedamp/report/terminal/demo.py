@@ -8,7 +8,7 @@ from rich.text import Text
 
 from firedamp.record.folder import RunFolder
 from firedamp.record.summary import Summary
-from firedamp.report.terminal.run import outcomes_line, verdict_word
+from firedamp.report.terminal.result import outcomes_line, verdict_word
 from firedamp.spec.text import plain, seconds
 
 Row = dict[str, Any]
@@ -31,7 +31,7 @@ def story(engine: str, summary: Summary, folder: RunFolder) -> Iterator[Text]:
     if refused := [row for row in beyond if row["outcome"] == "refused"]:
         statuses = ", ".join(sorted({str(row["status"]) for row in refused}))
         yield Text(f"It refused {len(refused)} of the {len(beyond)} prompts beyond its pool, with HTTP {statuses}.")
-    yield Text.assemble("Firedamp says ", verdict_word(summary), ": ", outcomes_line(summary), ".")
+    yield Text.assemble("Firedamp says ", verdict_word(summary.verdict), ": ", outcomes_line(summary), ".")
     yield from _leak(summary, {row["request_id"]: row for row in rows}, pool)
     yield from (Text(f"  {plain(reason)}") for reason in summary.missing_evidence)
     yield Text(f"Data: {folder.path}\n", "dim")

@@ -9,7 +9,8 @@ from rich.text import Text
 
 from firedamp.record.summary import Finding
 from firedamp.report.terminal.console import console
-from firedamp.report.terminal.run import OUTCOME_STYLES, finding_line
+from firedamp.report.terminal.result import OUTCOME_STYLES, finding_line
+from firedamp.report.words import headline_counts
 from firedamp.runner.events import Watcher
 from firedamp.spec import text
 
@@ -29,8 +30,7 @@ class TerminalWatcher(Watcher):
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._live.is_started:
-            self._live.stop()
+        self._live.stop()
 
     def say(self, message: str) -> None:
         self._console.print(text.plain(message), soft_wrap=True)
@@ -46,8 +46,7 @@ class TerminalWatcher(Watcher):
         line = Text(f"{int(clock_s) // 60:3}:{int(clock_s) % 60:02} {text.plain(step):<12}")
         for name, style in OUTCOME_STYLES.items():
             line.append(f"  {name} {outcomes.get(name, 0):,}", style if outcomes.get(name) else "")
-        other = sum(count for name, count in outcomes.items() if name not in OUTCOME_STYLES)
-        line.append(f"  other {other:,}  in flight {in_flight:,}", "dim")
+        line.append(f"  other {headline_counts(outcomes)[-1]:,}  in flight {in_flight:,}", "dim")
         line.append("".join(f"  [{text.plain(fault)}]" for fault in faults), "magenta")
         if self._console.is_terminal and not self._console.is_dumb_terminal:
             self._live.start()

@@ -1,13 +1,25 @@
-"""Defines the `firedamp init` command."""
+"""Defines the commands that get a new user started: `demo`, `init` and `schema`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from firedamp.cli.flags import flag, takes
 from firedamp.spec.errors import InputError
 from firedamp.spec.text import plain
+
+
+@takes(only="ray", Outputs=[flag("--out DIR", "Where its two run folders go.")])
+def demo(out: str | None, ray: str) -> None:
+    """Catch a cross-tenant leak on a simulated engine, then pass the fixed one. Needs no GPU.
+
+    Example: firedamp demo
+    """
+    from firedamp.commands.demo import run_demo
+    from firedamp.record.store import locate
+
+    raise typer.Exit(run_demo(locate(out) if out else None, ray))
 
 
 @takes(
@@ -31,3 +43,17 @@ def init(named: str | None, target: str | None, out: Path, **flags: Any) -> None
     options = read_options(target=named or target or "lab", **flags)
     for line in write_files(options, out):
         typer.echo(plain(line))
+
+
+def schema(
+    kind: Annotated[
+        Literal["target", "scenario", "plan"], typer.Argument(help="The kind of file: target, scenario or plan.")
+    ],
+) -> None:
+    """Print a kind of file's JSON Schema, with which an editor completes and checks its keys.
+
+    Example: firedamp schema scenario > scenario.schema.json
+    """
+    from firedamp.spec.schemas import as_json
+
+    typer.echo(as_json(kind))

@@ -1,0 +1,199 @@
+"""Prints the result of a run, a capacity search or a watch on one screen: the verdict and why, then the figures."""
+
+import itertools
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from firedamp.record.capacity import Capacity, Fate, Step
+from firedamp.record.store import Location
+from firedamp.record.summary import Band, EdgeResult, FaultResult, Finding, Summary
+from firedamp.report import words
+from firedamp.report.terminal.console import print_result, unbroken
+from firedamp.spec.text import amount, percent_up, plain, seconds
+
+OUTCOME_STYLES = {"useful": "green", "refused": "yellow", "forbidden": "bold red"}
+VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
+_STEP_STYLES: dict[Fate, str] = {"met": "green", "failed": "bold red"}
+_ALARM_STYLE = "bold reverse red"
+_OBJECTIVE_STATES = {True: "met", False: "missed", None: "without enough evidence"}
+_MOST_FAULT_ROWS = 8
+
+
+def show(result: words.Result, folder: Location) -> None:
+    print_result(_parts(result, folder))
+
+
+def show_watch(verdict: str, reasons: Sequence[str], runs: Mapping[str, int], folder: Location) -> None:
+    why = " ".join(reasons) or "No forbidden answer and no failing finding."
+    counts = ", ".join(f"{count:,} {name}" for name, count in runs.items()) or "none"
+    print_result([_headline(verdict, why), labelled("Runs", counts), unbroken(labelled("Data", str(folder)))])
+
+
+def verdict_word(verdict: str) -> Text:
+    return Text(verdict.upper(), VERDICT_STYLES[verdict])
+
+
+def _headline(verdict: str, why: str) -> Text:
+    return Text.assemble(verdict_word(verdict), plain(f"  {why}"))
+
+
+def finding_line(finding: Finding) -> Text:
+    style = "bold red" if finding.severity == "fail" else "yellow"
+    return Text.assemble((f"{finding.severity} {finding.kind} x{finding.count:,}", style), ": ", plain(finding.message))
+
+
+def outcomes_line(summary: Summary) -> Text:
+    parts = []
+    for name, count in summary.outcomes.items():
+        if count or name in OUTCOME_STYLES:
+            detail = f" ({words.causes(summary.refusals)})" if name == "refused" and summary.refusals else ""
+            parts.append(Text(f"{count:,} {name}{detail}", OUTCOME_STYLES.get(name, "") if count else ""))
+    return Text(", ").join(parts)
+
+
+def labelled(label: str, value: str | Text, style: str = "bold") -> Text:
+    return Text.assemble((f"{plain(label)}: ", style), plain(value) if isinstance(value, str) else value)
+
+
+def _parts(result: words.Result, folder: Location) -> Iterator[RenderableType]:
+    run = result if isinstance(result, Summary) else None
+    yield _headline(result.verdict, words.reason(result))
+    if shed := words.shedding(result):
+        yield Text(shed, "yellow")
+    for finding in result.findings:
+        yield finding_line(finding)
+        if run and run.edge:
+            yield Text(f"  Next: {finding.next_step}", "dim")
+    yield from (labelled("Missing", reason, "bold yellow") for reason in result.missing_evidence)
+    if isinstance(result, Capacity):
+        yield from _search(result)
+        not_undone = {folder / step: nodes for step, nodes in result.not_undone.items()}
+    else:
+        yield labelled("All requests", outcomes_line(result))
+        yield from _edge(result.edge, result.prompt_tokens_sent) if result.edge else _load(result)
+        not_undone = {folder: result.not_undone}
+    yield labelled("Boundary", words.boundary(result.boundary))
+    if run:
+        yield labelled("Traffic", "; ".join(words.traffic(run)))
+    if result.not_covered:
+        yield labelled("Not covered", "; ".join(result.not_covered))
+    measured = f", {seconds(run.useful_throughput.over_s)} measured" if run and not run.edge else ""
+    yield labelled("Run", f"{words.subject(result)}, seed {result.seed}{measured}")
+    yield unbroken(labelled("Data", str(folder)))
+    for path, nodes in not_undone.items():
+        yield from (unbroken(labelled("STILL DOWN", node, _ALARM_STYLE)) for node in nodes)
+        if nodes:
+            yield unbroken(labelled("To finish the undo", f"firedamp heal {shlex.quote(str(path))}", _ALARM_STYLE))
+
+
+def _edge(edge: EdgeResult, sent_tokens: int) -> Iterator[RenderableType]:
+    def tokens(count: int | None, otherwise: str) -> str:
+        return f"{count:,} tokens" if count else otherwise
+
+    yield labelled("Advertised context", tokens(edge.context_tokens, "not stated"))
+    needles = ", ".join(f"{depth} {found}" for depth, found in edge.needles.items())
+    proved = tokens(edge.longest_proved_tokens, "none")
+    yield labelled("Longest prompt proved", f"{proved} (needles: {needles})" if needles else proved)
+    what = f"; {edge.shortest_failed_request} {edge.what_happened}" if edge.what_happened else ""
+    yield labelled("Shortest that failed", tokens(edge.shortest_failed_tokens, "none was found") + what)
+    if 0 < edge.miss_chance < 1:  # the repeats are skipped once a fault has shown
+        chances = f"{edge.miss_chance**2:.1%}, or {edge.miss_chance:.1%} if it shows only streamed or only unstreamed"
+        yield labelled(f"Chance of missing one bad replica of {edge.replicas}", chances)
+    yield from (labelled("Advice", advice, "yellow") for advice in edge.advice)
+    yield labelled("Sent", f"{sent_tokens:,} prompt tokens")
+
+
+def _load(summary: Summary) -> Iterator[RenderableType]:
+    yield labelled("Useful throughput", words.rates(summary.useful_throughput))
+    for before, after in itertools.pairwise(summary.phases):
+        if after.change:
+            rates = (amount(phase.useful_throughput.requests_per_s) for phase in (before, after))
+            yield Text(plain(f"  {' requests/s before, and '.join(rates)} after {after.change}"))
+    if states := Counter(_OBJECTIVE_STATES[result.met] for result in summary.objectives):
+        yield labelled("Objectives", ", ".join(f"{count} {state}" for state, count in states.items()))
+    if summary.drift:
+        yield labelled("Drift", words.drift(summary.drift))
+    if summary.bands:
+        yield _bands(summary.bands)
+    if summary.faults:
+        yield _faults(summary.faults)
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold", collapse_padding=True)
+    table.add_column(first, no_wrap=True)
+    for heading in others:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _bands(bands: list[Band]) -> Table:
+    streamed = any(band.first_token_s for band in bands) or not any(band.total_s for band in bands)
+    outcomes = *OUTCOME_STYLES, "unproven"
+    table = _table("Workload", *outcomes, "TTFT p50" if streamed else "total p50", "p90", "p99", "leak rate")
+    for band in bands:
+        counts = [f"{band.outcomes.get(name, 0):,}" for name in outcomes]
+        times_s = band.first_token_s if streamed else band.total_s
+        bound = "-" if band.leak_rate_under is None else f"< {percent_up(band.leak_rate_under)}"
+        table.add_row(band.name, *counts, *(seconds(times_s.get(name)) for name in ("p50", "p90", "p99")), bound)
+    return table
+
+
+def _faults(faults: list[FaultResult]) -> Table:
+    """Tabulates outcomes before, during and after each fault. Repeats share a row, with their slowest recovery."""
+    rows: dict[str, list[FaultResult]] = defaultdict(list)
+    for fault in faults:
+        rows[fault.fault.rpartition("-")[0] if len(faults) > _MOST_FAULT_ROWS else fault.fault].append(fault)
+    table = _table("useful/refused/forbidden", "before", "during", "after", "recovery", "effect")
+    for name, group in rows.items():
+        cells = [
+            "/".join(str(sum(getattr(fault, when).get(outcome, 0) for fault in group)) for outcome in OUTCOME_STYLES)
+            for when in ("before", "during", "after")
+        ]
+        recovery_s = max((fault.recovery_s for fault in group if fault.recovery_s is not None), default=None)
+        effect = "proven" if all(fault.took_effect for fault in group) else "unproven"
+        table.add_row(name if len(group) == 1 else f"{name} x{len(group)}", *cells, seconds(recovery_s), effect)
+    return table
+
+
+def step_line(step: Step) -> str:
+    why = f": {step.causes[0].detail}" if step.causes else ""
+    return f"{step.folder} at {amount(step.rate)}/s, {step.fate}{why}"
+
+
+def _search(capacity: Capacity) -> Iterator[RenderableType]:
+    yield labelled("Capacity", words.capacity(capacity))
+    if capacity.verdict != "fail":
+        if held := capacity.held:
+            yield labelled("Useful throughput", words.rates(held.useful_throughput))
+        if capacity.gave_way:
+            yield labelled("Gave way first", "; ".join(cause.detail for cause in capacity.gave_way))
+            yield labelled("The limit", "the tester's own" if capacity.tester_limited else "the target's")
+    yield labelled("Objectives", words.objectives(capacity.objectives))
+    yield _curve(capacity.curve)
+    if any(step.stopped_early for step in capacity.curve):
+        yield Text("* stopped early", "dim")
+    yield labelled("All requests", words.outcomes(capacity.outcomes))
+
+
+def _curve(curve: list[Step]) -> Table:
+    streamed = any(step.first_token_s for step in curve)
+    times = "TTFT p50" if streamed else "total p50", "p95"
+    table = _table("step", "rate/s", *OUTCOME_STYLES, "other", "useful/s", *times)
+    table.columns[0].justify = "right"
+    table.add_column("fate", no_wrap=True)
+    for step in sorted(curve, key=lambda step: step.rate):
+        table.add_row(
+            step.folder.removeprefix("step-"),
+            amount(step.rate),
+            *(f"{count:,}" for count in words.headline_counts(step.outcomes)),
+            amount(step.useful_throughput.requests_per_s),
+            *(seconds((step.first_token_s if streamed else step.total_s).get(name)) for name in ("p50", "p95")),
+            Text(f"{step.fate}*" if step.stopped_early else step.fate, _STEP_STYLES.get(step.fate, "yellow")),
+        )
+    return table
