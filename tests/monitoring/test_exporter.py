@@ -5,6 +5,7 @@ import time
 import urllib.request
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 from msgspec.structs import replace
 from support import tiny
@@ -48,6 +49,24 @@ def test_each_prometheus_gets_a_last_scrape_even_if_it_has_come_only_once():
         running.result(30)
 
 
+def test_a_scraper_that_has_come_twice_is_awaited_for_two_of_its_intervals():
+    watcher, now_s = Scraping(), [0]
+
+    def command(ends_after_s):
+        with exporting(("127.0.0.1", 0), watcher, Metrics(), clock=lambda: now_s[0]):  # the watcher scrapes at once
+            now_s[0] += 30
+            watcher.scrape()
+            now_s[0] += ends_after_s
+
+    command(ends_after_s=62)
+    assert len(watcher.said) == 1
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(command, ends_after_s=1)
+        wait_until(lambda: running.done() or "last scrape" in watcher.said[-1])
+        assert watcher.scrape()("runs_total") == 0
+        running.result(30)
+
+
 def test_a_person_who_looked_once_is_not_waited_for():
     with exporting(("127.0.0.1", 0), watcher := Scraping(), Metrics()):
         assert watcher.first("runs_total") == 0
@@ -80,7 +99,7 @@ def test_an_events_time_moves_only_when_its_count_does():
     assert first >= began_at
 
 
-def test_a_folder_that_cannot_be_read_again_costs_no_run_its_verdict(tmp_path, monkeypatch):
+def test_a_folder_that_cannot_be_read_again_costs_no_run_its_verdict(tmp_path):
     summary = tiny.summary([tiny.record(prompt_tokens=70_000, own_code=False)])
     metrics = Metrics()
     metrics.ended(summary, tmp_path)
@@ -88,6 +107,6 @@ def test_a_folder_that_cannot_be_read_again_costs_no_run_its_verdict(tmp_path, m
     assert {"verdict": "fail"} in [sample.labels for sample in samples]
     assert {"kind": "over_limit_answered", "severity": "fail"} in [sample.labels for sample in samples]
 
-    monkeypatch.setattr(Annotator, "_put", lambda *_: None)
-    with contextlib.closing(Annotator(None, Watcher())) as annotator:
+    grafana = SimpleNamespace(url="http://grafana", annotate=lambda *_: 1)
+    with contextlib.closing(Annotator(grafana, Watcher())) as annotator:
         annotator.ended(replace(summary, faults=["any"]), tmp_path)

@@ -16,7 +16,7 @@ from support.scraping import Scraping
 
 import firedamp
 from firedamp.record.summary import Finding
-from firedamp.report.monitoring import annotations, dashboards
+from firedamp.report.monitoring import dashboards
 from firedamp.report.monitoring import grafana as client
 from firedamp.report.monitoring.annotations import MOST_QUEUED, Annotator
 from firedamp.runner.events import RunStatus
@@ -29,7 +29,6 @@ UIDS = ["firedamp-game-day", "firedamp-on-call", "firedamp-soak"]
 def _token(monkeypatch):
     monkeypatch.setenv("GRAFANA_TOKEN", TOKEN)
     monkeypatch.delenv("GRAFANA_URL", raising=False)
-    monkeypatch.setattr(annotations, "_LAST_WAIT_S", 60)  # the machine may be busy
 
 
 @pytest.fixture
@@ -39,11 +38,9 @@ def grafana():
 
 
 @pytest.fixture
-def hanging(grafana, monkeypatch):
+def hanging(grafana):
     """It answers nothing until the test is over."""
     released = threading.Event()
-    monkeypatch.setattr(client, "_TIMEOUT_S", 120)
-    monkeypatch.setattr(annotations, "_LAST_WAIT_S", 0.1)
     yield grafana(instead=lambda _: released.wait(120) and None)
     released.set()
 
@@ -55,8 +52,13 @@ def closed_url():
         yield f"http://127.0.0.1:{unheard.getsockname()[1]}"
 
 
-def push(url):
-    return list(dashboards.push(client.Grafana(url), "firedamp"))
+def push(url, **settings):
+    return list(dashboards.push(client.Grafana(url, **settings), "firedamp"))
+
+
+def annotating(url, user=None, close_within_s=60):
+    """Makes an annotator whose limits allow for a busy machine."""
+    return contextlib.closing(Annotator(client.Grafana(url, timeout_s=120), user or Scraping(), close_within_s))
 
 
 def faults(*names):
@@ -119,7 +121,7 @@ def test_an_answer_that_is_not_the_apis_is_no_success(grafana, answer, words):
     assert server.calls == [("GET", "/api/folders/firedamp")]
 
 
-def test_other_troubles_are_named(grafana, closed_url, hanging, monkeypatch):
+def test_other_troubles_are_named(grafana, closed_url, hanging):
     for url, words in (
         (grafana(editor=False).url, "needs the Editor role"),
         (grafana("/grafana").url.removesuffix("/grafana"), "with its sub-path"),
@@ -127,9 +129,8 @@ def test_other_troubles_are_named(grafana, closed_url, hanging, monkeypatch):
     ):
         with pytest.raises(firedamp.InputError, match=words):
             push(url)
-    monkeypatch.setattr(client, "_TIMEOUT_S", 0.1)
     with pytest.raises(firedamp.InputError, match="did not answer within"):
-        push(hanging.url)
+        push(hanging.url, timeout_s=0.1)
 
 
 @pytest.mark.parametrize(
@@ -162,6 +163,7 @@ def test_without_the_extra_the_error_says_how_to_install_it(grafana, monkeypatch
 def test_a_finding_is_annotated_once_with_no_text_of_an_answer(grafana, serve, run):
     server, began_ms = grafana("/grafana"), 1000 * time.time()
     result = run(serve(leaking()), concurrency=1, grafana=server.url)
+    wait_until(lambda: server.annotations)
     (annotation,) = server.annotations
     request = result.finding("foreign_canary")["requests"][0]
     assert annotation["text"] == f"foreign_canary (fail), first in {request}. Run run-0."
@@ -171,8 +173,9 @@ def test_a_finding_is_annotated_once_with_no_text_of_an_answer(grafana, serve, r
     assert TOKEN not in result.everything()
 
 
-def warning_of_a_whole_run(run, mock, url):
-    result = run(mock, concurrency=1, grafana=url, watcher=(watcher := Scraping()))
+def warning_of_a_whole_run(run, mock, url, **settings):
+    with annotating(url, watcher := Scraping(), **settings) as annotator:
+        result = run(mock, concurrency=1, watcher=annotator)
     assert (result.verdict, result.summary["complete"], len(result.workload)) == ("fail", True, 4)
     (warning,) = [line for line in watcher.said if "Grafana" in line]
     return warning
@@ -188,19 +191,20 @@ def test_a_grafana_in_trouble_costs_a_run_one_warning(grafana, closed_url, serve
 
 
 def test_a_run_does_not_wait_for_a_grafana_that_hangs(hanging, serve, run):
-    assert "is too slow" in warning_of_a_whole_run(run, serve(leaking()), hanging.url)
+    assert "is too slow" in warning_of_a_whole_run(run, serve(leaking()), hanging.url, close_within_s=0.1)
     assert hanging.annotations == []
 
 
 def test_too_fast_is_annotated_once_recalibration_has_confirmed_it(grafana, serve, run):
     server, mock = grafana(), serve(workload(lambda _: says("Hm.")), prefill_s_per_token=1e-4)
-    run(mock, requests=3, concurrency=1, prompt_tokens=3000, no_floor=False, grafana=server.url)
+    with annotating(server.url) as annotator:
+        run(mock, requests=3, concurrency=1, prompt_tokens=3000, no_floor=False, watcher=annotator)
     assert [annotation["tags"][2:] for annotation in server.tagged("fail")] == [["too_fast", "fail"]]
 
 
 def test_a_fault_shows_at_once_and_becomes_a_region_that_keeps_its_tags(grafana):
     server = grafana()
-    with contextlib.closing(Annotator(client.Grafana(server.url), Scraping())) as annotator:
+    with annotating(server.url) as annotator:
         annotator.pulse(faults("kill-prefill-1"))
         annotator.found(Finding("too_fast", "fail", 1, ["r1"], "It awaits recalibration."))
         wait_until(lambda: server.annotations and 1000 * time.time() > server.annotations[0]["time"] + 1)
@@ -211,7 +215,7 @@ def test_a_fault_shows_at_once_and_becomes_a_region_that_keeps_its_tags(grafana)
 
 def test_a_fault_whose_start_was_refused_still_gets_its_region(grafana):
     server = grafana(instead=lambda _: len(server.calls) == 1 and (503, {"message": "restarting"}))
-    with contextlib.closing(Annotator(client.Grafana(server.url), Scraping())) as annotator:
+    with annotating(server.url) as annotator:
         annotator.pulse(faults("saturate-kv-1"))
         annotator.pulse(faults())
         wait_until(lambda: server.annotations)
@@ -219,7 +223,7 @@ def test_a_fault_whose_start_was_refused_still_gets_its_region(grafana):
 
 
 def test_the_queue_is_bounded_and_the_user_is_told_once(hanging):
-    annotator = Annotator(client.Grafana(hanging.url), watcher := Scraping())
+    annotator = Annotator(client.Grafana(hanging.url, timeout_s=120), watcher := Scraping(), close_within_s=0.1)
     for number in range(2 * MOST_QUEUED):
         annotator.pulse(faults(f"kill-decode-{number}"))
         annotator.update("load", 0, {}, 0, [])

@@ -11,7 +11,8 @@ from support.scraping import Recording, Scraping
 
 import firedamp
 from firedamp.record import samples
-from firedamp.report.monitoring import exporter
+
+AS_PROMETHEUS = {"User-Agent": "Prometheus", "X-Prometheus-Scrape-Timeout-Seconds": "10"}
 
 
 def mixed(request):
@@ -63,17 +64,16 @@ def test_tenant_labels_are_bounded(serve, run, scenario):
     assert metrics.scrape()("tenant_requests_total") == 30
 
 
-def test_it_serves_on_loopback_and_waits_for_a_last_scrape(serve, run, monkeypatch):
-    monkeypatch.setattr(exporter, "_SLACK_S", 60)  # on a busy machine a run takes seconds to end
+def test_it_serves_on_loopback_and_waits_for_a_last_scrape(serve, run):
     watcher = Scraping()
 
     def script(request):
-        watcher.scrape()
+        watcher.scrape(AS_PROMETHEUS)  # which is awaited for a minute after its first scrape
 
     with ThreadPoolExecutor() as pool:
         running = pool.submit(run, serve(workload(script)), requests=1, metrics=0, watcher=watcher)
         wait_until(lambda: running.done() or "last scrape" in "".join(watcher.said))
-        assert watcher.scrape()("runs_total", verdict="pass") == 1
+        assert watcher.scrape(AS_PROMETHEUS)("runs_total", verdict="pass") == 1
     assert (watcher.url.startswith("http://127.0.0.1:"), watcher.first("requests_total")) == (True, 0)
 
 

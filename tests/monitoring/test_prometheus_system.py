@@ -18,8 +18,11 @@ from support.runs import wait_until, write_yaml
 
 import firedamp
 from firedamp.commands.watch.period import LongProbe
-from firedamp.report.monitoring import annotations, exporter
-from firedamp.runner.events import Watcher
+from firedamp.report.monitoring import grafana as client
+from firedamp.report.monitoring.annotations import Annotator
+from firedamp.report.monitoring.exporter import exporting
+from firedamp.report.monitoring.metrics import Metrics
+from firedamp.runner.events import Watcher, Watchers
 
 pytestmark = pytest.mark.real
 
@@ -41,29 +44,30 @@ def empty(dashboard):
     return [title for title, shown in dashboard.items() if not shown]
 
 
-class UntilScraped(Watcher):
-    """Holds the endpoint open at the end. On a busy machine a scrape may time out, or come after the run's patience."""
-
-    def __init__(self, server):
-        self._server = server
-
-    def say(self, message):
-        if message.startswith("Waiting for a last scrape"):
-            wait_until(lambda: self._server.values("sum(firedamp_runs_total) > 0"))
+@contextlib.contextmanager
+def monitored(server, grafana):
+    """Yields a watcher that tells them both, and ends only once each has heard how the run ended."""
+    user, metrics = Watcher(), Metrics()
+    with (
+        exporting(("127.0.0.1", server.metrics_port), user, metrics),
+        contextlib.closing(Annotator(client.Grafana(grafana.url, timeout_s=60), user, close_within_s=60)) as annotator,
+    ):
+        yield Watchers(user, metrics, annotator)
+        wait_until(lambda: server.values("sum(firedamp_runs_total) > 0"))
 
 
 @pytest.mark.parametrize("plan", [None, pytest.param("game-day", marks=pytest.mark.slow)])
 def test_a_game_day_fills_every_panel_with_the_run_folders_counts(tmp_path, monkeypatch, plan):
     plan = plan or write_yaml(tmp_path / "short-game-day.yaml", faults=SHORT_GAME_DAY)
-    monkeypatch.setattr(annotations, "_LAST_WAIT_S", 60)  # the machine may be busy
-    monkeypatch.setattr(exporter, "_SLACK_S", 60)
     monkeypatch.setenv("GRAFANA_TOKEN", TOKEN)
     with prometheus(tmp_path) as server, Grafana() as grafana:
         with lab(tmp_path, *SMALL, "--keys=4", "--decode-nodes=1", "--defect=stale-pages") as engine:
             wait_until(server.is_scraping)
-            outputs = {"metrics": server.metrics_port, "grafana": grafana.url, "watcher": UntilScraped(server)}
             options = {"target": engine.target, "chaos": plan, "sharing": "everyone", "out": tmp_path / "run"}
-            summary, folder = firedamp.run("soak", duration=6, seed=0, ray="off", yes=True, **options, **outputs)
+            with monitored(server, grafana) as watcher:
+                summary, folder = firedamp.run(
+                    "soak", duration=6, seed=0, ray="off", yes=True, watcher=watcher, **options
+                )
         wait_until(lambda: server.values("up == 0") and server.alerts())  # the endpoint has gone
         counted = server.values("last_over_time(firedamp_requests_total[1h]) > 0", "role", "outcome")
         assert counted == Counter((row["role"], row["outcome"]) for row in rows_of(folder))

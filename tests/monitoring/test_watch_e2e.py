@@ -14,12 +14,15 @@ from support.runs import Run, finished, started, wait_until, write_yaml
 from support.scraping import Scraping
 
 import firedamp
-from firedamp.commands.watch import command as watching
-from firedamp.commands.watch.period import WatchPeriod
+from firedamp.api.keywords import read_options
+from firedamp.commands.watch.command import run_watch
 from firedamp.commands.watch.retention import prune
 from firedamp.drive.budget import HourlyBudget
 from firedamp.judge.checks.recall import RecentRecall
 from firedamp.record.folder import RunFolder
+from firedamp.record.rows import OUTCOMES
+from firedamp.runner.events import Watcher
+from firedamp.spec.watch_options import WatchOptions
 
 QUICK = "--rate=10", "--read-every=100ms", "--metrics=0", "--out=runs"
 
@@ -52,31 +55,43 @@ def runs():
     ]
 
 
-class StopsAfter(Scraping):
+class FastForward(Watcher):
+    """A watch's clock, which jumps an hour once a run has seen enough, and skips the waits between runs."""
+
     def __init__(self, runs):
-        super().__init__()
-        self._left = runs
+        self.now_s, self._runs_left, self._has_jumped = 0, runs, False
+
+    def began(self, manifest, folder):
+        self._has_jumped = False
+
+    def pulse(self, pulse):
+        if not self._has_jumped and sum(pulse.counts["requests", "workload", outcome] for outcome in OUTCOMES) >= 6:
+            self.now_s, self._has_jumped = self.now_s + 3600, True
+
+    def update(self, step, *_):
+        if step == "waiting":
+            self.now_s += 60
 
     def ended(self, summary, folder):
-        self._left -= 1
-        if not self._left:
+        self._runs_left -= 1
+        if not self._runs_left:
             signal.raise_signal(signal.SIGINT)
 
 
-def has_answers(load):
-    """Ends a run by what it has seen, whatever the clock says."""
-    return load._counts["answers", "returned"] >= 3
+def watch_for(runs, mock, keep=48, **flags):
+    """Watches until so many runs have ended, each by what it has seen, however busy the machine is."""
+    clock = FastForward(runs)
+    options = read_options("watch", target=mock.url, rate=20, out="runs", live=True, ray="off", watcher=clock, **flags)
+    return run_watch(options, WatchOptions(keep=keep), lambda: clock.now_s)
 
 
 def long_ones(mock):
     return [request for request in mock.requests if request.prompt_tokens > 0.5 * 8192]
 
 
-def test_it_rotates_recalibrates_keeps_findings_and_stays_gentle(serve, monkeypatch):
-    is_over = WatchPeriod._is_over  # a busy machine may send nothing in half a second
-    monkeypatch.setattr(WatchPeriod, "_is_over", lambda load: is_over(load) and has_answers(load))
+def test_it_rotates_recalibrates_keeps_findings_and_stays_gentle(serve):
     mock = serve(lambda r: stream(delta("Tick")) if r.id == "r0" and not runs() else None, context_tokens=8192)
-    watched = firedamp.watch(target=mock.url, rate=20, rotate="500ms", keep=1, out="runs", watcher=StopsAfter(3))
+    watched = watch_for(3, mock, keep=1)
     flagged, clean = runs()
     assert (watched.verdict, sum(watched.runs.values())) == ("pass", 3)
     assert (flagged.findings, clean.findings) == ({("false_success", "warn")}, set())
@@ -85,10 +100,9 @@ def test_it_rotates_recalibrates_keeps_findings_and_stays_gentle(serve, monkeypa
     assert long_ones(mock) == []
 
 
-def test_text_that_an_earlier_run_left_is_traced_and_no_prompt_is_sent_twice(serve, monkeypatch):
-    monkeypatch.setattr(WatchPeriod, "_is_over", has_answers)
+def test_text_that_an_earlier_run_left_is_traced_and_no_prompt_is_sent_twice(serve):
     mock = serve(lambda r: says(f"{r.answer} {mock.workload[0].code}") if r.is_workload and runs() else None)
-    watched = firedamp.watch(target=mock.url, rate=20, no_floor=True, out="runs", watcher=StopsAfter(2))
+    watched = watch_for(2, mock, no_floor=True)
     assert (watched.verdict, [run.verdict for run in runs()]) == ("fail", ["pass", "fail"])
     assert {leak["source_request"] for leak in runs()[1].finding("foreign_canary")["leaks"]} == {mock.workload[0].id}
     assert len({request.code for request in mock.requests}) == len(mock.requests)
@@ -122,9 +136,7 @@ def test_a_leak_fails_the_watch_though_its_folder_could_not_be_finished(serve, m
     mock = serve(workload(lambda request: says(mock.requests[0].code) if request is mock.workload[0] else None))
     revise = RunFolder.revise
     monkeypatch.setattr(RunFolder, "revise", revise_on_a_full_disk)
-    monkeypatch.setattr(WatchPeriod, "_is_over", has_answers)
-    monkeypatch.setattr(watching, "_FIRST_WAIT_S", 0.01)
-    watched = firedamp.watch(target=mock.url, rate=20, rotate="10s", no_floor=True, out="runs", watcher=StopsAfter(1))
+    watched = watch_for(1, mock, no_floor=True)
     assert watched.verdict == "fail"
 
 
@@ -163,9 +175,7 @@ def test_it_survives_outages_at_the_start_and_later(serve, watch):
 
 
 @pytest.mark.parametrize("outage", ["in a run", "between runs"])
-def test_a_good_period_does_not_cover_an_outage_up(serve, monkeypatch, outage):
-    monkeypatch.setattr(WatchPeriod, "_is_over", lambda load: len(mock.workload) >= 6 * (len(runs()) + 1))
-    monkeypatch.setattr(watching, "_FIRST_WAIT_S", 0.01)
+def test_a_good_period_does_not_cover_an_outage_up(serve, outage):
     starts = itertools.count()
 
     def page(path, key):
@@ -174,7 +184,7 @@ def test_a_good_period_does_not_cover_an_outage_up(serve, monkeypatch, outage):
 
     mock = serve(lambda r: refusal(500, "Down") if outage == "in a run" and r.is_workload and not runs() else None)
     mock.page = page
-    watched = firedamp.watch(target=mock.url, rate=20, out="runs", watcher=StopsAfter(2))
+    watched = watch_for(2, mock)
     assert (watched.verdict, runs()[-1].verdict) == ("fail", "pass")
     assert ("met an error" if outage == "in a run" else "No run could begin") in watched.reasons[0]
 

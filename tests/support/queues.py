@@ -46,7 +46,7 @@ def reading(rate, at=0, *, capacity=10, objective=LOOSE, every=1, flaw=None, dec
         for index, each in enumerate(served(rate, capacity, decode_s))
     ]
     rows, summary = Columns(tiny.judged(records, run).rows, run), tiny.summary(records, run, journal)
-    return read_step(step_name(at), rows, summary, journal, stopped_early=stopped_early, crashed=[])
+    return read_step(step_name(at), rows, summary, journal, stopped_early=stopped_early)
 
 
 def search(settings=SEARCH, **target):

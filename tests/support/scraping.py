@@ -37,8 +37,8 @@ class Scraping(Watcher):
             self.url = address[1]
             self.first = self.scrape()
 
-    def scrape(self):
-        with urllib.request.urlopen(self.url, timeout=30) as response:
+    def scrape(self, headers=None):
+        with urllib.request.urlopen(urllib.request.Request(self.url, headers=headers or {}), timeout=30) as response:
             return Scrape(response.read().decode())
 
 

@@ -1,7 +1,6 @@
 """Ends a run: brings its folder up to date, and judges it."""
 
 import contextlib
-from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from firedamp.record.manifest import Manifest
 from firedamp.record.store import Location, trouble
 from firedamp.record.summary import Summary
 from firedamp.record.unfinished import Unfinished
-from firedamp.report.stored import judge_folder, summary_of_rows
+from firedamp.report.stored import Fold, judge_folder, summary_of_rows
 from firedamp.runner.events import Watcher
 from firedamp.spec.errors import InputError
 
@@ -27,21 +26,13 @@ class Result(NamedTuple):
     folder: Location
 
 
-def conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary:
+def conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher, *folds: Fold) -> Summary:
     """Brings the stored judgement up to what the run has learnt, and only then marks the run as ended."""
-
-    def revised(manifest: Manifest, rows: pa.Table) -> pa.Table | None:
-        final = judge(with_final_floor(rows, manifest), manifest).rows
-        before, after = (part["outcome"].to_pylist().count("forbidden") for part in (rows, final))
-        if after < before:
-            watcher.say(f"Withdrawn: too_fast on {before - after:,} request(s), since the floor has come down.")
-        return None if final.equals(rows) else final
-
     cause = f"The run was cut short: {manifest.stopped}. Then it could not" if manifest.stopped else "The run could not"
     try:
-        _end(manifest, folder, revised)
+        _end(manifest, folder, watcher)
         KeptFile(folder.path, manifest.nonce).release()
-        summary = judge_folder(folder)
+        summary = judge_folder(folder, *folds)
     except (OSError, InputError) as error:
         words = trouble(error) if isinstance(error, OSError) else error
         advice = "Once that is mended, `firedamp report` reads what was written"
@@ -55,7 +46,7 @@ def conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary
     return summary
 
 
-def _end(manifest: Manifest, folder: RunFolder, revised: Callable[[Manifest, pa.Table], pa.Table | None]) -> None:
+def _end(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> None:
     with contextlib.suppress(OSError):  # the store may be back
         folder.check_held()
     folder.send_journal()
@@ -67,9 +58,17 @@ def _end(manifest: Manifest, folder: RunFolder, revised: Callable[[Manifest, pa.
         inference.count(rows)
         requests += len(rows)
     manifest = inference.manifest()
-    folder.revise(partial(revised, manifest))
+    folder.revise(partial(_revised, manifest, watcher))
     requests = max(folder.rows_written, requests)  # so that a part that has gone is missed
     folder.write_manifest(replace(manifest, ended_at=datetime.now(UTC), requests=requests))
+
+
+def _revised(manifest: Manifest, watcher: Watcher, rows: pa.Table) -> pa.Table | None:
+    final = judge(with_final_floor(rows, manifest), manifest).rows
+    before, after = (part["outcome"].to_pylist().count("forbidden") for part in (rows, final))
+    if after < before:
+        watcher.say(f"Withdrawn: too_fast on {before - after:,} request(s), since the floor has come down.")
+    return None if final.equals(rows) else final
 
 
 def _what_is_kept(manifest: Manifest, folder: RunFolder) -> str:

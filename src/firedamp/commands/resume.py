@@ -54,10 +54,10 @@ def resume(options: Options) -> Result:
     check_reachable(options.ray)
     with folder:
         folder.take_over()
-        return _carry_on(folder, options)
+        return _resume_in(folder, options)
 
 
-def _carry_on(folder: RunFolder, options: Options) -> Result:
+def _resume_in(folder: RunFolder, options: Options) -> Result:
     for step in heal(folder.journal):
         if step.failure:
             raise InputError(f"{step.node} is still down after {step.fault}: {step.failure}")
@@ -159,8 +159,7 @@ def _spare_numbers(manifest: Manifest, resume_point: ResumePoint) -> int:
     """A prompt that was sent before would be answered from the cache, and seem too fast."""
     phases = manifest.scenario.phases
     planned = max(max(phase.rate or 0.0, phase.ramp_to or 0.0) for phase in phases)
-    seen = resume_point.rows / max(
-        _SHORTEST_PACED_S, resume_point.clock_s - min(resume_point.first_sent_s.values(), default=0.0)
-    )
+    paced_s = resume_point.clock_s - min(resume_point.first_sent_s.values(), default=0.0)
+    seen = resume_point.rows / max(_SHORTEST_PACED_S, paced_s)
     at_once = max((phase.concurrency or 0) + phase.burst for phase in phases)
     return math.ceil(max(planned, seen) * _UNRECORDED_S) + 2 * at_once + SPARE_SERIALS

@@ -58,7 +58,7 @@ def _cases(result: words.Result) -> Iterator[_Case]:
     yield _Case("run", "evidence", "error" if missing else None, missing or ["None that was asked for is missing."])
     for finding in result.findings:
         lines = [finding.message, f"Count: {finding.count:,}", f"Next: {finding.next_step}"]
-        lines += [f"Requests: {' '.join(finding.requests[:_MOST_REQUESTS])}"] * bool(finding.requests)
+        lines += [f"Requests: {' '.join(finding.requests[:_MOST_REQUESTS])}"] if finding.requests else []
         lines += [f"In the folder: {command}"] if (command := words.repro(result, finding)) else []
         fails = finding.severity == "fail"
         yield _Case("findings" if fails else "warnings", finding.kind, "failure" if fails else None, lines)

@@ -1,7 +1,9 @@
 """Judges a run or a search from its stored rows. A run's own result comes from here too, so the two can't differ."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import msgspec
 import pyarrow as pa
@@ -25,19 +27,25 @@ from firedamp.record.kept import KeptFile, KeptFindings
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.search_folder import SearchFolder
-from firedamp.record.store import Location
+from firedamp.record.store import Location, write_whole
 from firedamp.record.summary import Finding, Summary
 from firedamp.record.unfinished import Unfinished
-from firedamp.report.files import write_reports
 from firedamp.report.html.run import RunPage
 from firedamp.report.html.search import search_page
+from firedamp.report.junit import junit
+from firedamp.report.markdown import markdown
+from firedamp.report.words import Result
 from firedamp.spec.errors import InputError
+from firedamp.spec.text import plain
+
+_log = logging.getLogger(__name__)
+Fold = Callable[[Columns], None]  # is given each part of the rows once it has been judged
 
 
-def judge_folder(folder: RunFolder, *, with_answers: bool = False) -> Summary:
-    """Rewrites `summary.json` and the reports, and leaves the rows as they are."""
+def judge_folder(folder: RunFolder, *folds: Fold, with_answers: bool = False) -> Summary:
+    """Judges a run, and rewrites `summary.json` and the reports. It leaves the rows as they are."""
     manifest, page = manifest_as_learnt(folder), RunPage()
-    summary = _summarise(folder, manifest, page.count)
+    summary = _summarise(folder, manifest, page.count, *folds)
     with contextlib.suppress(OSError):  # this machine still has its copy
         KeptFile(folder.path, manifest.nonce).send_to_store()
     try:
@@ -45,13 +53,21 @@ def judge_folder(folder: RunFolder, *, with_answers: bool = False) -> Summary:
     except OSError as error:
         raise Unfinished(f"cannot write {folder.summary}: {error.strerror}", folder.path, summary) from None
     again = (judged.rows for judged in _judged(folder, manifest))
-    write_reports(
-        folder.path,
-        summary,
-        manifest.labels,
-        lambda: page.render(folder, summary, manifest, again, with_answers=with_answers),
-    )
+    render = partial(page.render, folder, summary, manifest, again, with_answers=with_answers)
+    _write_reports(folder.path, summary, manifest.labels, render)
     return summary
+
+
+def _write_reports(folder: Location, result: Result, labels: Mapping[str, str], page: Callable[[], str]) -> None:
+    """Writes the three files that are made to be passed around. None of them may cost a run its verdict."""
+    writers = {"junit.xml": lambda: junit(result, labels), "summary.md": lambda: markdown(result, labels)}
+    for name, text in (writers | {"report.html": page}).items():
+        try:
+            write_whole(folder / name, text().encode())
+        except Exception as error:
+            _log.warning(plain(f"Warning: {folder / name} was not written: {type(error).__name__}: {error}"))
+            with contextlib.suppress(OSError):
+                (folder / name).unlink()  # an earlier one may give another verdict
 
 
 def manifest_as_learnt(folder: RunFolder) -> Manifest:
@@ -68,14 +84,15 @@ def _judged(folder: RunFolder, manifest: Manifest) -> Iterator[Judged]:
         yield judge(rows if manifest.ended_at else with_final_floor(rows, manifest), manifest)
 
 
-def _summarise(folder: RunFolder, manifest: Manifest, also: Callable[[Columns], None] | None = None) -> Summary:
+def _summarise(folder: RunFolder, manifest: Manifest, *folds: Fold) -> Summary:
     tally, kept = Tally(), KeptFile(folder.path, manifest.nonce).read()
     stored: dict[str, str] = {}
     for judged in _judged(folder, manifest):
         tally.merge(Tally.of(judged, manifest))
         stored |= stored_outcomes(kept, judged.rows)
-        if also:
-            also(Columns(judged.rows, manifest))
+        columns = Columns(judged.rows, manifest)
+        for fold in folds:
+            fold(columns)
     found = tally.outcomes.total()
     if manifest.requests is not None and found != manifest.requests:
         # A lost part may have held the one forbidden answer.
@@ -97,23 +114,22 @@ def _plugins_failures(folder: RunFolder, kept: KeptFindings) -> list[Finding]:
     return [found for found in earlier if found.severity == "fail" and found.kind not in known]
 
 
-def summary_of_rows(folder: RunFolder) -> Summary:
-    return _summarise(folder, manifest_as_learnt(folder))
+def summary_of_rows(folder: RunFolder, *folds: Fold) -> Summary:
+    """Judges a run, and writes nothing."""
+    return _summarise(folder, manifest_as_learnt(folder), *folds)
 
 
-def read_stored_step(folder: RunFolder, summary: Summary, *, stopped_early: bool) -> StepResult:
-    manifest = manifest_as_learnt(folder)
-    rows, crashed = judge(pa.concat_tables([SCHEMA.empty_table(), *folder.rows()]), manifest)
-    entries = folder.read_journal()
-    return read_step(
-        folder.path.name, Columns(rows, manifest), summary, entries, stopped_early=stopped_early, crashed=crashed
-    )
+def step_result(folder: RunFolder, summary: Summary, parts: list[Columns], *, stopped_early: bool) -> StepResult:
+    """Reads a capacity step from its summary, and from the judged rows that the summary was made of."""
+    rows = pa.concat_tables([SCHEMA.empty_table(), *(part.rows for part in parts)])
+    columns = Columns(rows, manifest_as_learnt(folder))
+    return read_step(folder.path.name, columns, summary, folder.read_journal(), stopped_early=stopped_early)
 
 
 def judge_search(folder: SearchFolder, *, with_answers: bool = False) -> Capacity:
     """Rewrites `capacity.json`, each step's summary, and the reports of all."""
     try:
-        capacity = _capacity(folder, lambda step: judge_folder(step, with_answers=with_answers))
+        capacity = capacity_of_rows(folder, partial(judge_folder, with_answers=with_answers))
     except Unfinished as error:  # a step's verdict is not the search's
         raise Unfinished(str(error), folder.path, capacity_of_rows(folder)) from None
     write_search(folder, capacity)
@@ -126,25 +142,20 @@ def write_search(folder: SearchFolder, capacity: Capacity) -> None:
         first, last = (folder.step(capacity.curve[at].folder).read_manifest() for at in (0, -1))
     except InputError as error:
         raise Unfinished(str(error), folder.path, capacity) from None
-    write_reports(folder.path, capacity, first.labels, lambda: search_page(capacity, first, last))
+    _write_reports(folder.path, capacity, first.labels, lambda: search_page(capacity, first, last))
 
 
-def _capacity(folder: SearchFolder, summary_of: Callable[[RunFolder], Summary]) -> Capacity:
-    course = folder.read_history()
-    steps = {name: folder.step(name) for name in course.steps}
-    readings = [
-        read_stored_step(step, summary_of(step), stopped_early=name in course.stopped_early)
-        for name, step in steps.items()
-    ]
-    return conclude(readings, course)
-
-
-def capacity_of_rows(folder: SearchFolder) -> Capacity:
-    return _capacity(folder, summary_of_rows)
+def capacity_of_rows(folder: SearchFolder, summary_of: Callable[..., Summary] = summary_of_rows) -> Capacity:
+    history, results = folder.read_history(), []
+    for name in history.steps:
+        step, parts = folder.step(name), list[Columns]()
+        summary = summary_of(step, parts.append)
+        results.append(step_result(step, summary, parts, stopped_early=name in history.stopped_early))
+    return conclude(results, history)
 
 
 def read_entry(path: Location) -> Entry:
-    """For `compare`, which trusts no stored verdict and writes nothing."""
+    """Judges a run or a search for `compare`, which trusts no stored verdict and writes nothing."""
     if (search := SearchFolder(path)).exists():
         capacity = capacity_of_rows(search)
         return search_entry(str(path), capacity, search.step(capacity.course.steps[0]).read_manifest())

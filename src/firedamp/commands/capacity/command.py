@@ -24,13 +24,14 @@ from firedamp.judge import floor
 from firedamp.judge.capacity.conclusion import conclude
 from firedamp.judge.capacity.search import next_rate
 from firedamp.judge.capacity.step_result import StepResult
+from firedamp.judge.columns import Columns
 from firedamp.record.capacity import Capacity, SearchHistory
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.search_folder import SearchFolder, step_name
 from firedamp.record.store import Location, trouble
 from firedamp.record.unfinished import Unfinished
-from firedamp.report.stored import capacity_of_rows, read_stored_step, write_search
+from firedamp.report.stored import capacity_of_rows, step_result, write_search
 from firedamp.report.terminal.result import step_line
 from firedamp.report.words import objectives
 from firedamp.runner.options import Options
@@ -63,7 +64,7 @@ def find_capacity(options: Options, search: Search) -> CapacityResult:
         runner.admit(prepared, _described(prepared, search))
         options.watcher.say(f"Objectives: {objectives(prepared.manifest.scenario.objectives)}")
         history = SearchHistory(search=search, left_out=list(step_plan.left_out(stated.manifest)))
-        with runner.interrupts:
+        with runner.interrupts, runner.joined(prepared):
             return CapacityResult(_Searcher(runner, prepared, folder, history).run(), folder.path)
 
 
@@ -86,68 +87,62 @@ class _Searcher:
         self._prepared = prepared  # for the next step
         self._folder = folder
         self._history = history
-        self._readings: list[StepResult] = []
+        self._results: list[StepResult] = []
         self._next_serial = self._next_index = self._spent_tokens = 0
-
-    def run(self) -> Capacity:
-        with self._runner.joined(self._prepared):
-            return self._search()
 
     def _start(self) -> Start:
         budget = Budget(self._options.max_total_tokens)
         budget.spent = self._spent_tokens
         return Start(self._prepared, budget, Timeline(self._prepared.manifest.scenario), self._next_serial)
 
-    def _search(self) -> Capacity:
+    def run(self) -> Capacity:
         search, start = self._history.search, self._start()
         self._runner.probe(start)
         self._next_serial = start.next_serial
         with self._runner.hosted():
             self._folder.create()
             stopped = self._step(start)
-            while not stopped and (rate := next_rate([reading.step for reading in self._readings], search)):
+            while not stopped and (rate := next_rate([result.step for result in self._results], search)):
                 if stopped := self._runner.interrupts.reason:
                     break
-                self._prepared = step_plan.at_rate(self._prepared, search, rate, len(self._readings))
+                self._prepared = step_plan.at_rate(self._prepared, search, rate, len(self._results))
                 stopped = self._step(self._start())
-        capacity = conclude(self._readings, replace(self._history, stopped=stopped))
+        capacity = conclude(self._results, replace(self._history, stopped=stopped))
         write_search(self._folder, capacity)
         return capacity
 
     def _step(self, start: Start) -> str | None:
         """Returns why it was cut short, if it was."""
-        with self._folder.step(step_name(len(self._readings))) as folder:
+        with self._folder.step(step_name(len(self._results))) as folder:
             try:
                 return self._step_in(folder, start)
             except Unfinished as error:  # a step's verdict is not the search's
-                result, failed = self._as_it_is() if error.result else None, error.failed or folder.holds_failure
+                result, failed = None, error.failed or folder.holds_failure
+                with suppress(OSError, InputError):
+                    result = capacity_of_rows(self._folder) if error.result else None
                 raise Unfinished(str(error), self._folder.path, result, failed=failed) from None
 
-    def _as_it_is(self) -> Capacity | None:
-        with suppress(OSError, InputError):
-            return capacity_of_rows(self._folder)
-        return None
-
     def _step_in(self, folder: RunFolder, start: Start) -> str | None:
-        options, readings, name = self._options, self._readings, folder.path.name
+        options, results, name = self._options, self._results, folder.path.name
         with self._runner.hosted():
             folder.create(start.prepared.manifest)
             self._history = replace(self._history, steps=[*self._history.steps, name])
-            self._folder.write(conclude(readings, self._history) if readings else self._history)
+            self._folder.write(conclude(results, self._history) if results else self._history)
             with self._runner.load(start, folder) as load:
-                may_stop = not any(r.step.stopped_early and r.step.fate == "unclear" for r in readings)
-                step = CapacityStep(load, first_index=self._next_index, is_first=not readings, may_stop_early=may_stop)
+                may_stop = not any(r.step.stopped_early and r.step.fate == "unclear" for r in results)
+                step = CapacityStep(load, first_index=self._next_index, is_first=not results, may_stop_early=may_stop)
                 manifest = uvloop.run(load.run(step.steps))
-        summary = conclusion.conclude(manifest, folder, options.watcher)
+        parts: list[Columns] = []
+        summary = conclusion.conclude(manifest, folder, options.watcher, parts.append)
         if step.stopped_early:
             self._history = replace(self._history, stopped_early=[*self._history.stopped_early, name])
         try:
-            readings.append(read_stored_step(folder, summary, stopped_early=step.stopped_early))
+            results.append(step_result(folder, summary, parts, stopped_early=step.stopped_early))
             self._carry_over(manifest, folder)
         except (InputError, OSError) as error:
             words = trouble(error) if isinstance(error, OSError) else str(error)
             raise Unfinished(words, folder.path, summary) from None
-        options.watcher.say(step_line(readings[-1].step))
+        options.watcher.say(step_line(results[-1].step))
         return manifest.stopped
 
     def _carry_over(self, manifest: Manifest, folder: RunFolder) -> None:
@@ -156,8 +151,7 @@ class _Searcher:
         self._next_serial = max(self._next_serial, resume_point.next_serial)
         self._spent_tokens += resume_point.spent_tokens
         calibrated = manifest.floor == "calibrated" and floor.succeeded(manifest.calibration)
-        following = replace(
-            manifest, started_at=datetime.now(UTC), floor="saved" if calibrated else manifest.floor, reuse_audits=[]
+        following = replace(manifest, started_at=datetime.now(UTC), reuse_audits=[], gaps=[], held_back_s=0.0)
+        self._prepared = self._prepared._replace(
+            manifest=replace(following, floor="saved") if calibrated else following
         )
-        following = replace(following, gaps=[], held_back_s=0.0)
-        self._prepared = self._prepared._replace(manifest=following)

@@ -16,7 +16,7 @@ from firedamp.runner.load import Load
 from firedamp.spec.plan import Fault
 from firedamp.spec.text import amount
 
-_LEAST_PATIENCE_S = 15.0
+_LEAST_DRAIN_TIMEOUT_S = 15.0
 
 
 class CapacityStep:
@@ -44,7 +44,7 @@ class CapacityStep:
         else:
             await self._play()
             await worker_pool.drain()
-            await self._await_calm()
+            await self._await_recovery()
         await worker_pool.drain()
 
     async def _play(self) -> None:
@@ -65,30 +65,30 @@ class CapacityStep:
 
     async def _play_under_faults(self) -> None:
         if self._injector and self._injector.only_on_nodes:
-            await self._drain_within_reason()  # the long prompts that the fault hit
+            await self._drain_with_timeout()  # the long prompts that the fault hit
         await self._play()
-        await self._drain_within_reason()
+        await self._drain_with_timeout()
         self._load.step = "healing"
 
-    async def _drain_within_reason(self) -> None:
+    async def _drain_with_timeout(self) -> None:
         """Deadlines stand still under a fault, so a request to a frozen node ends only with the undo."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(max(_LEAST_PATIENCE_S, self._worker_pool.manifest.scenario.duration_s or 0.0)):
+            async with asyncio.timeout(
+                max(_LEAST_DRAIN_TIMEOUT_S, self._worker_pool.manifest.scenario.duration_s or 0.0)
+            ):
                 while True:
                     await self._worker_pool.renew()
                     if not self._worker_pool.in_flight:
                         return
                     await asyncio.sleep(0.1)
 
-    async def _await_calm(self) -> None:
+    async def _await_recovery(self) -> None:
         """Overload is excused, and staying down after it is not."""
         worker_pool, within_s = self._worker_pool, self._worker_pool.manifest.target.recover_within_s
-        progress, name = (
-            await self._load.look(up_to_date=True),
-            f"the load of {worker_pool.manifest.scenario.phases[-1].rate:g}/s",
-        )
-        setting = FaultContext("calm-again", Fault("saturate-kv"), 0.0, progress.calibration, progress.slowest_calm_s)
-        recovery = await worker_pool.play(recover(setting, within_s, progress, worker_pool.manifest))
+        progress = await self._load.look(up_to_date=True)
+        name = f"the load of {worker_pool.manifest.scenario.phases[-1].rate:g}/s"
+        context = FaultContext("calm-again", Fault("saturate-kv"), 0.0, progress.calibration, progress.slowest_calm_s)
+        recovery = await worker_pool.play(recover(context, within_s, progress, worker_pool.manifest))
         require_recovery(recovery, self._load.folder.journal, name, within_s)
 
     def _stop_if_overloaded(self, progress: Progress) -> None:

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from firedamp.cluster.hosting import check_reachable
 from firedamp.commands.conclusion import Result, conclude
-from firedamp.commands.locust.interrupts import SessionInterrupts
 from firedamp.commands.locust.link import check_address
-from firedamp.commands.locust.session import LocustSession
+from firedamp.commands.locust.session import LocustSession, SessionInterrupts
 from firedamp.commands.monitoring import observed
 from firedamp.commands.plan import describe
 from firedamp.record.folder import RunFolder

@@ -36,17 +36,15 @@ class Message(Struct, frozen=True):
     csv: str = ""
 
 
-def check_address(locust_options: LocustOptions) -> None:
+def check_address(options: LocustOptions) -> None:
     """Locust starts only after calibration, which is late to learn that its port is taken."""
     try:
-        family = socket.AF_INET6 if ":" in locust_options.web_host else socket.AF_INET
-        if not locust_options.web_host:
+        family = socket.AF_INET6 if ":" in options.web_host else socket.AF_INET
+        if not options.web_host:
             raise OSError("give a host")
-        socket.create_server((locust_options.web_host, locust_options.web_port), family=family).close()
+        socket.create_server((options.web_host, options.web_port), family=family).close()
     except (OSError, OverflowError, TypeError) as error:
-        raise InputError(
-            f"--web-host {locust_options.web_host} --web-port {locust_options.web_port}: {error}"
-        ) from None
+        raise InputError(f"--web-host {options.web_host} --web-port {options.web_port}: {error}") from None
 
 
 class Link:
@@ -55,21 +53,21 @@ class Link:
     ) -> None:
         self._process, self._log, self._reader, self._writer = process, log, reader, writer
 
-    def tell(self, kind: str, **fields: object) -> None:
+    def send(self, kind: str, **fields: object) -> None:
         if not self._writer.is_closing():
             self._writer.write(msgspec.json.encode({"kind": kind, **fields}) + b"\n")
 
-    async def hear(self) -> Message:
-        """Raises RunAborted once Locust has gone."""
+    async def receive(self) -> Message:
+        """Returns Locust's next message, and raises RunAborted once Locust has gone."""
         with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
             return msgspec.json.decode(await self._reader.readuntil(), type=Message)
         status = await self.close()
-        last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2][:200] if status >= 0 else ""
+        last_line = self._log.read_text(errors="replace").strip().rpartition("\n")[2][:200] if status >= 0 else ""
         how = f"signal {-status}" if status < 0 else f"status {status}"
-        raise RunAborted(f"Locust ended with {how}" + f" ({last_words})" * bool(last_words))
+        raise RunAborted(f"Locust ended with {how}" + (f" ({last_line})" if last_line else ""))
 
     async def close(self) -> int:
-        """Locust leaves when the line closes. Returns its exit status."""
+        """Closes the socket, on which Locust exits, and returns its exit status."""
         self._writer.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             await asyncio.to_thread(self._process.wait, _EXIT_WITHIN_S)
@@ -78,13 +76,11 @@ class Link:
 
 
 @contextlib.asynccontextmanager
-async def started(locust_options: LocustOptions, users: int, url: str) -> AsyncIterator[Link]:
+async def started(options: LocustOptions, users: int, url: str) -> AsyncIterator[Link]:
     flags = [f"--locustfile={library('scenarios') / 'locustfile.py'}", f"--host={url}", "--only-summary"]
-    flags += [f"--users={users}", f"--spawn-rate={locust_options.spawn_rate or users}", "--loglevel=WARNING"]
+    flags += [f"--users={users}", f"--spawn-rate={options.spawn_rate or users}", "--loglevel=WARNING"]
     flags += (
-        ["--headless"]
-        if locust_options.headless
-        else [f"--web-host={locust_options.web_host}", f"--web-port={locust_options.web_port}"]
+        ["--headless"] if options.headless else [f"--web-host={options.web_host}", f"--web-port={options.web_port}"]
     )
     ours, theirs = socket.socketpair()
     with ours, tempfile.TemporaryDirectory(prefix="firedamp-locust-") as home:

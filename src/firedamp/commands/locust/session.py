@@ -8,21 +8,17 @@ import asyncio
 import contextlib
 import itertools
 import math
+import time
 from collections.abc import Callable
-from pathlib import Path
 
-from firedamp.chaos.health import NodeHealth
 from firedamp.chaos.injector import Injector, RunAborted
 from firedamp.chaos.schedule import Due
-from firedamp.commands.locust import link as locust_link
-from firedamp.commands.locust.interrupts import SessionInterrupts
-from firedamp.commands.locust.link import Link
+from firedamp.commands.locust.link import Link, started
 from firedamp.drive.on_demand_source import OnDemandRequest, PhaseCycle
-from firedamp.drive.worker_pool import WorkerPool
 from firedamp.record.manifest import Manifest
 from firedamp.record.store import write_whole
 from firedamp.report.monitoring.locust_entries import UNCONFIRMED, Entries
-from firedamp.runner.events import Watcher
+from firedamp.runner.interrupts import Interrupts
 from firedamp.runner.load import Load
 from firedamp.spec.locust_options import LocustOptions
 
@@ -30,15 +26,33 @@ STATISTICS_FILE = "locust.csv"
 _POLL_S = 0.05
 _START_WITHIN_S = 120.0
 _STATISTICS_WITHIN_S = 20.0
+_SAME_SIGNAL_S = 0.5  # wrappers such as `timeout` signal both the process and its group
+
+
+class SessionInterrupts(Interrupts):
+    """Handles signals for a session whose normal end is Ctrl-C.
+
+    Once it is `expected`, the first signal only sets `left`, and it takes another to cut the run short.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.expected = False
+        self.left = False
+        self._left_at = 0.0
+
+    def _note(self, number: int, frame: object) -> None:
+        if self.expected and not self.left:
+            self.left, self._left_at = True, time.monotonic()
+        elif not self.left or time.monotonic() - self._left_at > _SAME_SIGNAL_S:
+            super()._note(number, frame)
 
 
 class _InjectorUnderLoad(Injector):
     """Whoever has pressed Stop expects nothing more to be broken, so faults wait for users."""
 
-    def __init__(
-        self, worker_pool: WorkerPool, journal: Path, watcher: Watcher, health: NodeHealth, loaded: Callable[[], bool]
-    ) -> None:
-        super().__init__(worker_pool, journal, watcher, health)
+    def __init__(self, load: Load, loaded: Callable[[], bool]) -> None:
+        super().__init__(load.worker_pool, load.folder.journal, load.watcher, load.node_health())
         self._loaded = loaded
 
     def _is_due(self, due: Due) -> bool:
@@ -46,13 +60,11 @@ class _InjectorUnderLoad(Injector):
 
 
 class LocustSession:
-    def __init__(
-        self, load: Load, interrupts: SessionInterrupts, locust_options: LocustOptions, *, endless: bool
-    ) -> None:
+    def __init__(self, load: Load, interrupts: SessionInterrupts, options: LocustOptions, *, endless: bool) -> None:
         self._load = load
         self._worker_pool = worker_pool = load.worker_pool
-        load.on_heartbeat.append(self._tell_progress)
-        self._leaving, self._locust_options, self._endless = interrupts, locust_options, endless
+        load.on_heartbeat.append(self._send_progress)
+        self._interrupts, self._options, self._endless = interrupts, options, endless
         self._phase_cycle = PhaseCycle(worker_pool.manifest.scenario.phases, worker_pool.timeline)
         self._drivers = itertools.cycle(worker_pool.drivers)
         self._users: dict[int, OnDemandRequest | None] = {}  # each with its follow-up
@@ -79,12 +91,7 @@ class LocustSession:
 
     async def steps(self) -> None:
         worker_pool, manifest = self._worker_pool, self._worker_pool.manifest
-        journal, health = self._load.folder.journal, self._load.node_health()
-        injector = (
-            _InjectorUnderLoad(worker_pool, journal, self._load.watcher, health, self._is_loaded)
-            if manifest.plan
-            else None
-        )
+        injector = _InjectorUnderLoad(self._load, self._is_loaded) if manifest.plan else None
         if manifest.floor == "calibrated":
             await self._load.calibrate()
         if injector:
@@ -99,19 +106,17 @@ class LocustSession:
             await experiments.after_load()
 
     async def _start_locust(self) -> Link:
-        locust_options, manifest = self._locust_options, self._worker_pool.manifest
+        options, manifest = self._options, self._worker_pool.manifest
         self._load.step = "starting"
         users = manifest.scenario.phases[0].concurrency or 1
-        link = await self._stack.enter_async_context(
-            locust_link.started(locust_options, users, manifest.target.shown_url)
-        )
+        link = await self._stack.enter_async_context(started(options, users, manifest.target.shown_url))
         try:
-            ready = await asyncio.wait_for(link.hear(), _START_WITHIN_S)
+            ready = await asyncio.wait_for(link.receive(), _START_WITHIN_S)
         except TimeoutError:
             raise RunAborted(f"Locust did not start within {_START_WITHIN_S:g} s") from None
-        self._link, self._leaving.expected = link, not locust_options.headless
-        if not locust_options.headless:
-            host = f"[{locust_options.web_host}]" if ":" in locust_options.web_host else locust_options.web_host
+        self._link, self._interrupts.expected = link, not options.headless
+        if not options.headless:
+            host = f"[{options.web_host}]" if ":" in options.web_host else options.web_host
             self._load.watcher.say(f"Locust is at http://{host}:{ready.port}/ (Ctrl-C here ends the session).")
         return link
 
@@ -121,11 +126,10 @@ class LocustSession:
             tasks = [group.create_task(self._listen(link, group))]
             tasks += [group.create_task(injector.run())] if injector else []
             while not self._is_over():
-                self._load.step = (
-                    self._phase_cycle.phase.name if self._phase_cycle.phase and self._users else "no users"
-                )
+                phase = self._phase_cycle.phase
+                self._load.step = phase.name if phase and self._users else "no users"
                 await asyncio.sleep(_POLL_S)
-            link.tell("stop")
+            link.send("stop")
             if worker_pool.faults:  # its undo must not wait, so nobody will know whether the target recovered
                 raise RunAborted(f"the session ended during {' and '.join(worker_pool.faults)}")
             for task in tasks:
@@ -135,7 +139,7 @@ class LocustSession:
                 self._load.watcher.say("Finishing what is in flight, for a verdict. Ctrl-C again cuts the run short.")
 
     def _has_left(self) -> bool:
-        return self._locust_quit or self._leaving.left
+        return self._locust_quit or self._interrupts.left
 
     def _is_loaded(self) -> bool:
         return bool(self._users) and not self._has_left()
@@ -153,11 +157,11 @@ class LocustSession:
 
     async def _listen(self, link: Link, group: asyncio.TaskGroup) -> None:
         while True:
-            message = await link.hear()
+            message = await link.receive()
             if message.kind == "left":
                 self._users.pop(message.user, None)
             elif message.kind == "quit":
-                if self._locust_options.headless:
+                if self._options.headless:
                     raise RunAborted("Locust was told to quit")
                 self._locust_quit = True
             elif message.kind == "ask" and not self._is_over():
@@ -168,13 +172,13 @@ class LocustSession:
         next_action = await next(self._drivers).play(on_demand)
         if next_action and user in self._users:
             self._users[user] = next_action.follow_up
-            link.tell("done", user=user, wait_s=next_action.wait_s)
+            link.send("done", user=user, wait_s=next_action.wait_s)
 
-    async def _tell_progress(self) -> None:
+    async def _send_progress(self) -> None:
         worker_pool = self._worker_pool
         if self._link:
             rows = await worker_pool.collector.news()
-            self._link.tell(
+            self._link.send(
                 "progress",
                 entries=self._entries.of(rows, worker_pool.manifest) if len(rows) else [],
                 findings=[f"{kind} ({severity})" for kind, severity in sorted(self._load.shown)],
@@ -183,9 +187,9 @@ class LocustSession:
             )
 
     async def _settle(self, link: Link, manifest: Manifest) -> None:
-        link.tell("settle", replaces=UNCONFIRMED, entries=self._entries.settled(manifest))
+        link.send("settle", replaces=UNCONFIRMED, entries=self._entries.settled(manifest))
         async with asyncio.timeout(_STATISTICS_WITHIN_S):
-            while (message := await link.hear()).kind != "statistics":
+            while (message := await link.receive()).kind != "statistics":
                 continue
         write_whole(self._load.folder.path / STATISTICS_FILE, message.csv.encode())
         for line in message.table:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,7 +19,7 @@ from firedamp.commands.monitoring import observed
 from firedamp.commands.watch import retention, token_plan
 from firedamp.commands.watch.node_watcher import NodeWatcher
 from firedamp.commands.watch.period import WatchContext, WatchPeriod
-from firedamp.commands.watch.token_plan import Shares
+from firedamp.commands.watch.token_plan import TokenPlan
 from firedamp.drive.timeline import Timeline
 from firedamp.record.folder import RunFolder
 from firedamp.record.store import Location
@@ -35,7 +36,7 @@ from firedamp.spec.watch_options import WatchOptions
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 1.0, 30.0
 _OUTAGE_ATTEMPTS = 3  # in a row, so that one blip is no outage
-_NEW_MARKS_AFTER = 1 << 18  # requests, so that the numbers last whatever the count of tenants
+_NEW_NONCE_AFTER = 1 << 18  # requests, so that the numbers last whatever the count of tenants
 
 
 class Watched(NamedTuple):
@@ -49,19 +50,19 @@ class Watched(NamedTuple):
         return EXIT_STATUS[self.verdict]
 
 
-def run_watch(options: Options, watch_options: WatchOptions) -> Watched:
+def run_watch(options: Options, watch_options: WatchOptions, clock: Callable[[], float] = time.monotonic) -> Watched:
+    """Watches until its duration is over or a signal comes. `clock` times its rotations, long probes and waits."""
     files, state, parent = read_files(options), WatchState(), options.out or Path("runs/watch")
     RunFolder.named_for(retention.NAME, parent).check_free()
     with observed(options, state) as options, open_target(options) as target:
         state.model, state.url = options.model or target.model or "", target.url
-        context = WatchContext(
-            watch_options, time.monotonic() + (watch_options.duration_s or math.inf), state, NodeWatcher(state)
-        )
+        ends_at = clock() + (watch_options.duration_s or math.inf)
+        context = WatchContext(watch_options, clock, ends_at, state, NodeWatcher(state))
         return _Watch(options, files, target, context, parent).run()
 
 
 @dataclass
-class _Marks:
+class _Numbering:
     """Each run takes up the last one's nonce and numbers, so that text which that one left is still known for ours."""
 
     nonce: str
@@ -75,18 +76,18 @@ class _Watch:
         self._options, self._files, self._target, self._context, self._parent = options, files, target, context, parent
         self._runner = Runner(dataclasses.replace(options, ray="off", workers=1))
         self._interrupts = self._runner.interrupts
-        self._began_at = time.monotonic()
+        self._began_at = self._context.clock()
         self._admitted = False
         self._set_up_tokens = 0
         self._runs: Counter[str] = Counter()
-        self._marks: _Marks | None = None
+        self._numbering: _Numbering | None = None
         self._reasons: dict[Verdict, str] = {}  # the first for each verdict
         self._has_passed = False
         self._failed_starts = 0  # in a row
 
     @property
     def _goes_on(self) -> bool:
-        return not self._interrupts.reason and time.monotonic() < self._context.ends_at
+        return not self._interrupts.reason and self._context.clock() < self._context.ends_at
 
     def run(self) -> Watched:
         """Until a first run has been made, an error that is no outage is the user's to mend, and ends the watch."""
@@ -114,9 +115,8 @@ class _Watch:
                 while self._goes_on and self._context.budget.room < self._set_up_tokens:
                     self._wait(_FIRST_WAIT_S)
         if not (self._has_passed or self._reasons):
-            self._reasons["inconclusive"] = (
-                f"No run came to its end{f' ({trouble})' * bool(trouble)}. Watch for longer."
-            )
+            why = f" ({trouble})" if trouble else ""
+            self._reasons["inconclusive"] = f"No run came to its end{why}. Watch for longer."
         verdict: Verdict = "fail" if "fail" in self._reasons else "inconclusive" if self._reasons else "pass"
         return Watched(verdict, dict(self._runs), self._parent, tuple(self._reasons.values()))
 
@@ -126,11 +126,9 @@ class _Watch:
         if self._failed_starts >= _OUTAGE_ATTEMPTS:
             # Before the first run, the watch may only have been started ahead of its target.
             is_outage = isinstance(error, Unreachable) and bool(self._runs)
-            words = (
-                f"No run could begin around {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC: {str(error).removesuffix('.')}."
-            )
+            cause = f"No run could begin around {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC: {error}".removesuffix(".")
             advice = "Look at what the target, or this machine, logged then."
-            self._reasons.setdefault("fail" if is_outage else "inconclusive", f"{words} {advice}")
+            self._reasons.setdefault("fail" if is_outage else "inconclusive", f"{cause}. {advice}")
 
     def _note_run(self, summary: Summary, folder: Location) -> None:
         self._runs[summary.verdict] += 1
@@ -143,13 +141,13 @@ class _Watch:
             self._reasons.setdefault("inconclusive", f"In {folder.name}: {summary.missing_evidence[0]}")
 
     def _wait(self, seconds: float) -> None:
-        until = time.monotonic() + seconds
-        while self._goes_on and time.monotonic() < until:
+        until = self._context.clock() + seconds
+        while self._goes_on and self._context.clock() < until:
             self._context.state.budget_left_tokens = self._context.budget.room
-            self._options.watcher.update("waiting", time.monotonic() - self._began_at, {}, 0, [])
+            self._options.watcher.update("waiting", self._context.clock() - self._began_at, {}, 0, [])
             time.sleep(0.1)
 
-    def _prepare(self) -> tuple[Prepared, Shares]:
+    def _prepare(self) -> tuple[Prepared, TokenPlan]:
         options, context = self._options, self._context
         try:
             prepared = prepare(options, self._files, self._target)
@@ -158,64 +156,60 @@ class _Watch:
                 raise
             options.watcher.say(f"Warning: this run reads no pods: {error}.")
             prepared = prepare(options, self._files, replace(self._target, kubernetes=None))
-        prepared = self._runner.checked(
-            prepared._replace(manifest=token_plan.as_round(prepared.manifest, context.watch_options))
-        )
+        prepared = prepared._replace(manifest=token_plan.as_period(prepared.manifest, context.options))
+        prepared = self._runner.checked(prepared)
         manifest = prepared.manifest
         try:
-            shares = token_plan.share_out(manifest, context.watch_options, long=token_plan.allows_long_probes(manifest))
+            plan = token_plan.plan_tokens(manifest, context.options, long=token_plan.allows_long_probes(manifest))
         except InputError as error:
             if not self._admitted:
                 raise
             options.watcher.say(f"Warning: no long probe is sent, since now {error}.")
-            shares = token_plan.share_out(manifest, context.watch_options, long=False)
+            plan = token_plan.plan_tokens(manifest, context.options, long=False)
         if not self._admitted:
-            lines = list(token_plan.describe_watch(manifest, context.watch_options, shares))
+            lines = list(token_plan.describe_watch(manifest, context.options, plan))
             with self._interrupts.paused():
                 self._runner.admit(prepared, lines)
             self._admitted = True
             for line in lines:
                 options.watcher.say(line)
-        context.budget.tokens = context.state.budget_tokens = shares.tokens_per_hour
-        context.long_budget.tokens, context.state.context_tokens = (
-            shares.long_tokens_per_hour,
-            manifest.target.context_tokens,
-        )
-        context.budget.exhausted, self._set_up_tokens = False, shares.set_up_tokens
-        scenario = replace(manifest.scenario, phases=[replace(manifest.scenario.phases[0], rate=shares.rate)])
-        return prepared._replace(
-            manifest=replace(manifest, scenario=scenario, max_total_tokens=shares.tokens_per_hour)
-        ), shares
+        context.budget.tokens = context.state.budget_tokens = plan.tokens_per_hour
+        context.long_budget.tokens = plan.long_tokens_per_hour
+        context.state.context_tokens = manifest.target.context_tokens
+        context.budget.exhausted, self._set_up_tokens = False, plan.set_up_tokens
+        scenario = replace(manifest.scenario, phases=[replace(manifest.scenario.phases[0], rate=plan.rate)])
+        manifest = replace(manifest, scenario=scenario, max_total_tokens=plan.tokens_per_hour)
+        return prepared._replace(manifest=manifest), plan
 
-    def _one_run(self, prepared: Prepared, shares: Shares) -> Summary:
+    def _one_run(self, prepared: Prepared, plan: TokenPlan) -> Summary:
         watcher, context = self._options.watcher, self._context
-        if not self._marks or max(self._marks.next_index, self._marks.next_serial) > _NEW_MARKS_AFTER:
-            self._marks = _Marks(prepared.manifest.nonce, prepared.manifest.seed)
-        marks = self._marks
-        prepared = prepared._replace(manifest=replace(prepared.manifest, nonce=marks.nonce, seed=marks.seed))
-        start = Start(prepared, context.budget, Timeline(prepared.manifest.scenario), marks.next_serial)
+        if not self._numbering or max(self._numbering.next_index, self._numbering.next_serial) > _NEW_NONCE_AFTER:
+            self._numbering = _Numbering(prepared.manifest.nonce, prepared.manifest.seed)
+        numbering = self._numbering
+        prepared = prepared._replace(manifest=replace(prepared.manifest, nonce=numbering.nonce, seed=numbering.seed))
+        start = Start(prepared, context.budget, Timeline(prepared.manifest.scenario), numbering.next_serial)
         with self._runner.joined(prepared):
             try:
                 self._runner.probe(start)
             finally:
-                marks.next_serial = start.next_serial
+                numbering.next_serial = start.next_serial
             with self._runner.hosted(), RunFolder.named_for(retention.NAME, self._parent) as folder:
                 folder.create(start.prepared.manifest)
-                summary = self._play(folder, start, shares, marks)
+                summary = self._play(folder, start, plan, numbering)
         self._note_run(summary, folder.path)
         watcher.say(f"{summary.verdict.upper()}  {folder.path}: {outcomes_line(summary)}")
-        retention.prune(self._parent, context.watch_options.keep)
+        retention.prune(self._parent, context.options.keep)
         return summary
 
-    def _play(self, folder: RunFolder, start: Start, shares: Shares, marks: _Marks) -> Summary:
+    def _play(self, folder: RunFolder, start: Start, plan: TokenPlan, numbering: _Numbering) -> Summary:
         try:
             with self._runner.load(start, folder) as load:
-                load.worker_pool.next_indices[0] = marks.next_index
+                load.worker_pool.next_indices[0] = numbering.next_index
                 try:
-                    manifest = uvloop.run(load.run(WatchPeriod(load, self._context, shares).steps))
+                    manifest = uvloop.run(load.run(WatchPeriod(load, self._context, plan).steps))
                 finally:
-                    marks.next_serial = load.worker_pool.drivers[0].worker.outbox.next_serial
-                    marks.next_index += math.ceil(shares.rate * start.timeline.clock_s) + 1  # the most that were due
+                    numbering.next_serial = load.worker_pool.drivers[0].worker.outbox.next_serial
+                    numbering.next_index += math.ceil(plan.rate * start.timeline.clock_s) + 1  # the most that were due
             return conclude(manifest, folder, self._options.watcher)
         except (InputError, OSError):
             if folder.holds_failure:  # no later pass may cover that up

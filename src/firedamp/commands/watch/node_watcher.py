@@ -25,9 +25,8 @@ class NodeWatcher:
         urls = {"target": target.url} | {n.name: n.url for n in nodes if n.url and n.url != target.url}
         # A rollout brings pods with new names, so a pod is compared with what its role has shown.
         roles = {node.name: f"the {node.role} pods" for node in nodes if node.replica}
-        readings = dict(
-            zip(urls, await asyncio.gather(*(_read(target, keys, url) for url in urls.values())), strict=True)
-        )
+        found = await asyncio.gather(*(_read(target, keys, url) for url in urls.values()))
+        readings = dict(zip(urls, found, strict=True))
         changes = []
         for node, reading in readings.items():
             for name, value in reading._asdict().items() if reading else ():

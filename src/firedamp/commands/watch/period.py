@@ -2,12 +2,12 @@
 
 import asyncio
 import math
-import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from firedamp.commands.watch.node_watcher import NodeWatcher
-from firedamp.commands.watch.token_plan import Shares
+from firedamp.commands.watch.token_plan import TokenPlan
 from firedamp.drive.budget import HourlyBudget
 from firedamp.drive.collector import Progress
 from firedamp.drive.driver import Driver
@@ -32,7 +32,8 @@ _FAILED_LONG_AGAIN_S = 60.0
 class WatchContext:
     """What a watch carries from one run to the next."""
 
-    watch_options: WatchOptions
+    options: WatchOptions
+    clock: Callable[[], float]
     ends_at: float
     state: WatchState
     node_watcher: NodeWatcher
@@ -63,9 +64,9 @@ def _result(record: Record, manifest: Manifest) -> LongResult:
 
 
 class WatchPeriod:
-    def __init__(self, load: Load, context: WatchContext, shares: Shares) -> None:
+    def __init__(self, load: Load, context: WatchContext, plan: TokenPlan) -> None:
         self._load, self._worker_pool = load, load.worker_pool
-        self._context, self._shares = context, shares
+        self._context, self._plan = context, plan
         self._counts = LiveCounts()
         self._changed = False
         load.budget_flag = "--tokens-per-hour"
@@ -81,48 +82,47 @@ class WatchPeriod:
 
     async def steps(self) -> None:
         worker_pool = self._worker_pool
-        self._load.longest_timed = self._shares.timed_tokens
+        self._load.longest_timed = self._plan.timed_tokens
         if worker_pool.manifest.floor == "calibrated":
             await self._load.calibrate()
         self._load.step, worker_pool.overtime = "watching", True
         worker_pool.timeline.begin_next_phase()
+        began_at = self._context.clock()
         async with asyncio.TaskGroup() as group:
             group.create_task(worker_pool.play_overtime("workload"))
             group.create_task(self._probe_long())
             reading = group.create_task(self._keep_reading())
-            while not self._is_over():
+            while not self._is_over(self._context.clock() - began_at):
                 await asyncio.sleep(_POLL_S)
             worker_pool.overtime = False
             reading.cancel()
         await worker_pool.drain()
 
-    def _is_over(self) -> bool:
+    def _is_over(self, elapsed_s: float) -> bool:
         """A run ends early when a new calibration is called for, if the budget has room for that."""
-        context, manifest, elapsed_s = self._context, self._worker_pool.manifest, self._worker_pool.timeline.elapsed_s
+        context, manifest = self._context, self._worker_pool.manifest
         uncalibrated = manifest.floor == "calibrated" and not floor.succeeded(manifest.calibration)
         in_doubt = self._changed or self._counts["unconfirmed",] or (uncalibrated and elapsed_s > _UNCALIBRATED_FOR_S)
-        if in_doubt and context.budget.room >= 2 * self._shares.set_up_tokens:
+        if in_doubt and context.budget.room >= 2 * self._plan.set_up_tokens:
             return True
-        return elapsed_s >= context.watch_options.rotate_s or time.monotonic() >= context.ends_at
+        return elapsed_s >= context.options.rotate_s or context.clock() >= context.ends_at
 
     async def _keep_reading(self) -> None:
         while True:
             if changes := await self._context.node_watcher.read(self._worker_pool.manifest.target, self._load.keys):
                 self._load.watcher.say(f"Changed: {'; '.join(changes)}.")
                 self._changed, self._context.long_due_at = True, -math.inf
-            await asyncio.sleep(self._context.watch_options.read_every_s)
+            await asyncio.sleep(self._context.options.read_every_s)
 
     async def _probe_long(self) -> None:
         """After a change it waits for the next run, which knows the new limits."""
-        context, tokens = self._context, self._shares.long_tokens
+        context, tokens = self._context, self._plan.long_tokens
         while tokens and self._worker_pool.overtime:
             charge = round(tokens * (1 + self._worker_pool.manifest.costs.error_share))
-            affordable = (
-                context.long_budget.room >= tokens and context.budget.room >= charge + self._shares.set_up_tokens
-            )
-            if time.monotonic() >= context.long_due_at and affordable and not self._changed:
+            affordable = context.long_budget.room >= tokens and context.budget.room >= charge + self._plan.set_up_tokens
+            if context.clock() >= context.long_due_at and affordable and not self._changed:
                 context.long_budget.spend(tokens)
-                context.long_due_at = time.monotonic() + context.watch_options.long_every_s
+                context.long_due_at = context.clock() + context.options.long_every_s
                 self._note(await self._worker_pool.play(LongProbe(tokens)))
                 await self._load.look(up_to_date=True)
                 if self._counts["unconfirmed",]:
@@ -134,7 +134,7 @@ class WatchPeriod:
         context.state.long_probes = context.state.long_probes + LiveCounts({("watch_long_probes", result): 1})
         self._load.watcher.say(f"Long probe {record.request_id}, of {record.prompt_tokens:,} tokens: {result}.")
         if result == "failed":
-            context.long_due_at = min(context.long_due_at, time.monotonic() + _FAILED_LONG_AGAIN_S)
+            context.long_due_at = min(context.long_due_at, context.clock() + _FAILED_LONG_AGAIN_S)
         elif result == "unproven" and not context.long_missed:  # a model may miss once
             context.long_missed, context.long_due_at = True, -math.inf
         else:

@@ -25,7 +25,7 @@ _MARGIN = 1.15
 _LEAST_RATE = 1 / 120
 
 
-class Shares(NamedTuple):
+class TokenPlan(NamedTuple):
     tokens_per_hour: int
     rate: float
     set_up_tokens: int  # of each run
@@ -38,7 +38,7 @@ def allows_long_probes(manifest: Manifest) -> bool:
     return bool({"long-probe", "edge-search"}.intersection(manifest.target.allow))
 
 
-def as_round(manifest: Manifest, options: WatchOptions) -> Manifest:
+def as_period(manifest: Manifest, options: WatchOptions) -> Manifest:
     """The scenario's main phase, at an even pace, for as long as one run folder lasts."""
     scenario = manifest.scenario
     phase = scenario.phases[scenario.main_phase]
@@ -56,13 +56,13 @@ def as_round(manifest: Manifest, options: WatchOptions) -> Manifest:
     return replace(manifest, scenario=replace(scenario, phases=[phase], reuse_audit=[], drift=None))
 
 
-def share_out(manifest: Manifest, options: WatchOptions, *, long: bool) -> Shares:
+def plan_tokens(manifest: Manifest, options: WatchOptions, *, long: bool) -> TokenPlan:
     """The short probes slow down to fit a stated budget. Raises InputError if nothing worth sending fits."""
     context, rate = manifest.target.context_tokens or 0, manifest.scenario.phases[0].rate or 0.0
     long_tokens = safe_length(min(_LONG_SHARE * context, context - _LONG_ROOM_TOKENS)) if long and context else 0
     # The floor of a long probe is extended from the longest that was timed, so that must not be all overhead.
     timed_tokens = min(_MOST_TIMED_TOKENS, context // 4) if long_tokens else 0
-    timing = calibration.REPEATS * sum(calibration.lengths(manifest, timed_tokens)) * (manifest.floor != "off")
+    timing = calibration.REPEATS * sum(calibration.lengths(manifest, timed_tokens)) if manifest.floor != "off" else 0
     set_up_tokens = round(_MARGIN * (timing + _PROBING_TOKENS * (len(manifest.scenario.tenants) + 1)))
     hour_s = min(HOUR_S, options.duration_s or HOUR_S)
     set_ups = set_up_tokens * (math.ceil(hour_s / options.rotate_s) + _SPARE_RUNS)
@@ -77,24 +77,24 @@ def share_out(manifest: Manifest, options: WatchOptions, *, long: bool) -> Share
     if tokens < least:
         raise InputError(
             f"--tokens-per-hour must be at least {least:,}, for calibration, a short probe every two minutes"
-            + f" and one long probe of {long_tokens:,} tokens" * bool(long_tokens)
+            + (f" and one long probe of {long_tokens:,} tokens" if long_tokens else "")
         )
     longs = min(longs, tokens - least + one_long)
     rate = min(rate, (tokens - set_ups - longs) / each / HOUR_S)
-    return Shares(tokens, rate, set_up_tokens, timed_tokens, long_tokens, longs)
+    return TokenPlan(tokens, rate, set_up_tokens, timed_tokens, long_tokens, longs)
 
 
-def describe_watch(manifest: Manifest, options: WatchOptions, shares: Shares) -> Iterator[str]:
+def describe_watch(manifest: Manifest, options: WatchOptions, plan: TokenPlan) -> Iterator[str]:
     target = manifest.target
     price = target.price and max(target.price.per_million_prompt_tokens, target.price.per_million_output_tokens)
-    money = f", or {price * shares.tokens_per_hour / 1e6:,.2f} at its prices" if price else ""
+    money = f", or {price * plan.tokens_per_hour / 1e6:,.2f} at its prices" if price else ""
     yield (
-        f"Watching {target.shown_url} ({target.model}): a short probe every {seconds(1 / shares.rate)}, and a new "
-        f"calibration every {seconds(options.rotate_s)}. At most {shares.tokens_per_hour:,} tokens an hour{money}."
+        f"Watching {target.shown_url} ({target.model}): a short probe every {seconds(1 / plan.rate)}, and a new "
+        f"calibration every {seconds(options.rotate_s)}. At most {plan.tokens_per_hour:,} tokens an hour{money}."
     )
-    if shares.long_tokens:
+    if plan.long_tokens:
         yield (
-            f"A long probe of {shares.long_tokens:,} tokens goes out now, every {seconds(options.long_every_s)}, and "
+            f"A long probe of {plan.long_tokens:,} tokens goes out now, every {seconds(options.long_every_s)}, and "
             "after each change. If the pool is smaller than that, it can surface real customers' text."
         )
     else:

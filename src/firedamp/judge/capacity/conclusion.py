@@ -1,4 +1,4 @@
-"""From the steps of a search to its interval and its verdict."""
+"""Gives a capacity search its interval and its verdict, from the results of its steps."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,23 +20,23 @@ _LONGER = "Give a longer --duration."
 _LEAST_LATENCIES = 3  # a step and its warm-up must last this many times as long as an answer
 
 
-def conclude(readings: Sequence[StepResult], course: SearchHistory) -> Capacity:
-    first, curve = readings[0], [reading.step for reading in readings]
+def conclude(results: Sequence[StepResult], history: SearchHistory) -> Capacity:
+    first, curve = results[0], [result.step for result in results]
     met, beyond = bracket(curve)
-    held = next((reading for reading in readings if reading.step is met), None)
-    missing = list(map(str, _missing_evidence(readings, held, course)))
-    if not met and not course.stopped:  # no load was light enough to explain the last step's errors
-        last = readings[-1]
-        readings = [*readings[:-1], last._replace(findings=last.findings + errors.failures(last.summary.findings))]
-    findings = _findings(readings)
-    outcomes = sum((Counter(reading.summary.outcomes) for reading in readings), Counter[str]())
+    held = next((result for result in results if result.step is met), None)
+    missing = list(map(str, _missing_evidence(results, held, history)))
+    if not met and not history.stopped:  # no load was light enough to explain the last step's errors
+        last = results[-1]
+        results = [*results[:-1], last._replace(findings=last.findings + errors.failures(last.summary.findings))]
+    findings = _findings(results)
+    outcomes = sum((Counter(result.summary.outcomes) for result in results), Counter[str]())
     # Only the first step audits the boundary, and under a fault no step is meant to be calm.
-    beside_the_point = ("cache reuse", "calm prompts") if first.manifest.plan else ("cache reuse",)
-    gaps = [gap for gap in (held or first).summary.not_covered if not gap.startswith(beside_the_point)]
+    irrelevant = ("cache reuse", "calm prompts") if first.manifest.plan else ("cache reuse",)
+    gaps = [gap for gap in (held or first).summary.not_covered if not gap.startswith(irrelevant)]
     gaps += [gap for gap in first.summary.not_covered if gap.startswith("cache reuse")]
     return Capacity(
         verdict=verdict_of(findings, missing),
-        complete=course.stopped is None,
+        complete=history.stopped is None,
         met_rate=met.rate if met else None,
         missed_rate=min((step.rate for step in standing(curve) if step.fate in ("missed", "failed")), default=None),
         gave_way=beyond.causes if beyond else [],
@@ -47,35 +47,35 @@ def conclude(readings: Sequence[StepResult], course: SearchHistory) -> Capacity:
         outcomes={name: outcomes[name] for name in OUTCOMES},
         findings=findings,
         missing_evidence=missing,
-        not_covered=[*gaps, *course.left_out],
-        not_undone={r.step.folder: r.summary.not_undone for r in readings if r.summary.not_undone},
+        not_covered=[*gaps, *history.left_out],
+        not_undone={r.step.folder: r.summary.not_undone for r in results if r.summary.not_undone},
         url=first.summary.url,
         model=first.summary.model,
         scenario=first.summary.scenario,
         plan=first.summary.plan,
         seed=first.summary.seed,
-        course=course,
+        course=history,
     )
 
 
-def _findings(readings: Sequence[StepResult]) -> list[Finding]:
-    """One of each kind and severity, in the words of the first step that had it."""
+def _findings(results: Sequence[StepResult]) -> list[Finding]:
+    """Merges the steps' findings into one of each kind and severity, in the words of the first step that had it."""
     merged: dict[tuple[str, str], Finding] = {}
-    for reading in readings:
-        for found in reading.findings:
-            named = replace(found, message=f"In {reading.step.folder}: {found.message}", count=0)
+    for result in results:
+        for found in result.findings:
+            named = replace(found, message=f"In {result.step.folder}: {found.message}", count=0)
             known = merged.get((found.severity, found.kind), named)
             merged[found.severity, found.kind] = replace(known, count=known.count + found.count)
     return [merged[key] for key in sorted(merged)]
 
 
 def _missing_evidence(
-    readings: Sequence[StepResult], held: StepResult | None, course: SearchHistory
+    results: Sequence[StepResult], held: StepResult | None, history: SearchHistory
 ) -> Iterator[Missing | str]:
-    curve = [reading.step for reading in readings]
+    curve = [result.step for result in results]
     last, (met, beyond) = curve[-1], bracket(curve)
-    if course.stopped:
-        yield Missing(f"The search was cut short: {course.stopped}.", "Once that is mended, run it again.")
+    if history.stopped:
+        yield Missing(f"The search was cut short: {history.stopped}.", "Once that is mended, run it again.")
     elif last.fate == "unclear":
         advice = "Test a real model." if last.causes[0].kind == NO_CODES else f"See the report of {last.folder}."
         yield Missing(f"The step at {last.rate:g}/s shows nothing: {last.causes[0].detail}.", advice)
@@ -84,7 +84,7 @@ def _missing_evidence(
     elif not met:
         cause = f"No rate was met, down to {min(step.rate for step in curve):g}/s."
         yield Missing(cause, "Check that the objectives can be met by one request alone, or give a longer --duration.")
-    elif not is_settled(curve, course.search):
+    elif not is_settled(curve, history.search):
         cause = f"The search reached --max-steps, which is {len(curve)}, before it had closed in."
         yield Missing(cause, "Raise that, or start nearer with --rate.")
     if beyond and beyond.fate == "tester":
@@ -92,21 +92,20 @@ def _missing_evidence(
             f"The limit at {beyond.rate:g}/s was the tester's own, so the target may hold more.",
             "Give it more --workers or a larger Ray cluster.",
         )
-    for reading in readings:
-        told = reading.summary.crashed_checks if reading is held else []  # among its missing evidence, below
-        for check in sorted({*reading.crashed, *reading.summary.crashed_checks}.difference(told)):
-            yield Missing(f"A check crashed in {reading.step.folder}: {check}.", REPORT_THE_BUG)
+    for result in results:
+        for check in result.summary.crashed_checks if result is not held else ():  # those of `held` follow below
+            yield Missing(f"A check crashed in {result.step.folder}: {check}.", REPORT_THE_BUG)
         # Rows that are gone may have held a forbidden answer.
-        if not reading.summary.complete and reading.step is not last:
-            yield Missing(f"The record of {reading.step.folder} is not whole.", "Restore its files, or search again.")
-    if any(audit.result == "suspect" for audit in readings[0].summary.boundary.audits):
-        yield Missing(f"The sharing boundary is {readings[0].summary.boundary.detail}.", "Test each replica alone.")
+        if not result.summary.complete and result.step is not last:
+            yield Missing(f"The record of {result.step.folder} is not whole.", "Restore its files, or search again.")
+    if any(audit.result == "suspect" for audit in results[0].summary.boundary.audits):
+        yield Missing(f"The sharing boundary is {results[0].summary.boundary.detail}.", "Test each replica alone.")
     if held:
         yield from held.summary.missing_evidence
-        yield from _too_thin(held.step, held.manifest.scenario.duration_s or 0.0)
+        yield from _weak_evidence(held.step, held.manifest.scenario.duration_s or 0.0)
 
 
-def _too_thin(step: Step, lasted_s: float) -> Iterator[Missing]:
+def _weak_evidence(step: Step, lasted_s: float) -> Iterator[Missing]:
     if step.output_share is None:
         yield Missing(
             "The target counts no output tokens, so answers may have been shorter than asked, and cheaper.",

@@ -28,12 +28,9 @@ class StepResult(NamedTuple):
     summary: Summary
     manifest: Manifest
     findings: list[Finding]  # those that deliberate overload doesn't explain
-    crashed: list[str]
 
 
-def read_step(
-    name: str, rows: Columns, summary: Summary, journal: list[Entry], *, stopped_early: bool, crashed: list[str]
-) -> StepResult:
+def read_step(name: str, rows: Columns, summary: Summary, journal: list[Entry], *, stopped_early: bool) -> StepResult:
     window = _Window(rows, stopped_early or not summary.complete)
     overload = list(window.overload())
     # Whether the target came back from its overload is checked apart, and raises no_recovery.
@@ -53,7 +50,7 @@ def read_step(
     if fate == "met" and (causes := list(_unmeasured(summary, stopped_early))):
         fate = "unclear"
     step = replace(window.figures(name, fate, summary), causes=causes, stopped_early=stopped_early)
-    return StepResult(step, summary, rows.manifest, findings, crashed)
+    return StepResult(step, summary, rows.manifest, findings)
 
 
 def _miss(result: ObjectiveResult) -> Cause:

@@ -68,7 +68,7 @@ def _changes(entry: Entry, base: Entry) -> dict[str, Estimate]:
 
 def _contrast(entries: Sequence[Entry], at: int) -> Contrast:
     entry, base = entries[at], entries[0]
-    scope = ["scope"] * (_scope(entry) != _scope(base))
+    scope = ["scope"] if _scope(entry) != _scope(base) else []
     if differs := _differs(entry, base):
         return Contrast(entry=at, against=0, relation="unlike", differs=differs + scope)
     if not scope:
@@ -91,14 +91,14 @@ def _is_ahead(entry: Entry, other: Entry) -> bool:
 def _ranked(entries: Sequence[Entry]) -> list[Entry]:
     """Only those that passed and are like the first, so that there is one ranking."""
     base = entries[0]
-    rivals = [
+    comparable = [
         entry
         for entry in entries
         if entry.verdict == "pass" and entry.figures and not _differs(entry, base) and _scope(entry) == _scope(base)
     ]
     return [
-        replace(entry, rank=1 + sum(_is_ahead(rival, entry) for rival in rivals if rival is not entry))
-        if len(rivals) > 1 and entry in rivals
+        replace(entry, rank=1 + sum(_is_ahead(other, entry) for other in comparable if other is not entry))
+        if len(comparable) > 1 and entry in comparable
         else entry
         for entry in entries
     ]
@@ -106,15 +106,15 @@ def _ranked(entries: Sequence[Entry]) -> list[Entry]:
 
 def _gate(entries: Sequence[Entry], contrasts: list[Contrast], allowed: float) -> Gate:
     found = [
-        objection
+        reason
         for entry, contrast in zip(entries[1:], contrasts, strict=True)
-        for objection in _objections(entry, entries[0], contrast, allowed)
+        for reason in _gate_reasons(entry, entries[0], contrast, allowed)
     ]
     verdict: Verdict = "fail" if any(kind == "fail" for kind, _ in found) else "inconclusive" if found else "pass"
     return Gate(allowed, verdict, list(dict.fromkeys(reason for kind, reason in found if kind == verdict)))
 
 
-def _objections(entry: Entry, base: Entry, contrast: Contrast, allowed: float) -> Iterator[tuple[Verdict, str]]:
+def _gate_reasons(entry: Entry, base: Entry, contrast: Contrast, allowed: float) -> Iterator[tuple[Verdict, str]]:
     if entry.verdict == "fail":
         yield "fail", f"{entry.name} failed."
     elif contrast.relation != "like":

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -53,46 +54,37 @@ def workload_of(manifest: Manifest, *, paced: bool) -> dict[str, str]:
     return {name: msgspec.json.encode(value, order="sorted").decode() for name, value in parts.items()}
 
 
-def _why(result: Summary | Capacity) -> list[str]:
-    return [finding.kind for finding in result.findings if finding.severity == "fail"] or result.missing_evidence
+def _entry(name: str, result: Summary | Capacity, manifest: Manifest, **figures: Any) -> Entry:
+    is_run = isinstance(result, Summary)
+    return Entry(
+        name=name,
+        kind="run" if is_run else "search",
+        verdict=result.verdict,
+        why=[finding.kind for finding in result.findings if finding.severity == "fail"] or result.missing_evidence,
+        model=result.model,
+        boundary=result.boundary,
+        workload=workload_of(manifest, paced=is_run),
+        outcomes=result.outcomes,
+        **figures,
+    )
 
 
 def search_entry(name: str, capacity: Capacity, manifest: Manifest) -> Entry:
     figures = {}
     if capacity.met_rate and capacity.verdict != "fail":
         figures[CAPACITY] = Estimate(capacity.met_rate, capacity.met_rate, capacity.missed_rate)
-    return Entry(
-        name=name,
-        kind="search",
-        verdict=capacity.verdict,
-        why=_why(capacity),
-        model=capacity.model,
-        boundary=capacity.boundary,
-        workload=workload_of(manifest, paced=False),
-        outcomes=capacity.outcomes,
-        figures=figures,
-        curve=capacity.curve,
-    )
+    return _entry(name, capacity, manifest, figures=figures, curve=capacity.curve)
 
 
 def run_entry(name: str, summary: Summary, manifest: Manifest, parts: Iterable[Columns]) -> Entry:
-    """Its figures are of the workload, without warm-up phases."""
-    figures = _Figures()
+    """Makes a run's entry, whose figures are of the workload without its warm-up phases."""
+    fold = _Figures()
     for rows in parts:
-        figures.count(rows)
-    measured = figures.measured()
-    return Entry(
-        name=name,
-        kind="run",
-        verdict=summary.verdict,
-        why=_why(summary),
-        model=summary.model,
-        boundary=summary.boundary,
-        workload=workload_of(manifest, paced=True),
-        outcomes=summary.outcomes,
-        figures={figure: estimate(value, sections) for figure, (value, sections) in measured.items()},
-        sections={figure: sections for figure, (_, sections) in measured.items() if sections},
-    )
+        fold.count(rows)
+    measured = fold.measured()
+    figures = {figure: estimate(value, sections) for figure, (value, sections) in measured.items()}
+    sections = {figure: sections for figure, (_, sections) in measured.items() if sections}
+    return _entry(name, summary, manifest, figures=figures, sections=sections)
 
 
 class _Figures:

@@ -65,5 +65,5 @@ def _of_runs(entries: dict[int, Entry]) -> Iterator[Chart]:
         if values := _values(curves):
             x = scales.Scale(0, 1, [[0, 0.5, 1]], lambda share: ("start", "middle", "end")[round(2 * share)])
             y = scales.linear(max(values), scales.short if name == THROUGHPUT else scales.short_s)
-            title = words.capitalize() + ": requests a second" * (name == THROUGHPUT)
+            title = words.capitalize() + (": requests a second" if name == THROUGHPUT else "")
             yield Chart(name, title, x, y, _layers(curves, entries), 150)

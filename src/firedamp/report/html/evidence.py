@@ -25,17 +25,16 @@ class RequestEvidence(NamedTuple):
 def request_evidence(
     parts: Iterable[pa.Table], findings: list[Finding], *, with_answers: bool
 ) -> dict[str, RequestEvidence]:
-    """By request. It reads no further than the last that it needs."""
+    """Finds the rows of the requests that findings name. It reads no further than the last that it needs."""
     wanted = {request for finding in findings for request in finding.requests[:MOST_REQUESTS]}
     found: dict[str, RequestEvidence] = {}
     for rows in parts if wanted else ():
-        rows = rows.select([*_FACTS, *_WORDS * with_answers])
+        rows = rows.select([*_FACTS, *_WORDS] if with_answers else _FACTS)
         for row in rows.filter(pc.is_in(rows["request_id"], pa.array(wanted, pa.string()))).to_pylist():
             foreign = sorted((m for m in row["marks"] if not m["in_prompt"]), key=lambda m: not m["source_request"])
             words = "\n".join(filter(None, map(row.get, _WORDS)))
-            words = words[:_MOST_LETTERS] + f"\n[and {len(words) - _MOST_LETTERS:,} more characters]" * (
-                len(words) > _MOST_LETTERS
-            )
+            if (more := len(words) - _MOST_LETTERS) > 0:
+                words = f"{words[:_MOST_LETTERS]}\n[and {more:,} more characters]"
             lines = words.split("\n") if words else []
             found[row["request_id"]] = RequestEvidence(row, foreign[:_MOST_MARKS], len(foreign[_MOST_MARKS:]), lines)
         if len(found) == len(wanted):

@@ -1,6 +1,6 @@
 """The workload's latency by tenant and length, so that one tenant's slowness can't hide in the whole."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -29,10 +29,7 @@ class Latency:
             keys = band_of(rows["prompt_tokens"][timed]), rows.rows["tenant"].filter(timed)
             steps = (step_of(rows.felt_s[measure][timed]) + grain // 2) // grain * grain
             for (band, tenant, step), count in counts(*keys, steps).items():
-                tenants = bands.setdefault(band, {})
-                if tenant not in tenants:
-                    tenants[tenant] = Counter()
-                tenants[tenant][step] += count
+                bands.setdefault(band, defaultdict(Counter))[tenant][step] += count
 
     def charts(self) -> list[Chart]:
         measure = "first_token" if self._times["first_token"] else "total"
@@ -44,7 +41,7 @@ class Latency:
         for band, tenants in sorted(bands.items()):
             times_s = {name: [quantile(steps, share) for share in (0.5, 0.9, 0.99)] for name, steps in tenants.items()}
             slowest = sorted(times_s, key=lambda name: (-times_s[name][1], name))[:_MOST_TENANTS]
-            among = f", the {len(slowest)} slowest of {len(tenants):,}" * (len(tenants) > len(slowest))
+            among = f", the {len(slowest)} slowest of {len(tenants):,}" if len(tenants) > len(slowest) else ""
             answers = sum(steps.total() for steps in tenants.values())
             names.append("")
             headings.append((0, -len(names) - 0.25, f"{band_name(band)} ({answers:,}){among}"))
@@ -64,7 +61,7 @@ class Latency:
         note = (
             "By prompt tokens, with the number of answers: the workload's useful ones, timed from when they were due."
         )
-        note += " Only a streamed answer has a first token." * (measure == "first_token")
+        note += " Only a streamed answer has a first token." if measure == "first_token" else ""
         return [Chart("latency", title, x, scales.lanes(names), layers, 26 + 18 * len(names), labels_px=96, note=note)]
 
 

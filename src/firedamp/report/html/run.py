@@ -9,7 +9,6 @@ from firedamp.record import samples
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Summary
-from firedamp.report import words
 from firedamp.report.html.evidence import MOST_REQUESTS, request_evidence
 from firedamp.report.html.latency import Latency
 from firedamp.report.html.leaks import Leaks
@@ -23,12 +22,12 @@ class RunPage:
     """A fold over judged rows, whose size doesn't grow with their number. It never raises while it counts."""
 
     def __init__(self) -> None:
-        self._cloud, self._timeline, self._latency, self._leaks = Scatter(), Timeline(), Latency(), Leaks()
+        self._scatter, self._timeline, self._latency, self._leaks = Scatter(), Timeline(), Latency(), Leaks()
         self._error: Exception | None = None
 
     def count(self, rows: Columns) -> None:
         try:
-            for fold in (self._cloud, self._timeline, self._latency, self._leaks) if len(rows.rows) else ():
+            for fold in (self._scatter, self._timeline, self._latency, self._leaks) if len(rows.rows) else ():
                 fold.count(rows)
         except Exception as error:  # the verdict is counted in the same pass, and must stand
             self._error = error
@@ -41,9 +40,9 @@ class RunPage:
             raise self._error
         entries = folder.read_journal()
         try:
-            kv_use, kv_damaged = samples.read(folder.path, samples.KV_USE), False
+            kv_use, no_kv_use = samples.read(folder.path, samples.KV_USE), "the run could read none"
         except InputError:
-            kv_use, kv_damaged = samples.SCHEMA.empty_table(), True
+            kv_use, no_kv_use = samples.SCHEMA.empty_table(), "its stored metrics are damaged"
         return render(
             "run.html",
             result=summary,
@@ -51,13 +50,9 @@ class RunPage:
             with_answers=with_answers,
             request_evidence=request_evidence(judged, summary.findings, with_answers=with_answers),
             most_requests=MOST_REQUESTS,
-            traffic=list(words.traffic(summary)),
-            drift=words.drift(summary.drift),
-            cloud=self._cloud.charts(manifest),
+            scatter=self._scatter.charts(manifest),
             over_time=self._timeline.charts(entries, kv_use, throughput=not summary.edge),
-            kv_missing="its stored metrics are damaged"
-            if kv_damaged
-            else "the run could read none" * (not len(kv_use)),
+            kv_missing="" if len(kv_use) else no_kv_use,
             leaks=self._leaks.matrix(),
             latency=self._latency.charts(),
             lateness=self._timeline.lateness(entries),

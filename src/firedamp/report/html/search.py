@@ -8,7 +8,6 @@ from firedamp.record.manifest import Manifest
 from firedamp.report.html import scales
 from firedamp.report.html.charts import Boxes, Chart, Crosses, Dots, Layer, Line
 from firedamp.report.html.page import render
-from firedamp.report.words import objectives
 
 _RATE = "arrivals a second"
 _FATES = {"met": ("useful", "met"), "missed": ("refused", "missed"), "tester": ("unproven", "the tester fell behind")}
@@ -17,14 +16,7 @@ Figure = Callable[[Step], float | None]
 
 
 def search_page(capacity: Capacity, first: Manifest, last: Manifest) -> str:
-    return render(
-        "search.html",
-        result=capacity,
-        manifest=first,
-        ended_at=last.ended_at,
-        objectives=objectives(capacity.objectives),
-        charts=list(_charts(capacity)),
-    )
+    return render("search.html", result=capacity, manifest=first, ended_at=last.ended_at, charts=_charts(capacity))
 
 
 def useful_rate(step: Step) -> float:

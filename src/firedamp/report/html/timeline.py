@@ -1,6 +1,5 @@
 """The run over time: outcomes, useful throughput, KV use and the tester's lateness, under the bands of its faults."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -138,17 +137,8 @@ class _Frame:
 
     def bars(self, style: str, heights: Floats, name: str = "", base: Floats | None = None) -> Boxes:
         bottoms = np.zeros(len(heights)) if base is None else base
-        return Boxes(
-            f"bars {style}",
-            [
-                (left_s, float(bottom), right_s, float(bottom + height), "")
-                for (left_s, right_s), bottom, height in zip(
-                    itertools.pairwise(self._edges_s.tolist()), bottoms, heights, strict=True
-                )
-                if height > 0
-            ],
-            name,
-        )
+        corners = np.column_stack([self._edges_s[:-1], bottoms, self._edges_s[1:], bottoms + heights])
+        return Boxes(f"bars {style}", [(*bar, "") for bar in corners[heights > 0].tolist()], name)
 
     def lanes(self, phases: list[Span]) -> Iterator[Chart]:
         """Faults that repeat share a lane."""
@@ -173,7 +163,9 @@ class _Frame:
             for style, spans in groups.items()
         ]
         layers.append(Words("", [(began_s[lane], place[lane] + 0.02, lane[1][:40]) for lane in place]))
-        title = " and ".join(["phases"] * bool(phases) + ["faults"] * bool(self._active)).capitalize()
+        title = " and ".join(
+            name for name, spans in (("phases", phases), ("faults", self._active)) if spans
+        ).capitalize()
         yield Chart("lanes", title, self._x, scales.lanes([""] * len(place)), layers, 26 + 25 * len(place))
 
     def outcomes(self, sums: dict[str, Floats]) -> Chart:
@@ -191,7 +183,7 @@ class _Frame:
         ]
         layers.append(Crosses("forbidden", marks, "marks a bar with any"))
         note = f"Counted as they ended, in bars of {seconds(float(self._widths_s[0]))}, probes and audits included."
-        note += " A fault's own requests are not in the bars, but get a cross if forbidden." * bool(self._active)
+        note += " A fault's own requests are not in the bars, but get a cross if forbidden." if self._active else ""
         return self.chart("outcomes", "Outcomes a second", scales.linear(1.12 * top), layers, 200, note)
 
     def throughput(self, sums: dict[str, Floats]) -> Iterator[Chart]:
@@ -199,13 +191,11 @@ class _Frame:
         for name in names:
             rates, overtime = sums[name] / self._widths_s, sums[f"overtime_{name}"] / self._widths_s
             layers: list[Layer] = [self.bars("useful", rates), self.bars("cached", overtime, "in overtime", rates)]
-            title, y = (
-                f"Useful throughput: {_THROUGHPUT[name]} a second",
-                scales.linear(float((rates + overtime).max())),
-            )
+            title = f"Useful throughput: {_THROUGHPUT[name]} a second"
+            y = scales.linear(float((rates + overtime).max()))
             note = "Useful throughput counts only the workload, and only answers that met their objectives' times."
-            note += " Overtime is its traffic, kept up for a fault or an audit." * bool(overtime.any())
-            yield self.chart(f"useful-{name}", title, y, layers, 90, note * (name == names[-1]))
+            note += " Overtime is its traffic, kept up for a fault or an audit." if overtime.any() else ""
+            yield self.chart(f"useful-{name}", title, y, layers, 90, note if name == names[-1] else "")
 
     def kv_use(self, samples: pa.Table) -> Iterator[Chart]:
         """Each node's highest in each short stretch. A line breaks where its node missed several scrapes."""
@@ -222,7 +212,7 @@ class _Frame:
             nodes.setdefault(row["node"], []).append(((row["slot"] + 0.5) * slot_s, row["use_max"]))
         fullest = sorted(nodes, key=lambda node: -max(use for _, use in nodes[node]))[:_MOST_NODES]
         layers: list[Layer] = [Line(SERIES_STYLES[at], _broken(nodes[n]), n) for at, n in enumerate(sorted(fullest))]
-        note = f"The {_MOST_NODES} fullest of {len(nodes):,} nodes." * (len(nodes) > _MOST_NODES)
+        note = f"The {_MOST_NODES} fullest of {len(nodes):,} nodes." if len(nodes) > _MOST_NODES else ""
         y = scales.Scale(0, 1.04, [[0, 0.5, 1]], lambda share: f"{share:.0%}")
         yield self.chart("kv-use", "KV pool in use, by the target's own metrics", y, layers, 130, note)
 

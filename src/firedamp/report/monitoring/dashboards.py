@@ -18,7 +18,6 @@ def push(grafana: Grafana, folder_uid: str, docs_url: str | None = None) -> Iter
         dashboard = json.loads(path.read_text())
         if runbook:
             link = {"title": "Runbook", "type": "link", "url": runbook, "icon": "doc", "targetBlank": True}
-            dashboard["links"].append(
-                dashboard["links"][0] | link | {"tags": [], "includeVars": False, "keepTime": False}
-            )
+            link |= {"tags": [], "includeVars": False, "keepTime": False}
+            dashboard["links"].append(dashboard["links"][0] | link)
         yield dashboard["title"], grafana.save_dashboard(dashboard, folder_uid)

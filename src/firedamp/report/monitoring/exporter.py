@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from urllib.parse import urlsplit
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -42,18 +42,19 @@ class _Scraper(NamedTuple):
 class _Scrapes:
     """Tells scrapers apart, or a second Prometheus or a person with curl would make the first seem quicker."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._changed = threading.Condition()
         self._scrapers: dict[tuple[str, str], _Scraper] = {}
 
     def around(self, app: WSGIApplication) -> WSGIApplication:
         def noting(request: WSGIEnvironment, start_response: StartResponse) -> Iterator[bytes]:
-            who, now = (request["REMOTE_ADDR"], request.get("HTTP_USER_AGENT", "")), time.monotonic()
+            who, now = (request["REMOTE_ADDR"], request.get("HTTP_USER_AGENT", "")), self._clock()
             with self._changed:
                 if before := self._scrapers.pop(who, None):
                     awaited_s = min(_LONGEST_LINGER_S, 2 * (now - before.began_at) + _SLACK_S)
                 else:  # Prometheus, which sends this header, will be back
-                    awaited_s = _LONGEST_LINGER_S * ("HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS" in request)
+                    awaited_s = _LONGEST_LINGER_S if "HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS" in request else 0.0
                 self._scrapers[who] = scraper = _Scraper(now, awaited_s)
                 if len(self._scrapers) > _MOST_SCRAPERS:
                     del self._scrapers[next(iter(self._scrapers))]
@@ -67,7 +68,7 @@ class _Scrapes:
 
     def await_last(self, watcher: Watcher) -> None:
         """Whoever has been scraping gets the final counts, which may hold the one forbidden answer."""
-        ended_at = time.monotonic()
+        ended_at = self._clock()
         with self._changed:
             due = {who: scraper.began_at + scraper.awaited_s for who, scraper in self._scrapers.items()}
 
@@ -79,12 +80,14 @@ class _Scrapes:
             watcher.say("Waiting for a last scrape of /metrics.")
             with contextlib.suppress(KeyboardInterrupt), self._changed:
                 for who, due_at in due.items():
-                    self._changed.wait_for(functools.partial(has_them, who), due_at - time.monotonic())
+                    self._changed.wait_for(functools.partial(has_them, who), due_at - self._clock())
 
 
 @contextlib.contextmanager
-def exporting(address: tuple[str, int], watcher: Watcher, *collectors: Collector) -> Iterator[None]:
-    registry, scrapes = CollectorRegistry(), _Scrapes()
+def exporting(
+    address: tuple[str, int], watcher: Watcher, *collectors: Collector, clock: Callable[[], float] = time.monotonic
+) -> Iterator[None]:
+    registry, scrapes = CollectorRegistry(), _Scrapes(clock)
     for collector in collectors:
         registry.register(collector)
     ProcessCollector(registry=registry)

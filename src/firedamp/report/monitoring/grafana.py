@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 from firedamp.spec.errors import InputError
 
 TOKEN_VARIABLE = "GRAFANA_TOKEN"
-_TIMEOUT_S = 5.0
 _MOST_QUOTED_CHARS = 200
 _NOT_THE_API = "a login page may stand in front of its API, or the URL may lack Grafana's sub-path"
 
@@ -21,7 +20,7 @@ class GrafanaError(InputError):
 
 
 def web_url(text: str, flag: str) -> str:
-    """Without a closing slash. Errors don't quote it, since it may hold a secret."""
+    """Checks a URL, and drops its closing slash. Errors don't quote it, since it may hold a secret."""
     url = text.strip().rstrip("/")
     try:
         parts = urlsplit(url)
@@ -43,9 +42,10 @@ def _token() -> str:
 
 
 class Grafana:
-    """Making one checks the input, and contacts nothing."""
+    """A client of Grafana's API. Making one checks the input, and contacts nothing."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout_s: float = 5.0) -> None:
+        self._timeout_s = timeout_s
         self.url, self._token = web_url(url, "Grafana's URL"), _token()
         if self._token in self.url:
             raise InputError(f"Grafana's URL holds the token, which belongs in ${TOKEN_VARIABLE} alone")
@@ -56,7 +56,7 @@ class Grafana:
         parts = urlsplit(self.url)
         prefix = f"{parts.path}/".lstrip("/")
         self._api: Any = GrafanaApi(
-            self._token, host=parts.netloc, url_path_prefix=prefix, protocol=parts.scheme, timeout=_TIMEOUT_S
+            self._token, host=parts.netloc, url_path_prefix=prefix, protocol=parts.scheme, timeout=timeout_s
         )
         self._api.client.s.max_redirects = 0
 
@@ -92,7 +92,7 @@ class Grafana:
         try:
             reply = request()
         except GrafanaTimeoutError:
-            problem = f"did not answer within {_TIMEOUT_S:g} s"
+            problem = f"did not answer within {self._timeout_s:g} s"
         except GrafanaException as error:
             status, problem = error.status_code, self._refusal(error.status_code, error.response)
         except exceptions.TooManyRedirects:
@@ -118,4 +118,4 @@ class Grafana:
             return "has no such API (HTTP 404); give the URL of Grafana's home page, with its sub-path if it has one"
         message = str(body.get("message", "")) if isinstance(body, dict) else ""
         quoted = message.replace(self._token, "[token]")[:_MOST_QUOTED_CHARS]
-        return f"answered HTTP {status}" + f": {quoted}" * bool(quoted)
+        return f"answered HTTP {status}" + (f": {quoted}" if quoted else "")

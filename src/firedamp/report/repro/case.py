@@ -141,7 +141,7 @@ def _request(bodies: Bodies, record: Record) -> dict[str, Any]:
 
 
 def _look_for(evidence: Evidence, manifest: Manifest) -> dict[str, Any]:
-    """The thresholds are those of `judge/checks.py`. A foreign mark is always looked for."""
+    """Says what the script looks for, with the thresholds of `judge/checks/`. A foreign mark is always looked for."""
     probe, found = evidence.probe, evidence.findings
     look_for: dict[str, Any] = {"foreign_marks": True}
     lost = "ticket" if not probe.own_code or probe.needle_block is None else "needle"

@@ -88,9 +88,8 @@ def _listed(folder: RunFolder) -> dict[str, list[str]]:
     with contextlib.suppress(OSError, msgspec.DecodeError):
         findings = msgspec.json.decode(folder.summary.read_bytes(), type=Summary).findings
         for finding in sorted(findings, key=lambda finding: finding.severity != "fail"):
-            for request in finding.requests:
-                if is_reproducible(finding):
-                    listed.setdefault(request, []).append(finding.kind)
+            for request in finding.requests if is_reproducible(finding) else ():
+                listed.setdefault(request, []).append(finding.kind)
     return listed
 
 
