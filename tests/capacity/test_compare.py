@@ -5,7 +5,7 @@ from support import queues, tiny
 
 from firedamp.judge.columns import Columns
 from firedamp.judge.compare.comparison import compare
-from firedamp.judge.compare.entries import run_entry, search_entry
+from firedamp.judge.compare.entries import RunFigures, run_entry, search_entry
 from firedamp.judge.stats.intervals import SECTIONS, estimate
 from firedamp.record.rows import Mark
 from firedamp.report.terminal.comparison import show
@@ -22,7 +22,9 @@ def entry(name, took_s=1.0, count=200, noise=0.02, flaw=None, stopped=None, **sc
         tiny.record(phase="load", sent_s=end_s - each, first_token_s=each / 2, total_s=each, **(flaw or {}))
         for each, end_s in zip(times_s.tolist(), times_s.cumsum().tolist(), strict=True)
     ]
-    return run_entry(name, tiny.summary(records, run), run, [Columns(tiny.judged(records, run).rows, run)])
+    figures = RunFigures()
+    figures.count(Columns(tiny.judged(records, run).rows, run))
+    return run_entry(name, tiny.summary(records, run), run, figures)
 
 
 def ranks(*entries):

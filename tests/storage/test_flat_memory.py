@@ -17,7 +17,7 @@ from firedamp.drive.budget import Budget
 from firedamp.drive.protocols import Claim
 from firedamp.drive.uncompacted import InFlight
 from firedamp.judge.columns import Columns
-from firedamp.judge.compare.entries import THROUGHPUT, run_entry
+from firedamp.judge.compare.entries import THROUGHPUT, RunFigures, run_entry
 from firedamp.judge.outcomes import judge, with_floor
 from firedamp.judge.stats import reservoir
 from firedamp.record.folder import RunFolder
@@ -102,8 +102,10 @@ def test_a_parcel_arrives_as_its_rows_in_one_piece():
 
 
 def entry_of(parts):
-    run = tiny.manifest()
-    return run_entry("run", tiny.summary([tiny.record()]), run, (Columns(rows, run) for rows in parts))
+    run, figures = tiny.manifest(), RunFigures()
+    for rows in parts:
+        figures.count(Columns(rows, run))
+    return run_entry("run", tiny.summary([tiny.record()]), run, figures)
 
 
 def test_compare_holds_a_bounded_sample_that_gives_the_same_figures(monkeypatch):

@@ -125,7 +125,7 @@ def share(flag: str, typed: object) -> float | None:
 
 
 def positive(flag: str, read: Callable[[str], T], typed: object) -> T | None:
-    """A flag's value is read as it would be in a file."""
+    """Reads a flag's value as a file's would be read."""
     if typed is None:
         return None
     try:

@@ -106,7 +106,7 @@ def _check_resumable(manifest: Manifest, path: Location) -> Manifest:
 
 @contextmanager
 def _target_of(stored: Manifest, options: Options) -> Iterator[Target]:
-    """The run's own lab has gone with it, so another is started."""
+    """Opens the run's target. Its own lab has gone with it, so another is started."""
     target = stored.target
     if not is_lab(stored.target_given):
         yield replicas.with_replicas(target, stored.plan)
@@ -117,7 +117,7 @@ def _target_of(stored: Manifest, options: Options) -> Iterator[Target]:
 
 
 def _prepared(stored: Manifest, target: Target, options: Options) -> Prepared:
-    """A pass is evidence for one configuration, so the target must still be what it was."""
+    """Prepares the run again. A pass is evidence for one configuration, so the target must still be what it was."""
     keys = Keys(stored.scenario.tenants, target)
     found = ask_target(target, keys, target.model)
     if (version := found.version and keys.redact(found.version)) != stored.engine_version:
@@ -156,7 +156,7 @@ def _send(runner: Runner, prepared: Prepared, resume_point: ResumePoint, folder:
 
 
 def _spare_numbers(manifest: Manifest, resume_point: ResumePoint) -> int:
-    """A prompt that was sent before would be answered from the cache, and seem too fast."""
+    """Counts the request numbers to skip. A prompt sent before would be answered from the cache, and seem too fast."""
     phases = manifest.scenario.phases
     planned = max(max(phase.rate or 0.0, phase.ramp_to or 0.0) for phase in phases)
     paced_s = resume_point.clock_s - min(resume_point.first_sent_s.values(), default=0.0)

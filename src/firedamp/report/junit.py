@@ -42,7 +42,7 @@ def junit(result: words.Result, labels: Mapping[str, str]) -> str:
 
 
 def _child(parent: ET.Element, tag: str, **attributes: object) -> ET.Element:
-    """XML has no way to write most control characters, not even escaped, so they are spelt out."""
+    """Adds an element. XML has no way to write most control characters, not even escaped, so they are spelt out."""
     return ET.SubElement(parent, tag, {name: plain(str(value)) for name, value in attributes.items()})
 
 

@@ -13,7 +13,7 @@ from firedamp.judge.capacity.conclusion import conclude
 from firedamp.judge.capacity.step_result import StepResult, read_step
 from firedamp.judge.check import absent, next_steps
 from firedamp.judge.columns import Columns
-from firedamp.judge.compare.entries import run_entry, search_entry
+from firedamp.judge.compare.entries import RunFigures, run_entry, search_entry
 from firedamp.judge.floor import lowered
 from firedamp.judge.inference import with_inferred
 from firedamp.judge.kept import stored_outcomes, with_kept
@@ -159,7 +159,6 @@ def read_entry(path: Location) -> Entry:
     if (search := SearchFolder(path)).exists():
         capacity = capacity_of_rows(search)
         return search_entry(str(path), capacity, search.step(capacity.course.steps[0]).read_manifest())
-    folder = RunFolder(path)
+    folder, figures = RunFolder(path), RunFigures()
     manifest = manifest_as_learnt(folder)
-    parts = (Columns(judge(rows, manifest).rows, manifest) for rows in folder.rows())
-    return run_entry(str(path), summary_of_rows(folder), manifest, parts)
+    return run_entry(str(path), _summarise(folder, manifest, figures.count), manifest, figures)

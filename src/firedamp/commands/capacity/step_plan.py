@@ -68,7 +68,7 @@ def left_out(stated: Manifest) -> Iterator[str]:
 
 
 def shaped(stated: Manifest, search: Search) -> Manifest:
-    """Every step is this, at its own rate."""
+    """Makes the manifest that every step has, at its own rate."""
     assert search.warm_up_s
     scenario = stated.scenario
     main = scenario.phases[scenario.main_phase]

@@ -37,7 +37,7 @@ class Message(Struct, frozen=True):
 
 
 def check_address(options: LocustOptions) -> None:
-    """Locust starts only after calibration, which is late to learn that its port is taken."""
+    """Raises if Locust's port is taken. Locust starts only after calibration, which is late to learn that."""
     try:
         family = socket.AF_INET6 if ":" in options.web_host else socket.AF_INET
         if not options.web_host:
@@ -105,7 +105,7 @@ async def started(options: LocustOptions, users: int, url: str) -> AsyncIterator
 
 
 def _environment(home: str, link: int) -> dict[str, str]:
-    """Enough to start Python. Keys are left behind, and so are the user's own settings for Locust."""
+    """Gives Locust enough to start Python. Keys are left behind, and so are the user's own settings for Locust."""
     paths = [str(Path(path).absolute()) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
     return {name: os.environ[name] for name in _PASSED_ON if name in os.environ} | {
         "HOME": home,

@@ -121,7 +121,7 @@ class _Watch:
         return Watched(verdict, dict(self._runs), self._parent, tuple(self._reasons.values()))
 
     def _note_failed_start(self, error: Exception) -> None:
-        """An outage between runs leaves no rows, and no later pass may cover it up."""
+        """Counts a run that could not begin. Such an outage leaves no rows, and no later pass may cover it up."""
         self._failed_starts += 1
         if self._failed_starts >= _OUTAGE_ATTEMPTS:
             # Before the first run, the watch may only have been started ahead of its target.

@@ -57,7 +57,7 @@ def as_period(manifest: Manifest, options: WatchOptions) -> Manifest:
 
 
 def plan_tokens(manifest: Manifest, options: WatchOptions, *, long: bool) -> TokenPlan:
-    """The short probes slow down to fit a stated budget. Raises InputError if nothing worth sending fits."""
+    """Shares the hour's tokens out, slowing short probes to fit. Raises InputError if nothing worth sending fits."""
     context, rate = manifest.target.context_tokens or 0, manifest.scenario.phases[0].rate or 0.0
     long_tokens = safe_length(min(_LONG_SHARE * context, context - _LONG_ROOM_TOKENS)) if long and context else 0
     # The floor of a long probe is extended from the longest that was timed, so that must not be all overhead.

@@ -24,7 +24,7 @@ class Backlog(NamedTuple):
 
 
 def backlog(due_s: Floats, first_token_s: Floats, total_s: Floats, window_s: tuple[float, float]) -> Backlog:
-    """Of a step's requests, with those of its warm-up. Their times count from `due_s`."""
+    """Measures the backlog of a step's requests, with those of its warm-up. Their times count from `due_s`."""
     start_s, end_s = window_s
     arrivals = int(((due_s >= start_s) & (due_s <= end_s)).sum())
     if not arrivals:

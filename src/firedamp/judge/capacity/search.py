@@ -18,7 +18,7 @@ class Bracket(NamedTuple):
 
 
 def standing(curve: Sequence[Step]) -> list[Step]:
-    """A step that was repeated gives way to its repeat."""
+    """Gives the latest step at each rate."""
     return list({step.rate: step for step in curve}.values())
 
 
@@ -42,7 +42,7 @@ def is_settled(curve: Sequence[Step], search: Search) -> bool:
 
 
 def next_rate(curve: Sequence[Step], search: Search) -> float | None:
-    """None when the search is over."""
+    """Chooses the next step's rate, or None when the search is over."""
     last, (met, beyond) = curve[-1], bracket(curve)
     if len(curve) >= search.max_steps or last.fate == "failed" or NO_CODES in (c.kind for c in last.causes):
         return None

@@ -89,7 +89,7 @@ def _is_ahead(entry: Entry, other: Entry) -> bool:
 
 
 def _ranked(entries: Sequence[Entry]) -> list[Entry]:
-    """Only those that passed and are like the first, so that there is one ranking."""
+    """Ranks only the entries that passed and are like the first, so that there is one ranking."""
     base = entries[0]
     comparable = [
         entry

@@ -1,7 +1,6 @@
 """A run or a search, as `compare` sees it: its figures, and what must be equal for them to be comparable."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -36,7 +35,7 @@ _TRAFFIC = (
 
 
 def workload_of(manifest: Manifest, *, paced: bool) -> dict[str, str]:
-    """A search sets its own pace, so that is no part of its workload."""
+    """Lists what must be equal for entries to be comparable. A search sets its own pace, so that is left out."""
     scenario, mix, trace = manifest.scenario, Mix(manifest), manifest.scenario.trace
     phases = scenario.phases if paced else scenario.phases[-1:]
     parts = {name: getattr(scenario, name) for name in _TRAFFIC} | {
@@ -76,19 +75,16 @@ def search_entry(name: str, capacity: Capacity, manifest: Manifest) -> Entry:
     return _entry(name, capacity, manifest, figures=figures, curve=capacity.curve)
 
 
-def run_entry(name: str, summary: Summary, manifest: Manifest, parts: Iterable[Columns]) -> Entry:
+def run_entry(name: str, summary: Summary, manifest: Manifest, fold: "RunFigures") -> Entry:
     """Makes a run's entry, whose figures are of the workload without its warm-up phases."""
-    fold = _Figures()
-    for rows in parts:
-        fold.count(rows)
     measured = fold.measured()
     figures = {figure: estimate(value, sections) for figure, (value, sections) in measured.items()}
     sections = {figure: sections for figure, (_, sections) in measured.items() if sections}
     return _entry(name, summary, manifest, figures=figures, sections=sections)
 
 
-class _Figures:
-    """A fold. Useful throughput is counted exactly; its sections and the percentiles come from samples."""
+class RunFigures:
+    """Counts a run's useful throughput exactly, and samples its rows for the sections and the percentiles."""
 
     def __init__(self) -> None:
         self._requests = 0

@@ -66,5 +66,5 @@ class Latency:
 
 
 def _shortened(name: str) -> str:
-    """Numbered tenants differ in their ends."""
+    """Shortens a name in its middle, since numbered tenants differ in their ends."""
     return name if len(name) <= _NAME_LETTERS else f"{name[: _NAME_LETTERS - 5]}…{name[-4:]}"

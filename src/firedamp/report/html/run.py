@@ -35,7 +35,7 @@ class RunPage:
     def render(
         self, folder: RunFolder, summary: Summary, manifest: Manifest, judged: Iterable[pa.Table], *, with_answers: bool
     ) -> str:
-        """Only the requests that findings name are looked up in `judged`."""
+        """Returns the page. Only the requests that findings name are looked up in `judged`."""
         if self._error:
             raise self._error
         entries = folder.read_journal()

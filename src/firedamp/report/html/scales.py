@@ -63,7 +63,7 @@ def _round_numbers(low: float, high: float, firsts: Sequence[int] = (1, 2, 5)) -
 
 
 def linear(highest: float, label: Callable[[float], str] = short) -> Scale:
-    """From zero, with a little room above."""
+    """Makes a scale from zero, with a little room above."""
     high = 1.06 * highest or 1.0
     return Scale(0, high, _multiples(high, _round_numbers(high / 20, high)), label)
 
@@ -84,6 +84,6 @@ def clock(length_s: float) -> Scale:
 
 
 def lanes(names: Sequence[str]) -> Scale:
-    """Name `at` stands at `-at - 1`, so that they read from the top down."""
+    """Makes a scale of names. Name `at` stands at `-at - 1`, so that they read from the top down."""
     places = [-1.0 - at for at in range(len(names))]
     return Scale(-len(names) - 0.6, -0.4, [places], lambda place: names[round(-place) - 1])

@@ -102,7 +102,7 @@ class Scatter:
 
 
 def _limits(manifest: Manifest) -> dict[int, str]:
-    """Their names, by length."""
+    """Names the target's limits, by their lengths."""
     context, pool = manifest.target.context_tokens, manifest.target.pool_tokens
     named = {pool: "pool", context: "pool and context" if pool == context else "context"}
     return {tokens: name for tokens, name in named.items() if tokens}

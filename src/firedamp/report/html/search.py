@@ -32,7 +32,7 @@ def points(curve: Sequence[Step], figure: Figure) -> list[tuple[float, float]]:
 
 
 def of_the_target(curve: Sequence[Step]) -> list[Step]:
-    """A step that the tester held back, or that is unclear, is no point on the target's curve."""
+    """Leaves out the steps that the tester held back or that are unclear, which are not on the target's curve."""
     return [step for step in curve if step.fate not in ("tester", "unclear")]
 
 

@@ -103,7 +103,7 @@ class Timeline:
 
 
 def _fault_spans(journal: list[Entry], end_s: float) -> tuple[list[Span], list[Span]]:
-    """While each fault was active, and from then until the target had recovered. One with no end runs to the last."""
+    """Gives the spans of each fault's activity, and of its recovery. One with no end runs to the last."""
     times: dict[str, dict[str, float]] = {}
     for entry in journal:
         if entry.at_s is not None:
@@ -141,7 +141,7 @@ class _Frame:
         return Boxes(f"bars {style}", [(*bar, "") for bar in corners[heights > 0].tolist()], name)
 
     def lanes(self, phases: list[Span]) -> Iterator[Chart]:
-        """Faults that repeat share a lane."""
+        """Draws the phases and faults in lanes. Faults that repeat share one."""
 
         def lane_of(style: str, name: str) -> tuple[bool, str]:
             return (False, name) if style == "phase" else (True, name.rpartition("-")[0] or name)
@@ -198,7 +198,7 @@ class _Frame:
             yield self.chart(f"useful-{name}", title, y, layers, 90, note if name == names[-1] else "")
 
     def kv_use(self, samples: pa.Table) -> Iterator[Chart]:
-        """Each node's highest in each short stretch. A line breaks where its node missed several scrapes."""
+        """Draws each node's highest use in each short stretch. A line breaks where its node missed several scrapes."""
         samples = samples.filter(pc.is_finite(samples["value"]))
         if not len(samples):
             return

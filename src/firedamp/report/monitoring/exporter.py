@@ -21,7 +21,7 @@ _MOST_SCRAPERS = 64
 
 
 def address_of(text: str) -> tuple[str, int]:
-    """`9464`, `:9464` or `HOST:9464`. Without a host it is loopback."""
+    """Reads `9464`, `:9464` or `HOST:9464`. Without a host it is loopback."""
     try:
         parts = urlsplit(f"//{text.strip()}" if ":" in text else f"//:{text.strip()}")
         if parts.port is None or parts.path:
@@ -67,7 +67,7 @@ class _Scrapes:
         return noting
 
     def await_last(self, watcher: Watcher) -> None:
-        """Whoever has been scraping gets the final counts, which may hold the one forbidden answer."""
+        """Waits until whoever has been scraping has the final counts, which may hold the one forbidden answer."""
         ended_at = self._clock()
         with self._changed:
             due = {who: scraper.began_at + scraper.awaited_s for who, scraper in self._scrapers.items()}

@@ -61,7 +61,7 @@ def info(name: str, words: str, **facts: str) -> Metric:
 
 
 def fault_kind(name: str) -> str:
-    """A fault's name is its kind, the role of its nodes if it has any, and a number."""
+    """Finds the kind in a fault's name, which is its kind, the role of its nodes if it has any, and a number."""
     return max((kind for kind in FAULT_KINDS if name.startswith(f"{kind}-")), key=len, default=name)
 
 
@@ -114,7 +114,7 @@ class Metrics(Watcher):
                     self._found_at = self._found_at | {kind: now}
 
     def ended(self, summary: Summary, folder: Location) -> None:
-        """The stored rows have the last word: on lost requests, and on what was only too fast."""
+        """Recounts from the stored rows, which decide on lost requests, and on what was only too fast."""
         stored, final = RunFolder(folder), LiveTally()
         with contextlib.suppress(InputError, OSError):  # if the store has gone, the verdict must still get out
             manifest = stored.read_manifest()

@@ -95,13 +95,13 @@ def _hidden_variables(tenants: dict[str, dict[str, Any]], manifest: Manifest) ->
 
 
 def _flat(record: Record, manifest: Manifest) -> Record:
-    """As one document of its tenant's, of about the same length, which is all that a script can send."""
+    """Recasts a request as one document of its tenant's, about as long, which is all that a script can send."""
     added = costs.of_parts(manifest.costs, record.parts, record.tools) / manifest.costs.of(record.tenant).block
     return replace(record, blocks=record.blocks + math.ceil(added), parts=[], tools=False, author=None, endpoint=None)
 
 
 def _key_variables(manifest: Manifest) -> dict[str, str]:
-    """Dealt as `Keys` deals them. A key file or command stays on this machine, so API_KEY stands in for it."""
+    """Deals key variables as `Keys` does. A key file or command stays on this machine, so API_KEY stands in for it."""
     target = manifest.target
     offered = itertools.cycle(
         [*target.api_key_env, *["API_KEY"] * (target.key_count - len(target.api_key_env))] or ["API_KEY"]

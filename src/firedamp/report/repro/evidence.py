@@ -54,7 +54,7 @@ class Evidence(NamedTuple):
 
 
 def gather(folder: RunFolder, manifest: Manifest, request: str) -> Evidence:
-    """Two passes, a part at a time, since a long run's rows don't fit in memory."""
+    """Reads a request's evidence in two passes, a part at a time, since a long run's rows don't fit in memory."""
     digits = re.fullmatch(r"r?([0-9]{1,18})", request.strip().lower())
     listed = _listed(folder)
     row, flagged = None, list(listed)

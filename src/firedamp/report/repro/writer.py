@@ -60,7 +60,7 @@ def reproduce(run: Location, request: str, out: Path | None = None) -> WrittenRe
 
 
 def _script(case: dict[str, Any]) -> str:
-    """Whatever a server or a file named goes in as a Python literal, and nowhere else."""
+    """Fills the script in. Whatever a server or a file named goes in as a Python literal, and nowhere else."""
     lines = ["CASE: dict[str, Any] = {"]
     for name, value in case.items():
         text = pprint.pformat(value, width=112, sort_dicts=False).replace("\n", "\n        ")

@@ -17,7 +17,7 @@ def as_yaml(fields: dict[str, Any]) -> str:
 
 
 def _spelled(value: Any, in_body: bool = False) -> Any:
-    """A request's `body` is JSON, in which a null and an exponent mean something."""
+    """Prepares a value for YAML. A request's `body` is JSON, in which a null and an exponent mean something."""
     match value:
         case dict():
             kept = {name: item for name, item in value.items() if in_body or item not in (None, {})}
