@@ -54,7 +54,7 @@ class Evidence(NamedTuple):
 
 
 def gather(folder: RunFolder, manifest: Manifest, request: str) -> Evidence:
-    """Two passes, a part at a time, since a long run's rows don't fit in memory."""
+    """Reads a request's evidence in two passes, a part at a time, since a long run's rows don't fit in memory."""
     digits = re.fullmatch(r"r?([0-9]{1,18})", request.strip().lower())
     listed = _listed(folder)
     row, flagged = None, list(listed)
@@ -88,9 +88,8 @@ def _listed(folder: RunFolder) -> dict[str, list[str]]:
     with contextlib.suppress(OSError, msgspec.DecodeError):
         findings = msgspec.json.decode(folder.summary.read_bytes(), type=Summary).findings
         for finding in sorted(findings, key=lambda finding: finding.severity != "fail"):
-            for request in finding.requests:
-                if is_reproducible(finding):
-                    listed.setdefault(request, []).append(finding.kind)
+            for request in finding.requests if is_reproducible(finding) else ():
+                listed.setdefault(request, []).append(finding.kind)
     return listed
 
 
