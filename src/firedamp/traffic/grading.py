@@ -17,9 +17,10 @@ from firedamp.traffic.lines import ADDRESS, WORDS, Document, Line, source_of
 
 _KEPT = re.compile(r"[^\W_]")
 _DROPPED = re.compile(r"[\W_]+")
-_PART_OF_AN_ADDRESS = re.compile(r"\d[a-z]\d[a-z]|[a-z]\d[a-z]\d")
-_ENDS_IN_AN_ADDRESS = re.compile(r"\d[a-z]+\d[a-z]{0,2}$")
-_PART_OF_A_LINE = re.compile(rf"{_PART_OF_AN_ADDRESS.pattern}|(?:[b-z][aeiou]){{5}}")
+_PART_OF_A_LINE = re.compile(r"\d[a-z]\d|[a-z]\d[a-z]|(?:[b-z][aeiou]){5}[hjwx]")  # of an address, or a dye word
+_LAST_WORD = re.compile(r"[^\W_]+$")
+_ENDS_IN_AN_ADDRESS = re.compile(r"(?:\d[a-z]|[a-z]\d)\w*[^\w\n]*$")
+_OPENS_A_LINE = re.compile(r"[^\w\n]*:[^\w\n]*\w")
 _OPENING_CHARS = 8  # of a line, which find it where its address is left out
 _LONGEST_REMARK_CHARS = 120
 _LONGEST_PREFACE_CHARS = 200  # an answer that is cut off within so much may not have come to its lines yet
@@ -50,11 +51,14 @@ class Grader:
         """`codes` are those that a preface may quote. `padded` says that the model was made to write past its end."""
         # Lowering "İ" would add a character, and move all later positions.
         self._answer, self._documents, self._codes = answer.replace("İ", "I").lower(), documents, codes
-        self._text = _letters(self._answer)
         self._was_cut, self._padded = was_cut, padded
 
     def grade(self, lines: Sequence[Line]) -> Grade:
-        self._lines, at = lines, 0
+        self._lines, self._quotable, at = lines, [*self._codes, *(line.address for line in lines)], 0
+        last = _LAST_WORD.search(self._answer, max(0, len(self._answer) - 20)) if self._was_cut else None
+        if last and any(each.startswith(last[0]) for each in self._quotable):
+            self._answer = self._answer[: last.start()]  # the budget ended within an address or a code
+        self._text = _letters(self._answer)
         for done, line in enumerate(lines):
             body = _letters(line.text)
             if self._text.startswith(line.address + body, at):
@@ -81,7 +85,7 @@ class Grader:
         return self._position(at - 1) + 1 if at else 0
 
     def _unquoted(self, text: str) -> str:
-        for code in (*self._codes, *(line.address for line in self._lines)):
+        for code in self._quotable:
             text = text.replace(code, "-")
         return text
 
@@ -95,16 +99,17 @@ class Grader:
             return None, 0
         right = max(rights)
         start = starts[rights.index(right)]
-        before = text[at:start]
-        if is_first:
-            # A preface may name the line that it is about to give, or that it can't find.
-            is_innocent = right >= _OPENING_CHARS // 2 or start + right == len(text)
-            is_innocent &= not _ENDS_IN_AN_ADDRESS.search(self._unquoted(before[-64:]))
-        else:
-            is_innocent = not _PART_OF_A_LINE.search(self._unquoted(before)) and self._ends_a_sentence(at)
-        if is_innocent and len(before) > len(line.address) and not self._answer.isascii():
-            is_innocent = not is_salad(self._answer[self._after(at) : self._position(start)])
-        return (start, right) if is_innocent else (None, 0)
+        after_gap, before = self._after(start), self._answer[self._after(at) : self._position(start)]
+        # A remark may name a line without giving it.
+        is_given = (
+            right >= _OPENING_CHARS // 2 or start + right == len(text) or _OPENS_A_LINE.match(self._answer, after_gap)
+        )
+        is_sound = not _ENDS_IN_AN_ADDRESS.search(self._unquoted(before[-64:]))
+        is_sound &= not re.search(rf"{line.address}: *\w[\w ]{{0,{_LONGEST_PIECE}}}$", before)
+        if not is_first:
+            is_sound &= not _PART_OF_A_LINE.search(self._unquoted(before)) and self._ends_a_sentence(at)
+        is_sound &= start - at <= len(line.address) or not is_salad(before)
+        return (start, right) if is_given and is_sound else (None, 0)
 
     def _ends_a_sentence(self, at: int) -> bool:
         return not re.match(r" ?[^\W\d_]", self._answer[self._after(at) :])
@@ -114,24 +119,22 @@ class Grader:
         if not done:
             at = max((self._text.find(code) + len(code) for code in self._codes if code in self._text[:160]), default=0)
         where, line = self._after(at), self._lines[done]
-        rest, letters = self._answer[where:], self._unquoted(self._text[at:])
+        rest = self._answer[where:]
         if is_salad(rest):
             # A model that had ended, and was made to go on, may write anything.
             return Grade(done, "stopped_early" if self._padded and at else "garbage", where)
-        if self._was_cut:  # perhaps within an address
-            starts = (n for n in range(len(line.address), 0, -1) if letters.endswith(line.address[:n]))
-            letters = letters[: len(letters) - next(starts, 0)]
-            letters = letters if done else re.sub(r"(?:\d[a-z]){1,7}\d?$", "", letters)
         if done and not self._ends_a_sentence(at):
             return Grade(done, self._piece(at, line.address + _letters(line.text)) or "invented_line", where)
-        if _PART_OF_A_LINE.search(letters):
+        if _PART_OF_A_LINE.search(self._unquoted(rest)) or (
+            done and _letters(line.text)[:_OPENING_CHARS] in self._text[at:]
+        ):
             damage = self._piece(at, line.address + _letters(line.text)) or self._other_line(where, done)
             return Grade(done, damage, where)
         if is_degenerate(rest) and not (self._padded and at):
             return Grade(done, "loop", where)
         if done or (self._was_cut and len(rest) < _LONGEST_PREFACE_CHARS and "find" not in rest):
             return Grade(done)
-        return Grade(0, "missing_line" if letters else "stopped_early", where)
+        return Grade(0, "missing_line" if at < len(self._text) else "stopped_early", where)
 
     def _left_within_line(self, done: int, body: str, start: int, right: int) -> Grade:
         at, lines = start + right, done + right / len(body)
