@@ -25,4 +25,4 @@ def test_an_unknown_kind_neither_signals_nor_starts_anything(tmp_path, kind):
             node.kill()
     assert all(f"{kind!r} is not a fault" in failure for failure in failures)
     assert not (tmp_path / "pid").exists()
-    assert "firedamp heal" in nodes.by_hand(undo)
+    assert "firedamp heal" in nodes.with_advice("", undo)

@@ -207,7 +207,7 @@ def test_an_error_quotes_no_part_of_a_header_or_a_start_command():
     with pytest.raises(InputError, match=r"write \$\$") as raised:
         Keys([Tenant("ann")], Target(url="http://127.0.0.1:1", headers={"X-Pass": f"pa${MARK}"}))
     undo = journal.Undo("a", "kill", os.uname().nodename, ".", Process("a.pid", [f"TOKEN={MARK}-start", "serve"]))
-    assert MARK not in f"{raised.value} {nodes.restore(undo, run_is_over=True)} {nodes.by_hand(undo)}"
+    assert MARK not in f"{raised.value} {nodes.restore(undo, run_is_over=True)} {nodes.with_advice('', undo)}"
 
 
 def test_init_keeps_a_target_file_that_may_hold_a_secret_private(serve):

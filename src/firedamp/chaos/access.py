@@ -155,7 +155,6 @@ class AccessChanger:
         while self._undos:
             name, undo = self._undos.pop()
             if failure := nodes.restore(undo, run_is_over=False):
-                failure = f"{failure}. By hand: {nodes.by_hand(undo)}"
                 self._notifier.alarm(f"UNDO FAILED for {undo.node}: {failure}")
             event: journal.Event = "undo_failed" if failure else "undone"
             try:

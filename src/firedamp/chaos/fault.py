@@ -70,9 +70,9 @@ class TrafficFault(FaultKind):
 
 
 class NodeFaultKind(FaultKind):
-    """A kind of fault that takes nodes down. It also inherits from `OnProcess` or `OnPods`, to say how."""
+    """A kind of fault that takes nodes down. `OnProcess`, `OnPods` or a plug-in's back end says how."""
 
-    past_tense: ClassVar[str]
+    past_tense: ClassVar[str]  # opens the proof, as in "killed a with 3 requests in flight"
     is_graceful: ClassVar[bool] = False  # the node may finish its work first, and so take long to go
     needs_work_in_flight: ClassVar[bool] = False  # or else it proves nothing
     stays_down_on_pods: ClassVar[bool] = False  # Kubernetes doesn't undo it at once

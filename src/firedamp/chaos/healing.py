@@ -14,15 +14,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import psutil
 
 from firedamp.chaos import nodes
+from firedamp.chaos.fault import NodeFaultKind, kinds_of
 from firedamp.record import copies, journal, undo_files
 from firedamp.record.folder import RunFolder
 from firedamp.record.folder_lock import StillRunning, lock
 from firedamp.record.s3 import Address
 from firedamp.record.store import Location, explained, state_folder, trouble
 from firedamp.spec.errors import InputError, StartError
+from firedamp.spec.plugin_loader import Plugin, loaded
 
 _BUSY_FOR_S = 5.0
 
@@ -93,8 +96,7 @@ def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
             try:
                 failure = nodes.restore(journal.with_commands(path, fault, undo), run_is_over=True)
             except InputError as error:
-                failure = str(error)
-            failure = failure and f"{failure}. By hand: {nodes.by_hand(undo)}"
+                failure = nodes.with_advice(str(error), undo)
             with contextlib.suppress(OSError):  # a full disk must not keep the other nodes down
                 event: journal.Event = "undo_failed" if failure else "undone"
                 journal.append(path, fault, event, node=undo.node, detail=failure or "")
@@ -117,6 +119,34 @@ def locked(path: Path, wait_s: float = _BUSY_FOR_S) -> Iterator[None]:
         yield
 
 
+class GuardianSetup(NamedTuple):
+    """What a run sends its guardian through a pipe, so that no file says what code to load."""
+
+    import_path: list[str]
+    plugins: list[Plugin]
+    registered: list[str]  # the kinds of node fault and the back ends that it must then have
+
+
+def registered() -> list[str]:
+    return [*kinds_of(NodeFaultKind), *nodes.NODE_BACKENDS]
+
+
+def _start_guardian(path: Path) -> psutil.Process:
+    setup = GuardianSetup(list(map(str, sys.path)), loaded(), registered())
+    # Started through a shell that exits, so that whatever kills the run's whole tree or group misses it.
+    detached = ["/bin/sh", "-c", 'exec 3<&0; "$@" <&3 3<&- &', "guardian"]
+    reply = subprocess.run(
+        [*detached, sys.executable, "-m", "firedamp.chaos.guardian", path.resolve()],
+        input=msgspec.json.encode(setup),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ).stdout.decode()
+    if not reply.isdecimal():
+        raise StartError(f"the guardian did not start, so no fault may be injected{reply and f': {reply}'}")
+    return psutil.Process(int(reply))
+
+
 @contextlib.contextmanager
 def guarded(path: Path) -> Iterator[None]:
     """Holds the journal's lock, with a guardian waiting for it."""
@@ -124,19 +154,7 @@ def guarded(path: Path) -> Iterator[None]:
         with contextlib.suppress(OSError):  # a home that is read-only costs only the listing
             _listings().mkdir(mode=0o700, parents=True, exist_ok=True)
             _listing(path).symlink_to(path.resolve())
-        # Started through a shell that exits, so that whatever kills the run's whole tree or group misses it.
-        with subprocess.Popen(
-            ["/bin/sh", "-c", '"$@" &', "guardian", sys.executable, "-m", "firedamp.chaos.guardian", path.resolve()],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        ) as shell:
-            assert shell.stdout
-            pid = shell.stdout.readline()
-        if not pid:
-            raise StartError("the guardian did not start, so no fault may be injected")
-        guardian = psutil.Process(int(pid))
+        guardian = _start_guardian(path)
         yield
         # The run has tried every undo itself, and has told its user of any that failed.
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import psutil
+from msgspec.structs import replace
 
 from firedamp.chaos.fault import NodeFaultKind, ScheduledFault, kind_named
 from firedamp.chaos.health import NodeHealth
@@ -44,12 +45,16 @@ class NodeFaultServices(NamedTuple):
 
 
 class NodeBackend:
-    """One way to reach nodes. It provides `undo_for` and `inject`, or else a `NodeFault` of its own."""
+    """One way to reach nodes. It provides `reaches`, `restore`, and either `inject` or a `NodeFault` of its own.
+
+    `restore` may be called in another process, by the guardian or by `firedamp heal`, so it needs only the undo.
+    """
 
     name: ClassVar[str]
-    precedence: ClassVar[int]  # the lowest is used, where several reach a node
+    precedence: ClassVar[int] = 0  # the lowest is used, where several reach a node
 
     def reaches(self, node: Node, kind: str) -> bool:
+        """Whether this back end handles that kind of fault on that node."""
         raise NotImplementedError
 
     def can_inject(self, node: Node, fault: Fault) -> bool:
@@ -78,13 +83,11 @@ class NodeBackend:
         return lambda scheduled, _: NodeFault(scheduled, services)
 
     def undo_for(self, node: Node, kind: str) -> Undo:
-        raise NotImplementedError
+        """Returns all that `inject` and `restore` need. It is journalled before the node is touched."""
+        return new_undo(node.name, kind)
 
     def inject(self, undo: Undo, amend: Callable[[Undo], None]) -> bool:
         """Takes the node down, and returns whether it went. `amend` journals an undo that has learnt more."""
-        raise NotImplementedError
-
-    def owns(self, undo: Undo) -> bool:
         raise NotImplementedError
 
     def restore(self, undo: Undo, *, run_is_over: bool) -> None:
@@ -93,13 +96,14 @@ class NodeBackend:
 
     def by_hand(self, undo: Undo) -> str:
         """Says what the operator can do in place of the undo. Their own commands are named, and never quoted."""
-        raise NotImplementedError
+        return f"bring {undo.node} back up"
 
 
 NODE_BACKENDS: Registry[NodeBackend] = Registry("node back end", "firedamp.chaos.backends")
 
 
 def register_node_backend(backend: type[B]) -> type[B]:
+    """Makes a back end known to runs and to healing by its `name`. It is a class decorator."""
     NODE_BACKENDS.add(backend.name, backend())
     return backend
 
@@ -114,9 +118,11 @@ def backend_for(node: Node, kind: str) -> NodeBackend:
 
 
 def _owner(undo: Undo) -> NodeBackend:
-    if owner := next((backend for backend in backends() if backend.owns(undo)), None):
-        return owner
-    raise InputError("no back end of this version can undo it")
+    """Returns the back end that an undo names. Where it names none, its fields tell which built-in one it needs."""
+    name = undo.backend or ("pods" if undo.scale else "command" if undo.commands else "process" if undo.process else "")
+    if name not in NODE_BACKENDS:
+        raise InputError(f"the node back end {name!r} is not loaded; if a plug-in adds it, give that with --plugin")
+    return NODE_BACKENDS[name]
 
 
 def can_inject(node: Node, fault: Fault) -> bool:
@@ -138,28 +144,36 @@ def new_undo(node: str, kind: str, **how: Any) -> Undo:
     return Undo(node, kind, socket.gethostname(), str(Path.cwd()), **how)
 
 
+def _failure(error: Exception) -> str:
+    """Words a back end's error for the journal. An unforeseen one is only named, since it may quote a command."""
+    is_foreseen = isinstance(error, OSError | psutil.Error | InputError)
+    return (is_foreseen and str(error)) or f"its back end raised {type(error).__name__}"
+
+
 def inject(undo: Undo, amend: Callable[[Undo], None]) -> str | None:
     """Takes a node down, and returns why that failed, if it did."""
     try:
         return None if _owner(undo).inject(undo, amend) else "it is still up"
-    except (OSError, psutil.Error, InputError) as error:
-        return str(error)
+    except Exception as error:
+        return _failure(error)
 
 
 def restore(undo: Undo, *, run_is_over: bool) -> str | None:
-    """Brings a node back, and returns why that failed, if it did."""
+    """Brings a node back, or returns why that failed and what to do by hand. One failure must not stop other undos."""
     try:
         _owner(undo).restore(undo, run_is_over=run_is_over)
-    except (OSError, psutil.Error, InputError) as error:
-        return str(error)
+    except Exception as error:
+        return with_advice(_failure(error), undo)
     return None
 
 
-def by_hand(undo: Undo) -> str:
+def with_advice(failure: str, undo: Undo) -> str:
+    """Adds to the words of a failed undo what the operator can do by hand."""
     try:
-        return _owner(undo).by_hand(undo)
-    except InputError:
-        return "run `firedamp heal` with the version that made the run"
+        advice = _owner(undo).by_hand(undo)
+    except Exception:
+        advice = "run `firedamp heal` with the version that made the run, and with each --plugin that it had"
+    return f"{failure}. By hand: {advice}"
 
 
 class NodeFault:
@@ -202,20 +216,28 @@ class NodeFault:
     async def inject(self, in_flight: int, calm_period: int) -> Proof:
         scheduled = self._scheduled
         work = await asyncio.gather(*map(self._health.work_on, scheduled.nodes))
-        undos = [backend_for(node, self._kind.name).undo_for(node, self._kind.name) for node in scheduled.nodes]
+        undos = [self._undo_for(node) for node in scheduled.nodes]
         self._note(scheduled.name, "injecting", undo=undos, calm_period=calm_period)
         self._undos = undos
 
-        def amend(undo: Undo) -> None:
-            self._note(scheduled.name, "injecting", undo=[undo], calm_period=calm_period)
+        def take_down(at: int) -> str | None:
+            def amend(undo: Undo) -> None:
+                undos[at] = replace(undo, backend=undos[at].backend)
+                self._note(scheduled.name, "injecting", undo=[undos[at]], calm_period=calm_period)
 
-        failures = await self._run_uninterrupted(lambda undo: inject(undo, amend), self._undos)
+            return inject(undos[at], amend)
+
+        failures = await self._run_uninterrupted(take_down, range(len(undos)))
         problems = [f"{node.name}: {why}" for node, why in zip(scheduled.nodes, failures, strict=True) if why]
         if problems := problems or [
             f"{node.name}: its URL still answers" for node in scheduled.nodes if await self._answers(node)
         ]:
             return Proof(False, "; ".join(problems))
         return self._proof(", ".join(self.names), in_flight, work)
+
+    def _undo_for(self, node: Node) -> Undo:
+        backend = backend_for(node, self._kind.name)
+        return replace(backend.undo_for(node, self._kind.name), backend=backend.name)
 
     def _proof(self, names: str, in_flight: int, work: list[int | None]) -> Proof:
         needs_work = self._kind.needs_work_in_flight
@@ -241,7 +263,7 @@ class NodeFault:
 
     def _undo(self, undo: Undo) -> bool:
         if failure := restore(undo, run_is_over=False):
-            self.leave_outstanding(undo.node, failure)
+            self._report_failure(undo, failure)
         else:
             with contextlib.suppress(OSError):  # a full disk must not keep the other nodes down
                 self._note(self._scheduled.name, "undone", node=undo.node)
@@ -249,13 +271,14 @@ class NodeFault:
 
     def leave_outstanding(self, node: str, why: str) -> None:
         """Makes the node's undo one that `firedamp heal` has yet to do, if it has an undo."""
-        if not (undo := next((undo for undo in self._undos if undo.node == node), None)):
-            return
-        detail = f"{why}. By hand: {by_hand(undo)}"
-        self._notifier.alarm(f"UNDO FAILED: {node} is still down after {self._scheduled.name}: {detail}")
+        if undo := next((undo for undo in self._undos if undo.node == node), None):
+            self._report_failure(undo, with_advice(why, undo))
+
+    def _report_failure(self, undo: Undo, detail: str) -> None:
+        self._notifier.alarm(f"UNDO FAILED: {undo.node} is still down after {self._scheduled.name}: {detail}")
         with contextlib.suppress(OSError):
             # With the undo again, since its commands were removed if it had seemed to work.
-            self._note(self._scheduled.name, "undo_failed", node=node, undo=[undo], detail=detail)
+            self._note(self._scheduled.name, "undo_failed", node=undo.node, undo=[undo], detail=detail)
 
     async def _run_uninterrupted(self, step: Callable[[S], T], subjects: Sequence[S]) -> list[T]:
         """Takes a blocking step for each node at once. A cancellation waits, or an undo could overtake its fault."""

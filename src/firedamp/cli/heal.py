@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from firedamp.cli.flags import Plugins
 from firedamp.spec.text import plain
 
 
@@ -11,6 +12,7 @@ def heal(
     run: Annotated[
         str | None, typer.Argument(metavar="[RUN]", help="A run folder.", show_default="every unhealed run")
     ] = None,
+    plugins: Plugins = None,
 ) -> None:
     """Undo the faults that a run has left behind. It is safe to repeat, and exits 1 if an undo fails.
 
@@ -18,7 +20,10 @@ def heal(
     """
     from firedamp.chaos.healing import UnreadableRun, heal_runs
     from firedamp.record.store import locate
+    from firedamp.spec.plugin_loader import load_plugins
 
+    # A broken plug-in must not keep down the nodes that need none.
+    load_plugins(plugins, warn=lambda why: typer.echo(plain(f"Warning: {why}"), err=True))
     steps = heal_runs(locate(run) if run else None)
     for step in steps:
         if isinstance(step, UnreadableRun):

@@ -50,6 +50,8 @@ class Undo(Struct, frozen=True, omit_defaults=True):
     commands: Commands | None = None
     place: ClusterNamespace | None = None
     scale: ScaledWorkload | None = None
+    backend: str | None = None  # the name of a back end that is loaded, and never a place to load one from
+    data: dict[str, str] = {}  # what a plug-in's back end needs. It is stored and shown, so it must hold no secret
 
 
 Event = Literal[

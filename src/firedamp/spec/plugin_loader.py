@@ -8,7 +8,7 @@ import hashlib
 import importlib
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points
 from os import PathLike, fspath
@@ -35,16 +35,21 @@ class Plugin(NamedTuple):
 _loaded: dict[str, Plugin] = {}
 
 
-def load_plugins(names: Names = None) -> None:
-    """Loads the installed plug-ins, and then these files or modules. A bad one raises InputError."""
-    for point in sorted(entry_points(group=ENTRY_POINTS), key=lambda point: point.name):
-        _load_module(f"the installed plug-in {point.name} ({point.module})", point.module)
-    for name in [names] if isinstance(names, str | PathLike) else names or ():
-        label = f"--plugin {fspath(name)}"
-        if isinstance(name, str) and not name.endswith(".py") and all(map(str.isidentifier, name.split("."))):
-            _load_module(label, name)
-        else:
-            _load_file(label, Path(name).expanduser())
+def load_plugins(names: Names = None, warn: Callable[[str], None] | None = None) -> None:
+    """Loads the installed plug-ins, and then these files or modules. A bad one raises InputError, or goes to `warn`."""
+    points = sorted(entry_points(group=ENTRY_POINTS), key=lambda point: point.name)
+    wanted = [(f"the installed plug-in {point.name} ({point.module})", point.module) for point in points]
+    named = [names] if isinstance(names, str | PathLike) else names or ()
+    for label, name in [*wanted, *((f"--plugin {fspath(name)}", name) for name in named)]:
+        try:
+            if isinstance(name, str) and not name.endswith(".py") and all(map(str.isidentifier, name.split("."))):
+                _load_module(label, name)
+            else:
+                _load_file(label, Path(name).expanduser())
+        except InputError as error:
+            if not warn:
+                raise
+            warn(str(error))
 
 
 def loaded() -> list[Plugin]:
@@ -52,7 +57,7 @@ def loaded() -> list[Plugin]:
 
 
 def load_copies(plugins: Iterable[Plugin]) -> None:
-    """Loads in a worker what `loaded` gave in the run's own process."""
+    """Loads in a worker or the guardian what `loaded` gave in the run's own process."""
     for plugin in plugins:
         _load(plugin)
 

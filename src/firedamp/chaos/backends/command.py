@@ -94,9 +94,6 @@ class CommandBackend(NodeBackend):
             time.sleep(0.2)
         return True
 
-    def owns(self, undo: Undo) -> bool:
-        return bool(undo.commands)
-
     def restore(self, undo: Undo, *, run_is_over: bool) -> None:
         """Runs the undo command. It may fail if the node is up already, as `docker unpause` does."""
         assert undo.commands

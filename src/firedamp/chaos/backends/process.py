@@ -170,9 +170,6 @@ class ProcessBackend(NodeBackend):
     def inject(self, undo: Undo, amend: Callable[[Undo], None]) -> bool:
         return bool(living(undo.members[:1])) and kind_named(undo.kind, OnProcess).signal(undo.members)
 
-    def owns(self, undo: Undo) -> bool:
-        return bool(undo.process)
-
     def restore(self, undo: Undo, *, run_is_over: bool) -> None:
         assert undo.process
         if undo.host != socket.gethostname():

@@ -60,9 +60,6 @@ class PodsBackend(NodeBackend):
 
         return make
 
-    def owns(self, undo: Undo) -> bool:
-        return bool(undo.place and undo.scale)
-
     def restore(self, undo: Undo, *, run_is_over: bool) -> None:
         assert undo.place and undo.scale
         scaling.restore(undo.place, undo.scale)
