@@ -23,7 +23,7 @@ import pyarrow as pa
 from ray import cloudpickle
 from ray.util import serialization_addons
 
-from firedamp.cluster.row_batch import packed
+from firedamp.cluster.actor_proxy import packed
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector
 from firedamp.drive.driver import FLUSH_EVERY_S

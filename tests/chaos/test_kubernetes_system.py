@@ -303,11 +303,11 @@ def test_a_watch_notices_a_change_that_comes_with_new_pods(site):
     assert set(state.nodes) == {"target", "new"}
 
 
-def test_the_guardian_restores_what_a_destroyed_run_left_and_spares_a_living_one(site, monkeypatch):
+def test_the_guardian_restores_what_a_destroyed_run_left_and_spares_a_living_one(site):
     fleet, said = site.fleet, []
     fleet.deploy("prefill", 3, role="prefill")
-    monkeypatch.setattr(guardian, "SILENT_FOR_S", 5.0)
-    keeper, target, plan = guardian.Guardian(fleet.place, said.append), site.target(), site.plan(SCALE | {"for": "5m"})
+    keeper = guardian.Guardian(fleet.place, said.append, dead_after_s=5.0)
+    target, plan = site.target(), site.plan(SCALE | {"for": "5m"})
     flags = ["--target", target, "--chaos", plan, "--no-floor", "--sharing=everyone", "--rate=2", "--duration=10m"]
     with started("run", *flags, "--prompt-tokens=400", "--yes", "--out", site.folder / "first") as child:
         until(lambda: fleet.size("prefill") == 2, 60, "the scale-down")

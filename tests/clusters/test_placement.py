@@ -3,7 +3,6 @@
 import asyncio
 import pickle
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 from ray import exceptions
@@ -15,27 +14,36 @@ from firedamp.record.store import locate
 from firedamp.spec.errors import InputError
 
 
-@pytest.fixture
-def cluster(monkeypatch):
+class FakeCluster:
     """The run is on the first of the nodes that `of` is given."""
-    fake = SimpleNamespace(living=[], deaf=set(), versions={}, said=[])
 
-    def add(name, cpus):
-        fake.living.append(node := nodes.Node(name.encode().hex().ljust(56, "0"), name, 1, "host", cpus))
-        return node
+    def __init__(self):
+        self.nodes, self.deaf, self.versions, self.said, self.now_s = [], set(), {}, [], 0.0
 
-    def of(**cpus):
-        here, *_ = (add(*each) for each in cpus.items())
-        monkeypatch.setattr(nodes.ray, "get_runtime_context", lambda: SimpleNamespace(get_node_id=lambda: here.id))
-        return nodes.Nodes(fake.said.append)
+    def add(self, name, cpus):
+        self.nodes.append(nodes.Node(name.encode().hex().ljust(56, "0"), name, 1, "host", cpus))
 
-    monkeypatch.setattr(nodes, "_living", lambda: fake.living)
-    monkeypatch.setattr(nodes.Node, "listens", lambda node: node.address not in fake.deaf)
-    monkeypatch.setattr(versions, "ask", lambda resources, **_: next(iter(resources)).removeprefix("node:"))
-    monkeypatch.setattr(nodes.ray, "wait", lambda *_, **__: None)
-    monkeypatch.setattr(nodes.ray, "get", lambda name, timeout: versions.ours() | fake.versions.get(name, {}))
-    fake.add, fake.of = add, of
-    return fake
+    def of(self, **cpus):
+        for name, count in cpus.items():
+            self.add(name, count)
+        return nodes.Nodes(self.said.append, cluster=self, clock=lambda: self.now_s)
+
+    def own_node_id(self):
+        return self.nodes[0].id
+
+    def living(self):
+        return self.nodes
+
+    def listens(self, node):
+        return node.address not in self.deaf
+
+    def versions_on(self, asked, within_s):
+        return {node: versions.ours() | self.versions.get(node.address, {}) for node in asked}
+
+
+@pytest.fixture
+def cluster():
+    return FakeCluster()
 
 
 def placed(chooser, count):
@@ -64,15 +72,14 @@ def test_every_node_gets_one_before_any_gets_two_and_the_runs_own_comes_last(clu
     assert placed(chooser, 3) == {"a": 1, "b": 1, "here": 1}
 
 
-def test_silent_nodes_are_passed_over_for_a_time(cluster, monkeypatch):
+def test_silent_nodes_are_passed_over_for_a_time(cluster):
     chooser = cluster.of(here=0, a=1, b=1)
-    chooser.shun(cluster.living[1])
+    chooser.shun(cluster.nodes[1])
     assert placed(chooser, 2) == {"b": 2}
     cluster.deaf.add("b")
     assert placed(chooser, 2) == {"here": 2}
     cluster.deaf.clear()
-    later = nodes.time.monotonic() + nodes.SHUNNED_FOR_S
-    monkeypatch.setattr(nodes, "time", SimpleNamespace(monotonic=lambda: later))
+    cluster.now_s += nodes.SHUNNED_FOR_S
     assert placed(chooser, 2) == {"a": 1, "b": 1}
 
 
@@ -131,11 +138,11 @@ def test_only_a_lost_process_is_gone(error, is_gone):
 
 
 def test_a_stores_keys_reach_neither_rays_head_nor_the_drivers(cluster, monkeypatch):
-    """The head keeps the arguments of constructors, and each driver is sent the collector's stand-in."""
+    """The head keeps the arguments of constructors, and each driver is sent the collector's proxy."""
     constructed = []
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "very-secret")
-    monkeypatch.setattr(actors, "_start", lambda kind, node, *arguments: constructed.append(arguments))
     folder = locate("s3://bucket/run?endpoint_override=http://127.0.0.1:1")
-    stand_in = actors._Actors(cluster.of(a=1)).collector(folder, None, None)
+    host = actors.ActorHost(cluster.of(a=1), start=lambda kind, node, *arguments: constructed.append(arguments))
+    stand_in = host.collector(folder, None, None)
     assert b"very-secret" in pickle.dumps(folder)
     assert b"very-secret" not in pickle.dumps((constructed, stand_in))

@@ -64,7 +64,7 @@ def test_a_crash_after_any_write_leaves_each_request_once(tmp_path, monkeypatch)
 
 
 def test_rows_survive_a_caller_that_is_cancelled_while_they_are_stored(tmp_path, monkeypatch):
-    store = collecting.Collector._store
+    store = RunFolder.write_segment
 
     async def main():
         collector = collecting.Collector(tmp_path, tiny.manifest(), Budget(None))
@@ -75,7 +75,7 @@ def test_rows_survive_a_caller_that_is_cancelled_while_they_are_stored(tmp_path,
         looking.cancel()
         await collector.close()
 
-    monkeypatch.setattr(collecting.Collector, "_store", lambda *arguments: time.sleep(0.3) or store(*arguments))
+    monkeypatch.setattr(RunFolder, "write_segment", lambda *arguments: time.sleep(0.3) or store(*arguments))
     RunFolder(tmp_path).create(tiny.manifest())
     asyncio.run(main())
     assert list(outcomes(tmp_path).values()) == ["useful"]

@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 from support import reports, tiny
 
-from firedamp.cluster.row_batch import packed
+from firedamp.cluster.actor_proxy import packed
 from firedamp.drive import collector as collecting
 from firedamp.drive.budget import Budget
 from firedamp.drive.protocols import Claim
@@ -94,7 +94,7 @@ def test_requests_that_hang_do_not_keep_the_intents_of_those_that_ended():
     assert len(in_flight._pieces) <= 64
 
 
-def test_a_parcel_arrives_as_its_rows_in_one_piece():
+def test_a_row_batch_arrives_as_its_rows_in_one_piece():
     rows = to_table([reports.leaking() for _ in range(100)])[40:42]
     buffers = []
     pickled = pickle.dumps(packed(rows), 5, buffer_callback=buffers.append)

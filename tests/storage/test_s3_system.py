@@ -23,6 +23,7 @@ import firedamp
 from firedamp.commands.conclusion import conclude
 from firedamp.record import folder_lock
 from firedamp.record.folder import RunFolder
+from firedamp.record.s3 import Address
 from firedamp.record.store import locate
 from firedamp.runner.events import Watcher
 
@@ -143,14 +144,20 @@ def test_of_two_runs_that_both_found_the_address_free_one_is_refused(store, out,
 
 
 def test_a_run_that_lost_the_store_writes_nothing_over_its_successor(store, out, monkeypatch):
-    def cut_off(_):
+    def cut_off(*_):
         raise OSError("the store does not answer")
 
-    monkeypatch.setattr(folder_lock, "_PULSE_EVERY_S", 0.01)
-    monkeypatch.setattr(folder_lock.FolderLock, "_check_in", cut_off)
+    def has_noticed():
+        try:
+            folder.check_held()
+        except OSError:
+            return True
+
     with RunFolder(locate(out)) as folder:
         folder.create(tiny.manifest())
-        wait_until(lambda: folder._lock.failure)
+        with monkeypatch.context() as outage:
+            outage.setattr(Address, "write_bytes", cut_off)
+            wait_until(has_noticed)
         (folder.path / "running").remove_tree()
         theirs = store.read(f"{out}/run.json")
         with pytest.raises(firedamp.InputError, match="another run has taken it over"):

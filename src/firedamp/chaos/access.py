@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from firedamp.chaos import nodes
 from firedamp.chaos.backends import command
+from firedamp.chaos.fault import Notifier
 from firedamp.chaos.injector import RunAborted
-from firedamp.chaos.notifier import Notifier
 from firedamp.drive.driver import Driver
 from firedamp.drive.sources import Batch
 from firedamp.drive.worker_pool import WorkerPool
@@ -90,11 +90,11 @@ class TryRevoked:
 
 
 class AccessChanger:
-    def __init__(self, worker_pool: WorkerPool, keys: Keys, journal_path: Path, watcher: Notifier) -> None:
+    def __init__(self, worker_pool: WorkerPool, keys: Keys, journal_path: Path, notifier: Notifier) -> None:
         self._worker_pool = worker_pool
         self._keys = keys
         self._journal_path = journal_path
-        self._notifier = watcher
+        self._notifier = notifier
         self._access = worker_pool.manifest.target.access
         self._groups = groups_by_phase(worker_pool.manifest.scenario)
         self._undos: list[tuple[str, Undo]] = []

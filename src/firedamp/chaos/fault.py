@@ -1,7 +1,7 @@
 """The seam for kinds of fault. Each kind is a subclass that registers itself, in `faults/` or in a plug-in."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeVar, get_args
+from typing import ClassVar, NamedTuple, Protocol, TypeVar, get_args
 
 from firedamp.chaos import in_flight_probes
 from firedamp.chaos.sender import FaultContext, Proof, Sender, describe_prompts
@@ -116,22 +116,24 @@ def kind_named(name: str, base: type[K]) -> K:
 
 @dataclass
 class TrafficFaultSource:
-    """Runs a traffic fault's `inject` on a driver."""
+    """Runs a traffic fault's `inject`, or else its `prepare`, on a driver."""
 
     context: FaultContext
+    only_prepares: bool = False
 
     async def play(self, driver: Driver) -> Proof:
+        kind = kind_named(self.context.fault.kind, TrafficFault)
         with Sender(driver, self.context) as sender:
-            return await kind_named(self.context.fault.kind, TrafficFault).inject(sender)
+            if not self.only_prepares:
+                return await kind.inject(sender)
+            await kind.prepare(sender)
+            return Proof(True, "prepared")
 
 
-@dataclass
-class PreparationSource:
-    """Runs a traffic fault's `prepare` on a driver."""
+class Notifier(Protocol):
+    """Tells the user what faults do."""
 
-    context: FaultContext
+    def say(self, message: str) -> None: ...
 
-    async def play(self, driver: Driver) -> bool:
-        with Sender(driver, self.context) as sender:
-            await kind_named(self.context.fault.kind, TrafficFault).prepare(sender)
-        return True
+    def alarm(self, message: str) -> None:
+        """Tells of something that needs a person now."""

@@ -8,11 +8,10 @@ from typing import Any
 
 from firedamp.chaos import nodes, schedule
 from firedamp.chaos.backends.pods import replicas
-from firedamp.chaos.fault import PreparationSource, ScheduledFault, TrafficFault, TrafficFaultSource, kinds_of
+from firedamp.chaos.fault import Notifier, ScheduledFault, TrafficFault, TrafficFaultSource, kinds_of
 from firedamp.chaos.health import NodeHealth
 from firedamp.chaos.in_flight_probes import InFlightProbes
 from firedamp.chaos.nodes import NodeFault, NodeFaultServices
-from firedamp.chaos.notifier import Notifier
 from firedamp.chaos.recovery import Recovery, recover
 from firedamp.chaos.schedule import Due, FaultGroup
 from firedamp.chaos.sender import FaultContext, Proof
@@ -44,12 +43,14 @@ def _too_late(within_s: float) -> str:
 
 
 class Injector:
-    def __init__(self, worker_pool: WorkerPool, journal_path: Path, watcher: Notifier, health: NodeHealth) -> None:
+    """Injects each group of faults when it is due, and waits for the target to recover."""
+
+    def __init__(self, worker_pool: WorkerPool, journal_path: Path, notifier: Notifier, health: NodeHealth) -> None:
         assert worker_pool.manifest.plan
         self._plan = worker_pool.manifest.plan
         self._worker_pool = worker_pool
         self._journal_path = journal_path
-        self._notifier = watcher
+        self._notifier = notifier
         earlier = journal.read(journal_path)  # of a run that is resumed
         over = {entry.fault for entry in earlier if entry.event in ("recovered", "not_recovered", "skipped")}
         self._groups = [
@@ -57,7 +58,7 @@ class Injector:
             for group in schedule.fault_groups(worker_pool.manifest)
             if not any(scheduled.name in over for scheduled in group.members)
         ]
-        services = NodeFaultServices(worker_pool.manifest, health, self._note, watcher)
+        services = NodeFaultServices(worker_pool.manifest, health, self._note, notifier)
         self._factories = {backend: backend.fault_factory(services) for backend in nodes.backends()}
         self._taken_down: dict[str, tuple[ScheduledFault, NodeFault]] = {}
         worker_pool.overtime = True
@@ -79,7 +80,7 @@ class Injector:
             kind = unprepared.get(scheduled.fault.kind)
             if kind and kind.needs_preparation(scheduled.fault, self._worker_pool.manifest):
                 del unprepared[kind.name]
-                await self._worker_pool.play(PreparationSource(await self._context(scheduled)))
+                await self._worker_pool.play(TrafficFaultSource(await self._context(scheduled), only_prepares=True))
 
     async def run(self) -> None:
         worker_pool, done = self._worker_pool, set()

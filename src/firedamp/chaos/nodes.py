@@ -13,9 +13,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 import psutil
 from msgspec.structs import replace
 
-from firedamp.chaos.fault import NodeFaultKind, ScheduledFault, kind_named
+from firedamp.chaos.fault import NodeFaultKind, Notifier, ScheduledFault, kind_named
 from firedamp.chaos.health import NodeHealth
-from firedamp.chaos.notifier import Notifier
 from firedamp.chaos.sender import FaultContext, Proof
 from firedamp.record.journal import Event, Undo
 from firedamp.record.manifest import Manifest

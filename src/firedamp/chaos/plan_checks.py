@@ -7,9 +7,9 @@ from firedamp.chaos.fault import FaultKind, kind_named
 from firedamp.chaos.health import NodeHealth
 from firedamp.record.manifest import Manifest
 from firedamp.spec.errors import InputError
-from firedamp.spec.harmless import shown_url
 from firedamp.spec.keys import Keys
 from firedamp.spec.lengths import Lengths
+from firedamp.spec.redaction import shown_url
 
 
 def check_plan(manifest: Manifest, keys: Keys) -> None:

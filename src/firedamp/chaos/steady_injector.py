@@ -6,10 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from firedamp.chaos.fault import NodeFaultKind, ScheduledFault, kind_named
+from firedamp.chaos.fault import NodeFaultKind, Notifier, ScheduledFault, kind_named
 from firedamp.chaos.health import NodeHealth
 from firedamp.chaos.injector import Injector
-from firedamp.chaos.notifier import Notifier
 from firedamp.chaos.sender import FaultContext, Proof
 from firedamp.drive.worker_pool import WorkerPool
 from firedamp.spec.errors import InputError
@@ -38,8 +37,8 @@ def held(plan: Plan, target: Target, seconds: float) -> Plan:
 
 
 class SteadyInjector(Injector):
-    def __init__(self, worker_pool: WorkerPool, journal_path: Path, watcher: Notifier, health: NodeHealth) -> None:
-        super().__init__(worker_pool, journal_path, watcher, health)
+    def __init__(self, worker_pool: WorkerPool, journal_path: Path, notifier: Notifier, health: NodeHealth) -> None:
+        super().__init__(worker_pool, journal_path, notifier, health)
         (self._group,) = self._groups
         self._in_place = {scheduled.name: asyncio.Event() for scheduled in self._group.members}
         self._released = asyncio.Event()

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import pyarrow as pa
 from ray import exceptions
 
-from firedamp.cluster.row_batch import packed
 from firedamp.drive.protocols import WorkerLost
 
 _GONE = (
@@ -60,3 +60,27 @@ class LateActorProxy(ActorProxy):
             self._making = asyncio.ensure_future(self._make())
             self._making.add_done_callback(lambda made: made.cancelled() or made.exception())  # its callers may be gone
         return self._making.result() if self._making.done() else await asyncio.shield(self._making)
+
+
+class RowBatch:
+    """Carries rows to another process, and unpickles as their table.
+
+    Ray would rebuild that in Python, array by array, at ten times the cost.
+    """
+
+    def __init__(self, rows: pa.Table) -> None:
+        self._rows = rows
+
+    def __reduce__(self) -> tuple[Callable[[bytes], pa.Table], tuple[bytes]]:
+        buffer = pa.BufferOutputStream()
+        with pa.ipc.new_stream(buffer, self._rows.schema) as writer:
+            writer.write_table(self._rows)
+        return _unpacked, (buffer.getvalue().to_pybytes(),)
+
+
+def _unpacked(stream: bytes) -> pa.Table:
+    return pa.ipc.open_stream(stream).read_all()
+
+
+def packed(argument: object) -> object:
+    return RowBatch(argument) if isinstance(argument, pa.Table) else argument

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -14,7 +14,6 @@ from firedamp.cluster import key_relay
 from firedamp.cluster.actor_proxy import ActorProxy, LateActorProxy, answer_to
 from firedamp.cluster.nodes import Node, Nodes
 from firedamp.drive import collector, driver
-from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.key_refresher import Refresher
 from firedamp.drive.protocols import WorkerLost
 from firedamp.record.manifest import Manifest
@@ -82,8 +81,11 @@ def _start(kind: type, node: Node) -> Any:
     return remote.options(max_concurrency=_MAX_CALLS, enable_task_events=False, **node.placing).remote()
 
 
-class _Actors:
-    def __init__(self, nodes: Nodes) -> None:
+class ActorHost:
+    """Starts, places and ends the actors of a run."""
+
+    def __init__(self, nodes: Nodes, start: Callable[[type, Node], Any] = _start) -> None:
+        self._start = start
         self._nodes = nodes
         self._collectors: dict[ActorProxy, Any] = {}
         self._drivers: dict[ActorProxy, Future[tuple[Node, Any]]] = {}
@@ -94,7 +96,7 @@ class _Actors:
         self._counts: Counter[Node] = Counter()
 
     def collector(self, *args: Any) -> Any:
-        actor = _start(Collector, self._nodes.here)  # the run folder is on this node's disk
+        actor = self._start(Collector, self._nodes.here)  # the run folder is on this node's disk
         self._collectors[stand_in := _CollectorProxy(actor, args)] = actor
         return stand_in
 
@@ -115,7 +117,7 @@ class _Actors:
     def _place(self) -> tuple[Node, Any]:
         node = self._nodes.choose(self._counts)
         self._counts[node] += 1
-        return node, _start(Driver, node)
+        return node, self._start(Driver, node)
 
     async def _relay(self, stand_in: ActorProxy, keys: Keys) -> None:
         refresher = self._refreshers.setdefault(keys, Refresher(keys))
@@ -144,9 +146,3 @@ class _Actors:
         for stand_in in [*self._drivers, *self._collectors]:
             self.discard(stand_in, silent=False)
         self._placer.shutdown()
-
-
-@contextlib.contextmanager
-def actor_host(nodes: Nodes) -> Iterator[WorkerFactory]:
-    with contextlib.closing(_Actors(nodes)) as actors:
-        yield WorkerFactory(actors.collector, actors.driver, actors.discard)

@@ -7,8 +7,8 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from firedamp.cluster.embedded import embedded_ray, environment
@@ -73,11 +73,11 @@ def hosting(where: str, workers: int, nodes: Nodes | None = None) -> Iterator[Wo
         yield WorkerFactory()
         return
     with _on_ray(where, workers):
-        from firedamp.cluster.actors import actor_host
+        from firedamp.cluster.actors import ActorHost
         from firedamp.cluster.nodes import Nodes
 
-        with actor_host(nodes or Nodes(only_here=True)) as host:
-            yield host
+        with closing(ActorHost(nodes or Nodes(only_here=True))) as actors:
+            yield WorkerFactory(actors.collector, actors.driver, actors.discard)
 
 
 def _resolved(where: str) -> str:
@@ -103,12 +103,8 @@ def _on_ray(where: str, workers: int) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _connected(address: str) -> Iterator[None]:
+def _connected(address: str) -> Any:
+    """Returns Ray's own context manager, which disconnects."""
     import ray
 
-    ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    try:
-        yield
-    finally:
-        ray.shutdown()
+    return ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)

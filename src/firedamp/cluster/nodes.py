@@ -4,11 +4,13 @@ Ray lists a node that has crashed or been cut off as alive for up to a minute. S
 connection now, and no driver has lately fallen silent on it. The run's own node is the last resort.
 """
 
+import itertools
 import socket
 import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import ray
@@ -24,10 +26,6 @@ _FIRST_CHECK_WITHIN_S = 120.0  # a job's packages may have to be installed first
 _LATER_CHECK_WITHIN_S = 20.0  # a share of the load is waiting
 _CONNECT_WITHIN_S = 2.0
 _LEAST_RESOURCE = 0.0001
-
-
-class _NoAnswer(Exception):
-    pass
 
 
 class Node(NamedTuple):
@@ -52,35 +50,54 @@ class Node(NamedTuple):
             "scheduling_strategy": NodeAffinitySchedulingStrategy(self.id, soft=False),
         }
 
-    def listens(self) -> bool:
+
+class RayCluster:
+    """What Ray and the network say of the cluster's nodes."""
+
+    def own_node_id(self) -> str:
+        return str(ray.get_runtime_context().get_node_id())
+
+    def living(self) -> list[Node]:
+        where = itemgetter("NodeID", "NodeManagerAddress", "NodeManagerPort", "NodeManagerHostname")
+        listed = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        nodes = (Node._make((*where(node), node["Resources"].get("CPU", 0))) for node in listed)
+        return sorted(nodes, key=lambda node: node.address)
+
+    def listens(self, node: Node) -> bool:
         try:
-            socket.create_connection((self.address, self.port), timeout=_CONNECT_WITHIN_S).close()
+            socket.create_connection((node.address, node.port), timeout=_CONNECT_WITHIN_S).close()
         except OSError:
             return False
         return True
 
-
-def _living() -> list[Node]:
-    nodes = (
-        Node(
-            node["NodeID"],
-            node["NodeManagerAddress"],
-            node["NodeManagerPort"],
-            node["NodeManagerHostname"],
-            node["Resources"].get("CPU", 0),
-        )
-        for node in ray.nodes()  # type: ignore[no-untyped-call]
-        if node["Alive"]
-    )
-    return sorted(nodes, key=lambda node: node.address)
+    def versions_on(self, nodes: list[Node], within_s: float) -> dict[Node, dict[str, str]]:
+        """Asks the nodes for their software. One that gives no answer in time is left out."""
+        asked = {node: versions.ask(**node.placing) for node in nodes}
+        ray.wait(list(asked.values()), num_returns=len(asked), timeout=within_s)
+        found = {}
+        for node, answer in asked.items():
+            try:
+                found[node] = ray.get(answer, timeout=0)
+            except (GetTimeoutError, NodeDiedError, TaskUnschedulableError):
+                continue
+            except RayError as error:
+                found[node] = {"task": f"{type(error).__name__}: {str(error).strip().splitlines()[-1][:200]}"}
+        return found
 
 
 class Nodes:
-    """Its methods block, apart from `shun`."""
+    """Checks the cluster's nodes, and chooses among them. Its methods block, apart from `shun`."""
 
-    def __init__(self, say: Callable[[str], None] = lambda _: None, *, only_here: bool = False) -> None:
-        here = ray.get_runtime_context().get_node_id()
-        self.here = next(node for node in _living() if node.id == here)
+    def __init__(
+        self,
+        say: Callable[[str], None] = lambda _: None,
+        *,
+        only_here: bool = False,
+        cluster: RayCluster | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._cluster, self._clock = cluster or RayCluster(), clock
+        self.here = next(node for node in self._cluster.living() if node.id == self._cluster.own_node_id())
         self._say, self._only_here = say, only_here
         self._fit = {self.here.id: True}  # of those that have been checked
         self._shunned_until: dict[str, float] = {}
@@ -89,22 +106,19 @@ class Nodes:
         """Raises unless the run's own node, and each other that answers, has the run's software."""
         others = [node for node in self._candidates() if node != self.here]
         with ThreadPoolExecutor(64) as threads:
-            listening = [node for node, up in zip(others, threads.map(Node.listens, others), strict=True) if up]
-        asked = {node: versions.ask(**node.placing) for node in [self.here, *listening]}
-        ray.wait(list(asked.values()), num_returns=len(asked), timeout=_FIRST_CHECK_WITHIN_S)
+            listening = itertools.compress(others, threads.map(self._cluster.listens, others))
+        found = self._cluster.versions_on([self.here, *listening], _FIRST_CHECK_WITHIN_S)
+        if self.here not in found:
+            raise InputError(f"{self.here}, which is this run's own, starts no worker")
         for node in [self.here, *others]:
-            try:
-                if node not in asked:
-                    raise _NoAnswer
-                if flaw := _flaw(asked[node], 0):
-                    raise InputError(f"{node} {flaw}; install the same on every node")
-                self._fit[node.id] = True
-            except _NoAnswer:
-                if node == self.here:
-                    raise InputError(f"{node}, which is this run's own, starts no worker") from None
+            if node not in found:
                 self.shun(node)
                 self._say(f"Warning: {node} does not answer, and gets no driver.")
-        if self._only_here and any(node.cpus and node != self.here for node in _living()):
+            elif mismatch := versions.mismatch(found[node]):
+                raise InputError(f"{node} {mismatch}; install the same on every node")
+            else:
+                self._fit[node.id] = True
+        if self._only_here and any(node.cpus and node != self.here for node in self._cluster.living()):
             self._say("Warning: the target is on this machine's loopback, so all drivers stay on this node.")
 
     def default_workers(self) -> int:
@@ -120,35 +134,25 @@ class Nodes:
         return self.here
 
     def shun(self, node: Node) -> None:
-        self._shunned_until[node.id] = time.monotonic() + SHUNNED_FOR_S
+        self._shunned_until[node.id] = self._clock() + SHUNNED_FOR_S
 
     def _candidates(self) -> list[Node]:
-        return [node for node in ([self.here] if self._only_here else _living()) if node.cpus]
+        return [node for node in ([self.here] if self._only_here else self._cluster.living()) if node.cpus]
 
     def _usable(self) -> list[Node]:
-        now = time.monotonic()
+        now = self._clock()
         fit = (node for node in self._candidates() if self._fit.get(node.id, True))
         return [node for node in fit if self._shunned_until.get(node.id, now) <= now]
 
     def _is_ready(self, node: Node) -> bool:
-        try:
-            if not node.listens():
-                raise _NoAnswer
-            if node.id not in self._fit:
-                flaw = _flaw(versions.ask(**node.placing), _LATER_CHECK_WITHIN_S)
-                self._fit[node.id] = not flaw
-                if flaw:
-                    self._say(f"Warning: {node} {flaw}, so it gets no driver.")
-        except _NoAnswer:
+        if not self._cluster.listens(node):
             self.shun(node)
             return False
+        if node.id not in self._fit:
+            if not (found := self._cluster.versions_on([node], _LATER_CHECK_WITHIN_S)):
+                self.shun(node)
+                return False
+            if mismatch := versions.mismatch(found[node]):
+                self._say(f"Warning: {node} {mismatch}, so it gets no driver.")
+            self._fit[node.id] = not mismatch
         return self._fit[node.id]
-
-
-def _flaw(answer: Any, within_s: float) -> str | None:
-    try:
-        return versions.mismatch(ray.get(answer, timeout=within_s))
-    except (GetTimeoutError, NodeDiedError, TaskUnschedulableError) as error:
-        raise _NoAnswer from error
-    except RayError as error:
-        return f"could not run a task ({type(error).__name__}: {str(error).strip().splitlines()[-1][:200]})"

@@ -56,6 +56,8 @@ def mismatch(theirs: dict[str, str]) -> str | None:
         parts = 2 if name == "Python" else None
         if name in theirs and theirs[name].split(".")[:parts] != wanted.split(".")[:parts]:
             return f"has {name} {theirs[name]}, and this run has {name} {wanted}"
+    if "task" in theirs:
+        return f"could not run a task ({theirs['task']})"
     if "failure" in theirs:
         return f"has no working Firedamp ({theirs['failure']}), and this run has Firedamp {own['Firedamp']}"
     return f"can't load {theirs['plug-in']}" if "plug-in" in theirs else None

@@ -15,9 +15,9 @@ from firedamp.record.manifest import Audit, Manifest
 from firedamp.runner.options import Options
 from firedamp.runner.preparation import Prepared, ask_node
 from firedamp.spec.errors import InputError
-from firedamp.spec.harmless import shown_url
 from firedamp.spec.keys import Keys
 from firedamp.spec.lengths import Spread
+from firedamp.spec.redaction import shown_url
 from firedamp.spec.scenario import Phase, ReuseCondition
 from firedamp.spec.target import Target
 from firedamp.spec.text import seconds

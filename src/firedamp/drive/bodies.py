@@ -5,7 +5,7 @@ import hashlib
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Recipe
 from firedamp.spec.extras import merged_headers
-from firedamp.spec.harmless import public_body
+from firedamp.spec.redaction import public_body
 from firedamp.traffic.canaries import Canaries
 from firedamp.traffic.codes import CodeKind
 from firedamp.traffic.prompts import Prompts

@@ -28,9 +28,9 @@ from firedamp.record.manifest import FORMAT, Manifest
 from firedamp.record.rows import ADDED_COLUMNS, SCHEMA
 from firedamp.record.s3 import Address
 from firedamp.record.store import Location, explained, trouble, write_whole
-from firedamp.spec.errors import InputError
-from firedamp.spec.harmless import shown_url
+from firedamp.spec.errors import InputError, os_error_as_input
 from firedamp.spec.hiding import stored_scenario, stored_target
+from firedamp.spec.redaction import shown_url
 
 T = TypeVar("T")
 
@@ -72,9 +72,9 @@ def write_parquet(path: Location, rows: pa.Table) -> None:
     write_whole(path, buffer.getvalue())
 
 
-def _read(path: Location, schema: pa.Schema, reader: Callable[[Location], pa.Table]) -> pa.Table:
+def _read(path: Location, schema: pa.Schema, reader: Callable[[bytes], pa.Table]) -> pa.Table:
     try:
-        rows = reader(path)
+        rows = reader(path.read_bytes())
         for name in ADDED_COLUMNS.intersection(schema.names).difference(rows.column_names):
             rows = rows.append_column(name, pa.nulls(len(rows), schema.field(name).type))
         return rows.select(schema.names).cast(schema)
@@ -85,15 +85,7 @@ def _read(path: Location, schema: pa.Schema, reader: Callable[[Location], pa.Tab
 
 
 def read_parquet(path: Location, schema: pa.Schema) -> pa.Table:
-    return _read(path, schema, _parquet)
-
-
-def _parquet(path: Location) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(path.read_bytes())).read()
-
-
-def _open(segment: Location) -> pa.RecordBatchReader:
-    return pa.ipc.open_stream(segment.read_bytes())
+    return _read(path, schema, lambda data: pq.ParquetFile(pa.BufferReader(data)).read())
 
 
 def number_of(path: Location) -> int:
@@ -180,7 +172,7 @@ class RunFolder:
         return cls(parent / f"{datetime.now():%Y%m%d-%H%M%S}-{safe}-{os.urandom(2).hex()}")
 
     def check_free(self) -> None:
-        try:
+        with os_error_as_input(f"--out {self.path}"):
             if self._manifest.exists():
                 raise InputError(f"--out {self.path} already holds a run; choose another folder")
             store.check_writable(self.path)
@@ -188,8 +180,6 @@ class RunFolder:
             for taken in self._requests, self._segments, self.summary, *others:
                 if taken.exists():
                     raise InputError(f"--out {self.path} already holds {taken.name}; choose another folder")
-        except OSError as error:
-            raise InputError(f"--out {self.path}: {error.strerror}") from None
 
     def create(self, manifest: Manifest) -> None:
         self.check_free()
@@ -244,13 +234,11 @@ class RunFolder:
 
     def reopen(self, manifest: Manifest) -> None:
         """For a run that is to carry on. Its result so far is out of date from here."""
-        try:
+        with os_error_as_input(f"cannot write in {self.path}"):
             self._segments.mkdir(mode=0o700, exist_ok=True)
             self.write_manifest(manifest)
             for result in self.summary, *(self.path / name for name in _REPORTS):
                 result.unlink(missing_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot write in {self.path}: {error.strerror}") from None
 
     def revise(self, revised: Callable[[pa.Table], pa.Table | None]) -> None:
         """Rewrites each part for which `revised` returns rows."""
@@ -275,11 +263,14 @@ class RunFolder:
         segments = [path for path in store.listed(self._segments, "segment-*.arrow") if number_of(path) > covered]
         if not segments:
             return Tail(covered, SCHEMA.empty_table(), b"")
-        rows = pa.concat_tables(_read(segment, SCHEMA, lambda path: _open(path).read_all()) for segment in segments)
+        rows = pa.concat_tables(
+            _read(each, SCHEMA, lambda data: pa.ipc.open_stream(data).read_all()) for each in segments
+        )
         rows = rows.append_column("position", pa.array(range(len(rows)), pa.int64()))
         latest = rows.group_by("number", use_threads=False).aggregate([("position", "max")])["position_max"]
         rows = rows.filter(pc.is_in(rows["position"], latest.combine_chunks())).drop_columns("position")
-        return Tail(number_of(segments[-1]), rows, (_open(segments[-1]).schema.metadata or {}).get(_NOTE, b""))
+        metadata = pa.ipc.open_stream(segments[-1].read_bytes()).schema.metadata or {}
+        return Tail(number_of(segments[-1]), rows, metadata.get(_NOTE, b""))
 
     def _parts(self) -> list[Location]:
         return sorted(self._requests.glob("part-*.parquet"), key=number_of)

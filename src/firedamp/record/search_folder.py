@@ -6,7 +6,7 @@ from firedamp.record.capacity import FORMAT, Capacity, SearchHistory
 from firedamp.record.folder import RunFolder, read_json, write_json
 from firedamp.record.store import Location, listed, make_private
 from firedamp.record.unfinished import Unfinished
-from firedamp.spec.errors import InputError
+from firedamp.spec.errors import InputError, os_error_as_input
 
 
 class _Stored(Struct):
@@ -27,16 +27,12 @@ class SearchFolder:
         RunFolder(self.path).check_free()
 
     def exists(self) -> bool:
-        try:
+        with os_error_as_input(f"{self.path} can't be read"):
             return self.result.exists()
-        except OSError as error:
-            raise InputError(f"{self.path} can't be read: {error.strerror}") from None
 
     def create(self) -> None:
-        try:
+        with os_error_as_input(f"--out {self.path}"):
             make_private(self.path)
-        except OSError as error:
-            raise InputError(f"--out {self.path}: {error.strerror}") from None
 
     def write(self, result: Capacity | SearchHistory) -> None:
         """The history alone stands in until there is something to judge."""
@@ -47,10 +43,8 @@ class SearchFolder:
             raise Unfinished(f"cannot write {self.result}: {error.strerror}", self.path, judged) from None
 
     def read_history(self) -> SearchHistory:
-        try:
+        with os_error_as_input(self.result):
             history = read_json(self.result, FORMAT, _Stored).course
-        except OSError as error:
-            raise InputError(f"{self.result}: {error.strerror}") from None
         if not history.steps or history.steps != [step_name(at) for at in range(len(history.steps))]:
             raise InputError(f"{self.result} is damaged: its steps are not step-01 and onwards")
         return history

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from firedamp.record.store import write_whole
 from firedamp.spec.errors import InputError
-from firedamp.spec.harmless import HIDDEN
+from firedamp.spec.redaction import HIDDEN
 from firedamp.spec.target import Commands, Process
 
 

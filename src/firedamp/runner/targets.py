@@ -13,7 +13,7 @@ from typing import IO
 
 from firedamp.runner.options import Options
 from firedamp.spec.errors import InputError, StartError
-from firedamp.spec.harmless import HIDDEN
+from firedamp.spec.redaction import HIDDEN
 from firedamp.spec.target import Target, base_url, load_target
 
 _LAB_STARTS_WITHIN_S = 120.0  # the lab gives up on its own nodes sooner

@@ -1,7 +1,8 @@
 """The errors that are shown as one line, with no traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(Exception):
@@ -21,3 +22,12 @@ def suggestion(wrong: str, valid: Iterable[str]) -> str:
     names = list(valid)
     nearest = difflib.get_close_matches(wrong, names, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(names)}"
+
+
+@contextmanager
+def os_error_as_input(subject: object) -> Iterator[None]:
+    """Turns an OSError into an InputError of the form "SUBJECT: why"."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{subject}: {error.strerror}") from None

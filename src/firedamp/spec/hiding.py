@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import asdict, replace
 
-from firedamp.spec.harmless import HIDDEN, shown_body, shown_headers, shown_url
+from firedamp.spec.redaction import HIDDEN, shown_body, shown_headers, shown_url
 from firedamp.spec.scenario import Scenario, Tenant
 from firedamp.spec.target import Commands, Node, NodeCommands, Process, Target
 

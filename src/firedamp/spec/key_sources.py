@@ -57,10 +57,7 @@ class FromFile(KeySource):
         self.refresh_every_s = refresh_every_s or 60.0
 
     def _read(self) -> str:
-        try:
-            return read_ascii(self._where)
-        except OSError as error:
-            raise InputError(f"{self._where}: cannot read the key file: {error.strerror}") from None
+        return read_ascii(self._where, "key")
 
 
 class FromCommand(KeySource):

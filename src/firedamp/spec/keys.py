@@ -5,10 +5,9 @@ from string import Template
 
 from firedamp.spec.errors import InputError
 from firedamp.spec.extras import merged_headers, variables_in
-from firedamp.spec.harmless import HIDDEN, hidden_segments, hidden_values, is_public_header, is_reference
 from firedamp.spec.hiding import TARGET_FIELDS, TENANT_FIELDS, hidden_fields
 from firedamp.spec.key_sources import FromCommand, FromFile, FromVariable, KeySource
-from firedamp.spec.redaction import Redactor
+from firedamp.spec.redaction import HIDDEN, Redactor, hidden_segments, hidden_values, is_public_header, is_reference
 from firedamp.spec.scenario import Tenant
 from firedamp.spec.target import Target
 

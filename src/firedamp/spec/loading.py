@@ -19,7 +19,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from firedamp.spec import commas, units
-from firedamp.spec.errors import InputError, suggestion
+from firedamp.spec.errors import InputError, os_error_as_input, suggestion
 
 T = TypeVar("T")
 
@@ -62,9 +62,9 @@ def beside(file: Path, name: str) -> str:
     return str(file.absolute().parent / Path(name).expanduser())
 
 
-def read_ascii(path: str) -> str:
+def read_ascii(path: str, what: str) -> str:
     """A key or a certificate, as any editor or shell saves it. It is read only once, since it may be a pipe."""
-    with Path(path).open("rb") as file:
+    with os_error_as_input(f"{path}: cannot read the {what} file"), Path(path).open("rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise _too_large(path)

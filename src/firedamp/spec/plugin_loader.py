@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from firedamp.spec.errors import InputError
+from firedamp.spec.errors import InputError, os_error_as_input
 
 ENTRY_POINTS = "firedamp.plugins"
 
@@ -63,10 +63,8 @@ def load_copies(plugins: Iterable[Plugin]) -> None:
 
 
 def _load_file(label: str, path: Path) -> None:
-    try:
+    with os_error_as_input(label):
         source = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{label}: {error.strerror}") from None
     # Named for its content, so that it shadows no module, and is loaded once however its path is spelt.
     _load(Plugin(label, f"firedamp_plugin_{hashlib.sha256(source).hexdigest()[:12]}", str(path.absolute()), source))
 

@@ -1,17 +1,101 @@
-"""Cuts keys, and the stated values that may be secrets, from text that a server sends back."""
+"""Lists the header values, body values and URL path segments that may be stored and shown, and cuts the rest.
+
+A name can't tell whether its value is a secret, so whatever is not listed here is treated as one.
+"""
 
 import json
 import re
-from urllib.parse import quote, unquote
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
 
-from firedamp.spec.harmless import HIDDEN, is_common_word
+HIDDEN = "[hidden]"
 
+_REFERENCE = re.compile(r"((?i:bearer|basic|token) )?\$(\w+|\{\w+\})", re.ASCII)
+_SEGMENT = re.compile(r"|v\d{1,2}((alpha|beta)\d?)?|api|openai|inference|serve|llm|chat|completions|models|deployments")
+_STANDARD_HEADERS = ("accept", "accept-encoding", "anthropic-version", "host", "user-agent")
+_SAMPLING_FIELD = re.compile(
+    r"temperature|top_[akp]|min_p|typical_p|(frequency|presence|repetition|repeat|length)_penalty|seed|n|best_of"
+    r"|min_tokens|(top_|prompt_)?logprobs|logit_bias|stop_token_ids|truncate_prompt_tokens|priority"
+)
+# Settings' usual words, then those that the record needs to keep: finish reasons, and the prefixes of engines' metrics.
+_WORD = re.compile(
+    r"|true|false|auto|none|minimal|low|medium|high|enabled|disabled|default|text|json_object"
+    r"|stop|length|abort|error|tool_calls|content_filter|vllm|sglang|llamacpp"
+)
 _SHORTEST_SECRET = 4  # a placeholder such as "x" would be found in any text
 _SHORTEST_DISTINCT = 8  # a shorter value may well be part of another word
 _SEPARATORS = re.compile(r"""[\s;,=:"'{}\[\]]+""")
 
 
+def is_common_word(text: str) -> bool:
+    return bool(_WORD.fullmatch(text))
+
+
+def is_reference(value: str) -> bool:
+    """Whether a header's value is one $VARIABLE, with at most a scheme such as Bearer before it."""
+    return bool(_REFERENCE.fullmatch(value))
+
+
+def is_public_header(name: str, value: str) -> bool:
+    """Whether a header is known to be no credential."""
+    return name.lower() in _STANDARD_HEADERS and "$" not in value
+
+
+def shown_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value if is_reference(value) or is_public_header(name, value) else HIDDEN
+        for name, value in headers.items()
+    }
+
+
+def shown_url(url: str) -> str:
+    """The URL with only the well-known segments of its path, and without a user name, query or fragment."""
+    parts = urlsplit(url.strip())
+    path = "/".join(segment if _SEGMENT.fullmatch(segment) else HIDDEN for segment in parts.path.split("/"))
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
+
+
+def hidden_segments(url: str) -> list[str]:
+    return [segment for segment in urlsplit(url).path.split("/") if not _SEGMENT.fullmatch(segment)]
+
+
+def shown_body(body: Mapping[str, Any]) -> dict[str, Any]:
+    """The body's names and structure, with only its harmless values."""
+    return {field: _shown(field, value) for field, value in body.items()}
+
+
+def hidden_values(field: str, value: Any) -> Iterator[str]:
+    """The text of each value within one body field that is not known to be harmless."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from hidden_values(field, item)
+    elif not _is_harmless(field, value):
+        yield str(value)
+
+
+def public_body(body: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that are known to hold no credential."""
+    return {field: value for field, value in body.items() if not any(hidden_values(field, value))}
+
+
+def _shown(field: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _shown(field, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_shown(field, item) for item in value]
+    return value if _is_harmless(field, value) else HIDDEN
+
+
+def _is_harmless(field: str, value: object) -> bool:
+    if isinstance(value, str):
+        return is_common_word(value)
+    return value is None or isinstance(value, bool) or bool(_SAMPLING_FIELD.fullmatch(field))
+
+
 class Redactor:
+    """Cuts keys, and the stated values that may be secrets, from text that a server sends back."""
+
     def __init__(self) -> None:
         self._stand_ins: dict[str, str] = {}  # by secret, with the longest first so that none is cut in part
 

@@ -12,11 +12,11 @@ from msgspec.structs import force_setattr, replace
 
 from firedamp.spec.errors import InputError
 from firedamp.spec.extras import check_extras
-from firedamp.spec.harmless import shown_url
 from firedamp.spec.lengths import Limits
 from firedamp.spec.loading import beside, load, read_ascii
 from firedamp.spec.plan import FAULT_KINDS, one_of
 from firedamp.spec.pods import Kubernetes, Replica
+from firedamp.spec.redaction import shown_url
 from firedamp.spec.registry import Registry
 from firedamp.spec.roles import Role
 from firedamp.spec.units import Name, PositiveSeconds, Seconds, Tokens
@@ -214,17 +214,10 @@ def load_target(path: Path) -> Target:
         )
     if target.ca_file:
         ca_file = beside(path, target.ca_file)
-        target = replace(target, ca_file=ca_file, ca_pem=_certificates(_read_ca(ca_file), ca_file))
+        target = replace(target, ca_file=ca_file, ca_pem=_certificates(read_ascii(ca_file, "CA"), ca_file))
     elif target.ca_pem:
         target = replace(target, ca_pem=_certificates(target.ca_pem, f"{path}: ca_pem"))
     return replace(target, api_key_file=[beside(path, name) for name in target.api_key_file], nodes=nodes)
-
-
-def _read_ca(name: str) -> str:
-    try:
-        return read_ascii(name)
-    except OSError as error:
-        raise InputError(f"{name}: cannot read the CA file: {error.strerror}") from None
 
 
 def _certificates(text: str, source: str) -> str:

@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 
 from firedamp.spec.errors import InputError, Unreachable
-from firedamp.spec.harmless import shown_url
+from firedamp.spec.redaction import shown_url
 from firedamp.wire.client import Client
 from firedamp.wire.values import as_count, as_list, as_name, dig, load_object
 

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from firedamp.judge.live import LiveCounts
 from firedamp.report.monitoring.metrics import counter, gauge, info
-from firedamp.spec.harmless import shown_url
+from firedamp.spec.redaction import shown_url
 
 LongResult = Literal["proved", "refused", "unproven", "failed"]
 

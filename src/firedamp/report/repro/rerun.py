@@ -11,8 +11,8 @@ from firedamp.record.store import at_hand, write_whole
 from firedamp.report.repro.variables import variable, with_variables
 from firedamp.report.repro.yaml_text import as_yaml
 from firedamp.spec.extras import variables_in
-from firedamp.spec.harmless import HIDDEN
 from firedamp.spec.hiding import holds_hidden
+from firedamp.spec.redaction import HIDDEN
 from firedamp.spec.scenario import Tenant
 
 _URL_VARIABLE = "TARGET_URL"

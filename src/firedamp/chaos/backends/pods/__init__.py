@@ -9,8 +9,8 @@ from firedamp.chaos.fault import ScheduledFault, kind_named, kinds_of
 from firedamp.chaos.nodes import NodeBackend, NodeFault, NodeFaultServices, can_inject, register_node_backend
 from firedamp.chaos.sender import FaultContext
 from firedamp.record.journal import Undo
-from firedamp.spec.harmless import shown_url
 from firedamp.spec.plan import Fault
+from firedamp.spec.redaction import shown_url
 from firedamp.spec.target import Node, Target
 
 

@@ -1,6 +1,8 @@
 """Calls to one namespace of one cluster. They block. The client is slow to import, so that waits until it is needed."""
 
 import functools
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +13,7 @@ from firedamp.spec.pods import IN_CLUSTER, ClusterNamespace, Pod
 
 T = TypeVar("T")
 
+CONFLICT = 409
 _TIMEOUT_S = 10
 _RETRIES = 2  # of calls that are safe to repeat
 
@@ -109,6 +112,18 @@ def call(place: ClusterNamespace, method: str, path: str, reply: type[T], body: 
 
 class _Status(Struct):
     message: str
+
+
+def retried(action: Callable[[], object], pauses_s: Sequence[float], status: int | None = CONFLICT) -> None:
+    """Tries an action again after each pause while it fails with that status, or given None, in any way."""
+    for pause_s in *pauses_s, None:
+        try:
+            action()
+            return
+        except ClusterError as error:
+            if pause_s is None or status not in (None, error.status):
+                raise
+            time.sleep(pause_s)
 
 
 def read(place: ClusterNamespace, path: str, reply: type[T]) -> T | None:

@@ -8,6 +8,7 @@ no more than scale a workload up.
 import contextlib
 import secrets
 import shlex
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -19,17 +20,28 @@ from firedamp.record.journal import ScaledWorkload
 from firedamp.spec.pods import ClusterNamespace, Workload
 
 _CLOSED = "closed"
-_TRIES = 5
+_RETRY_AFTER_S = (0, 0, 0, 0)
+
+
+class JournalledScale(NamedTuple):
+    scale: ScaledWorkload
+    heartbeat: str
 
 
 class _ConfigMap(Struct):
     metadata: Metadata
     data: dict[str, str] = {}
 
+    def entries(self) -> Iterator[JournalledScale]:
+        for key, value in self.data.items():
+            with contextlib.suppress(msgspec.DecodeError):  # another key, or a damaged entry, must not hide the rest
+                scale = msgspec.json.decode(value, type=ScaledWorkload)
+                undo, heartbeat = _keys(scale.workload)
+                if key == undo:
+                    yield JournalledScale(scale, self.data.get(heartbeat, ""))
 
-class JournalledScale(NamedTuple):
-    scale: ScaledWorkload
-    heartbeat: str
+    def has(self, scale: ScaledWorkload) -> bool:
+        return any(entry.scale.by == scale.by for entry in self.entries())
 
 
 def _path(place: ClusterNamespace) -> str:
@@ -40,12 +52,9 @@ def _keys(workload: Workload) -> tuple[str, str]:
     return f"undo.{workload.resource}.{workload.name}", f"beat.{workload.resource}.{workload.name}"
 
 
-def exists(place: ClusterNamespace) -> bool:
-    return api.read(place, _path(place), Object) is not None
-
-
 def held(place: ClusterNamespace) -> list[JournalledScale]:
-    return _held(api.read(place, _path(place), _ConfigMap))
+    found = api.read(place, _path(place), _ConfigMap)
+    return list(found.entries()) if found else []
 
 
 def is_removed(place: ClusterNamespace, scale: ScaledWorkload) -> bool:
@@ -54,17 +63,7 @@ def is_removed(place: ClusterNamespace, scale: ScaledWorkload) -> bool:
         found = api.read(place, _path(place), _ConfigMap)
     except ClusterError:
         return False
-    return found is not None and all(entry.scale.by != scale.by for entry in _held(found))
-
-
-def _held(found: _ConfigMap | None) -> list[JournalledScale]:
-    entries = []
-    for key, value in found.data.items() if found else ():
-        with contextlib.suppress(msgspec.DecodeError):  # another key, or a damaged entry, must not hide the rest
-            scale = msgspec.json.decode(value, type=ScaledWorkload)
-            undo, heartbeat = _keys(scale.workload)
-            entries += [JournalledScale(scale, found.data.get(heartbeat, ""))] if found and key == undo else []
-    return entries
+    return found is not None and not found.has(scale)
 
 
 def check_free(place: ClusterNamespace, workload: Workload) -> Metadata | None:
@@ -84,16 +83,14 @@ def check_free(place: ClusterNamespace, workload: Workload) -> Metadata | None:
 def enter(place: ClusterNamespace, scale: ScaledWorkload) -> None:
     undo, heartbeat = _keys(scale.workload)
     data = {undo: msgspec.json.encode(scale).decode(), heartbeat: secrets.token_hex(4)}
-    for tries_left in reversed(range(_TRIES)):
-        try:
-            if found := check_free(place, scale.workload):
-                _patch(place, found, data)
-            else:
-                _create(place, data)
-            return
-        except ClusterError as error:
-            if error.status != 409 or not tries_left:
-                raise
+
+    def write() -> None:
+        if found := check_free(place, scale.workload):
+            _patch(place, found, data)
+        else:
+            _create(place, data)
+
+    api.retried(write, _RETRY_AFTER_S)
 
 
 def _create(place: ClusterNamespace, data: object) -> None:
@@ -102,22 +99,18 @@ def _create(place: ClusterNamespace, data: object) -> None:
 
 def _patch(place: ClusterNamespace, seen: Metadata, data: object) -> None:
     """Changes the journal, or fails with 409 if it has changed since it was seen."""
-    api.call(
-        place, "PATCH", _path(place), Object, {"metadata": {"resourceVersion": seen.resource_version}, "data": data}
-    )
+    body = {"metadata": {"resourceVersion": seen.resource_version}, "data": data}
+    api.call(place, "PATCH", _path(place), Object, body)
 
 
 def _amend(place: ClusterNamespace, scale: ScaledWorkload, data: object) -> None:
     """Changes the journal if the entry is still this fault's."""
-    for tries_left in reversed(range(_TRIES)):
-        found = api.read(place, _path(place), _ConfigMap)
-        try:
-            if found and any(entry.scale.by == scale.by for entry in _held(found)):
-                _patch(place, found.metadata, data)
-            return
-        except ClusterError as error:
-            if error.status != 409 or not tries_left:
-                raise
+
+    def write() -> None:
+        if (found := api.read(place, _path(place), _ConfigMap)) and found.has(scale):
+            _patch(place, found.metadata, data)
+
+    api.retried(write, _RETRY_AFTER_S)
 
 
 def renew_heartbeat(place: ClusterNamespace, scale: ScaledWorkload) -> None:
@@ -130,7 +123,7 @@ def remove(place: ClusterNamespace, scale: ScaledWorkload) -> None:
 
 def close(place: ClusterNamespace) -> bool:
     """Bars every run from scaling anything down. Returns False if there is no journal, and no right to make one."""
-    if exists(place):
+    if api.read(place, _path(place), Object):
         api.call(place, "PATCH", _path(place), Object, {"data": {_CLOSED: "true"}})
         return True
     try:

@@ -8,14 +8,14 @@ from firedamp.chaos.backends.pods.api import ClusterError
 from firedamp.record.journal import ScaledWorkload
 from firedamp.spec.pods import ClusterNamespace
 
-SILENT_FOR_S = 20.0
 _LOOK_EVERY_S = 2.0
 
 
 class Guardian:
-    def __init__(self, place: ClusterNamespace, say: Callable[[str], None]) -> None:
+    def __init__(self, place: ClusterNamespace, say: Callable[[str], None], dead_after_s: float = 20.0) -> None:
         self._place = place
         self._say = say
+        self._dead_after_s = dead_after_s
         self._seen_at: dict[cluster_journal.JournalledScale, float] = {}
 
     def _restore(self, scale: ScaledWorkload) -> bool:
@@ -36,7 +36,7 @@ class Guardian:
         """Restores the workloads of dead runs, and returns whether every one of those undos worked."""
         held, now = cluster_journal.held(self._place), time.monotonic()
         self._seen_at = {entry: self._seen_at.get(entry, now) for entry in held}
-        return self._restore_all([entry for entry, at in self._seen_at.items() if now - at >= SILENT_FOR_S])
+        return self._restore_all([entry for entry, at in self._seen_at.items() if now - at >= self._dead_after_s])
 
     def once(self) -> bool:
         """Restores what dead runs have left, waiting only as long as it takes to tell a dead run from a living one."""
@@ -44,7 +44,7 @@ class Guardian:
         if not self._seen_at:
             self._say("Nothing is left to undo.")
             return True
-        time.sleep(SILENT_FOR_S)
+        time.sleep(self._dead_after_s)
         return self.look()
 
     def close(self) -> bool:

@@ -1,7 +1,5 @@
 """Deletes and evicts pods. Each call names the pod's UID, so that it can't remove a successor of the same name."""
 
-from collections.abc import Callable
-
 from firedamp.chaos.backends.pods import api
 from firedamp.chaos.backends.pods.api import ClusterError
 from firedamp.spec.pods import ClusterNamespace, Pod
@@ -11,7 +9,7 @@ KUBELET_GRACE_S = 2.0  # between SIGTERM and SIGKILL, even for a pod that is del
 
 def delete(place: ClusterNamespace, pod: Pod) -> None:
     options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
-    _remove(pod, lambda: api.call(place, "DELETE", api.path(place, f"pods/{pod.name}"), dict, options))
+    _remove(place, pod, "DELETE", "", options)
 
 
 def evict(place: ClusterNamespace, pod: Pod) -> None:
@@ -21,12 +19,12 @@ def evict(place: ClusterNamespace, pod: Pod) -> None:
         "metadata": {"name": pod.name},
         "deleteOptions": {"preconditions": {"uid": pod.uid}},
     }
-    _remove(pod, lambda: api.call(place, "POST", api.path(place, f"pods/{pod.name}/eviction"), dict, eviction))
+    _remove(place, pod, "POST", "/eviction", eviction)
 
 
-def _remove(pod: Pod, call: Callable[[], object]) -> None:
+def _remove(place: ClusterNamespace, pod: Pod, method: str, subresource: str, body: object) -> None:
     try:
-        call()
+        api.call(place, method, api.path(place, f"pods/{pod.name}{subresource}"), dict, body)
     except ClusterError as error:
         why = {404: "it was gone already", 409: "another pod has taken its name"}.get(error.status or 0, str(error))
         raise ClusterError(f"{pod.name}: {why}", error.status) from None

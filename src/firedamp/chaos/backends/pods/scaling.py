@@ -1,7 +1,6 @@
 """Scales a workload down and back, through its `scale` subresource."""
 
 import shlex
-import time
 
 from msgspec import Struct
 
@@ -75,18 +74,14 @@ def _resize(place: ClusterNamespace, workload: Workload, seen: Size, count: int)
 
 
 def shrink(place: ClusterNamespace, scale: ScaledWorkload) -> None:
-    cluster_journal.enter(place, scale)
-    for pause_s in *_RETRY_AFTER_S, None:
+    def attempt() -> None:
         seen = size(place, scale.workload)
         if (seen.metadata.uid, seen.spec.replicas) != (scale.uid, scale.before):
             raise ClusterError(f"something else changed {scale.workload} at that very moment")
-        try:
-            _resize(place, scale.workload, seen, scale.down)
-            return
-        except ClusterError as error:
-            if error.status != 409 or pause_s is None:  # a change of its status is a conflict too
-                raise
-            time.sleep(pause_s)
+        _resize(place, scale.workload, seen, scale.down)
+
+    cluster_journal.enter(place, scale)
+    api.retried(attempt, _RETRY_AFTER_S)  # a change of its status is a conflict too
 
 
 def restore(place: ClusterNamespace, scale: ScaledWorkload) -> bool:
@@ -95,19 +90,17 @@ def restore(place: ClusterNamespace, scale: ScaledWorkload) -> bool:
     It leaves alone a workload that somebody has since replaced, scaled further down, or restored and shrunk again.
     """
     restored = False
-    for pause_s in *_RETRY_AFTER_S, None:
-        try:
-            seen = api.read(place, f"{_path(place, scale.workload)}/scale", Size)
-            is_down = seen and seen.metadata.uid == scale.uid and scale.down <= seen.spec.replicas < scale.before
-            if seen and is_down and not cluster_journal.is_removed(place, scale):
-                _resize(place, scale.workload, seen, scale.before)
-                restored = True
-            cluster_journal.remove(place, scale)
-            break
-        except ClusterError:
-            if pause_s is None:
-                raise
-            time.sleep(pause_s)
+
+    def attempt() -> None:
+        nonlocal restored
+        seen = api.read(place, f"{_path(place, scale.workload)}/scale", Size)
+        is_down = seen and seen.metadata.uid == scale.uid and scale.down <= seen.spec.replicas < scale.before
+        if seen and is_down and not cluster_journal.is_removed(place, scale):
+            _resize(place, scale.workload, seen, scale.before)
+            restored = True
+        cluster_journal.remove(place, scale)
+
+    api.retried(attempt, _RETRY_AFTER_S, status=None)
     return restored
 
 
