@@ -3,7 +3,7 @@ from msgspec.structs import replace
 from support import tiny
 from support.queues import SEARCH, reading, search
 
-from firedamp.chaos.steady_injector import held
+from firedamp.chaos.steady_injector import steady_plan
 from firedamp.chaos.stop_conditions import Overload
 from firedamp.commands.capacity import step_plan
 from firedamp.judge.capacity.conclusion import conclude
@@ -168,10 +168,10 @@ def test_the_measured_window_must_be_under_the_fault(injected_s, undone_s, took_
 
 def test_only_faults_that_stand_together_can_be_held():
     assert [
-        (fault.at, fault.lasts) for fault in held(load_plan("kill-prefill"), Target(url="http://x"), 10).faults
+        (fault.at, fault.lasts) for fault in steady_plan(load_plan("kill-prefill"), Target(url="http://x"), 10).faults
     ] == [("0s", "12.000s")]
     with pytest.raises(InputError, match="one after another"):
-        held(load_plan("game-day"), Target(url="http://x"), 10)
+        steady_plan(load_plan("game-day"), Target(url="http://x"), 10)
 
 
 @pytest.mark.parametrize(

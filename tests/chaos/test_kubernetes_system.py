@@ -65,7 +65,7 @@ def test_pods_are_crashed_drained_and_scaled_down_and_our_own_are_spared(site):
     assert len(set(removed)) == 5 and removed[0] in first
     assert not set(removed) & set(fleet.pods())
     assert [fleet.graces.get(name, 0) for name in removed] == [0, 0, 0, 30, 30]
-    assert (fleet.size("prefill"), len(fleet.ready(app="prefill")), cluster_journal.held(fleet.place)) == (2, 2, [])
+    assert (fleet.size("prefill"), len(fleet.ready(app="prefill")), cluster_journal.entries(fleet.place)) == (2, 2, [])
     assert "tester" in fleet.ready()
     assert run.manifest["images"] == {"prefill": [DIGEST]}
     assert DIGEST in (run.folder / "report.html").read_text()
@@ -319,8 +319,8 @@ def test_the_guardian_restores_what_a_destroyed_run_left_and_spares_a_living_one
             if str(site.folder / "first/faults.jsonl") in (process.info["cmdline"] or ()):
                 process.kill()
         child.kill()
-    until(lambda: keeper.look() and fleet.size("prefill") == 3, 30, "the guardian")
-    assert cluster_journal.held(fleet.place) == []
+    until(lambda: keeper.poll() and fleet.size("prefill") == 3, 30, "the guardian")
+    assert cluster_journal.entries(fleet.place) == []
 
     fleet.resize("prefill", 2)  # the operator's own choice, which a late heal must not overrule
     assert [step.failure for step in healing.heal_runs(site.folder / "first")] == [None]
@@ -334,10 +334,10 @@ def test_closing_the_journal_restores_at_once_and_bars_more(site):
         workload = Workload("apps/v1", "deployments", name)
         scaling.shrink(place, ScaledWorkload(workload, scaling.size(place, workload).metadata.uid, 3, 2, name))
     fleet.resize("emptied", 0)
-    scale = next(entry.scale for entry in cluster_journal.held(place) if entry.scale.by == "prefill")
+    scale = next(entry.scale for entry in cluster_journal.entries(place) if entry.scale.by == "prefill")
     flags = ["--context=test", f"--namespace={fleet.namespace}", f"--kubeconfig={place.kubeconfig}"]
     assert cli("guardian", *flags, "--close").status == 0
-    assert (fleet.size("prefill"), fleet.size("emptied"), cluster_journal.held(place)) == (3, 0, [])
+    assert (fleet.size("prefill"), fleet.size("emptied"), cluster_journal.entries(place)) == (3, 0, [])
     fleet.resize("prefill", 2)
     assert not scaling.restore(place, scale)  # as the run, which still lives, will try
     assert cli("guardian", *flags, "--close", "--journal=new").status == 0

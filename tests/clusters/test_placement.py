@@ -8,7 +8,7 @@ import pytest
 from ray import exceptions
 
 from firedamp.cluster import actors, nodes, versions
-from firedamp.cluster.actor_proxy import answer_to
+from firedamp.cluster.actor_proxy import result_of
 from firedamp.drive.protocols import WorkerLost
 from firedamp.record.store import locate
 from firedamp.spec.errors import InputError
@@ -74,12 +74,12 @@ def test_every_node_gets_one_before_any_gets_two_and_the_runs_own_comes_last(clu
 
 def test_silent_nodes_are_passed_over_for_a_time(cluster):
     chooser = cluster.of(here=0, a=1, b=1)
-    chooser.shun(cluster.nodes[1])
+    chooser.avoid(cluster.nodes[1])
     assert placed(chooser, 2) == {"b": 2}
     cluster.deaf.add("b")
     assert placed(chooser, 2) == {"here": 2}
     cluster.deaf.clear()
-    cluster.now_s += nodes.SHUNNED_FOR_S
+    cluster.now_s += nodes.AVOIDED_FOR_S
     assert placed(chooser, 2) == {"a": 1, "b": 1}
 
 
@@ -134,7 +134,7 @@ def test_only_a_lost_process_is_gone(error, is_gone):
         raise error
 
     with pytest.raises(WorkerLost if is_gone else type(error)):
-        asyncio.run(answer_to(call()))
+        asyncio.run(result_of(call()))
 
 
 def test_a_stores_keys_reach_neither_rays_head_nor_the_drivers(cluster, monkeypatch):
@@ -143,6 +143,6 @@ def test_a_stores_keys_reach_neither_rays_head_nor_the_drivers(cluster, monkeypa
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "very-secret")
     folder = locate("s3://bucket/run?endpoint_override=http://127.0.0.1:1")
     host = actors.ActorHost(cluster.of(a=1), start=lambda kind, node, *arguments: constructed.append(arguments))
-    stand_in = host.collector(folder, None, None)
+    proxy = host.collector(folder, None, None)
     assert b"very-secret" in pickle.dumps(folder)
-    assert b"very-secret" not in pickle.dumps((constructed, stand_in))
+    assert b"very-secret" not in pickle.dumps((constructed, proxy))

@@ -59,13 +59,13 @@ def test_the_run_fetches_a_key_once_for_all_its_drivers(tmp_path, lost):
     key, runs, tenant = tmp_path / "key", tmp_path / "runs", tiny.TENANTS[0]
     key.write_text("sk-first")
     keys = Keys([tenant], replace(tiny.manifest().target, api_key_command=[f"echo >> {runs}; cat {key}"]))
-    copies = [pickle.loads(pickle.dumps(key_relay.for_travel(keys))) for _ in range(2)]
+    copies = [pickle.loads(pickle.dumps(key_relay.for_driver(keys))) for _ in range(2)]
     key.unlink() if lost else key.write_text("sk-second")
 
     async def main():
         runs_own, failures = Refresher(keys), []
         for theirs in copies:
-            serving = asyncio.create_task(key_relay.serve(key_relay.Relay(theirs).next_want, keys, runs_own))
+            serving = asyncio.create_task(key_relay.serve(key_relay.KeyRelay(theirs).next_request, keys, runs_own))
             await (refresher := Refresher(theirs)).after_refusal(tenant.name, "sk-first")
             failures.append(refresher.failure(tenant.name))
             serving.cancel()
@@ -83,11 +83,11 @@ def test_the_run_fetches_a_key_once_for_all_its_drivers(tmp_path, lost):
 def test_a_keys_age_does_not_depend_on_the_drivers_calendar(tmp_path, monkeypatch):
     (tmp_path / "key").write_text("sk-first")
     keys = Keys(tiny.TENANTS[:1], replace(tiny.manifest().target, api_key_file=[str(tmp_path / "key")]))
-    theirs = key_relay.for_travel(keys)
+    theirs = key_relay.for_driver(keys)
     monkeypatch.setattr(time, "time", lambda: 1000.0)
 
     async def arrive():
-        key_relay.Relay(theirs)
+        key_relay.KeyRelay(theirs)
 
     asyncio.run(arrive())
     assert 995 < theirs.sources[tiny.TENANTS[0].name].asked_at <= 1000

@@ -11,8 +11,8 @@ from firedamp.record.comparison import Comparison, Entry
 from firedamp.record.summary import Throughput
 from firedamp.report.html.comparison import write_comparison
 from firedamp.report.html.search import search_page
+from firedamp.spec.command_options import Search
 from firedamp.spec.objectives import Objective
-from firedamp.spec.search import Search
 
 SUMMARY = tiny.summary([tiny.record()])
 BACKLOG = [Cause("backlog", "the queue grew")]

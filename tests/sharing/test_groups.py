@@ -11,7 +11,7 @@ from firedamp.runner.consent import check_allowed
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
 from firedamp.spec.scenario import Change, Phase, Tenant
-from firedamp.spec.sharing import as_told, groups_by_phase, identities
+from firedamp.spec.sharing import groups_by_phase, groups_seen_by_target, identities
 from firedamp.spec.target import Target, groups_by
 from firedamp.traffic.recipes import Recipes
 
@@ -112,7 +112,7 @@ def test_groups_that_look_alike_count_as_one(monkeypatch, target, expected):
     for name in "A", "B", "C", "D", "SAME_AS_A":
         monkeypatch.setenv(name, f"key-{name[-1]}")
     scenario, target = changing(), Target(url="http://127.0.0.1:1", **target)
-    told = as_told(groups_by_phase(scenario)[0], identities(scenario, target, Keys(PEOPLE, target)))
+    told = groups_seen_by_target(groups_by_phase(scenario)[0], identities(scenario, target, Keys(PEOPLE, target)))
     assert together(told) == expected
 
 

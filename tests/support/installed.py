@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import firedamp
-from firedamp.spec.loading import library
+from firedamp.spec.loading import shipped_folder
 from firedamp.spec.plan import load_plan
 from firedamp.spec.scenario import load_scenario
 
@@ -21,7 +21,7 @@ clone = Path(sys.argv[1])
 assert clone not in Path(firedamp.__file__).parents
 for folder in "scenarios", "chaos", "dashboards":
     for path in (path for path in (clone / folder).iterdir() if path.is_file()):
-        assert (library(folder) / path.name).read_bytes() == path.read_bytes(), path
+        assert (shipped_folder(folder) / path.name).read_bytes() == path.read_bytes(), path
 for folder, load in ("scenarios", load_scenario), ("chaos", load_plan):
     assert all(load(path.stem).name for path in (clone / folder).glob("*.yaml"))
 assert "Example" in command("run", "--help")

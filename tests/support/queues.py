@@ -10,8 +10,8 @@ from firedamp.judge.columns import Columns
 from firedamp.record.capacity import SearchHistory
 from firedamp.record.search_folder import step_name
 from firedamp.runner.preparation import Prepared
+from firedamp.spec.command_options import Search
 from firedamp.spec.objectives import Objective
-from firedamp.spec.search import Search
 
 SEARCH = Search(first_rate=4.0, step_s=20.0, warm_up_s=5.0)
 LOOSE = Objective(first_token_s=60.0)

@@ -9,9 +9,9 @@ from support.tiny import SILENT, record
 
 from firedamp import InputError, rejudge
 from firedamp.drive.unstored import failing_rows
-from firedamp.record import reserved
+from firedamp.record import preallocated
+from firedamp.record.findings_file import FILE_NAME, MOST_REQUESTS
 from firedamp.record.folder import RunFolder
-from firedamp.record.kept import FILE_NAME, MOST_REQUESTS
 from firedamp.record.manifest import Calibration
 from firedamp.record.rows import Mark, to_table
 from firedamp.record.summary import Finding
@@ -54,7 +54,7 @@ def test_each_request_counts_once_whatever_was_stored_of_it(tmp_path):
     assert len(summary.findings[0].leaks) == len(summary.findings[0].requests) == 3
     assert {name: n for name, n in summary.outcomes.items() if n} == {"useful": 1, "forbidden": 3}
     assert summary.bands[0].outcomes == {"useful": 1, "forbidden": 3}
-    assert b"private" not in b"".join(reserved.whole_slots((tmp_path / FILE_NAME).read_bytes()))
+    assert b"private" not in b"".join(preallocated.whole_slots((tmp_path / FILE_NAME).read_bytes()))
 
 
 def test_more_failures_than_can_be_named_are_all_counted_over_two_stretches(tmp_path):
@@ -90,17 +90,17 @@ def test_another_runs_file_is_ignored_and_a_ruined_one_is_no_pass(tmp_path):
         rejudge(tmp_path)
 
 
-@pytest.mark.parametrize("torn", [0, reserved.SLOT_BYTES])
+@pytest.mark.parametrize("torn", [0, preallocated.SLOT_BYTES])
 def test_a_torn_slot_is_passed_over_and_mended_first(tmp_path, monkeypatch, torn):
     def crash(_):
         raise KeyboardInterrupt
 
-    reserved.create(path := tmp_path / "file", b"old")
+    preallocated.create(path := tmp_path / "file", b"old")
     with path.open("r+b") as file:
         file.seek(torn + 10)
         file.write(b"torn")
-    assert reserved.whole_slots(path.read_bytes()) == [b"old"]
+    assert preallocated.whole_slots(path.read_bytes()) == [b"old"]
     monkeypatch.setattr("os.fsync", crash)
     with pytest.raises(KeyboardInterrupt):
-        reserved.rewrite(path, b"new")
-    assert sorted(reserved.whole_slots(path.read_bytes())) == [b"new", b"old"]
+        preallocated.rewrite(path, b"new")
+    assert sorted(preallocated.whole_slots(path.read_bytes())) == [b"new", b"old"]

@@ -25,13 +25,11 @@ from firedamp.report.html.comparison import write_comparison
 from firedamp.report.stored import judge_folder, judge_search, read_entry
 from firedamp.runner.options import Options
 from firedamp.spec import units
+from firedamp.spec.command_options import LocustOptions, Search, WatchOptions
 from firedamp.spec.errors import InputError
-from firedamp.spec.locust_options import LocustOptions
 from firedamp.spec.objectives import Objective
 from firedamp.spec.overrides import Overrides
 from firedamp.spec.plugin_loader import Names, load_plugins
-from firedamp.spec.search import Search
-from firedamp.spec.watch_options import WatchOptions
 
 __all__ = [
     "Capacity",

@@ -19,11 +19,11 @@ import psutil
 
 from firedamp.chaos import nodes
 from firedamp.chaos.fault import NodeFaultKind, kinds_of
-from firedamp.record import copies, journal, undo_files
+from firedamp.record import journal, local_journal, undo_files
 from firedamp.record.folder import RunFolder
 from firedamp.record.folder_lock import StillRunning, lock
 from firedamp.record.s3 import Address
-from firedamp.record.store import Location, explained, state_folder, trouble
+from firedamp.record.store import Location, describe_os_error, explained, state_folder
 from firedamp.spec.errors import InputError, StartError
 from firedamp.spec.plugin_loader import Plugin, loaded
 
@@ -68,18 +68,18 @@ def _heal_listed(link: Path) -> Sequence[Healed | UnreadableRun]:
     except StillRunning:
         return []
     except (InputError, OSError) as error:
-        why = trouble(error) if isinstance(error, OSError) else str(error)
+        why = describe_os_error(error) if isinstance(error, OSError) else str(error)
     # A guardian may have healed it meanwhile.
     return [UnreadableRun(f"{why}. To forget that run, delete {link}")] if link.is_symlink() else []
 
 
 def _heal_copies(folder: Address) -> list[Healed]:
     """Heals a run in an object store, from this machine's copies first, since the store may be down."""
-    if healed := [step for copy in copies.all_of(folder) for step in heal(copy)]:
+    if healed := [step for copy in local_journal.all_of(folder) for step in heal(copy)]:
         return healed
     copy = RunFolder(folder).journal
     with explained("cannot read"):
-        copies.check_no_strange_undo(folder, copies.merged(folder, copy), copy)
+        local_journal.check_no_foreign_undo(folder, local_journal.merged(folder, copy), copy)
     return []
 
 
@@ -108,14 +108,14 @@ def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
             if not journal.outstanding(journal.read(path)):
                 undo_files.remove_all(path)
         with contextlib.suppress(OSError):  # a report made here reads the copy too, and the next heal tries again
-            copies.send_home(path)
+            local_journal.upload(path)
         return healed
 
 
 @contextlib.contextmanager
 def locked(path: Path, wait_s: float = _BUSY_FOR_S) -> Iterator[None]:
     with path.open("rb") as held:
-        lock(held.fileno(), wait_s, copies.folder_of(path))
+        lock(held.fileno(), wait_s, local_journal.folder_of(path))
         yield
 
 

@@ -18,7 +18,7 @@ from firedamp.spec.target import Target
 _SPARE_S = 2.0
 
 
-def held(plan: Plan, target: Target, seconds: float) -> Plan:
+def steady_plan(plan: Plan, target: Target, seconds: float) -> Plan:
     """Returns the plan with its faults together from the start. Only those made of traffic go by `seconds`."""
     if any(fault.every for fault in plan.faults) or not all(fault.overlap for fault in plan.faults[1:]):
         raise InputError(

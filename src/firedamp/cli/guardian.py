@@ -33,8 +33,8 @@ def guardian(
             msgspec.convert(flags[field.name], field.type)
         except msgspec.ValidationError:
             raise InputError(f"--{field.name} is not a name that Kubernetes allows") from None
-    keeper = Guardian(ClusterNamespace(context, namespace, kubeconfig, journal), lambda line: typer.echo(plain(line)))
+    restorer = Guardian(ClusterNamespace(context, namespace, kubeconfig, journal), lambda line: typer.echo(plain(line)))
     if close or once:
-        raise typer.Exit(0 if (keeper.close if close else keeper.once)() else 1)
+        raise typer.Exit(0 if (restorer.close if close else restorer.once)() else 1)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # a container's first process ignores it otherwise
-    keeper.run_forever()
+    restorer.run_forever()

@@ -20,7 +20,7 @@ _GONE = (
 )
 
 
-async def answer_to(call: Awaitable[Any]) -> Any:
+async def result_of(call: Awaitable[Any]) -> Any:
     try:
         return await call
     except exceptions.RayTaskError:  # the actor's own, which also passes for the class of its cause
@@ -43,13 +43,13 @@ class ActorProxy:
             raise AttributeError(name)
 
         async def call(*args: Any, **keywords: Any) -> Any:
-            return await answer_to(getattr(await self._reach(), name).remote(*map(packed, args), **keywords))
+            return await result_of(getattr(await self._reach(), name).remote(*map(packed, args), **keywords))
 
         return call
 
 
-class LateActorProxy(ActorProxy):
-    """For an actor that takes time to make. The first call has it made, and all wait for that."""
+class LazyActorProxy(ActorProxy):
+    """A proxy of an actor that takes time to make. The first call has it made, and all wait for that."""
 
     def __init__(self, make: Callable[[], Awaitable[Any]]) -> None:
         self._make = make

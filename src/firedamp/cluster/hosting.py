@@ -25,7 +25,7 @@ _JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # `ray job submit` sets it for its command
 
 
 def check_reachable(where: str) -> None:
-    """Ray retries a wrong address for minutes, so it is tried here first."""
+    """Raises InputError if nothing answers at a cluster's address, which Ray would retry for minutes."""
     if where in ("off", "local", "auto"):
         return
     try:
@@ -68,7 +68,7 @@ def default_workers(where: str, nodes: Nodes | None = None) -> int:
 
 @contextmanager
 def hosting(where: str, workers: int, nodes: Nodes | None = None) -> Iterator[WorkerFactory]:
-    """`nodes` are those of `joined`. Without them, all runs on this node."""
+    """Yields what makes the workers. `nodes` are those of `joined`; without them, all runs on this node."""
     if where == "off":
         yield WorkerFactory()
         return
@@ -90,7 +90,7 @@ def _is_connected() -> bool:
 
 @contextmanager
 def _on_ray(where: str, workers: int) -> Iterator[None]:
-    """Where this process is connected to Ray already, that connection is used and left open."""
+    """Starts or joins Ray. A connection that this process has already is used, and left open."""
     where = _resolved(where)
     with ExitStack() as stack:
         if not _is_connected():

@@ -23,13 +23,13 @@ class KeyRequest(NamedTuple):
     old_key: str
 
 
-class Answer(NamedTuple):
+class KeyReply(NamedTuple):
     key: str
     failure: str | None
 
 
 class _FromRun(KeySource):
-    relay: "Relay"
+    relay: "KeyRelay"
 
     def __init__(self, tenant: str, source: KeySource) -> None:
         self.name, self.key, self.refresh_every_s = source.name, source.key, source.refresh_every_s
@@ -39,29 +39,29 @@ class _FromRun(KeySource):
         return self.relay.fetch(KeyRequest(self.tenant, self.key))
 
 
-def for_travel(keys: Keys) -> Keys:
+def for_driver(keys: Keys) -> Keys:
     """A copy with the keys as they are now, whose sources ask the run."""
     relayed = {source: _FromRun(tenant, source) for tenant, source in keys.sources.items()}
-    travelling = copy.copy(keys)
-    travelling.sources = {tenant: relayed[source] for tenant, source in keys.sources.items()}
-    return travelling
+    copied = copy.copy(keys)
+    copied.sources = {tenant: relayed[source] for tenant, source in keys.sources.items()}
+    return copied
 
 
-class Relay:
-    """The driver's end."""
+class KeyRelay:
+    """Queues a driver's requests for keys, until the run collects them."""
 
     def __init__(self, keys: Keys) -> None:
         self._loop = asyncio.get_running_loop()
-        self._wants: asyncio.Queue[tuple[KeyRequest, Future[Answer]]] = asyncio.Queue()
-        self._asked: Future[Answer] = Future()
+        self._requests: asyncio.Queue[tuple[KeyRequest, Future[KeyReply]]] = asyncio.Queue()
+        self._asked: Future[KeyReply] = Future()
         for source in keys.sources.values():
             assert isinstance(source, _FromRun)
             source.relay, source.asked_at = self, time.time() - source.age_s
 
-    def fetch(self, want: KeyRequest) -> str:
-        """From a thread."""
-        asked: Future[Answer] = Future()
-        self._loop.call_soon_threadsafe(self._wants.put_nowait, (want, asked))
+    def fetch(self, request: KeyRequest) -> str:
+        """Asks the run for a key. It blocks, so it is called from a thread."""
+        asked: Future[KeyReply] = Future()
+        self._loop.call_soon_threadsafe(self._requests.put_nowait, (request, asked))
         try:
             answer = asked.result(_ANSWER_WITHIN_S)
         except TimeoutError:
@@ -70,19 +70,21 @@ class Relay:
             raise InputError(answer.failure)
         return answer.key
 
-    async def next_want(self, answer: Answer | None) -> KeyRequest:
-        """Takes the answer to the last."""
+    async def next_request(self, answer: KeyReply | None) -> KeyRequest:
+        """Takes the run's answer to the last request, and waits for the next."""
         if answer:
             self._asked.set_result(answer)
-        want, self._asked = await self._wants.get()
-        return want
+        request, self._asked = await self._requests.get()
+        return request
 
 
-async def serve(next_want: Callable[[Answer | None], Awaitable[KeyRequest]], keys: Keys, refresher: Refresher) -> None:
-    """The run's end, until the driver is gone."""
+async def serve(
+    next_request: Callable[[KeyReply | None], Awaitable[KeyRequest]], keys: Keys, refresher: Refresher
+) -> None:
+    """Answers a driver's requests for keys, until the driver is gone."""
     answer = None
     while True:
-        tenant, old_key = await next_want(answer)
+        tenant, old_key = await next_request(answer)
         await refresher.supersede(tenant, old_key)
         key = keys.sources[tenant].key
-        answer = Answer(key, refresher.failure(tenant) if key == old_key else None)
+        answer = KeyReply(key, refresher.failure(tenant) if key == old_key else None)

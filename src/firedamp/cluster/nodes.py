@@ -21,7 +21,7 @@ from firedamp.cluster import versions
 from firedamp.cluster.sizing import drivers_for
 from firedamp.spec.errors import InputError
 
-SHUNNED_FOR_S = 120.0
+AVOIDED_FOR_S = 120.0
 _FIRST_CHECK_WITHIN_S = 120.0  # a job's packages may have to be installed first
 _LATER_CHECK_WITHIN_S = 20.0  # a share of the load is waiting
 _CONNECT_WITHIN_S = 2.0
@@ -39,7 +39,7 @@ class Node(NamedTuple):
         return f"Ray node {self.address} ({self.hostname})"
 
     @property
-    def placing(self) -> dict[str, Any]:
+    def scheduling(self) -> dict[str, Any]:
         """Ray's options for work on this node, which reserve next to nothing.
 
         An actor that asks for nothing at all is routed through a node picked at random, which may be a silent one.
@@ -72,7 +72,7 @@ class RayCluster:
 
     def versions_on(self, nodes: list[Node], within_s: float) -> dict[Node, dict[str, str]]:
         """Asks the nodes for their software. One that gives no answer in time is left out."""
-        asked = {node: versions.ask(**node.placing) for node in nodes}
+        asked = {node: versions.ask(**node.scheduling) for node in nodes}
         ray.wait(list(asked.values()), num_returns=len(asked), timeout=within_s)
         found = {}
         for node, answer in asked.items():
@@ -86,7 +86,7 @@ class RayCluster:
 
 
 class Nodes:
-    """Checks the cluster's nodes, and chooses among them. Its methods block, apart from `shun`."""
+    """Checks the cluster's nodes, and chooses among them. Its methods block, apart from `avoid`."""
 
     def __init__(
         self,
@@ -99,8 +99,8 @@ class Nodes:
         self._cluster, self._clock = cluster or RayCluster(), clock
         self.here = next(node for node in self._cluster.living() if node.id == self._cluster.own_node_id())
         self._say, self._only_here = say, only_here
-        self._fit = {self.here.id: True}  # of those that have been checked
-        self._shunned_until: dict[str, float] = {}
+        self._compatible = {self.here.id: True}  # of those that have been checked
+        self._avoided_until: dict[str, float] = {}
 
     def check(self) -> None:
         """Raises unless the run's own node, and each other that answers, has the run's software."""
@@ -112,12 +112,12 @@ class Nodes:
             raise InputError(f"{self.here}, which is this run's own, starts no worker")
         for node in [self.here, *others]:
             if node not in found:
-                self.shun(node)
+                self.avoid(node)
                 self._say(f"Warning: {node} does not answer, and gets no driver.")
             elif mismatch := versions.mismatch(found[node]):
                 raise InputError(f"{node} {mismatch}; install the same on every node")
             else:
-                self._fit[node.id] = True
+                self._compatible[node.id] = True
         if self._only_here and any(node.cpus and node != self.here for node in self._cluster.living()):
             self._say("Warning: the target is on this machine's loopback, so all drivers stay on this node.")
 
@@ -133,26 +133,26 @@ class Nodes:
                 return node
         return self.here
 
-    def shun(self, node: Node) -> None:
-        self._shunned_until[node.id] = self._clock() + SHUNNED_FOR_S
+    def avoid(self, node: Node) -> None:
+        self._avoided_until[node.id] = self._clock() + AVOIDED_FOR_S
 
     def _candidates(self) -> list[Node]:
         return [node for node in ([self.here] if self._only_here else self._cluster.living()) if node.cpus]
 
     def _usable(self) -> list[Node]:
         now = self._clock()
-        fit = (node for node in self._candidates() if self._fit.get(node.id, True))
-        return [node for node in fit if self._shunned_until.get(node.id, now) <= now]
+        compatible = (node for node in self._candidates() if self._compatible.get(node.id, True))
+        return [node for node in compatible if self._avoided_until.get(node.id, now) <= now]
 
     def _is_ready(self, node: Node) -> bool:
         if not self._cluster.listens(node):
-            self.shun(node)
+            self.avoid(node)
             return False
-        if node.id not in self._fit:
+        if node.id not in self._compatible:
             if not (found := self._cluster.versions_on([node], _LATER_CHECK_WITHIN_S)):
-                self.shun(node)
+                self.avoid(node)
                 return False
             if mismatch := versions.mismatch(found[node]):
                 self._say(f"Warning: {node} {mismatch}, so it gets no driver.")
-            self._fit[node.id] = not mismatch
-        return self._fit[node.id]
+            self._compatible[node.id] = not mismatch
+        return self._compatible[node.id]

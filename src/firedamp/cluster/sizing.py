@@ -5,5 +5,5 @@ _MOST_A_MACHINE = 4
 
 
 def drivers_for(cpus: float) -> int:
-    """On one machine, which keeps CPUs free so that their timing holds."""
+    """Returns how many drivers one machine gets, which leaves CPUs free so that their timing holds."""
     return max(1, min(_MOST_A_MACHINE, int(cpus) // 2))

@@ -10,7 +10,7 @@ from firedamp.record.manifest import GENERATOR
 from firedamp.spec.plugin_loader import loaded
 
 
-def ask(**placing: Any) -> Any:
+def ask(**scheduling: Any) -> Any:
     """A reference to the versions on the node that these Ray options name. It tries the plug-ins there too."""
     plugins = [tuple(plugin) for plugin in loaded()]
 
@@ -37,7 +37,7 @@ def ask(**placing: Any) -> Any:
 
     # A worker that has loaded plug-ins is not used again.
     task: Any = ray.remote(max_calls=1 if plugins else 0)(versions)
-    return task.options(max_retries=0, **placing).remote()
+    return task.options(max_retries=0, **scheduling).remote()
 
 
 def ours() -> dict[str, str]:

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from firedamp.judge.inference import Inference
 from firedamp.judge.outcomes import judge, with_final_floor
+from firedamp.record.findings_file import FindingsFile
 from firedamp.record.folder import RunFolder
-from firedamp.record.kept import KeptFile
 from firedamp.record.manifest import Manifest
-from firedamp.record.store import Location, trouble
+from firedamp.record.store import Location, describe_os_error
 from firedamp.record.summary import Summary
 from firedamp.record.unfinished import Unfinished
 from firedamp.report.stored import judge_folder, summary_of_rows
@@ -40,10 +40,10 @@ def conclude(manifest: Manifest, folder: RunFolder, watcher: Watcher) -> Summary
     cause = f"The run was cut short: {manifest.stopped}. Then it could not" if manifest.stopped else "The run could not"
     try:
         _end(manifest, folder, revised)
-        KeptFile(folder.path, manifest.nonce).release()
+        FindingsFile(folder.path, manifest.nonce).release()
         summary = judge_folder(folder)
     except (OSError, InputError) as error:
-        words = trouble(error) if isinstance(error, OSError) else error
+        words = describe_os_error(error) if isinstance(error, OSError) else error
         advice = "Once that is mended, `firedamp report` reads what was written"
         result = _as_it_is(folder)
         message = f"{cause} finish its folder: {words}. {'' if result else _what_is_kept(manifest, folder)}{advice}"
@@ -75,7 +75,7 @@ def _end(manifest: Manifest, folder: RunFolder, revised: Callable[[Manifest, pa.
 def _what_is_kept(manifest: Manifest, folder: RunFolder) -> str:
     """Names the failing findings in a sentence, for a run whose folder can't be read."""
     with contextlib.suppress(OSError, InputError):
-        if folder.holds_failure and (findings := KeptFile(folder.path, manifest.nonce).read_local().findings):
+        if folder.holds_failure and (findings := FindingsFile(folder.path, manifest.nonce).read_local().findings):
             return f"It had found {', '.join(found.kind for found in findings)}. "
     return ""
 

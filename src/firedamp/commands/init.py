@@ -13,7 +13,7 @@ from firedamp.runner.options import Options
 from firedamp.runner.preparation import Prepared, prepare, read_files
 from firedamp.runner.targets import is_lab, open_target
 from firedamp.spec.errors import InputError
-from firedamp.spec.hiding import stored_target
+from firedamp.spec.stored_form import stored_target
 from firedamp.spec.target import Target
 from firedamp.spec.text import plain
 

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from firedamp.runner.options import Options
 from firedamp.runner.targets import is_lab, open_target
 from firedamp.spec.errors import InputError
-from firedamp.spec.hiding import (
+from firedamp.spec.scenario import Scenario, load_scenario
+from firedamp.spec.stored_form import (
     TARGET_FIELDS,
     TENANT_FIELDS,
     hidden_fields,
@@ -20,7 +21,6 @@ from firedamp.spec.hiding import (
     stored_target,
     stored_tenant,
 )
-from firedamp.spec.scenario import Scenario, load_scenario
 from firedamp.spec.target import Target
 
 

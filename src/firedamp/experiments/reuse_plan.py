@@ -6,7 +6,7 @@ from typing import Any
 
 from firedamp.record.manifest import Manifest, ReuseAudit
 from firedamp.spec.scenario import Tenant
-from firedamp.spec.sharing import as_told, groups_by_phase, revoked_by_phase
+from firedamp.spec.sharing import groups_by_phase, groups_seen_by_target, revoked_by_phase
 
 Pair = tuple[str, str]  # who plants, and who probes
 
@@ -23,7 +23,7 @@ def _pairs(manifest: Manifest, phase: int) -> list[Pair]:
     """One for each kind of boundary, and one for each exception. The nearest, likeliest to fail, come first."""
     scenario = manifest.scenario
     by_phase, revoked = groups_by_phase(scenario), revoked_by_phase(scenario)[phase]
-    groups = as_told(by_phase[phase], manifest.identities)
+    groups = groups_seen_by_target(by_phase[phase], manifest.identities)
     tenants = [tenant for tenant in scenario.tenants if tenant.name not in revoked]
     exceptions = {tenant.name: list(filter(tenant.goes_by, scenario.kept_apart)) for tenant in tenants}
     apart = [pair for pair in itertools.permutations(tenants, 2) if groups[pair[0].name] != groups[pair[1].name]]
@@ -39,7 +39,7 @@ def _pairs(manifest: Manifest, phase: int) -> list[Pair]:
 def _after_change(manifest: Manifest, phase: int) -> list[Pair]:
     """A leaver against those whom it left; a merged group against an outsider; or else the nearest boundary."""
     scenario, by_phase = manifest.scenario, groups_by_phase(manifest.scenario)
-    before, groups = by_phase[phase - 1], as_told(by_phase[phase], manifest.identities)
+    before, groups = by_phase[phase - 1], groups_seen_by_target(by_phase[phase], manifest.identities)
     usable = [name for name in groups if name not in revoked_by_phase(scenario)[phase]]
     moved = [name for name in usable if before[name] != by_phase[phase][name]]
     pairs = [(other, name) for name in moved[:1] for other in usable if groups[other] != groups[name]]

@@ -13,14 +13,14 @@ from firedamp.judge.floor import floor_s
 from firedamp.judge.stats.buckets import BAND_EDGES, band_name
 from firedamp.judge.totals import MAX_EVIDENCE
 from firedamp.judge.verdict import verdict_of
-from firedamp.record.kept import FailedRequest, KeptFindings
+from firedamp.record.findings_file import FailedRequest, SavedFindings
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Band, Finding, Summary
 
 PROVISIONAL = "too_fast"  # the one kind that can be withdrawn, by a later calibration
 
 
-def stored_outcomes(kept: KeptFindings, rows: pa.Table) -> dict[str, str]:
+def stored_outcomes(kept: SavedFindings, rows: pa.Table) -> dict[str, str]:
     """The outcomes that these judged rows give to the kept requests, by request."""
     if not kept.unstored:
         return {}
@@ -29,7 +29,7 @@ def stored_outcomes(kept: KeptFindings, rows: pa.Table) -> dict[str, str]:
     return dict(zip(found["request_id"].to_pylist(), found["outcome"].to_pylist(), strict=True))
 
 
-def with_kept(summary: Summary, kept: KeptFindings, stored: Mapping[str, str], manifest: Manifest) -> Summary:
+def with_kept(summary: Summary, kept: SavedFindings, stored: Mapping[str, str], manifest: Manifest) -> Summary:
     """Returns the summary with the kept findings, and with the outcomes of failing requests that have no row.
 
     `stored` is from `stored_outcomes`. A request whose result was stored after all is not counted again.

@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from firedamp.record.summary import EXIT_STATUS, Boundary, Finding, Throughput, Verdict
+from firedamp.spec.command_options import Search
 from firedamp.spec.objectives import Objective
-from firedamp.spec.search import Search
 
 FORMAT = 1
 

@@ -21,16 +21,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from firedamp.record import copies, journal, kept, store
+from firedamp.record import findings_file, journal, local_journal, store
 from firedamp.record.folder_lock import FolderLock, LockLost, lock
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import FORMAT, Manifest
 from firedamp.record.rows import ADDED_COLUMNS, SCHEMA
 from firedamp.record.s3 import Address
-from firedamp.record.store import Location, explained, trouble, write_whole
+from firedamp.record.store import Location, describe_os_error, explained, write_whole
 from firedamp.spec.errors import InputError, os_error_as_input
-from firedamp.spec.hiding import stored_scenario, stored_target
 from firedamp.spec.redaction import shown_url
+from firedamp.spec.stored_form import stored_scenario, stored_target
 
 T = TypeVar("T")
 
@@ -80,7 +80,7 @@ def _read(path: Location, schema: pa.Schema, reader: Callable[[bytes], pa.Table]
         return rows.select(schema.names).cast(schema)
     except (OSError, KeyError, pa.ArrowException) as error:
         if isinstance(error, OSError) and error.filename:
-            raise InputError(f"cannot read {trouble(error)}") from None
+            raise InputError(f"cannot read {describe_os_error(error)}") from None
         raise InputError(f"{path} is damaged: {error}") from None
 
 
@@ -89,7 +89,7 @@ def read_parquet(path: Location, schema: pa.Schema) -> pa.Table:
 
 
 def number_of(path: Location) -> int:
-    """Of a part or a segment."""
+    """Returns the number in the name of a part or a segment."""
     number = path.stem.partition("-")[2]
     if not number.isdecimal():
         raise InputError(f"{path} is not a file that the run wrote; move it out of the run folder")
@@ -105,7 +105,7 @@ class Tail(NamedTuple):
 
 
 class RunFolder:
-    """A run holds it from `create` or `take_over` until the end of its `with` block."""
+    """Reads and writes a run folder. A run holds it from `create` or `take_over` until the end of its `with` block."""
 
     def __init__(self, path: Location) -> None:
         self.path = path
@@ -132,13 +132,13 @@ class RunFolder:
         if isinstance(self.path, Path):
             return self.path / journal.FILE_NAME
         self._nonce = self._nonce or self.read_manifest().nonce
-        return copies.path_of(self.path, self._nonce)
+        return local_journal.path_of(self.path, self._nonce)
 
     def read_journal(self) -> list[Entry]:
         if isinstance(self.path, Path):
             return journal.read(self.journal)
         with explained("cannot read"):
-            return journal.parse(copies.merged(self.path, self.journal), self.path / journal.FILE_NAME)
+            return journal.parse(local_journal.merged(self.path, self.journal), self.path / journal.FILE_NAME)
 
     def send_journal(self) -> None:
         """Raises if another run has taken the folder over, as it may have while the store was out of our reach."""
@@ -153,18 +153,18 @@ class RunFolder:
 
     def _hold(self, nonce: str, *, resumed: bool) -> None:
         self._nonce = nonce
-        owner = copies.begin(self.path, nonce) if isinstance(self.path, Address) else ""
+        owner = local_journal.begin(self.path, nonce) if isinstance(self.path, Address) else ""
         descriptor = os.open(self.journal.parent, os.O_RDONLY)
         self._held.callback(weakref.finalize(self, os.close, descriptor))
         lock(descriptor, 0, self.path)
         if isinstance(self.path, Address):
             self._lock = FolderLock(self.path, owner, self.journal)
-            self._lock.clear_the_dead()
+            self._lock.remove_stale_claims()
             self._lock.claim()
             self._held.callback(self._lock.release)
             if resumed:
-                copies.catch_up(self.path, self.journal)
-            self._lock.keep()
+                local_journal.catch_up(self.path, self.journal)
+            self._lock.start_heartbeat()
 
     @classmethod
     def named_for(cls, name: str, parent: Location = Path("runs")) -> "RunFolder":
@@ -176,7 +176,7 @@ class RunFolder:
             if self._manifest.exists():
                 raise InputError(f"--out {self.path} already holds a run; choose another folder")
             store.check_writable(self.path)
-            others = (self.path / name for name in (journal.FILE_NAME, kept.FILE_NAME, *_REPORTS))
+            others = (self.path / name for name in (journal.FILE_NAME, findings_file.FILE_NAME, *_REPORTS))
             for taken in self._requests, self._segments, self.summary, *others:
                 if taken.exists():
                     raise InputError(f"--out {self.path} already holds {taken.name}; choose another folder")
@@ -203,7 +203,7 @@ class RunFolder:
             raise InputError(f"{self.path} {what}: run.json: {error.strerror}") from None
 
     def write_segment(self, number: int, rows: pa.Table, note: bytes = b"") -> None:
-        """The note is the collector's, for its successor."""
+        """Stores one segment. The note is the collector's, for its successor."""
         buffer = pa.BufferOutputStream()
         with pa.ipc.new_stream(buffer, SCHEMA.with_metadata({_NOTE: note}), options=_COMPRESSED) as writer:
             writer.write_table(rows)
@@ -215,7 +215,7 @@ class RunFolder:
         store.remove([path for path in self._segments.glob("segment-*.arrow") if number_of(path) <= last_segment])
 
     def check_none_after(self, segment: int) -> None:
-        """For a collector that is about to write a part. If it was taken for dead, its successor has those rows."""
+        """Raises if a later segment exists: this collector was then taken for dead, and its successor has the rows."""
         if max(map(number_of, [*self._parts(), *self._segments.glob("segment-*.arrow")]), default=0) > segment:
             raise LockLost(f"another run has taken {self.path} over")
 
@@ -224,16 +224,16 @@ class RunFolder:
             store.remove_tree(self._segments)
 
     def has_segments(self) -> bool:
-        """Its collector has not closed."""
+        """Whether segments remain, which means that the collector has not closed."""
         return bool(store.listed(self._segments, "segment-*.arrow"))
 
     def take_over(self) -> None:
-        """Raises while its run lives."""
+        """Takes the folder's lock for a resumed run. Raises while the earlier run lives."""
         with explained("cannot write"):
             self._hold(self.read_manifest().nonce, resumed=True)
 
     def reopen(self, manifest: Manifest) -> None:
-        """For a run that is to carry on. Its result so far is out of date from here."""
+        """Readies the folder for a resumed run, and deletes its results, which are now out of date."""
         with os_error_as_input(f"cannot write in {self.path}"):
             self._segments.mkdir(mode=0o700, exist_ok=True)
             self.write_manifest(manifest)

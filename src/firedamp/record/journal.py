@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from firedamp.record import undo_files
 from firedamp.spec.errors import InputError
-from firedamp.spec.hiding import holds_hidden, stored_commands, stored_process
 from firedamp.spec.pods import ClusterNamespace, Workload
+from firedamp.spec.stored_form import holds_hidden, stored_commands, stored_process
 from firedamp.spec.target import Commands, Process
 
 FILE_NAME = "faults.jsonl"
@@ -21,7 +21,7 @@ _APPENDING = threading.Lock()  # the nodes of one fault are undone in threads
 
 
 class Identity(Struct, frozen=True):
-    """A process id is used again sooner or later, but never with the same start in the same boot."""
+    """Identifies a process. An id is used again sooner or later, but never with the same start in the same boot."""
 
     pid: int
     after_boot_s: float
@@ -124,7 +124,7 @@ def read(path: Path) -> list[Entry]:
 
 
 def parse(lines: bytes, source: object) -> list[Entry]:
-    """A last line without its line end was cut by a crash, before its step was taken."""
+    """Decodes a journal. A last line without its line end was cut by a crash, before its step was taken."""
     try:
         return [msgspec.json.decode(line, type=Entry) for line in lines.split(b"\n")[:-1] if line.strip()]
     except msgspec.DecodeError as error:

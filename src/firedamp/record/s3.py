@@ -28,7 +28,7 @@ _NO_KEYS = "give keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or in ~/.a
 
 
 def _configured_endpoint() -> str | None:
-    """Arrow reads the region and keys for itself, but would send to AWS whatever endpoint is set."""
+    """Finds the endpoint in AWS's settings. Arrow reads the region and keys there, but ignores the endpoint."""
     if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
         return endpoint
     path = Path(os.environ.get("AWS_CONFIG_FILE") or "~/.aws/config").expanduser()
@@ -44,7 +44,7 @@ def _configured_endpoint() -> str | None:
 
 
 class _Connection:
-    """When it is sent to an actor it takes the run's settings along, since Ray gives its workers other ones."""
+    """Connects to a store. It takes the run's settings along to an actor, since Ray's workers have other ones."""
 
     def __init__(self, options: dict[str, str]) -> None:
         endpoint = options.get("endpoint_override") or _configured_endpoint()
@@ -85,7 +85,7 @@ class Address:
 
     @classmethod
     def parse(cls, text: str) -> Address:
-        """Its errors quote nothing that could be a key."""
+        """Reads an s3:// address. Its errors quote nothing that could be a key."""
         where, _, query = text.partition("://")[2].partition("?")
         options = dict(parse_qsl(query, keep_blank_values=True))
         if "@" in text:
@@ -118,7 +118,7 @@ class Address:
         return self.key.stem
 
     def absolute(self) -> Address:
-        """With its endpoint spelt out, so that it means the same in another shell."""
+        """Returns the address with its endpoint spelt out, so that it means the same in another shell."""
         return replace(self, _query=urlencode(self._connection.options, safe=":/"))
 
     @contextmanager
@@ -143,7 +143,7 @@ class Address:
             raise OSError(errno.EIO, why, str(self)) from None
 
     def check_bucket(self) -> None:
-        """Keys that are good for one prefix may not ask this, and then only a write can tell."""
+        """Raises if the bucket is missing. Keys for one prefix may not ask this, and then only a write can tell."""
         with self._store() as files:
             try:
                 missing = files.get_file_info(self.key.parts[0]).type == fs.FileType.NotFound
@@ -166,7 +166,7 @@ class Address:
         return self._info().mtime_ns or 0
 
     def glob(self, pattern: str) -> list[Address]:
-        """One level deep."""
+        """Lists the names that match, one level deep."""
         with self._store() as files:
             found = files.get_file_info(fs.FileSelector(str(self.key), allow_not_found=True))
         return [self / info.base_name for info in found if fnmatch.fnmatchcase(info.base_name, pattern)]

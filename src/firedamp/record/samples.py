@@ -34,7 +34,7 @@ class Sample(NamedTuple):
 
 
 def last_part(run: Location) -> int:
-    """A run that is resumed has some already."""
+    """Returns the number of the last part, since a run that is resumed has some already."""
     return max(map(number_of, listed(run / FOLDER, "part-[0-9]*.parquet")), default=0)
 
 

@@ -35,7 +35,7 @@ class SearchFolder:
             make_private(self.path)
 
     def write(self, result: Capacity | SearchHistory) -> None:
-        """The history alone stands in until there is something to judge."""
+        """Writes `capacity.json`. The history alone stands in until there is something to judge."""
         try:
             write_json(self.result, result if isinstance(result, Capacity) else {"format": FORMAT, "course": result})
         except OSError as error:

@@ -54,7 +54,7 @@ def check_writable(folder: Location) -> None:
 
 
 def make_private(folder: Location) -> None:
-    """A folder that holds other things keeps its mode; all that we put in it is private anyway."""
+    """Makes a folder for its owner alone. One that holds other things keeps its mode: our files are private."""
     if isinstance(folder, Path):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not any(folder.iterdir()):
@@ -62,7 +62,7 @@ def make_private(folder: Location) -> None:
 
 
 def write_whole(path: Location, data: bytes | pa.Buffer) -> None:
-    """A reader sees all of the file or none. On a disk, only its owner may read it."""
+    """Writes a file atomically. On a disk, only its owner may read it."""
     if isinstance(path, Address):
         path.write_bytes(data)
         return
@@ -84,13 +84,13 @@ def listed(folder: Location, pattern: str) -> list[Location]:
 
 
 def remove(files: Iterable[Location]) -> None:
-    """Many at once, since each takes a store several round trips, and new rows wait meanwhile."""
+    """Deletes many files at once, since each takes a store several round trips, and new rows wait meanwhile."""
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         list(pool.map(lambda file: file.unlink(missing_ok=True), files))
 
 
 def remove_tree(folder: Location) -> None:
-    """It follows no link."""
+    """Deletes a folder with all that it holds, and follows no link."""
     if isinstance(folder, Address):
         folder.remove_tree()
     else:
@@ -105,12 +105,12 @@ def modified_ns(file: Location) -> int:
     return file.modified_ns() if isinstance(file, Address) else file.stat().st_mtime_ns
 
 
-def at_hand(folder: Location) -> Path:
+def local_folder(folder: Location) -> Path:
     """Where to put a file that the user is to run: in the folder, or here if that is in a store."""
     return folder if isinstance(folder, Path) else Path()
 
 
-def trouble(error: OSError) -> str:
+def describe_os_error(error: OSError) -> str:
     return f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
 
 
@@ -120,4 +120,4 @@ def explained(opening: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{opening} {trouble(error)}") from None
+        raise InputError(f"{opening} {describe_os_error(error)}") from None

@@ -29,7 +29,7 @@ def _path(journal: Path, fault: str, node: str) -> Path:
 
 
 def write(journal: Path, fault: str, node: str, process: Process | None, commands: Commands | None) -> None:
-    """Returns once the file would outlast a power cut."""
+    """Stores an undo's commands, and returns once the file would outlast a power cut."""
     path = _path(journal, fault, node)
     data = msgspec.json.encode(UndoFile(process, commands and replace(commands, inject=HIDDEN)))
     if path.exists() and path.read_bytes() == data:

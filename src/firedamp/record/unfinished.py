@@ -24,5 +24,5 @@ class Unfinished(InputError):
 
     @property
     def exit_status(self) -> int:
-        """Never that of a pass."""
+        """The command's exit status, which is never that of a pass."""
         return 1 if self.failed else 2 if self.result and self.result.verdict == "pass" else 3

@@ -20,8 +20,8 @@ from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
 from firedamp.record.capacity import Capacity
 from firedamp.record.comparison import Entry
+from firedamp.record.findings_file import FindingsFile, SavedFindings
 from firedamp.record.folder import RunFolder, write_json
-from firedamp.record.kept import KeptFile, KeptFindings
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.search_folder import SearchFolder
@@ -39,7 +39,7 @@ def judge_folder(folder: RunFolder, *, with_answers: bool = False) -> Summary:
     manifest, page = manifest_as_learnt(folder), RunPage()
     summary = _summarise(folder, manifest, page.count)
     with contextlib.suppress(OSError):  # this machine still has its copy
-        KeptFile(folder.path, manifest.nonce).send_to_store()
+        FindingsFile(folder.path, manifest.nonce).send_to_store()
     try:
         write_json(folder.summary, summary)
     except OSError as error:
@@ -69,7 +69,7 @@ def _judged(folder: RunFolder, manifest: Manifest) -> Iterator[Judged]:
 
 
 def _summarise(folder: RunFolder, manifest: Manifest, also: Callable[[Columns], None] | None = None) -> Summary:
-    tally, kept = Tally(), KeptFile(folder.path, manifest.nonce).read()
+    tally, kept = Tally(), FindingsFile(folder.path, manifest.nonce).read()
     stored: dict[str, str] = {}
     for judged in _judged(folder, manifest):
         tally.merge(Tally.of(judged, manifest))
@@ -85,7 +85,7 @@ def _summarise(folder: RunFolder, manifest: Manifest, also: Callable[[Columns], 
     return with_kept(summarise(tally, manifest, folder.read_journal()), kept, stored, manifest)
 
 
-def _plugins_failures(folder: RunFolder, kept: KeptFindings) -> list[Finding]:
+def _plugins_failures(folder: RunFolder, kept: SavedFindings) -> list[Finding]:
     """Returns the failing findings in `summary.json` that no loaded check can give again, and that were not kept."""
     try:
         earlier = msgspec.json.decode(folder.summary.read_bytes(), type=Summary).findings

@@ -13,8 +13,8 @@ from firedamp.judge.kept import PROVISIONAL
 from firedamp.judge.outcomes import Judged
 from firedamp.judge.stats.buckets import band_of
 from firedamp.judge.tally import Tally
+from firedamp.record.findings_file import FailedRequest, FindingsFile, SavedFindings
 from firedamp.record.folder import RunFolder
-from firedamp.record.kept import FailedRequest, KeptFile, KeptFindings
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Finding
 from firedamp.spec.errors import InputError
@@ -47,8 +47,8 @@ def _one_of_each_kind(findings: Iterable[Finding]) -> list[Finding]:
 class FindingKeeper:
     def __init__(self, folder: RunFolder, nonce: str) -> None:
         self._folder = folder
-        self._file = KeptFile(folder.path, nonce)
-        self._kept = KeptFindings()
+        self._file = FindingsFile(folder.path, nonce)
+        self._kept = SavedFindings()
         self._is_reserved = False
         # Two threads, so that a store that hangs never holds up the write on this machine.
         self._writer, self._sender = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
@@ -68,7 +68,7 @@ class FindingKeeper:
     async def keep(self, findings: list[Finding]) -> None:
         """Keeps those that fail the run for good. Stored rows alone decide on the provisional kind."""
         final = (found for found in findings if found.severity == "fail" and found.kind != PROVISIONAL)
-        await self._add(KeptFindings(_one_of_each_kind(final)))
+        await self._add(SavedFindings(_one_of_each_kind(final)))
 
     async def keep_rows(self, rows: pa.Table, manifest: Manifest) -> list[Finding]:
         """Keeps what these failing rows show, and returns it. A row may be given more than once."""
@@ -77,21 +77,21 @@ class FindingKeeper:
         rows = rows.take(np.unique(rows["number"].to_numpy(), return_index=True)[1]).sort_by("sent_s")
         findings = Tally.of(Judged(rows, []), manifest).row_findings(manifest)
         findings = [found for found in findings if found.severity == "fail"]
-        await self._add(KeptFindings(findings, list(_failed_requests(rows))))
+        await self._add(SavedFindings(findings, list(_failed_requests(rows))))
         return findings
 
-    def _note(self, more: KeptFindings) -> bool:
+    def _note(self, more: SavedFindings) -> bool:
         """Returns whether any of it is new."""
         before, self._kept = self._kept, self._kept.merged(more)
         self._folder.holds_failure |= any(found.kind != PROVISIONAL for found in self._kept.findings)
         return self._kept != before
 
-    async def _add(self, more: KeptFindings) -> None:
+    async def _add(self, more: SavedFindings) -> None:
         if more.findings and self._note(more) and self._is_reserved:
             self._writes.append(asyncio.get_running_loop().run_in_executor(self._writer, self._write, self._kept))
             await asyncio.wait(self._writes[-1:], timeout=_WRITE_WITHIN_S)
 
-    def _write(self, kept: KeptFindings) -> None:
+    def _write(self, kept: SavedFindings) -> None:
         self._file.write(kept)
         self._sender.submit(self._send)
 

@@ -19,7 +19,7 @@ from firedamp.experiments.experiment import ExperimentContext, Experiments
 from firedamp.record.folder import RunFolder
 from firedamp.record.folder_lock import LockLost
 from firedamp.record.manifest import Manifest
-from firedamp.record.store import trouble
+from firedamp.record.store import describe_os_error
 from firedamp.record.summary import Finding
 from firedamp.runner.calibration import calibrate
 from firedamp.runner.events import RunStatus, Watcher
@@ -147,7 +147,7 @@ class Load:
         first_line = self.keys.redact(str(error)).strip().partition("\n")[0]
         words = f"the tester failed ({type(error).__name__}: {first_line[:200]})"
         if isinstance(error, OSError) and error.filename:
-            words = f"it could not use {trouble(error)}"
+            words = f"it could not use {describe_os_error(error)}"
         self._stopped = self._stopped or (
             str(error) if isinstance(error, RunAborted | TesterOverloaded | LockLost) else words
         )

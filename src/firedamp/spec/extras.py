@@ -14,12 +14,12 @@ def variables_in(value: str) -> list[str]:
 
 
 def merged_headers(*layers: Mapping[str, str]) -> dict[str, str]:
-    """A later layer wins, whatever its letter case."""
+    """Merges layers of headers. A later one wins, whatever its letter case."""
     return dict({name.lower(): (name, value) for layer in layers for name, value in layer.items()}.values())
 
 
 def check_extras(headers: Mapping[str, str], body: Mapping[str, object]) -> None:
-    """Errors quote no value, since it may be a secret."""
+    """Raises ValueError for a header or field that can't be added. It quotes no value, since it may be a secret."""
     for name, value in headers.items():
         if not _HEADER_NAME.fullmatch(name):
             raise ValueError("a header's name must be one word, such as X-Team")

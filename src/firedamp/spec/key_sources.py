@@ -15,7 +15,7 @@ COMMAND_TIMEOUT_S = 30
 
 
 class KeySource:
-    """It holds plain values only, since it travels to each worker."""
+    """Fetches one key. It holds plain values only, since it travels to each worker."""
 
     refresh_every_s = math.inf
 
@@ -61,7 +61,7 @@ class FromFile(KeySource):
 
 
 class FromCommand(KeySource):
-    """Messages quote neither the command nor its output, since either may hold a secret."""
+    """Runs a command for its key. Messages quote neither it nor its output, since either may hold a secret."""
 
     def __init__(self, command: str, owner: str, refresh_every_s: float | None) -> None:
         self._owner = owner

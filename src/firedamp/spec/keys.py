@@ -5,10 +5,10 @@ from string import Template
 
 from firedamp.spec.errors import InputError
 from firedamp.spec.extras import merged_headers, variables_in
-from firedamp.spec.hiding import TARGET_FIELDS, TENANT_FIELDS, hidden_fields
 from firedamp.spec.key_sources import FromCommand, FromFile, FromVariable, KeySource
 from firedamp.spec.redaction import HIDDEN, Redactor, hidden_segments, hidden_values, is_public_header, is_reference
 from firedamp.spec.scenario import Tenant
+from firedamp.spec.stored_form import TARGET_FIELDS, TENANT_FIELDS, hidden_fields
 from firedamp.spec.target import Target
 
 
@@ -61,7 +61,7 @@ class Keys:
         }
 
     def renew(self, source: KeySource, key: str) -> None:
-        """The old key stays redacted: replies to it are still on their way, and it may still be valid."""
+        """Replaces a key. The old one stays redacted: replies to it are on their way, and it may still be valid."""
         self.redactor.add_key(key)
         source.key = key
 

@@ -41,7 +41,7 @@ _READERS: dict[type, Callable[[str], object]] = {
 }
 
 
-def library(folder: str) -> Path:
+def shipped_folder(folder: str) -> Path:
     """Where the shipped files of `scenarios/` or `chaos/` are, in a wheel or in a checkout."""
     package = Path(__file__).parents[1]
     return package / "shipped" / folder if (package / "shipped").is_dir() else package.parents[1] / folder
@@ -51,7 +51,7 @@ def locate(name: str, folder: str) -> Path:
     """A file of the user's, or else one that ships in `scenarios/` or `chaos/` under that bare name."""
     if Path(name).expanduser().is_file():
         return Path(name).expanduser()
-    shipped = {path.stem: path for path in sorted(library(folder).glob("*.yaml"))}
+    shipped = {path.stem: path for path in sorted(shipped_folder(folder).glob("*.yaml"))}
     if name not in shipped:
         raise InputError(f"{name}: no such file, and nothing in {folder}/ has that name; {suggestion(name, shipped)}")
     return shipped[name]

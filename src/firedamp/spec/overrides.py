@@ -52,7 +52,7 @@ def default_scenario(key_count: int) -> Scenario:
 
 
 def override(scenario: Scenario, flags: Overrides) -> Scenario:
-    """A trace leaves no phase. Its one phase is made when it is read."""
+    """Applies the flags to a scenario. A trace leaves no phase: its one phase is made when it is read."""
     trace = _trace(scenario, flags)
     return replace(
         scenario,

@@ -93,7 +93,7 @@ def _load(plugin: Plugin) -> None:
 
 
 def _import_package(plugin: Plugin) -> None:
-    """Looks last where the run's own process found it, since a worker has another `sys.path`."""
+    """Imports a package. It looks last where the run found it, since a worker has another `sys.path`."""
     file = Path(plugin.file)
     depth = plugin.module.count(".") + (file.stem == "__init__")
     if depth < len(file.parents) and (home := str(file.parents[depth])) not in sys.path:

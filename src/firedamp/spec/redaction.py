@@ -61,16 +61,16 @@ def hidden_segments(url: str) -> list[str]:
 
 
 def shown_body(body: Mapping[str, Any]) -> dict[str, Any]:
-    """The body's names and structure, with only its harmless values."""
+    """The body's names and structure, with only its public values."""
     return {field: _shown(field, value) for field, value in body.items()}
 
 
 def hidden_values(field: str, value: Any) -> Iterator[str]:
-    """The text of each value within one body field that is not known to be harmless."""
+    """The text of each value within one body field that is not known to be public."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from hidden_values(field, item)
-    elif not _is_harmless(field, value):
+    elif not _is_public(field, value):
         yield str(value)
 
 
@@ -84,10 +84,10 @@ def _shown(field: str, value: Any) -> Any:
         return {name: _shown(field, item) for name, item in value.items()}
     if isinstance(value, list):
         return [_shown(field, item) for item in value]
-    return value if _is_harmless(field, value) else HIDDEN
+    return value if _is_public(field, value) else HIDDEN
 
 
-def _is_harmless(field: str, value: object) -> bool:
+def _is_public(field: str, value: object) -> bool:
     if isinstance(value, str):
         return is_common_word(value)
     return value is None or isinstance(value, bool) or bool(_SAMPLING_FIELD.fullmatch(field))
@@ -97,13 +97,13 @@ class Redactor:
     """Cuts keys, and the stated values that may be secrets, from text that a server sends back."""
 
     def __init__(self) -> None:
-        self._stand_ins: dict[str, str] = {}  # by secret, with the longest first so that none is cut in part
+        self._placeholders: dict[str, str] = {}  # by secret, with the longest first so that none is cut in part
 
     def add_key(self, key: str) -> None:
         self._add(key, "[key]")
 
     def add_value(self, value: str) -> None:
-        if value not in self._stand_ins and not is_common_word(value):
+        if value not in self._placeholders and not is_common_word(value):
             self._add(value, HIDDEN)
 
     def add_header(self, value: str) -> None:
@@ -114,25 +114,27 @@ class Redactor:
 
     def allow_parts_of(self, name: str) -> None:
         """Stops cutting the values, though not the keys, that are part of a name which is shown anyway."""
-        self._stand_ins = {
-            secret: stand_in for secret, stand_in in self._stand_ins.items() if stand_in != HIDDEN or secret not in name
+        self._placeholders = {
+            secret: placeholder
+            for secret, placeholder in self._placeholders.items()
+            if placeholder != HIDDEN or secret not in name
         }
 
     def holds_key(self, text: str) -> bool:
-        return any(stand_in != HIDDEN and secret in text for secret, stand_in in self._stand_ins.items())
+        return any(placeholder != HIDDEN and secret in text for secret, placeholder in self._placeholders.items())
 
     def redact(self, text: str) -> str:
-        for secret, stand_in in self._stand_ins.items():
+        for secret, placeholder in self._placeholders.items():
             if secret in text:
-                whole_word = stand_in == HIDDEN and len(secret) < _SHORTEST_DISTINCT
+                whole_word = placeholder == HIDDEN and len(secret) < _SHORTEST_DISTINCT
                 pattern = rf"(?<!\w){re.escape(secret)}(?!\w)" if whole_word else re.escape(secret)
-                text = re.sub(pattern, stand_in, text)
+                text = re.sub(pattern, placeholder, text)
         return text
 
-    def _add(self, secret: str, stand_in: str) -> None:
-        if len(secret) < _SHORTEST_SECRET or self._stand_ins.get(secret) == stand_in:
+    def _add(self, secret: str, placeholder: str) -> None:
+        if len(secret) < _SHORTEST_SECRET or self._placeholders.get(secret) == placeholder:
             return
         escaped = json.dumps(secret)[1:-1]
         spellings = secret, escaped, escaped.replace("/", r"\/"), quote(secret, safe=""), unquote(secret)
-        found = self._stand_ins | dict.fromkeys(spellings, stand_in)
-        self._stand_ins = dict(sorted(found.items(), key=lambda item: -len(item[0])))
+        found = self._placeholders | dict.fromkeys(spellings, placeholder)
+        self._placeholders = dict(sorted(found.items(), key=lambda item: -len(item[0])))

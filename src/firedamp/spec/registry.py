@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Registry(Mapping[str, T]):
-    """On first use it imports each module of `package`, so a built-in implementation is only a file there."""
+    """Maps names to implementations. On first use it imports each module of `package`, where built-in ones are."""
 
     def __init__(self, what: str, package: str) -> None:
         self.what = what

@@ -13,7 +13,7 @@ Groups = dict[str, str]  # each tenant's group, by a name that is fit for a head
 
 
 def _group(tenant: Tenant, scope: Sharing) -> str:
-    """With no team or organisation named, a tenant is alone in its own."""
+    """Names a tenant's group. With no team or organisation named, it is alone in its own."""
     if scope == "everyone":
         return scope
     if scope == "org" and tenant.org:
@@ -26,7 +26,7 @@ def _group(tenant: Tenant, scope: Sharing) -> str:
 
 
 def _scope(tenant: Tenant, scenario: Scenario) -> Sharing:
-    """An exception can only narrow the scope."""
+    """Returns a tenant's scope of sharing, which `kept_apart` can only narrow."""
     levels: dict[Sharing, str | None] = {"user": tenant.name, "team": tenant.team, "org": tenant.org}
     return next(
         (level for level, name in levels.items() if level == scenario.sharing or name in scenario.kept_apart),
@@ -35,7 +35,7 @@ def _scope(tenant: Tenant, scenario: Scenario) -> Sharing:
 
 
 def _merged_by(name: str, tenant: Tenant, scenario: Scenario) -> bool:
-    """Those kept apart stay so when what they belong to merges."""
+    """Whether a merge of `name` takes this tenant along. Those kept apart stay so."""
     names = [tenant.name, tenant.team, tenant.org]
     return name in names and not any(narrower in scenario.kept_apart for narrower in names[: names.index(name)])
 
@@ -59,13 +59,13 @@ def groups_by_phase(scenario: Scenario) -> list[Groups]:
 
 
 def revoked_by_phase(scenario: Scenario) -> list[set[str]]:
-    """Indexed as `groups_by_phase` is."""
+    """Lists the tenants whose keys are revoked by each phase, indexed as `groups_by_phase` is."""
     revoked = ({phase.change.revoke} if phase.change and phase.change.revoke else set() for phase in scenario.phases)
     return [*itertools.accumulate(revoked, operator.or_), set()]
 
 
 def identities(scenario: Scenario, target: Target, keys: Keys) -> dict[str, int]:
-    """Tenants that look alike to the target have the same number. Those whose group we state are left out."""
+    """Gives tenants that look alike to the target the same number. Those whose group we state are left out."""
     numbers: dict[str, int] = {}
     found = {}
     for tenant in scenario.tenants:
@@ -83,8 +83,8 @@ def identities(scenario: Scenario, target: Target, keys: Keys) -> dict[str, int]
     return found
 
 
-def as_told(groups: Groups, identities: Mapping[str, int]) -> Groups:
-    """Groups whose members look alike to the target count as one, since it can't be blamed for joining them."""
+def groups_seen_by_target(groups: Groups, identities: Mapping[str, int]) -> Groups:
+    """Merges groups whose members look alike to the target, since it can't be blamed for joining them."""
     first_with: dict[int, str] = {}
     for tenant, identity in identities.items():
         kept, joined = groups[first_with.setdefault(identity, tenant)], groups[tenant]

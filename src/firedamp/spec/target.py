@@ -1,4 +1,4 @@
-"""A target: the service under test, and how to reach its nodes. `hiding` makes the form that is stored."""
+"""A target: the service under test, and how to reach its nodes. `stored_form` makes the form that is stored."""
 
 import ipaddress
 import re

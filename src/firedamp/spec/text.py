@@ -4,7 +4,7 @@ import math
 
 
 def plain(text: str) -> str:
-    """A server's words may hold escape sequences; they are shown, never obeyed."""
+    """Escapes what is not printable, since a server's words may hold a terminal's escape sequences."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
@@ -25,6 +25,6 @@ def amount(value: float) -> str:
 
 
 def percent_up(share: float) -> str:
-    """To two digits, rounded up, as a bound must be."""
+    """Formats a share to two digits, rounded up, as a bound must be."""
     places = 1 - math.floor(math.log10(100 * share))
     return f"{math.ceil(100 * share * 10**places - 1e-9) / 10**places:.{max(places, 0)}f}%"

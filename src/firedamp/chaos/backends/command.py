@@ -98,7 +98,7 @@ class CommandBackend(NodeBackend):
         """Runs the undo command. It may fail if the node is up already, as `docker unpause` does."""
         assert undo.commands
         # The inject command outlives a run that is killed, and must not land after its undo.
-        if not process.soon(lambda: not process.living(undo.members), undo.commands.timeout_s):
+        if not process.wait_until(lambda: not process.living(undo.members), undo.commands.timeout_s):
             os.killpg(undo.members[0].pid, signal.SIGKILL)
         failure = _run(undo.commands.undo, undo.folder, undo.commands.timeout_s)
         if failure and not _verify(undo.commands, undo.folder):

@@ -82,7 +82,7 @@ def send_signal(identities: list[Identity], number: signal.Signals) -> None:
             process.send_signal(number)
 
 
-def soon(condition: Callable[[], object], within_s: float) -> bool:
+def wait_until(condition: Callable[[], object], within_s: float) -> bool:
     give_up_at = time.monotonic() + within_s
     while not (held := bool(condition())) and time.monotonic() < give_up_at:
         time.sleep(0.02)

@@ -4,9 +4,9 @@ from signal import SIGKILL
 
 from firedamp.chaos import in_flight_probes
 from firedamp.chaos.backends.pods import processes, removal, replicas
+from firedamp.chaos.backends.pods.permissions import Permission, require
 from firedamp.chaos.backends.pods.pod_fault import OnPods, PodFault, require_controllers
-from firedamp.chaos.backends.pods.rights import Right, require
-from firedamp.chaos.backends.process import SIGNAL_WITHIN_S, OnProcess, living, send_signal, soon
+from firedamp.chaos.backends.process import SIGNAL_WITHIN_S, OnProcess, living, send_signal, wait_until
 from firedamp.chaos.fault import register_fault
 from firedamp.chaos.sender import Proof, prompt_tokens
 from firedamp.judge.floor import fastest_s
@@ -61,13 +61,13 @@ class Kill(OnProcess, OnPods):
 
     def signal(self, members: list[Identity]) -> bool:
         send_signal(members, SIGKILL)
-        return soon(lambda: not living(members), SIGNAL_WITHIN_S)
+        return wait_until(lambda: not living(members), SIGNAL_WITHIN_S)
 
     def check_pods(self, fault: Fault, place: ClusterNamespace, pods: Pods, able: list[Node]) -> None:
         if fault.process:
-            require(place, fault, Right("get", "pods", "exec"), Right("create", "pods", "exec"))
+            require(place, fault, Permission("get", "pods", "exec"), Permission("create", "pods", "exec"))
         else:
-            require(place, fault, Right("delete", "pods"))
+            require(place, fault, Permission("delete", "pods"))
             require_controllers(fault, able)
 
     def inspect_pods(self, fault: Fault, place: ClusterNamespace, able: list[Node]) -> None:

@@ -4,7 +4,7 @@ from signal import SIGCONT, SIGSTOP
 
 import psutil
 
-from firedamp.chaos.backends.process import SIGNAL_WITHIN_S, OnProcess, living, send_signal, soon, status_of
+from firedamp.chaos.backends.process import SIGNAL_WITHIN_S, OnProcess, living, send_signal, status_of, wait_until
 from firedamp.chaos.fault import register_fault
 from firedamp.record.journal import Identity
 
@@ -18,7 +18,7 @@ class Pause(OnProcess):
 
     def signal(self, members: list[Identity]) -> bool:
         send_signal(members, SIGSTOP)
-        return soon(lambda: list(map(status_of, living(members[:1]))) == [psutil.STATUS_STOPPED], SIGNAL_WITHIN_S)
+        return wait_until(lambda: list(map(status_of, living(members[:1]))) == [psutil.STATUS_STOPPED], SIGNAL_WITHIN_S)
 
     def release(self, members: list[Identity], *, run_is_over: bool) -> None:
         send_signal(members, SIGCONT)

@@ -7,8 +7,8 @@ import secrets
 
 from firedamp.chaos.backends.pods import cluster_journal, pod_fault, replicas, scaling
 from firedamp.chaos.backends.pods.api import ClusterError
-from firedamp.chaos.backends.pods.pod_fault import OnPods, PodFault, soon
-from firedamp.chaos.backends.pods.rights import Right, require
+from firedamp.chaos.backends.pods.permissions import Permission, require
+from firedamp.chaos.backends.pods.pod_fault import OnPods, PodFault, wait_until
 from firedamp.chaos.fault import register_fault
 from firedamp.chaos.nodes import new_undo
 from firedamp.chaos.sender import Proof
@@ -21,7 +21,7 @@ from firedamp.spec.target import Node
 _HEARTBEAT_EVERY_S = 2.0
 
 
-class _Shrinking(PodFault):
+class _PodScaleDown(PodFault):
     """Scales a workload down. Meanwhile it renews a heartbeat in the cluster's journal, and looks out for a revert."""
 
     _heartbeat: asyncio.Task[None] | None = None
@@ -44,7 +44,7 @@ class _Shrinking(PodFault):
         self._heartbeat = asyncio.create_task(self._send_heartbeats())
         # A StatefulSet removes its pods one after another.
         in_turn_s = (scheduled.fault.count - 1) * max(pod.grace_s for pod in replicas.pods_of(self._serving))
-        if not await soon(self._has_shrunk, pod_fault.SHOWS_WITHIN_S + in_turn_s) or self._reverted:
+        if not await wait_until(self._has_shrunk, pod_fault.SHOWS_WITHIN_S + in_turn_s) or self._reverted:
             went = f"{len(self._chosen)} Ready replica(s) went, not {scheduled.fault.count}"
             raise ClusterError(self._reverted or f"{workload} was scaled to {self._scale.down}, and {went}")
 
@@ -90,7 +90,7 @@ class ScaleDown(OnPods):
     name = "scale-down"
     is_graceful = True
     stays_down_on_pods = True
-    pod_fault = _Shrinking
+    pod_fault = _PodScaleDown
 
     def needs_pods(self, fault: Fault) -> bool:
         return True
@@ -105,8 +105,8 @@ class ScaleDown(OnPods):
     def check_pods(self, fault: Fault, place: ClusterNamespace, pods: Pods, able: list[Node]) -> None:
         for workload in {scaling.workload_behind(place, pods, node) for node in able}:
             verbs = "get", "patch"
-            scale = [Right(verb, workload.resource, "scale", workload.group, workload.name) for verb in verbs]
-            require(place, fault, *scale, *(Right(verb, "configmaps", name=place.journal) for verb in verbs))
+            scale = [Permission(verb, workload.resource, "scale", workload.group, workload.name) for verb in verbs]
+            require(place, fault, *scale, *(Permission(verb, "configmaps", name=place.journal) for verb in verbs))
             if not cluster_journal.check_free(place, workload):
-                require(place, fault, Right("create", "configmaps"))
+                require(place, fault, Permission("create", "configmaps"))
             scaling.size_to_shrink(place, pods, workload, fault.count)

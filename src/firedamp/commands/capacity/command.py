@@ -28,7 +28,7 @@ from firedamp.record.capacity import Capacity, SearchHistory
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.search_folder import SearchFolder, step_name
-from firedamp.record.store import Location, trouble
+from firedamp.record.store import Location, describe_os_error
 from firedamp.record.unfinished import Unfinished
 from firedamp.report.stored import capacity_of_rows, read_stored_step, write_search
 from firedamp.report.terminal.capacity import step_line
@@ -38,8 +38,8 @@ from firedamp.runner.preparation import Prepared, prepare, read_files
 from firedamp.runner.resume_point import read_resume_point
 from firedamp.runner.runner import Runner, Start
 from firedamp.runner.targets import open_target
+from firedamp.spec.command_options import Search
 from firedamp.spec.errors import InputError
-from firedamp.spec.search import Search
 from firedamp.spec.text import seconds
 
 
@@ -145,7 +145,7 @@ class _Searcher:
             readings.append(read_stored_step(folder, summary, stopped_early=step.stopped_early))
             self._carry_over(manifest, folder)
         except (InputError, OSError) as error:
-            words = trouble(error) if isinstance(error, OSError) else str(error)
+            words = describe_os_error(error) if isinstance(error, OSError) else str(error)
             raise Unfinished(words, folder.path, summary) from None
         options.watcher.say(step_line(readings[-1].step))
         return manifest.stopped

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from firedamp.chaos.steady_injector import held
+from firedamp.chaos.steady_injector import steady_plan
 from firedamp.record.manifest import Manifest
 from firedamp.runner.preparation import Prepared
+from firedamp.spec.command_options import Search
 from firedamp.spec.objectives import Objective
 from firedamp.spec.scenario import Phase
-from firedamp.spec.search import Search
 from firedamp.spec.workloads import Trace
 from firedamp.traffic.mix import Mix
 from firedamp.traffic.recipes import Recipes
@@ -90,7 +90,7 @@ def shaped(stated: Manifest, search: Search) -> Manifest:
         reuse_audit=["calm"],
         drift=None,
     )
-    plan = stated.plan and held(stated.plan, stated.target, search.warm_up_s + search.step_s)
+    plan = stated.plan and steady_plan(stated.plan, stated.target, search.warm_up_s + search.step_s)
     objectives = [
         replace(objective, leak_rate_under=None)
         for objective in scenario.objectives

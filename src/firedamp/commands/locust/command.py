@@ -19,8 +19,8 @@ from firedamp.runner.options import Options
 from firedamp.runner.preparation import Files, prepare, read_files
 from firedamp.runner.runner import Runner
 from firedamp.runner.targets import open_target
+from firedamp.spec.command_options import LocustOptions
 from firedamp.spec.errors import InputError
-from firedamp.spec.locust_options import LocustOptions
 
 _USERS = 4
 

@@ -20,9 +20,8 @@ import msgspec
 from msgspec import Struct
 
 from firedamp.chaos.injector import RunAborted
+from firedamp.spec.command_options import LocustOptions
 from firedamp.spec.errors import InputError
-from firedamp.spec.loading import library
-from firedamp.spec.locust_options import LocustOptions
 
 _EXIT_WITHIN_S = 5.0
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "PYTHONHOME")
@@ -79,7 +78,7 @@ class Link:
 
 @contextlib.asynccontextmanager
 async def started(locust_options: LocustOptions, users: int, url: str) -> AsyncIterator[Link]:
-    flags = [f"--locustfile={library('scenarios') / 'locustfile.py'}", f"--host={url}", "--only-summary"]
+    flags = [f"--locustfile={shipped_folder('scenarios') / 'locustfile.py'}", f"--host={url}", "--only-summary"]
     flags += [f"--users={users}", f"--spawn-rate={locust_options.spawn_rate or users}", "--loglevel=WARNING"]
     flags += (
         ["--headless"]

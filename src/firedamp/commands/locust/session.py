@@ -24,7 +24,7 @@ from firedamp.record.store import write_whole
 from firedamp.report.monitoring.locust_entries import UNCONFIRMED, Entries
 from firedamp.runner.events import Watcher
 from firedamp.runner.load import Load
-from firedamp.spec.locust_options import LocustOptions
+from firedamp.spec.command_options import LocustOptions
 
 STATISTICS_FILE = "locust.csv"
 _POLL_S = 0.05

@@ -29,9 +29,9 @@ from firedamp.runner.options import Options
 from firedamp.runner.preparation import Files, Prepared, prepare, read_files
 from firedamp.runner.runner import Runner, Start
 from firedamp.runner.targets import open_target
+from firedamp.spec.command_options import WatchOptions
 from firedamp.spec.errors import InputError, Unreachable
 from firedamp.spec.target import Target
-from firedamp.spec.watch_options import WatchOptions
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 1.0, 30.0
 _OUTAGE_ATTEMPTS = 3  # in a row, so that one blip is no outage

@@ -19,7 +19,7 @@ from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record, to_table
 from firedamp.report.monitoring.watch_metrics import LongResult, WatchState
 from firedamp.runner.load import Load
-from firedamp.spec.watch_options import WatchOptions
+from firedamp.spec.command_options import WatchOptions
 from firedamp.traffic.recipes import NEEDLE_TOKENS
 
 LONG_PROBE = "long-probe"

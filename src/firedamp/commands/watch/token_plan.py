@@ -12,9 +12,9 @@ from firedamp.drive.budget import HOUR_S
 from firedamp.judge.edge import safe_length
 from firedamp.record.manifest import Manifest
 from firedamp.runner import calibration
+from firedamp.spec.command_options import WatchOptions
 from firedamp.spec.errors import InputError
 from firedamp.spec.text import seconds
-from firedamp.spec.watch_options import WatchOptions
 
 _LONG_SHARE = 0.95  # of the context
 _LONG_ROOM_TOKENS = 128

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from firedamp.judge.capacity.step_result import NO_CODES
 from firedamp.record.capacity import Step
-from firedamp.spec.search import Search
+from firedamp.spec.command_options import Search
 
 _FEWEST_ARRIVALS = 3  # in a step; the search goes no lower
 _PLAIN_GROWTH = 0.1  # less than this may be a passing slowness, which one step can't tell from overload

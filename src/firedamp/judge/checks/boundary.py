@@ -9,7 +9,7 @@ from firedamp.judge.missing import Missing
 from firedamp.judge.reuse import ReuseTest, Trial, trials_of
 from firedamp.record.manifest import Manifest, ReuseAudit
 from firedamp.record.summary import Boundary, Finding, ReuseResult
-from firedamp.spec.sharing import as_told, groups_by_phase
+from firedamp.spec.sharing import groups_by_phase, groups_seen_by_target
 
 _CONDITIONS = {
     "calm": "when calm",
@@ -109,7 +109,9 @@ class BoundaryJudge:
         return Boundary(*facts, "untested", f"not tested, since {self._why_untested()}", self.audits)
 
     def _why_untested(self) -> str:
-        if all(len(set(as_told(groups, self._manifest.identities).values())) == 1 for groups in self._groups):
+        if all(
+            len(set(groups_seen_by_target(groups, self._manifest.identities).values())) == 1 for groups in self._groups
+        ):
             return f"the target has no way to tell the groups apart; {_HOW_TO_TELL}"
         if self.audits and self._manifest.stopped:
             return "the run was cut short"
@@ -131,7 +133,7 @@ class BoundaryJudge:
             for result, why in ("unobservable", "none was observable"), ("not run", "too few answers"):
                 if audits := self._with(result):
                     yield f"cache reuse {_conditions(audits)} ({why})"
-            if len(set(as_told(groups, self._manifest.identities).values())) < len(set(groups.values())):
+            if len(set(groups_seen_by_target(groups, self._manifest.identities).values())) < len(set(groups.values())):
                 yield "cache reuse between groups that look alike to the target"
             if unaudited := list(filter(self._is_unaudited, self._manifest.scenario.kept_apart)):
                 yield f"cache reuse by or from {', '.join(unaudited)} (kept apart, and in no audit that held)"

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator
 
 from firedamp.report.monitoring.grafana import Grafana, web_url
-from firedamp.spec.loading import library
+from firedamp.spec.loading import shipped_folder
 
-LIBRARY = library("dashboards")
+LIBRARY = shipped_folder("dashboards")
 ALERT_RULES = LIBRARY / "alerts.yaml"
 
 

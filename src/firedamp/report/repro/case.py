@@ -14,9 +14,9 @@ from firedamp.record.rows import Record
 from firedamp.report.repro.evidence import Evidence
 from firedamp.report.repro.variables import body_variables, with_variables
 from firedamp.spec.extras import merged_headers, variables_in
-from firedamp.spec.hiding import holds_hidden
 from firedamp.spec.scenario import Tenant
 from firedamp.spec.sharing import groups_by_phase
+from firedamp.spec.stored_form import holds_hidden
 from firedamp.traffic import costs
 from firedamp.traffic.codes import CodeKind
 

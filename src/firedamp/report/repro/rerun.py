@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
-from firedamp.record.store import at_hand, write_whole
+from firedamp.record.store import local_folder, write_whole
 from firedamp.report.repro.variables import variable, with_variables
 from firedamp.report.repro.yaml_text import as_yaml
 from firedamp.spec.extras import variables_in
-from firedamp.spec.hiding import holds_hidden
 from firedamp.spec.redaction import HIDDEN
 from firedamp.spec.scenario import Tenant
+from firedamp.spec.stored_form import holds_hidden
 
 _URL_VARIABLE = "TARGET_URL"
 
@@ -52,7 +52,7 @@ def rerun_command(folder: RunFolder, manifest: Manifest) -> str:
     """Writes the scenario and plan as they were resolved, so the flags that shaped them need no repeating."""
 
     def saved(name: str, value: object) -> str:
-        path = at_hand(folder.path) / f"repro-{name}.yaml"
+        path = local_folder(folder.path) / f"repro-{name}.yaml"
         write_whole(path, f"{as_yaml(msgspec.to_builtins(value))}\n".encode())
         return str(path)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from firedamp.spec.hiding import holds_hidden
+from firedamp.spec.stored_form import holds_hidden
 
 
 def variable(kind: str, name: str = "", tenant_number: int | None = None) -> str:

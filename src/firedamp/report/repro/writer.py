@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from firedamp.record.folder import RunFolder, stored_manifest
 from firedamp.record.manifest import GENERATOR
-from firedamp.record.store import Location, at_hand, write_whole
+from firedamp.record.store import Location, local_folder, write_whole
 from firedamp.report.repro.case import case_of
 from firedamp.report.repro.evidence import gather
 from firedamp.report.repro.rerun import rerun_command, rerun_needs
@@ -41,10 +41,10 @@ def reproduce(run: Location, request: str, out: Path | None = None) -> WrittenRe
         if manifest.target.dialect not in _SCRIPT_DIALECTS:
             raise InputError(f"{run}: a repro script can't speak the {manifest.target.dialect} API")
         case = case_of(evidence, manifest)
-        path = out or at_hand(run) / f"repro-{probe.request_id}.py"
+        path = out or local_folder(run) / f"repro-{probe.request_id}.py"
         write_whole(path, _script(case).encode())
     except OSError as error:
-        raise InputError(f"cannot write {out or f'in {at_hand(run)}'}: {error.strerror}") from None
+        raise InputError(f"cannot write {out or f'in {local_folder(run)}'}: {error.strerror}") from None
     variables = dict.fromkeys(f"${tenant['key_env']}" for tenant in case["tenants"].values())
     attempts = case["attempts"] * (2 if "over_limit_tokens" in case["look_for"] else 1)
     tokens = attempts * sum(sent["tokens"] for sent in [*case["donors"], case["probe"]])

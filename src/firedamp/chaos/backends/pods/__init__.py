@@ -6,16 +6,19 @@ from firedamp.chaos.backends.pods import api, scaling
 from firedamp.chaos.backends.pods.pod_fault import OnPods
 from firedamp.chaos.backends.pods.replica_picker import ReplicaPicker
 from firedamp.chaos.fault import ScheduledFault, kind_named, kinds_of
-from firedamp.chaos.nodes import NodeBackend, NodeFault, NodeFaultServices, can_inject, register_node_backend
+from firedamp.chaos.nodes import (
+    NodeBackend,
+    NodeFault,
+    NodeFaultServices,
+    backend_for,
+    can_inject,
+    register_node_backend,
+)
 from firedamp.chaos.sender import FaultContext
 from firedamp.record.journal import Undo
 from firedamp.spec.plan import Fault
 from firedamp.spec.redaction import shown_url
 from firedamp.spec.target import Node, Target
-
-
-def _at_risk(faults: list[Fault], target: Target) -> list[Node]:
-    return [node for node in target.nodes if node.replica and any(can_inject(node, fault) for fault in faults)]
 
 
 @register_node_backend
@@ -33,20 +36,29 @@ class PodsBackend(NodeBackend):
     def describe_node(self, node: Node) -> str | None:
         return " + ".join(pod.name for pod in node.replica.pods) if node.replica else None
 
+    def _at_risk(self, faults: list[Fault], target: Target) -> list[Node]:
+        """Lists the replicas that these faults may take down, unless a plug-in's back end handles them."""
+        return [
+            node
+            for node in target.nodes
+            if any(can_inject(node, fault) and backend_for(node, fault.kind) is self for fault in faults)
+        ]
+
     def describe_reach(self, faults: list[Fault], target: Target) -> Iterator[str]:
-        if target.kubernetes and (at_risk := _at_risk(faults, target)):
+        if target.kubernetes and (at_risk := self._at_risk(faults, target)):
             place = target.kubernetes.place
             server = shown_url(api.server(place))
             yield f"In {place} ({server}), it may take down these pods, and any that come to match:"
             yield from (f"  {node.role}: {self.describe_node(node)}" for node in at_risk)
 
     def check_plan(self, fault: Fault, target: Target) -> None:
-        if target.kubernetes and (pods := target.kubernetes.of(fault.role)):
-            kind_named(fault.kind, OnPods).check_pods(fault, target.kubernetes.place, pods, _at_risk([fault], target))
+        cluster = target.kubernetes
+        if cluster and (pods := cluster.of(fault.role)) and (able := self._at_risk([fault], target)):
+            kind_named(fault.kind, OnPods).check_pods(fault, cluster.place, pods, able)
 
     def check_nodes(self, fault: Fault, nodes: list[Node], target: Target) -> None:
         assert target.kubernetes
-        kind_named(fault.kind, OnPods).inspect_pods(fault, target.kubernetes.place, _at_risk([fault], target))
+        kind_named(fault.kind, OnPods).inspect_pods(fault, target.kubernetes.place, self._at_risk([fault], target))
 
     def fault_factory(self, services: NodeFaultServices) -> Callable[[ScheduledFault, FaultContext], NodeFault]:
         target, cluster = services.manifest.target, services.manifest.target.kubernetes

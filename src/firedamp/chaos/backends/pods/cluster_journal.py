@@ -52,7 +52,7 @@ def _keys(workload: Workload) -> tuple[str, str]:
     return f"undo.{workload.resource}.{workload.name}", f"beat.{workload.resource}.{workload.name}"
 
 
-def held(place: ClusterNamespace) -> list[JournalledScale]:
+def entries(place: ClusterNamespace) -> list[JournalledScale]:
     found = api.read(place, _path(place), _ConfigMap)
     return list(found.entries()) if found else []
 
@@ -80,7 +80,7 @@ def check_free(place: ClusterNamespace, workload: Workload) -> Metadata | None:
     return found.metadata
 
 
-def enter(place: ClusterNamespace, scale: ScaledWorkload) -> None:
+def add(place: ClusterNamespace, scale: ScaledWorkload) -> None:
     undo, heartbeat = _keys(scale.workload)
     data = {undo: msgspec.json.encode(scale).decode(), heartbeat: secrets.token_hex(4)}
 
@@ -122,7 +122,7 @@ def remove(place: ClusterNamespace, scale: ScaledWorkload) -> None:
 
 
 def close(place: ClusterNamespace) -> bool:
-    """Bars every run from scaling anything down. Returns False if there is no journal, and no right to make one."""
+    """Bars every run from scaling anything down. Returns False if there is no journal, and it may not make one."""
     if api.read(place, _path(place), Object):
         api.call(place, "PATCH", _path(place), Object, {"data": {_CLOSED: "true"}})
         return True

@@ -8,7 +8,7 @@ from firedamp.chaos.backends.pods.api import ClusterError
 from firedamp.record.journal import ScaledWorkload
 from firedamp.spec.pods import ClusterNamespace
 
-_LOOK_EVERY_S = 2.0
+_POLL_S = 2.0
 
 
 class Guardian:
@@ -32,20 +32,20 @@ class Guardian:
     def _restore_all(self, entries: list[cluster_journal.JournalledScale]) -> bool:
         return sum(self._restore(entry.scale) for entry in entries) == len(entries)
 
-    def look(self) -> bool:
+    def poll(self) -> bool:
         """Restores the workloads of dead runs, and returns whether every one of those undos worked."""
-        held, now = cluster_journal.held(self._place), time.monotonic()
+        held, now = cluster_journal.entries(self._place), time.monotonic()
         self._seen_at = {entry: self._seen_at.get(entry, now) for entry in held}
         return self._restore_all([entry for entry, at in self._seen_at.items() if now - at >= self._dead_after_s])
 
     def once(self) -> bool:
         """Restores what dead runs have left, waiting only as long as it takes to tell a dead run from a living one."""
-        self.look()
+        self.poll()
         if not self._seen_at:
             self._say("Nothing is left to undo.")
             return True
         time.sleep(self._dead_after_s)
-        return self.look()
+        return self.poll()
 
     def close(self) -> bool:
         """Restores everything, of living runs too."""
@@ -55,15 +55,15 @@ class Guardian:
             else "Nothing was closed: this account finds and may make no"
         )
         self._say(f"{done} journal {self._place.journal} in {self._place}.")
-        return self._restore_all(cluster_journal.held(self._place))
+        return self._restore_all(cluster_journal.entries(self._place))
 
     def run_forever(self) -> None:
-        self.look()  # a wrong context or a missing permission ends it at once
+        self.poll()  # a wrong context or a missing permission ends it at once
         self._say(f"Guarding the journal {self._place.journal} in {self._place}.")
         while True:
-            time.sleep(_LOOK_EVERY_S)
+            time.sleep(_POLL_S)
             try:
-                self.look()
+                self.poll()
             except ClusterError as error:
                 self._seen_at.clear()  # a run that can't reach the cluster either must not be taken for dead
                 self._say(str(error))

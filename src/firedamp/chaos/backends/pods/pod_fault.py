@@ -20,7 +20,7 @@ SHOWS_WITHIN_S = 15.0
 _POLL_S = 0.2
 
 
-async def soon(condition: Callable[[], Awaitable[bool]], within_s: float) -> bool:
+async def wait_until(condition: Callable[[], Awaitable[bool]], within_s: float) -> bool:
     give_up_at = time.monotonic() + within_s
     while not (holds := await condition()) and time.monotonic() < give_up_at:
         await asyncio.sleep(_POLL_S)
@@ -52,7 +52,7 @@ class PodFault(NodeFault):
         return bool(node.replica and node.replica.controller)
 
     async def is_back(self, name: str) -> bool:
-        return await self._picker.is_whole()
+        return await self._picker.has_recovered()
 
     async def obstacle(self) -> str | None:
         scheduled, planned = self._scheduled, {node.name for node in self._scheduled.nodes}
@@ -111,7 +111,7 @@ class PodFault(NodeFault):
             return not any(there) and not any([await self._answers(node) for node in self._chosen])
 
         within_s = SHOWS_WITHIN_S + (max(pod.grace_s for pod in pods) if self._kind.is_graceful else 0)
-        if not await soon(gone, within_s):
+        if not await wait_until(gone, within_s):
             raise ClusterError(f"{self._pod_names} had not gone after {within_s:g} s")
 
     async def _prove(self, in_flight: int, work: list[int | None]) -> Proof:

@@ -55,7 +55,7 @@ def _restarts(place: ClusterNamespace, pod: Pod) -> int | None:
 class KilledProcess(NamedTuple):
     pod: Pod
     name: str
-    namesakes: int  # how many ran before
+    count_before: int  # how many ran before
 
 
 def _count(place: ClusterNamespace, pod: Pod, name: str) -> int:
@@ -65,7 +65,7 @@ def _count(place: ClusterNamespace, pod: Pod, name: str) -> int:
 def runs_again(place: ClusterNamespace, killed: KilledProcess) -> bool:
     """Whether the killed process runs again. A pod may go on being Ready without it."""
     try:
-        return _count(place, killed.pod, killed.name) >= killed.namesakes
+        return _count(place, killed.pod, killed.name) >= killed.count_before
     except ClusterError:
         return False
 

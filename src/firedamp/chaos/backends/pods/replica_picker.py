@@ -59,7 +59,7 @@ class ReplicaPicker:
             return math.inf
         return sum(sizes) if sizes else math.inf
 
-    async def is_whole(self) -> bool:
+    async def has_recovered(self) -> bool:
         """Whether as many serve as before the fault. Once they have, some may be taken away, but none may fail."""
         with contextlib.suppress(ClusterError):
             nodes = await self._find()

@@ -55,9 +55,9 @@ def size_to_shrink(place: ClusterNamespace, pods: Pods, workload: Workload, coun
     allowed = {pod.metadata.uid for pod in replicas.matching(place, pods.selector) if not pod.ours}
     if not (owned := replicas.matching(place, found.status.selector)):
         raise ClusterError(f"{workload} has no pods")
-    if stranger := next((pod for pod in owned if pod.metadata.uid not in allowed), None):
-        why = "one of Firedamp's own" if stranger.ours else f"not matched by {pods.selector!r}"
-        raise ClusterError(f"scaling {workload} down might remove {stranger.metadata.name}, which is {why}")
+    if outsider := next((pod for pod in owned if pod.metadata.uid not in allowed), None):
+        why = "one of Firedamp's own" if outsider.ours else f"not matched by {pods.selector!r}"
+        raise ClusterError(f"scaling {workload} down might remove {outsider.metadata.name}, which is {why}")
     if len(owned) > found.spec.replicas:
         raise ClusterError(
             f"{workload} has {len(owned)} pods for {found.spec.replicas} replica(s), as in a rollout, so "
@@ -80,7 +80,7 @@ def shrink(place: ClusterNamespace, scale: ScaledWorkload) -> None:
             raise ClusterError(f"something else changed {scale.workload} at that very moment")
         _resize(place, scale.workload, seen, scale.down)
 
-    cluster_journal.enter(place, scale)
+    cluster_journal.add(place, scale)
     api.retried(attempt, _RETRY_AFTER_S)  # a change of its status is a conflict too
 
 

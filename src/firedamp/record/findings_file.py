@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from firedamp.record import reserved
+from firedamp.record import preallocated
 from firedamp.record.store import Location, explained, make_private, state_folder, write_whole
 from firedamp.record.summary import Finding
 from firedamp.spec.errors import InputError
@@ -38,11 +38,11 @@ class FailedRequest(Struct, frozen=True, array_like=True):
     count: int = 1  # beyond MOST_REQUESTS, one stands for all that are like it
 
 
-class KeptFindings(Struct, frozen=True):
+class SavedFindings(Struct, frozen=True):
     findings: list[Finding] = []  # one of each kind
     unstored: list[FailedRequest] = []
 
-    def merged(self, other: "KeptFindings") -> "KeptFindings":
+    def merged(self, other: "SavedFindings") -> "SavedFindings":
         """The union of the two. Whatever both hold is counted once."""
         findings: dict[str, Finding] = {}
         for found in *self.findings, *other.findings:
@@ -57,12 +57,12 @@ class KeptFindings(Struct, frozen=True):
         unstored: dict[str, FailedRequest] = {}
         for failed in *self.unstored, *other.unstored:
             unstored[failed.request] = max(unstored.get(failed.request, failed), failed, key=lambda each: each.count)
-        return KeptFindings(list(findings.values()), list(unstored.values()))
+        return SavedFindings(list(findings.values()), list(unstored.values()))
 
 
 class _Stored(Struct, frozen=True):
     nonce: str  # tells this run's file from one that another left in the folder
-    kept: KeptFindings
+    kept: SavedFindings
 
 
 def _bounded(unstored: list[FailedRequest]) -> list[FailedRequest]:
@@ -73,7 +73,7 @@ def _bounded(unstored: list[FailedRequest]) -> list[FailedRequest]:
     return [*unstored[:MOST_REQUESTS], *alike.values()]
 
 
-class KeptFile:
+class FindingsFile:
     def __init__(self, folder: Location, nonce: str) -> None:
         self._nonce = nonce
         self._in_folder = folder / FILE_NAME
@@ -84,20 +84,20 @@ class KeptFile:
             self._local = state_folder().absolute() / "findings" / f"{name}.kept"
         self.is_in_store = self._local != self._in_folder
 
-    def read(self) -> KeptFindings:
-        """A folder without the file has kept nothing."""
+    def read(self) -> SavedFindings:
+        """Returns the saved findings. A folder without the file has none."""
         with explained("cannot read"):
             return self._read(dict.fromkeys([self._local, self._in_folder]))
 
-    def read_local(self) -> KeptFindings:
+    def read_local(self) -> SavedFindings:
         """Returns what this machine holds, without asking the store."""
         return self._read([self._local])
 
-    def _read(self, paths: Iterable[Location]) -> KeptFindings:
+    def _read(self, paths: Iterable[Location]) -> SavedFindings:
         copies: list[_Stored] = []
         for path in paths:
             try:
-                slots = reserved.whole_slots(path.read_bytes())
+                slots = preallocated.whole_slots(path.read_bytes())
                 copies += [msgspec.json.decode(slot, type=_Stored) for slot in slots]
             except FileNotFoundError:
                 continue
@@ -106,30 +106,30 @@ class KeptFile:
             if not slots:
                 raise InputError(f"{path} is damaged, and may have held a failing finding")
         return functools.reduce(
-            KeptFindings.merged, (copy.kept for copy in copies if copy.nonce == self._nonce), KeptFindings()
+            SavedFindings.merged, (copy.kept for copy in copies if copy.nonce == self._nonce), SavedFindings()
         )
 
-    def _encoded(self, kept: KeptFindings) -> bytes:
+    def _encoded(self, kept: SavedFindings) -> bytes:
         return msgspec.json.encode(_Stored(self._nonce, replace(kept, unstored=_bounded(kept.unstored))))
 
-    def reserve(self) -> KeptFindings:
+    def reserve(self) -> SavedFindings:
         """Takes room on this machine, and returns what the run has kept before."""
         kept = self.read()
         if self.is_in_store:
             make_private(self._local.parent)
-        reserved.create(self._local, self._encoded(kept))
+        preallocated.create(self._local, self._encoded(kept))
         return kept
 
-    def write(self, kept: KeptFindings) -> None:
+    def write(self, kept: SavedFindings) -> None:
         """Rewrites the reserved file. It needs neither free room nor the store."""
-        reserved.rewrite(self._local, self._encoded(kept))
+        preallocated.rewrite(self._local, self._encoded(kept))
 
     def send_to_store(self) -> None:
         """Gives the store whatever only this machine has."""
         if self.is_in_store and (local := self.read_local()).findings:
             stored = self._read([self._in_folder])
             if (kept := stored.merged(local)) != stored:
-                write_whole(self._in_folder, reserved.encode(self._encoded(kept)))
+                write_whole(self._in_folder, preallocated.encode(self._encoded(kept)))
 
     def release(self) -> None:
         """Gives up the room at a run's end, unless the file is the only copy of a finding."""

@@ -1,4 +1,4 @@
-"""Makes the forms of a target and a scenario that are stored: with no command, and only the harmless values."""
+"""Makes the forms of a target and a scenario that are stored: with no command, and only the public values."""
 
 from collections.abc import Iterable
 

@@ -40,7 +40,7 @@ def _home(folder: Address) -> Path:
 
 
 def path_of(folder: Address, nonce: str) -> Path:
-    """By nonce too, since a folder may be deleted and its address used again."""
+    """Returns a copy's path. It goes by nonce too, since a folder may be deleted and its address used again."""
     return _home(folder) / _digest(nonce) / journal.FILE_NAME
 
 
@@ -72,7 +72,7 @@ def begin(folder: Address, nonce: str) -> str:
 
 
 def drop_if_healed(copy: Path) -> None:
-    """Once the store has all of it."""
+    """Deletes a copy that has no undo left. The store must have all of it by then."""
     if not journal.outstanding(journal.read(copy)):
         remove_tree(copy.parent)
         with contextlib.suppress(OSError):
@@ -86,8 +86,8 @@ def merged(folder: Address, copy: Path) -> bytes:
     return b"".join(line + b"\n" for line in dict.fromkeys(lines))
 
 
-def send_home(copy: Path) -> None:
-    """For a run that is over. It does nothing with a journal that is no copy, or whose run has left its address."""
+def upload(copy: Path) -> None:
+    """Puts an ended run's journal in its store, unless it is no copy or its run has left that address."""
     if origin := _origin(copy):
         folder = Address.parse(origin.address)
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
@@ -96,15 +96,15 @@ def send_home(copy: Path) -> None:
 
 
 def catch_up(folder: Address, copy: Path) -> None:
-    """For a run that is to carry on, perhaps on another machine."""
+    """Makes the copy and the store's journal equal, for a run that is resumed, perhaps on another machine."""
     lines = merged(folder, copy)
-    check_no_strange_undo(folder, lines, copy)
+    check_no_foreign_undo(folder, lines, copy)
     if lines != copy.read_bytes():
         write_whole(copy, lines)
     write_whole(folder / journal.FILE_NAME, lines)
 
 
-def check_no_strange_undo(folder: Address, lines: bytes, copy: Path) -> None:
+def check_no_foreign_undo(folder: Address, lines: bytes, copy: Path) -> None:
     ours = journal.outstanding(journal.read(copy)) if copy.exists() else []
     for fault, undo in journal.outstanding(journal.parse(lines, folder / journal.FILE_NAME)):
         if (fault, undo) not in ours:

@@ -1,4 +1,4 @@
-"""How a capacity search goes about its steps."""
+"""The settings that only `capacity`, `watch` or `locust` has."""
 
 from msgspec import Struct
 
@@ -22,3 +22,21 @@ class Search(Struct, frozen=True, kw_only=True):
             raise InputError("--precision must be between 1% and 100%")
         if self.max_steps > MOST_STEPS:
             raise InputError(f"--max-steps can be at most {MOST_STEPS}")
+
+
+class WatchOptions(Struct, frozen=True, kw_only=True):
+    duration_s: float | None = None
+    tokens_per_hour: int | None = None
+    rotate_s: float = 3600.0
+    keep: int = 48  # run folders without findings
+    long_every_s: float = 3600.0
+    read_every_s: float = 30.0
+
+
+class LocustOptions(Struct, frozen=True, kw_only=True):
+    """How `firedamp locust` starts Locust. The number of users and the run time are a scenario's overrides."""
+
+    headless: bool = False
+    spawn_rate: float | None = None  # users a second; with none, all start at once
+    web_host: str = "127.0.0.1"
+    web_port: int = 8089

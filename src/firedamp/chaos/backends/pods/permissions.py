@@ -1,4 +1,4 @@
-"""Checks, before any load is sent, that the account has the rights that a fault on pods needs."""
+"""Checks, before any load is sent, that the account has the permissions that a fault on pods needs."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from firedamp.spec.plan import Fault
 from firedamp.spec.pods import ClusterNamespace
 
 
-class Right(NamedTuple):
+class Permission(NamedTuple):
     verb: str
     resource: str
     subresource: str = ""
@@ -29,13 +29,13 @@ class _Review(Struct):
     status: _Decision
 
 
-def require(place: ClusterNamespace, fault: Fault, *rights: Right) -> None:
-    def allowed(right: Right) -> bool:
-        body = {"spec": {"resourceAttributes": right._asdict() | {"namespace": place.namespace}}}
+def require(place: ClusterNamespace, fault: Fault, *permissions: Permission) -> None:
+    def allowed(permission: Permission) -> bool:
+        body = {"spec": {"resourceAttributes": permission._asdict() | {"namespace": place.namespace}}}
         path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         return api.call(place, "POST", path, _Review, body).status.allowed
 
-    if missing := [str(right) for right in rights if not allowed(right)]:
+    if missing := [str(permission) for permission in permissions if not allowed(permission)]:
         raise InputError(
             f"the plan's {fault.kind} of {fault.role} pods needs permission to {', '.join(missing)} in {place}; "
             "the chart grants it when chaos is enabled"
