@@ -22,6 +22,7 @@ from msgspec import Struct
 from firedamp.chaos.injector import RunAborted
 from firedamp.spec.command_options import LocustOptions
 from firedamp.spec.errors import InputError
+from firedamp.spec.loading import shipped_folder
 
 _EXIT_WITHIN_S = 5.0
 _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "LD_LIBRARY_PATH", "PYTHONHOME")
