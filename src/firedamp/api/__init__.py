@@ -31,23 +31,6 @@ from firedamp.spec.objectives import Objective
 from firedamp.spec.overrides import Overrides
 from firedamp.spec.plugin_loader import Names, load_plugins
 
-__all__ = [
-    "Capacity",
-    "CapacityResult",
-    "Comparison",
-    "InputError",
-    "Result",
-    "Summary",
-    "capacity",
-    "check",
-    "compare",
-    "locust",
-    "plan",
-    "rejudge",
-    "run",
-    "watch",
-]
-
 T = TypeVar("T")
 P = ParamSpec("P")
 

@@ -42,7 +42,7 @@ def junit(result: words.Result, labels: Mapping[str, str]) -> str:
 
 
 def _child(parent: ET.Element, tag: str, **attributes: object) -> ET.Element:
-    """XML has no way to write most control characters, not even escaped, so they are spelt out."""
+    """Adds an element. XML has no way to write most control characters, not even escaped, so they are spelt out."""
     return ET.SubElement(parent, tag, {name: plain(str(value)) for name, value in attributes.items()})
 
 
@@ -58,7 +58,7 @@ def _cases(result: words.Result) -> Iterator[_Case]:
     yield _Case("run", "evidence", "error" if missing else None, missing or ["None that was asked for is missing."])
     for finding in result.findings:
         lines = [finding.message, f"Count: {finding.count:,}", f"Next: {finding.next_step}"]
-        lines += [f"Requests: {' '.join(finding.requests[:_MOST_REQUESTS])}"] * bool(finding.requests)
+        lines += [f"Requests: {' '.join(finding.requests[:_MOST_REQUESTS])}"] if finding.requests else []
         lines += [f"In the folder: {command}"] if (command := words.repro(result, finding)) else []
         fails = finding.severity == "fail"
         yield _Case("findings" if fails else "warnings", finding.kind, "failure" if fails else None, lines)

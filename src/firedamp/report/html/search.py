@@ -8,7 +8,6 @@ from firedamp.record.manifest import Manifest
 from firedamp.report.html import scales
 from firedamp.report.html.charts import Boxes, Chart, Crosses, Dots, Layer, Line
 from firedamp.report.html.page import render
-from firedamp.report.words import objectives
 
 _RATE = "arrivals a second"
 _FATES = {"met": ("useful", "met"), "missed": ("refused", "missed"), "tester": ("unproven", "the tester fell behind")}
@@ -17,14 +16,7 @@ Figure = Callable[[Step], float | None]
 
 
 def search_page(capacity: Capacity, first: Manifest, last: Manifest) -> str:
-    return render(
-        "search.html",
-        result=capacity,
-        manifest=first,
-        ended_at=last.ended_at,
-        objectives=objectives(capacity.objectives),
-        charts=list(_charts(capacity)),
-    )
+    return render("search.html", result=capacity, manifest=first, ended_at=last.ended_at, charts=_charts(capacity))
 
 
 def useful_rate(step: Step) -> float:
@@ -40,7 +32,7 @@ def points(curve: Sequence[Step], figure: Figure) -> list[tuple[float, float]]:
 
 
 def of_the_target(curve: Sequence[Step]) -> list[Step]:
-    """A step that the tester held back, or that is unclear, is no point on the target's curve."""
+    """Leaves out the steps that the tester held back or that are unclear, which are not on the target's curve."""
     return [step for step in curve if step.fate not in ("tester", "unclear")]
 
 

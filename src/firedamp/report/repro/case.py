@@ -95,13 +95,13 @@ def _hidden_variables(tenants: dict[str, dict[str, Any]], manifest: Manifest) ->
 
 
 def _flat(record: Record, manifest: Manifest) -> Record:
-    """As one document of its tenant's, of about the same length, which is all that a script can send."""
+    """Recasts a request as one document of its tenant's, about as long, which is all that a script can send."""
     added = costs.of_parts(manifest.costs, record.parts, record.tools) / manifest.costs.of(record.tenant).block
     return replace(record, blocks=record.blocks + math.ceil(added), parts=[], tools=False, author=None, endpoint=None)
 
 
 def _key_variables(manifest: Manifest) -> dict[str, str]:
-    """Dealt as `Keys` deals them. A key file or command stays on this machine, so API_KEY stands in for it."""
+    """Deals key variables as `Keys` does. A key file or command stays on this machine, so API_KEY stands in for it."""
     target = manifest.target
     offered = itertools.cycle(
         [*target.api_key_env, *["API_KEY"] * (target.key_count - len(target.api_key_env))] or ["API_KEY"]
@@ -141,7 +141,7 @@ def _request(bodies: Bodies, record: Record) -> dict[str, Any]:
 
 
 def _look_for(evidence: Evidence, manifest: Manifest) -> dict[str, Any]:
-    """The thresholds are those of `judge/checks.py`. A foreign mark is always looked for."""
+    """Says what the script looks for, with the thresholds of `judge/checks/`. A foreign mark is always looked for."""
     probe, found = evidence.probe, evidence.findings
     look_for: dict[str, Any] = {"foreign_marks": True}
     lost = "ticket" if not probe.own_code or probe.needle_block is None else "needle"
