@@ -1,20 +1,20 @@
 """Sends HTTP requests to one target, each once, and adds no limit of its own."""
 
-import asyncio
-import contextlib
 import errno
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import Self
+from typing import Any, Self
 
 import aiohttp
+from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 
 from firedamp.spec.keys import Keys
 from firedamp.spec.target import Target
 from firedamp.wire.dialect import DIALECTS, Body, bearer_headers
-from firedamp.wire.relay import relay
+from firedamp.wire.relay import Relay
 from firedamp.wire.reply import ReplyParser
 from firedamp.wire.tls import context_trusting
 from firedamp.wire.upload import Upload
@@ -22,11 +22,22 @@ from firedamp.wire.upload import Upload
 MAX_GET_BYTES = 8 * 2**20
 
 _CONNECT_TIMEOUT_S = 10
+_SURELY_BUFFERED_BYTES = 2**16  # a smaller body is written before any refusal can come
 _OUR_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.EADDRNOTAVAIL})
 
 
 class OutOfResources(Exception):
     """The tester ran out of files, buffers or ports. Nothing was sent, and the target is not to blame."""
+
+
+class _Connector(aiohttp.TCPConnector):
+    """Attaches an upload's relay to its connection, before a byte is sent."""
+
+    async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
+        connection = await super().connect(req, *arguments, **options)
+        if isinstance(upload := req.body, Upload):
+            upload.relay.attach(connection.transport, hold_spare=upload.size > _SURELY_BUFFERED_BYTES)
+        return connection
 
 
 class Client:
@@ -44,11 +55,13 @@ class Client:
         key_headers: Callable[[str | None], dict[str, str]] = bearer_headers,
         ca_pem: str | None = None,
         headers: Mapping[str, str] | None = None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.url = url.rstrip("/")
         self._key_headers = key_headers
         self._ca_pem = ca_pem
         self._headers = headers or {}
+        self._clock = clock
 
     @classmethod
     def to(cls, target: Target, keys: Keys | None, node_url: str | None = None) -> Self:
@@ -62,7 +75,7 @@ class Client:
         self._session = aiohttp.ClientSession(
             # A connection for each request. llama.cpp may close one just as it is used again, which would look like its
             # fault, and a balancer that spreads connections would keep all our probes on one replica.
-            connector=aiohttp.TCPConnector(limit=0, force_close=True, ssl=tls),
+            connector=_Connector(limit=0, force_close=True, ssl=tls),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
             cookie_jar=aiohttp.DummyCookieJar(),  # Tenants share this session.
             # A compressing proxy holds tokens back, which would spoil their times.
@@ -87,10 +100,11 @@ class Client:
     ) -> None:
         """Posts `body` in the parser's dialect, and feeds `parser` until the reply ends. Cancel the task to hang up.
 
-        `started_at` is the `time.monotonic()` from which the reply's times count. A slow reader pauses for
+        `started_at` is the clock's reading from which the reply's times count. A slow reader pauses for
         `read_pause_s` after each read, from the first token on.
         """
-        upload = Upload(body)
+        relay = Relay(parser, self._clock, started_at, read_pause_s)
+        upload = Upload(body, relay)
         try:
             async with self._session.post(
                 self.url + parser.dialect.path,
@@ -99,10 +113,9 @@ class Client:
                 allow_redirects=False,
             ) as response:
                 if response.status == HTTPStatus.OK:  # An answer may stream for minutes, and needs one descriptor.
-                    upload.early_reply.release()
+                    relay.early_reply.release()
                 parser.start(response.status, response.headers, datetime.now(UTC))
-                with _failing_on_bad_framing(response):
-                    await relay(response, parser, started_at, read_pause_s)
+                await relay.read(response)
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             if upload.own_error is not None:
                 raise upload.own_error from None
@@ -111,7 +124,7 @@ class Client:
             # Never repr(): some of aiohttp's errors show the request's headers there, the key among them.
             parser.fail(f"{type(error).__name__}: {error}")
         finally:
-            upload.drop_unsent()
+            relay.close()
 
     async def call(
         self, method: str, path: str, *, key: str | None, json: object = None, timeout_s: float = 5
@@ -132,35 +145,3 @@ class Client:
             except HttpProcessingError as error:
                 raise aiohttp.ClientPayloadError(error.message) from error
             return response.status, bytes(body[:MAX_GET_BYTES])
-
-
-@contextlib.contextmanager
-def _failing_on_bad_framing(response: aiohttp.ClientResponse) -> Iterator[None]:
-    """Fails the read on a malformed chunk, where aiohttp would leave the reader waiting as if the target hung."""
-    protocol = response.connection.protocol if response.connection else None
-    if protocol is None:  # The whole body has come already.
-        yield
-        return
-
-    def wake_reader(_: object = None) -> None:
-        if isinstance(error := protocol.exception(), HttpProcessingError) and not response.content.is_eof():
-            response.content.set_exception(error)
-
-    wake_reader()
-    closed = protocol.closed
-    if closed is None:
-        yield
-        return
-    closed.add_done_callback(wake_reader)
-    try:
-        yield
-    finally:
-        closed.remove_done_callback(wake_reader)
-        # The future lives as long as the connection. One standing callback keeps a later reset out of the log.
-        closed.remove_done_callback(_ignore_outcome)
-        closed.add_done_callback(_ignore_outcome)
-
-
-def _ignore_outcome(future: asyncio.Future[None]) -> None:
-    if not future.cancelled():
-        future.exception()

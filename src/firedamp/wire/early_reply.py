@@ -5,11 +5,10 @@ discards the socket with the refusal still in it, turning a 413 into a transport
 rule that out. So we hold a second descriptor, and give aiohttp what is left in it before aiohttp hears of the failure.
 """
 
+import asyncio
 import contextlib
 import socket
 import ssl
-
-from aiohttp.http import StreamWriter
 
 from firedamp.wire.open_files import SPARES
 from firedamp.wire.tls import decrypt
@@ -19,47 +18,29 @@ _MOST_BYTES = 2**18
 
 class EarlyReply:
     def __init__(self) -> None:
-        self._held: tuple[socket.socket, ssl.SSLObject | None, StreamWriter] | None = None
+        self._spare: socket.socket | None = None
+        self._tls: ssl.SSLObject | None = None
 
-    def hold(self, writer: StreamWriter) -> None:
+    def hold(self, transport: asyncio.Transport) -> None:
         """Takes a second descriptor, which keeps the connection open until `release`, whoever else closes it."""
-        transport, protocol = writer.transport, writer.protocol
-        if transport is None or (original := transport.get_extra_info("socket")) is None:
-            return
-        if not SPARES.take(self):
-            return
-        try:
-            self._held = original.dup(), transport.get_extra_info("ssl_object"), writer
-        except OSError:  # With no descriptor to spare, the request is still worth sending.
-            SPARES.release(self)
-            return
-        connection_lost = protocol.connection_lost
-
-        def deliver_first(error: BaseException | None) -> None:
+        if (original := transport.get_extra_info("socket")) is not None and SPARES.take(self):
             try:
-                if error is not None:
-                    self.deliver()
-            finally:
-                connection_lost(error)
+                self._spare, self._tls = original.dup(), transport.get_extra_info("ssl_object")
+            except OSError:  # With no descriptor to spare, the request is still worth sending.
+                self.release()
 
-        protocol.connection_lost = deliver_first  # type: ignore[method-assign, assignment]
-
-    def deliver(self) -> None:
-        """Gives aiohttp the bytes that are left in a broken connection."""
-        if self._held is None:
-            return
-        spare, tls, writer = self._held
+    def take(self) -> bytes:
+        """Returns the bytes that are left in a broken connection, and releases it."""
         data = b""
-        with contextlib.suppress(OSError):
-            data = spare.recv(_MOST_BYTES, socket.MSG_DONTWAIT)
+        if self._spare is not None:
+            with contextlib.suppress(OSError):
+                data = self._spare.recv(_MOST_BYTES, socket.MSG_DONTWAIT)
+            data = decrypt(self._tls, data) if self._tls else data
         self.release()
-        if data := decrypt(tls, data) if tls else data:
-            writer.protocol.data_received(data)
+        return data
 
     def release(self) -> None:
-        if self._held is not None:
-            spare, _, writer = self._held
-            self._held = None
-            spare.close()
-            SPARES.release(self)
-            del writer.protocol.connection_lost
+        SPARES.release(self)
+        if self._spare is not None:
+            self._spare.close()
+        self._spare = self._tls = None

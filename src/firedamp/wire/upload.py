@@ -1,48 +1,45 @@
 """Sends a body in slices, so that megabytes of prompt neither stall the event loop nor pile up in memory."""
 
 import asyncio
-import contextlib
 from collections.abc import Iterable, Iterator
 
 from aiohttp.abc import AbstractStreamWriter
-from aiohttp.http import StreamWriter
 from aiohttp.payload import Payload
 
 from firedamp.wire.dialect import Body
-from firedamp.wire.early_reply import EarlyReply
+from firedamp.wire.relay import Relay
 
 _SLICE_BYTES = 2**18
-_SURELY_BUFFERED_BYTES = 2**16  # a smaller body is written before any refusal can come
 
 
 class Upload(Payload):
-    _autoclose = True
-
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, relay: Relay) -> None:
         super().__init__(body, content_type="application/json")
-        self._size = body.size
         self._body = body
-        self._transport: asyncio.Transport | None = None
-        self.early_reply = EarlyReply()
+        self.relay = relay
         # aiohttp reports a failure to make the body as a broken connection, which would blame the target.
         self.own_error: Exception | None = None
+
+    @property
+    def size(self) -> int:
+        return self._body.size
+
+    @property
+    def autoclose(self) -> bool:
+        return True
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         raise TypeError("an upload can only be sent")
 
     async def write(self, writer: AbstractStreamWriter) -> None:
-        assert isinstance(writer, StreamWriter)
-        self._transport = writer.transport
-        if self._body.size > _SURELY_BUFFERED_BYTES:
-            self.early_reply.hold(writer)
         self._body.on_begun()
         try:
             await self._send(writer)
         except ConnectionError:
-            self.early_reply.deliver()
+            self.relay.deliver_early_reply()
             raise
 
-    async def _send(self, writer: StreamWriter) -> None:
+    async def _send(self, writer: AbstractStreamWriter) -> None:
         stall_at, sent = self._body.stall_at, 0
         for number, piece in enumerate(self._pieces()):
             if number:
@@ -54,13 +51,6 @@ class Upload(Payload):
             await writer.write(piece)
             sent += len(piece)
         self._body.on_sent()
-
-    def drop_unsent(self) -> None:
-        """Frees a closing connection, which would otherwise wait for a stalled server to take what is buffered."""
-        self.early_reply.release()
-        if self._transport is not None and self._transport.is_closing():
-            with contextlib.suppress(AttributeError):  # How asyncio's transports say that they are already gone.
-                self._transport.abort()
 
     def _pieces(self) -> Iterator[bytes | memoryview]:
         sent = 0
