@@ -11,7 +11,6 @@ the connection's end, before aiohttp does. That gives three things for which aio
 
 import asyncio
 import contextlib
-import re
 from collections.abc import Callable
 
 import aiohttp
@@ -21,8 +20,10 @@ from firedamp.wire.reply import ReplyParser
 
 _HELD_FOR_S = 0.25
 _HELD_BYTES = 2**14
-_CHUNK_SIZE = re.compile(rb"0*([1-9a-fA-F][0-9a-fA-F]{0,6})\r\n")  # of any chunk but the last
-_EVENT_ENDINGS = (b"\n\n", b"}\r\n\r\n")
+# The lines that open chunks of a usual size. Looking one up costs less than reading its number.
+_CHUNK_SIZES = {form % size: size for form in (b"%x\r\n", b"%X\r\n") for size in range(1, 2**12)}
+# A line break that follows an event on the wire, and is not in the body, can only have ended a chunk.
+_EVENT_ENDINGS, _CHUNK_ENDINGS = (b"\n\n", b"}\r\n\r\n"), (b"\n\n\r\n", b"}\r\n\r\n\r\n")
 
 
 class Relay(asyncio.Protocol):
@@ -59,6 +60,8 @@ class Relay(asyncio.Protocol):
         # A slow reader needs aiohttp's flow control, and a compressed body its decoder.
         is_plain = not self._pause_s and "Content-Encoding" not in headers
         self._content, self._may_unframe = content, is_plain and headers.get("Transfer-Encoding") == "chunked"
+        # If the last read ended with the head, a chunk comes next. Any of the body that has come says otherwise below.
+        self._is_between_chunks = self._may_unframe and self._last_bytes.endswith(b"\r\n\r\n")
         try:
             while True:
                 self._has_news.clear()
@@ -89,8 +92,19 @@ class Relay(asyncio.Protocol):
     # What the transport calls
 
     def data_received(self, data: bytes) -> None:
-        if self._is_between_chunks and not (data := self._take_whole_chunks(data)):
-            return
+        if self._is_between_chunks:  # a whole chunk would leave aiohttp's parser as it is, so it need not see one
+            at, length, now_s = 0, len(data), self._clock() - self._started_at
+            while at < length and (size := _CHUNK_SIZES.get(data[at : (start := data.find(b"\n", at) + 1)])):
+                if data[(end := start + size) : end + 2] != b"\r\n":
+                    break
+                self._held.append((data[start:end], now_s))
+                at = end + 2
+            self._held_bytes += at
+            if now_s >= self._due_s or self._held_bytes > _HELD_BYTES:
+                self._parse()
+            if at == length:
+                return
+            data = data[at:]
         self._last_bytes, self._is_between_chunks = data[-8:], False
         self._inner.data_received(data)
         if not self._pause_s:
@@ -119,21 +133,6 @@ class Relay(asyncio.Protocol):
         self._has_news.set()
         self._inner.connection_lost(error)
 
-    def _take_whole_chunks(self, data: bytes) -> bytes:
-        """Holds the chunks that `data` opens with, and returns the rest. They would leave aiohttp's parser as it is."""
-        at, now_s, length = 0, self._clock() - self._started_at, len(data)
-        while at < length and (size := _CHUNK_SIZE.match(data, at)):
-            start = size.end()
-            end = start + int(size[1], 16)
-            if data[end : end + 2] != b"\r\n":
-                break
-            self._held.append((data[start:end], now_s))
-            at = end + 2
-        self._held_bytes += at
-        if now_s >= self._due_s or self._held_bytes > _HELD_BYTES:
-            self._parse()
-        return data[at:]
-
     def _take_from_aiohttp(self) -> bool:
         """Parses all of the body that aiohttp has unframed, and says whether there was any."""
         content, last = self._content, b""
@@ -141,10 +140,7 @@ class Relay(asyncio.Protocol):
             self._held.append((last := data, self._clock() - self._started_at))
             self._parse()
         if last and self._may_unframe:
-            # A line break that followed an event on the wire, and is not in the body, can only have ended a chunk.
-            self._is_between_chunks = any(
-                last.endswith(ending) and self._last_bytes.endswith(ending + b"\r\n") for ending in _EVENT_ENDINGS
-            )
+            self._is_between_chunks = last.endswith(_EVENT_ENDINGS) and self._last_bytes.endswith(_CHUNK_ENDINGS)
         return bool(last)
 
     def _parse(self) -> None:
