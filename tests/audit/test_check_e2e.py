@@ -177,8 +177,10 @@ def test_silence_at_a_length_that_works_never_passes(check, monkeypatch):
         await auditor._probe(edge_search.LengthProbe("climb", 6000))
         await auditor._works(8124, "climb")
 
-    monkeypatch.setattr(edge_search.Auditor, "_climb", climb)
-    monkeypatch.setattr(edge_search.Auditor, "_patience_s", lambda _, tokens, at_once: 0.1 if tokens == 6000 else None)
+    monkeypatch.setattr(edge_search.EdgeSearch, "_climb", climb)
+    monkeypatch.setattr(
+        edge_search.EdgeSearch, "_patience_s", lambda _, tokens, at_once: 0.1 if tokens == 6000 else None
+    )
     summary = check(unheard)
     assert summary.verdict == "inconclusive"
     assert "met silence; longer prompts were answered" in summary.missing_evidence[0]

@@ -33,7 +33,7 @@ from firedamp.plugins import Experiment, register_experiment
 class One:
     async def play(self, driver):
         recipe = driver.recipes.chosen(driver.serial(), driver.keys.first_tenant, "probe", 300, 32, sent_by="bookends")
-        return await driver.send(recipe)
+        await driver.send(recipe)  # and returns None, which must not read as a driver that stopped
 
 @register_experiment
 class Bookends(Experiment):

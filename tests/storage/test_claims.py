@@ -21,7 +21,7 @@ from firedamp.drive.collector import Collector
 from firedamp.drive.driver import Driver
 from firedamp.drive.key_refresher import Refresher
 from firedamp.drive.outbox import Outbox
-from firedamp.drive.protocols import Claim, Lease, TesterOverloaded, WorkerLost
+from firedamp.drive.protocols import Checkpoint, Lease, TesterOverloaded, WorkerLost
 from firedamp.drive.sources import Workload
 from firedamp.judge.checks.coverage import Coverage
 from firedamp.judge.tally import Tally
@@ -44,7 +44,7 @@ def test_a_new_collector_takes_each_batch_once_and_counts_what_was_stored(tmp_pa
 
     async def main():
         lost = await collector_in(tmp_path)
-        outbox = Outbox(lost, Claim(0))
+        outbox = Outbox(lost, Checkpoint(0))
         outbox.put(first)
         await outbox.flush()
         await lost.progress(up_to_date=True)  # stored, which the driver never hears
@@ -68,16 +68,16 @@ def test_a_dismissed_driver_is_not_heard_again(tmp_path):
     async def main():
         collector = await collector_in(tmp_path)
         for intent in intents:
-            await collector.accept(to_table([intent]), Claim(intent.worker, batch=1, reached={0: 7}))
+            await collector.accept(to_table([intent]), Checkpoint(intent.worker, batch=1, reached={0: 7}))
         claim = await collector.dismiss(0)
         outcomes = dict((await collector.progress()).outcomes)
         for late in result, other:
-            await collector.accept(to_table([late]), Claim(late.worker, batch=2))
+            await collector.accept(to_table([late]), Checkpoint(late.worker, batch=2))
         await collector.close()
         return claim, outcomes
 
     RunFolder(tmp_path).create(tiny.manifest())
-    assert asyncio.run(main()) == (Claim(0, generation=1, batch=1, reached={0: 7}), {"lost": 1})
+    assert asyncio.run(main()) == (Checkpoint(0, generation=1, batch=1, reached={0: 7}), {"lost": 1})
     assert {request: row["outcome"] for request, row in stored(tmp_path).items()} == {
         result.request_id: "lost",
         other.request_id: "useful",
@@ -91,12 +91,12 @@ def test_no_batch_is_confirmed_after_a_write_that_failed(tmp_path, monkeypatch):
     async def main():
         collector = await collector_in(tmp_path)
         for batch in 1, 2:
-            await collector.accept(to_table([record()]), Claim(0, batch=batch))
+            await collector.accept(to_table([record()]), Checkpoint(0, batch=batch))
             with monkeypatch.context() as patch, contextlib.suppress(OSError):
                 if batch == 1:
                     patch.setattr(RunFolder, "write_segment", full)
                 await collector.progress(up_to_date=True)
-        assert await collector.accept(None, Claim(0)) == 0
+        assert await collector.accept(None, Checkpoint(0)) == 0
         with pytest.raises(OSError, match="No space"):
             await collector.close()
 
@@ -115,7 +115,7 @@ def test_a_write_that_hangs_and_then_fails_logs_no_traceback(tmp_path, monkeypat
 
     async def main():
         collector = await collector_in(tmp_path)
-        await collector.accept(to_table([record()]), Claim(0, batch=1))
+        await collector.accept(to_table([record()]), Checkpoint(0, batch=1))
         await asyncio.to_thread(writing.wait, 30)
         asking = asyncio.create_task(collector.progress(up_to_date=True))
         await asyncio.sleep(0.01)
@@ -136,7 +136,7 @@ def test_a_write_that_hangs_and_then_fails_logs_no_traceback(tmp_path, monkeypat
 @pytest.mark.parametrize("closes", [False, True])
 def test_a_collector_that_was_taken_for_dead_writes_no_part_beside_its_successor(tmp_path, monkeypatch, closes):
     async def store(collector, batch):
-        await collector.accept(to_table([record()]), Claim(0, batch=batch))
+        await collector.accept(to_table([record()]), Checkpoint(0, batch=batch))
         await collector.progress(up_to_date=True)
 
     async def main():
@@ -240,7 +240,7 @@ def test_rows_that_stay_unstored_end_the_run(monkeypatch):
             raise WorkerLost
 
     async def main():
-        outbox = Outbox(Dead(), Claim(0))
+        outbox = Outbox(Dead(), Checkpoint(0))
         outbox.put(record())
         assert not await outbox.flush()
         monkeypatch.setattr(outboxes, "UNSTORED_FOR_S", 0.0)

@@ -10,7 +10,7 @@ from support.tiny import SILENT, record
 from firedamp.drive import collector as collecting
 from firedamp.drive import driver as driving
 from firedamp.drive.budget import Budget
-from firedamp.drive.protocols import Claim, Lease
+from firedamp.drive.protocols import Checkpoint, Lease
 from firedamp.record import folder as storing
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import Mark, to_table
@@ -30,7 +30,7 @@ def collect(path, batches):
         collector = collecting.Collector(path, tiny.manifest(), Budget(None))
         await collector.start()
         for number, batch in enumerate(batches, 1):
-            await collector.accept(to_table(batch), Claim(0, batch=number))
+            await collector.accept(to_table(batch), Checkpoint(0, batch=number))
             progress = await collector.progress(set(), up_to_date=True)
             stored = {row["request_id"]: row["findings"] for part in RunFolder(path).rows() for row in part.to_pylist()}
             assert all(found.kind in stored[request] for found in progress.findings for request in found.requests)
@@ -69,7 +69,7 @@ def test_rows_survive_a_caller_that_is_cancelled_while_they_are_stored(tmp_path,
     async def main():
         collector = collecting.Collector(tmp_path, tiny.manifest(), Budget(None))
         await collector.start()
-        await collector.accept(to_table([record()]), Claim(0, batch=1))
+        await collector.accept(to_table([record()]), Checkpoint(0, batch=1))
         looking = asyncio.create_task(collector.progress(up_to_date=True))
         await asyncio.sleep(0.05)
         looking.cancel()

@@ -14,7 +14,7 @@ from support import reports, tiny
 from firedamp.cluster.row_batch import packed
 from firedamp.drive import collector as collecting
 from firedamp.drive.budget import Budget
-from firedamp.drive.protocols import Claim
+from firedamp.drive.protocols import Checkpoint
 from firedamp.drive.uncompacted import InFlight
 from firedamp.judge.columns import Columns
 from firedamp.judge.compare.entries import THROUGHPUT, run_entry
@@ -36,7 +36,7 @@ def collect(path, commits):
         await collector.start()
         for batches in commits:
             for batch in batches:
-                await collector.accept(to_table(batch), Claim(0, batch=(number := number + 1)))
+                await collector.accept(to_table(batch), Checkpoint(0, batch=(number := number + 1)))
             await collector.progress(up_to_date=True)
         await collector.close()
 

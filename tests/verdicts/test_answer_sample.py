@@ -9,7 +9,7 @@ from support import tiny
 
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector
-from firedamp.drive.protocols import Claim
+from firedamp.drive.protocols import Checkpoint
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import to_table
 
@@ -26,8 +26,8 @@ def texts(path, *stretches, **fields):
         collector = Collector(path, run, Budget(None))
         await collector.start()
         await collector.progress(up_to_date=True)
-        await collector.clear_up()
-        await collector.accept(to_table(records), Claim(0, batch=1))
+        await collector.mark_all_lost()
+        await collector.accept(to_table(records), Checkpoint(0, batch=1))
         await collector.close()
 
     RunFolder(path).create(run)

@@ -60,7 +60,7 @@ class Injector:
         services = NodeFaultServices(worker_pool.manifest, health, self._note, watcher)
         self._factories = {backend: backend.fault_factory(services) for backend in nodes.backends()}
         self._taken_down: dict[str, tuple[ScheduledFault, NodeFault]] = {}
-        worker_pool.overtime = True
+        worker_pool.needs_more_load = True
         for group in self._groups:
             for scheduled in group.members:
                 self._note(scheduled.name, "planned")
@@ -94,7 +94,7 @@ class Injector:
             done.add(id(group.members[0].fault))
             await self._run_and_recover(group, self._inject_group(group))
             await self._rest(following.due.share - group.due.share if following and not following.due.seconds else 1.0)
-        worker_pool.overtime = False
+        worker_pool.needs_more_load = False
 
     async def _run_and_recover(self, group: FaultGroup, injection: Awaitable[None]) -> None:
         """Awaits the injection and then the target's recovery, and begins the next calm period."""

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from firedamp.drive.answer_sample import AnswerSample
 from firedamp.drive.budget import Budget
-from firedamp.drive.protocols import Claim
+from firedamp.drive.protocols import Checkpoint
 from firedamp.drive.uncompacted import InFlight, Results
 from firedamp.drive.unstored import failing_rows
 from firedamp.judge import floor
@@ -62,14 +62,14 @@ class Collector:
         self._folder = RunFolder(path)
         self._manifest = manifest
         self._budget = budget
-        self._inbox: deque[tuple[pa.Table, Claim | None]] = deque()
+        self._inbox: deque[tuple[pa.Table, Checkpoint | None]] = deque()
         self._storing: list[pa.Table] = []  # taken from the inbox, and not yet counted
-        self._claims: dict[int, Claim] = {}
-        self._stored_claims: dict[int, Claim] = {}
+        self._checkpoints: dict[int, Checkpoint] = {}
+        self._stored_checkpoints: dict[int, Checkpoint] = {}
         self._in_flight = InFlight(SCHEMA.empty_table())
         self._results = Results(PART_ROWS, PART_BYTES)
         self._part_began_at = time.monotonic()
-        self._news: deque[pa.Table] | None = None  # the storing thread adds to it
+        self._new_results: deque[pa.Table] | None = None  # the storing thread adds to it
         self._segment = 0
         self._tally = Tally()
         self._live = LiveTally()
@@ -86,8 +86,8 @@ class Collector:
         self._in_flight, results = InFlight(tail.rows.filter(is_intent)), tail.rows.filter(~is_intent)
         if len(results):
             self._results.add(self._segment, results)
-        self._claims = msgspec.json.decode(tail.note or b"{}", type=dict[int, Claim])
-        self._stored_claims = dict(self._claims)
+        self._checkpoints = msgspec.json.decode(tail.note or b"{}", type=dict[int, Checkpoint])
+        self._stored_checkpoints = dict(self._checkpoints)
         self._committer = asyncio.create_task(self._keep_committing())
         # Rows are stored meanwhile, since those of several days take minutes to count again.
         self._recount = asyncio.create_task(self._count_stored(itertools.chain(parts, [results])))
@@ -105,28 +105,28 @@ class Collector:
         self._sample.count_stored(judged.rows)
         return self._counted(judged)
 
-    async def accept(self, rows: pa.Table | None, claim: Claim) -> int:
+    async def accept(self, rows: pa.Table | None, checkpoint: Checkpoint) -> int:
         """Ignores a driver that has been dismissed: its successor has accounted for whatever it may have sent."""
-        known = self._claims.get(claim.worker, Claim(claim.worker))
-        if rows is not None and claim.generation >= known.generation and claim.batch > known.batch:
-            self._claims[claim.worker] = claim
-            self._inbox.append((rows, claim))
-        return self._stored_claims.get(claim.worker, Claim(claim.worker)).batch
+        known = self._checkpoints.get(checkpoint.worker, Checkpoint(checkpoint.worker))
+        if rows is not None and checkpoint.generation >= known.generation and checkpoint.batch > known.batch:
+            self._checkpoints[checkpoint.worker] = checkpoint
+            self._inbox.append((rows, checkpoint))
+        return self._stored_checkpoints.get(checkpoint.worker, Checkpoint(checkpoint.worker)).batch
 
-    async def dismiss(self, worker: int) -> Claim:
-        """The share's requests in flight are lost. Returns the claim from which its next driver starts."""
-        known = self._claims.get(worker, Claim(worker))
-        self._claims[worker] = replace(known, generation=known.generation + 1)
+    async def dismiss(self, worker: int) -> Checkpoint:
+        """The share's requests in flight are lost. Returns the checkpoint from which its next driver starts."""
+        known = self._checkpoints.get(worker, Checkpoint(worker))
+        self._checkpoints[worker] = replace(known, generation=known.generation + 1)
         await self._commit()
-        await self._write_off(self._in_flight.intents.filter(pc.field("worker") == worker), "its driver was lost")
-        return self._claims[worker]
+        await self._mark_lost(self._in_flight.intents.filter(pc.field("worker") == worker), "its driver was lost")
+        return self._checkpoints[worker]
 
-    async def clear_up(self) -> None:
-        """Before the drivers of a resumed run send anything: those of its earlier stretch are all gone."""
-        self._claims = {}
-        await self._write_off(self._in_flight.intents, "the run was killed")
+    async def mark_all_lost(self) -> None:
+        """Stores every request in flight as lost. A resumed run calls it first, since its earlier drivers are gone."""
+        self._checkpoints = {}
+        await self._mark_lost(self._in_flight.intents, "the run was killed")
 
-    async def _write_off(self, intents: pa.Table, why: str) -> None:
+    async def _mark_lost(self, intents: pa.Table, why: str) -> None:
         self._inbox.append((with_columns(intents, error=pa.repeat(why, len(intents))), None))
         await self._commit()
 
@@ -169,15 +169,17 @@ class Collector:
         batches = [*self._storing, *(rows for rows, _ in self._inbox)]
         return self._findings(shown), await asyncio.to_thread(failing_rows, batches, self._manifest)
 
-    async def news(self) -> pa.Table:
+    async def new_results(self) -> pa.Table:
         """The results that were stored since the last call. None are kept for it before the first."""
-        news = self._news = self._news if self._news is not None else deque()
-        return pa.concat_tables([SCHEMA.empty_table(), *(news.popleft() for _ in range(len(news)))])
+        if self._new_results is None:
+            self._new_results = deque()
+        taken = [self._new_results.popleft() for _ in range(len(self._new_results))]
+        return pa.concat_tables([SCHEMA.empty_table(), *taken])
 
     def _note_stored(self, segment: int, results: pa.Table) -> None:
         self._results.add(segment, results)
-        if self._news is not None:
-            self._news.append(results)
+        if self._new_results is not None:
+            self._new_results.append(results)
 
     async def close(self) -> Calibration:
         """Whatever is still an intent is stored as lost. Returns the calibration as the run has left it."""
@@ -208,7 +210,7 @@ class Collector:
             raise self._failure
 
     async def _try_to_commit(self) -> None:
-        """After one failure it stores nothing, since a later claim would vouch for the rows that were dropped."""
+        """After one failure it stores nothing, since a later checkpoint would vouch for the rows that were dropped."""
         async with self._committing:
             if not self._failure:
                 try:
@@ -217,19 +219,19 @@ class Collector:
                     self._failure = error
 
     async def _store_inbox(self) -> None:
-        waiting, self._inbox, latest = self._inbox, deque(), dict(self._claims)
+        waiting, self._inbox, latest = self._inbox, deque(), dict(self._checkpoints)
         self._storing = [rows for rows, _ in waiting]
         while waiting:
-            batches, claims, size_bytes = [], dict(self._stored_claims), 0
+            batches, checkpoints, size_bytes = [], dict(self._stored_checkpoints), 0
             while waiting and size_bytes < SEGMENT_BYTES:
-                rows, claim = waiting.popleft()
+                rows, checkpoint = waiting.popleft()
                 batches.append(rows)
-                claims |= {claim.worker: claim} if claim else {}
+                checkpoints |= {checkpoint.worker: checkpoint} if checkpoint else {}
                 size_bytes += rows.get_total_buffer_size()
-            claims = claims if waiting else latest
+            checkpoints = checkpoints if waiting else latest
             # In a thread, so that drivers in this process keep their timing while the disk is slow.
-            self._merge(*await asyncio.to_thread(self._store, batches, claims))
-            self._stored_claims = claims
+            self._merge(*await asyncio.to_thread(self._store, batches, checkpoints))
+            self._stored_checkpoints = checkpoints
             del self._storing[: len(batches)]
 
     def _merge(self, tally: Tally, live: LiveTally) -> None:
@@ -247,7 +249,7 @@ class Collector:
                     self._lasting.append(found)
                     self._live.counts["findings", found.kind, found.severity] = 1
 
-    def _store(self, batches: list[pa.Table], claims: dict[int, Claim]) -> tuple[Tally, LiveTally]:
+    def _store(self, batches: list[pa.Table], checkpoints: dict[int, Checkpoint]) -> tuple[Tally, LiveTally]:
         manifest, arrived = self._manifest, pa.concat_tables(batches).combine_chunks()
         judged = judge(with_floor(arrived, manifest), manifest)
         rows = self._without_unwanted_text(judged.rows)
@@ -256,7 +258,7 @@ class Collector:
         ended = results["number"].combine_chunks()
         intents = rows.filter(pc.invert(pc.is_in(rows["number"], ended)))
         self._in_flight.update(intents, ended)
-        note = msgspec.json.encode(claims)
+        note = msgspec.json.encode(checkpoints)
         self._write_segment(pa.concat_tables([intents, results]), note)
         self._note_stored(self._segment, results)
         is_overdue = time.monotonic() - self._part_began_at > PART_EVERY_S

@@ -13,13 +13,13 @@ from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector, Progress
 from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.outbox import UNSTORED_FOR_S
-from firedamp.drive.protocols import Claim, Sink, TesterOverloaded, WorkerLost
+from firedamp.drive.protocols import Checkpoint, Sink, TesterOverloaded, WorkerLost
 from firedamp.drive.supervisor import START_WITHIN_S, RunState, Supervisor
 from firedamp.record.manifest import Calibration, Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.store import Location
 
-_RUNS_OWN = -1  # stands for a worker, in the claim of rows that the run made itself
+_RUNS_OWN = -1  # stands for a worker, in the checkpoint of rows that the run made itself
 _ANSWER_WITHIN_S = 1.0
 # A collector that stops answering is not replaced, since it might wake and write beside its successor. The run ends.
 _MOST_UNANSWERED = round(UNSTORED_FOR_S / _ANSWER_WITHIN_S)
@@ -47,7 +47,9 @@ class CollectorHandle(Supervisor[Collector]):
         budget.spent += sum(await asyncio.gather(*(driver.spent_tokens() for driver in self.drivers)))
         self.worker = self._host.collector(self._path, self._run.manifest, budget)
         await asyncio.wait_for(self.worker.start(), START_WITHIN_S)
-        if not self._has_every_row:  # the claims go with the last segment, so a batch sent again would be taken again
+        if (
+            not self._has_every_row
+        ):  # the checkpoints go with the last segment, so a batch sent again would be taken again
             await asyncio.gather(*(driver.redirect(self.worker) for driver in self.drivers))
 
     async def start(self) -> None:
@@ -59,17 +61,17 @@ class CollectorHandle(Supervisor[Collector]):
         """Stores rows that the run made itself, and returns once they are stored."""
 
         async def store(collector: Collector) -> None:
-            await collector.accept(rows, Claim(_RUNS_OWN, batch=1))
+            await collector.accept(rows, Checkpoint(_RUNS_OWN, batch=1))
             await collector.progress(up_to_date=True)
 
         if len(rows):
             await self.call_until_answered(store)
 
-    async def dismiss(self, worker: int) -> Claim:
+    async def dismiss(self, worker: int) -> Checkpoint:
         return await self.call_until_answered(lambda collector: collector.dismiss(worker))
 
-    async def clear_up(self) -> None:
-        await self.call_until_answered(lambda collector: collector.clear_up())
+    async def mark_all_lost(self) -> None:
+        await self.call_until_answered(lambda collector: collector.mark_all_lost())
 
     async def adopt(self, manifest: Manifest) -> None:
         await self.call_until_answered(lambda collector: collector.adopt(manifest))
@@ -97,9 +99,9 @@ class CollectorHandle(Supervisor[Collector]):
         """The latest calibration that the collector has reported."""
         return self._latest.calibration if self._latest else self._run.manifest.calibration
 
-    async def news(self) -> pa.Table:
+    async def new_results(self) -> pa.Table:
         try:
-            return await self.call_once(lambda collector: collector.news())
+            return await self.call_once(lambda collector: collector.new_results())
         except WorkerLost:
             return SCHEMA.empty_table()
 

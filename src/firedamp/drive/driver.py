@@ -12,7 +12,7 @@ import msgspec
 
 from firedamp.drive.exchange import DriverContext, Exchange
 from firedamp.drive.outbox import Outbox
-from firedamp.drive.protocols import LEASE_S, Claim, Lease, Sink, Status, Stopped
+from firedamp.drive.protocols import LEASE_S, Checkpoint, Lease, Sink, Status, Stopped
 from firedamp.drive.reasoning import ReasoningBudget
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Recipe, Record, request_id
@@ -52,16 +52,16 @@ class Driver:
         sink: Sink,
         share: Share,
         first_serial: int = 0,
-        claim: Claim | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
-        """Makes the driver of one share. `claim` is that of the driver whose share it takes over."""
+        """Makes the driver of one share. `checkpoint` is that of the driver whose share it takes over."""
         self.manifest = manifest
         self.share = share
         self.recipes = Recipes(manifest)
         self.reasoning = ReasoningBudget(manifest)
         self.keys = keys
-        claim = claim or Claim(share.worker)
-        self.outbox = Outbox(sink, msgspec.structs.replace(claim, next_serial=first_serial + share.worker))
+        checkpoint = checkpoint or Checkpoint(share.worker)
+        self.outbox = Outbox(sink, msgspec.structs.replace(checkpoint, next_serial=first_serial + share.worker))
         self._exchanges: dict[int, Exchange] = {}
         self._clients: set[asyncio.Task[None]] = set()
         self.lease = Lease(0.0)
@@ -104,8 +104,8 @@ class Driver:
     async def redirect(self, sink: Sink) -> None:
         await self.outbox.redirect(sink)
 
-    async def play(self, source: Source[T]) -> T | None:
-        """Plays a source and returns its result, or None if the driver was stopped first."""
+    async def play(self, source: Source[T]) -> T | Stopped:
+        """Plays a source and returns its result, which may be None, or a `Stopped` if the driver was stopped first."""
         playing = asyncio.ensure_future(source.play(self))
         stopping = asyncio.ensure_future(self._stopping.wait())
         try:
@@ -114,7 +114,7 @@ class Driver:
             stopping.cancel()
             playing.cancel()
         await asyncio.wait([playing])
-        return None if playing.cancelled() or isinstance(playing.exception(), Stopped) else playing.result()
+        return Stopped() if playing.cancelled() or isinstance(playing.exception(), Stopped) else playing.result()
 
     async def stop(self, *, hang_up: bool) -> None:
         self._stopping.set()

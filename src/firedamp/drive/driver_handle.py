@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from firedamp.drive.collector_handle import CollectorHandle
 from firedamp.drive.driver import Driver, Source
 from firedamp.drive.hosts import WorkerFactory
-from firedamp.drive.protocols import LEASE_S, Handover, Lease, Sink, Status, WorkerLost
+from firedamp.drive.protocols import LEASE_S, Handover, Lease, Sink, Status, Stopped, WorkerLost
 from firedamp.drive.sources import Paced
 from firedamp.drive.supervisor import START_WITHIN_S, RunState, Supervisor
 from firedamp.spec.keys import Keys
@@ -51,12 +51,14 @@ class DriverHandle(Supervisor[Driver]):
     async def _replace(self) -> None:
         run, collector, share = self._run, self._collector, self._share
         self._before, self._status = self.status._replace(in_flight=0, unstored_rows=0), Status()
-        claim = await collector.dismiss(share.worker)
+        checkpoint = await collector.dismiss(share.worker)
         # Serials stay apart between shares only if each moves on by whole rounds.
-        used = max(self._first_serial, claim.next_serial - share.worker)
+        used = max(self._first_serial, checkpoint.next_serial - share.worker)
         self._first_serial = used + SPARE_SERIALS * share.workers
         await collector.until_ready()
-        self.worker = self._host.driver(run.manifest, self._keys, collector.worker, share, self._first_serial, claim)
+        self.worker = self._host.driver(
+            run.manifest, self._keys, collector.worker, share, self._first_serial, checkpoint
+        )
         await asyncio.wait_for(self.worker.start(), START_WITHIN_S)
         await collector.until_ready()
         async with asyncio.timeout(UNANSWERED_FOR_S):
@@ -64,7 +66,7 @@ class DriverHandle(Supervisor[Driver]):
             await self.worker.renew(run.lease())
             if self._stopped:
                 await self.worker.stop(hang_up=True)
-        self._handover = Handover(claim.reached, claim.allowed, self._leased_until_s, run.timeline.clock_s)
+        self._handover = Handover(checkpoint.reached, checkpoint.allowed, self._leased_until_s, run.timeline.clock_s)
 
     async def start(self) -> None:
         try:
@@ -110,7 +112,7 @@ class DriverHandle(Supervisor[Driver]):
         with contextlib.suppress(WorkerLost):  # a successor asks for the collector itself
             await self.call_once(lambda driver: driver.redirect(sink))
 
-    async def play(self, source: Source[T]) -> T | None:
+    async def play(self, source: Source[T]) -> T | Stopped:
         """Plays a source. If the driver is lost, its successor resumes a paced source, and starts any other again."""
         began_s = self._run.timeline.clock_s
         while True:

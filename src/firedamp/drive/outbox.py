@@ -13,36 +13,36 @@ from typing import NamedTuple
 import pyarrow as pa
 from msgspec.structs import replace
 
-from firedamp.drive.protocols import Claim, Sink, TesterOverloaded, WorkerLost
+from firedamp.drive.protocols import Checkpoint, Sink, TesterOverloaded, WorkerLost
 from firedamp.record.rows import Record, to_table
 
 MOST_UNSTORED_ROWS = 100_000
 UNSTORED_FOR_S = 120.0
-_AHEAD_S = 2.0  # of a closed loop's requests are claimed in advance
+_AHEAD_S = 2.0  # of a closed loop's requests are reserved in advance
 _NOTICEABLE_S = 0.1
 _RETRY_S = 0.1
 
 
 class _Batch(NamedTuple):
     rows: pa.Table
-    claim: Claim
+    checkpoint: Checkpoint
     made_at: float
 
 
 class Outbox:
-    def __init__(self, sink: Sink, claim: Claim) -> None:
+    def __init__(self, sink: Sink, checkpoint: Checkpoint) -> None:
         self._sink = sink
-        self._claim = claim  # of the latest batch
-        self.next_serial = claim.next_serial
-        self.reached = dict(claim.reached)
-        self.refused_credentials = claim.refused_credentials
+        self._checkpoint = checkpoint  # of the latest batch
+        self.next_serial = checkpoint.next_serial
+        self.reached = dict(checkpoint.reached)
+        self.refused_credentials = checkpoint.refused_credentials
         self._records: dict[int, Record] = {}
         self._unstored: deque[_Batch] = deque()
         self._unstored_rows = 0
-        self._acknowledged = claim  # the latest that this sink has
+        self._acknowledged = checkpoint  # the latest that this sink has
         self._concurrency: dict[int, int] = {}  # by phase: a closed loop's concurrency
         self._wanted: dict[int, int] = {}
-        self._claimed_at = time.monotonic()
+        self._packed_at = time.monotonic()
         self._flushing = asyncio.Lock()
         self._waiting = asyncio.Lock()
         self.held_back_s = 0.0
@@ -71,7 +71,7 @@ class Outbox:
         return index < self._acknowledged.allowed.get(phase, 0) and not self.is_full
 
     async def until_allowed(self, phase: int, index: int, concurrency: int) -> None:
-        """Waits until the collector has a claim on this closed-loop index, which no successor could infer."""
+        """Waits until the collector knows that this closed-loop index may be sent, which no successor could infer."""
         async with self._waiting:
             began_at, self._concurrency[phase] = time.monotonic(), concurrency
             self._wanted[phase] = max(index, self._wanted.get(phase, 0))
@@ -115,16 +115,16 @@ class Outbox:
             return True
 
     def _pack(self) -> None:
-        now, last = time.monotonic(), self._claim
+        now, last = time.monotonic(), self._checkpoint
         if not self._records and all(index < last.allowed.get(phase, 0) for phase, index in self._wanted.items()):
             return
         allowed = dict(last.allowed)
         for phase, concurrency in self._concurrency.items():
             reached = self.reached.get(phase, 0)
-            pace = (reached - last.reached.get(phase, reached)) / max(now - self._claimed_at, _NOTICEABLE_S)
+            pace = (reached - last.reached.get(phase, reached)) / max(now - self._packed_at, _NOTICEABLE_S)
             ahead = max(reached, self._wanted[phase]) + concurrency + round(pace * _AHEAD_S)
             allowed[phase] = max(allowed.get(phase, 0), ahead)
-        self._claim = replace(
+        self._checkpoint = replace(
             last,
             batch=last.batch + 1,
             next_serial=self.next_serial,
@@ -132,19 +132,19 @@ class Outbox:
             allowed=allowed,
             refused_credentials=self.refused_credentials,
         )
-        rows, self._records, self._claimed_at = to_table(list(self._records.values())), {}, now
-        self._unstored.append(_Batch(rows, self._claim, now))
+        rows, self._records, self._packed_at = to_table(list(self._records.values())), {}, now
+        self._unstored.append(_Batch(rows, self._checkpoint, now))
         self._unstored_rows += len(rows)
 
     async def _send(self) -> None:
         if not self._unstored:
             return
         stored = None
-        for batch in [batch for batch in self._unstored if batch.claim.batch > self._acknowledged.batch]:
-            stored, self._acknowledged = await self._sink.accept(batch.rows, batch.claim), batch.claim
+        for batch in [batch for batch in self._unstored if batch.checkpoint.batch > self._acknowledged.batch]:
+            stored, self._acknowledged = await self._sink.accept(batch.rows, batch.checkpoint), batch.checkpoint
         if stored is None:
-            stored = await self._sink.accept(None, self._claim)
-        while self._unstored and self._unstored[0].claim.batch <= stored:
+            stored = await self._sink.accept(None, self._checkpoint)
+        while self._unstored and self._unstored[0].checkpoint.batch <= stored:
             self._unstored_rows -= len(self._unstored.popleft().rows)
 
     def _check_backlog(self) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 LEASE_S = 5.0
 
 
-class Claim(Struct, frozen=True):
+class Checkpoint(Struct, frozen=True):
     """How far one share of the load has come. It travels with each batch of rows, and is stored with them.
 
     So whichever of driver and collector is lost, its successor knows which requests have a row and which have none.
@@ -20,7 +20,7 @@ class Claim(Struct, frozen=True):
     batch: int = 0
     next_serial: int = 0
     reached: dict[int, int] = {}  # by phase: each index of the share below this has a row
-    allowed: dict[int, int] = {}  # by phase: a closed loop sends no index from this on until a later claim arrives
+    allowed: dict[int, int] = {}  # by phase: a closed loop sends no index from this on until a later checkpoint arrives
     refused_credentials: frozenset[str] = frozenset()  # the kinds of bad key that the target has turned away
 
 
@@ -44,7 +44,7 @@ class Status(NamedTuple):
 
 
 class Sink(Protocol):
-    async def accept(self, rows: pa.Table | None, claim: Claim) -> int:
+    async def accept(self, rows: pa.Table | None, checkpoint: Checkpoint) -> int:
         """Takes intents and results, and returns the last of this share's batches that is safely stored.
 
         A request's later row replaces its earlier one. A batch that is sent twice is taken once.
@@ -65,7 +65,7 @@ class Lease(Struct, frozen=True):
     node_fault: bool = False
     excused_s: float = 0.0  # how much longer deadlines stand still for requests that meet these faults
     calm_period: int = 0
-    overtime: bool = False  # a fault or an audit needs the load to go on past the scenario's end
+    needs_more_load: bool = False  # a fault or an audit needs the load to go on past the scenario's end
     past_grace: list[str] = []  # the tenants whose revoked keys must be refused by now
     zero_unix_s: float | None = None  # when the run's clock read zero, by the calendar of the run's machine
 

@@ -23,7 +23,7 @@ class Replay(Paced):
     speed: float
 
     async def play(self, driver: Driver) -> None:
-        async with driver.play_order:  # or the share's claim would not say which rows have been sent
+        async with driver.play_order:  # or the share's checkpoint would not say which rows have been sent
             for index, row in self.rows:
                 if not self.has_row(_STREAM, index):
                     recipe = trace_file.recipe(driver.recipes, index, row, self.speed, driver.serial())

@@ -156,7 +156,7 @@ class Workload(Paced):
 
 
 @dataclass
-class Overtime(Workload):
+class ExtendedWorkload(Workload):
     """Sends a phase at its mean pace for as long as the run asks: under faults that ran late, an audit, or a watch."""
 
     role: RequestRole = "fault"
@@ -170,7 +170,7 @@ class Overtime(Workload):
         endless = replace(phase, duration_s=sys.float_info.max, requests=None, rate=phase.mean_rate, ramp_to=None)
         pacing = asyncio.create_task(self._pace(driver, endless))
         try:
-            while driver.lease.overtime and not pacing.done():
+            while driver.lease.needs_more_load and not pacing.done():
                 await asyncio.wait([pacing], timeout=0.1)
         finally:
             if not pacing.cancel():

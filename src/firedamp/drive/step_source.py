@@ -11,7 +11,7 @@ from firedamp.traffic import arrivals
 
 @dataclass
 class StepSource(Paced):
-    """Sends this driver's share of an open-loop phase, for as long as the lease's `overtime` asks for load.
+    """Sends this driver's share of an open-loop phase, for as long as the lease's `needs_more_load` asks for load.
 
     Conversations go on to the end of the last phase, or the measured window would begin with none under way.
     """
@@ -23,7 +23,7 @@ class StepSource(Paced):
         phases, began_at = driver.manifest.scenario.phases[self.phase :], self.began_at(driver)
         ends_at = began_at + sum(phase.duration_s or 0.0 for phase in phases)
         for at, due_s in arrivals.schedule(phases[0], driver.manifest.seed, driver.share):
-            if not driver.lease.overtime:
+            if not driver.lease.needs_more_load:
                 return
             if not self.has_row(self.phase, index := self.first_index + at):
                 recipe = driver.recipes.workload(self.phase, index, due_s)

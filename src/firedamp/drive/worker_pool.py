@@ -15,7 +15,7 @@ from firedamp.drive.driver import Source
 from firedamp.drive.driver_handle import DriverHandle
 from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.protocols import Lease, Stopped
-from firedamp.drive.sources import Overtime, Workload
+from firedamp.drive.sources import ExtendedWorkload, Workload
 from firedamp.drive.timeline import Timeline
 from firedamp.drive.unstored import UnstoredFailures, failing_rows
 from firedamp.record.manifest import Manifest
@@ -58,7 +58,7 @@ class WorkerPool:
         self.in_flight = self.unstored_rows = 0
         self.faults: dict[str, bool] = {}  # those under way, and whether each is a node fault
         self.calm_period = 0
-        self.overtime = False
+        self.needs_more_load = False
         self.grace_ends_s: dict[str, float] = {}  # by the tenant whose key was revoked, on the run's clock
         self.next_indices: dict[int, int] = {}  # by phase
 
@@ -74,7 +74,7 @@ class WorkerPool:
             any(self.faults.values()),
             self.manifest.target.recover_within_s if self.faults else 0.0,
             self.calm_period,
-            self.overtime,
+            self.needs_more_load,
             [tenant for tenant, ends_s in self.grace_ends_s.items() if ends_s <= self.timeline.clock_s],
             time.time() - self.timeline.clock_s,
         )
@@ -92,8 +92,8 @@ class WorkerPool:
         return max(driver.status.held_back_s for driver in self.drivers)
 
     async def play(self, source: Source[T]) -> T:
-        """Plays a source on one driver. It must return something other than None."""
-        if (result := await self.drivers[0].play(source)) is None:
+        """Plays a source on one driver, and returns its result. It raises Stopped if the driver was stopped first."""
+        if isinstance(result := await self.drivers[0].play(source), Stopped):
             raise Stopped
         return result
 
@@ -101,18 +101,20 @@ class WorkerPool:
         await self._play_on_all(shares or [Workload(phase) for _ in self.drivers])
         await self.renew()
 
-    async def play_overtime(self, role: RequestRole) -> None:
-        """Carries on with the scenario's main phase for as long as `overtime` is set."""
+    async def extend_workload(self, role: RequestRole) -> None:
+        """Carries on with the scenario's main phase for as long as `needs_more_load` is set."""
         main = self.manifest.scenario.main_phase
         await self.renew()
-        await self._play_on_all([Overtime(main, self.next_indices.get(main, 0), role) for _ in self.drivers])
+        await self._play_on_all([ExtendedWorkload(main, self.next_indices.get(main, 0), role) for _ in self.drivers])
 
     async def _play_on_all(self, shares: list[Workload]) -> None:
         reached = await asyncio.gather(
             *(driver.play(share) for driver, share in zip(self.drivers, shares, strict=True))
         )
         phase = shares[0].phase
-        self.next_indices[phase] = max(self.next_indices.get(phase, 0), *(index or 0 for index in reached))
+        self.next_indices[phase] = max(
+            self.next_indices.get(phase, 0), *(0 if isinstance(index, Stopped) else index for index in reached)
+        )
 
     async def drain(self) -> None:
         await asyncio.gather(*(driver.drain() for driver in self.drivers))
@@ -133,7 +135,7 @@ class WorkerPool:
         )
         findings, held_rows = of_collector or ([], None)
         tables = [failing_rows([own_rows], manifest), held_rows, *of_drivers]
-        return findings, pa.concat_tables(rows for rows in tables if rows is not None)
+        return findings, pa.concat_tables(rows for rows in tables if isinstance(rows, pa.Table))
 
     async def close_drivers(self) -> list[BaseException]:
         """Closes the drivers and returns their errors. Meanwhile it goes on replacing any worker that is lost."""

@@ -78,7 +78,7 @@ class ProbeBatch:
 
 
 @register_experiment
-class Auditor(Experiment):
+class EdgeSearch(Experiment):
     name = "edge-search"
 
     @classmethod

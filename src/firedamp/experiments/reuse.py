@@ -162,11 +162,11 @@ class ReuseAuditor(Experiment):
 
     async def _under_load(self, audit: ReuseAudit) -> None:
         worker_pool = self._worker_pool
-        worker_pool.overtime = True
+        worker_pool.needs_more_load = True
         async with asyncio.TaskGroup() as group:
-            group.create_task(worker_pool.play_overtime("audit"))
+            group.create_task(worker_pool.extend_workload("audit"))
             await self._audit(audit)
-            worker_pool.overtime = False
+            worker_pool.needs_more_load = False
 
     async def _audit(self, audit: ReuseAudit) -> None:
         worker_pool, manifest = self._worker_pool, self._worker_pool.manifest

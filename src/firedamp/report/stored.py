@@ -14,8 +14,8 @@ from firedamp.judge.columns import Columns
 from firedamp.judge.compare.entries import run_entry, search_entry
 from firedamp.judge.floor import lowered
 from firedamp.judge.inference import with_inferred
-from firedamp.judge.kept import stored_outcomes, with_kept
 from firedamp.judge.outcomes import Judged, judge, with_final_floor
+from firedamp.judge.saved_findings import stored_outcomes, with_saved_findings
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
 from firedamp.record.capacity import Capacity
@@ -82,7 +82,7 @@ def _summarise(folder: RunFolder, manifest: Manifest, also: Callable[[Columns], 
         manifest = replace(manifest, stopped=f"its folder holds {found:,} rows of the {manifest.requests:,} written")
     if absent(manifest):
         kept = replace(kept, findings=kept.findings + _plugins_failures(folder, kept))
-    return with_kept(summarise(tally, manifest, folder.read_journal()), kept, stored, manifest)
+    return with_saved_findings(summarise(tally, manifest, folder.read_journal()), kept, stored, manifest)
 
 
 def _plugins_failures(folder: RunFolder, kept: KeptFindings) -> list[Finding]:

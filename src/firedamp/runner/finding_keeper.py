@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from firedamp.judge.kept import PROVISIONAL
 from firedamp.judge.outcomes import Judged
+from firedamp.judge.saved_findings import PROVISIONAL
 from firedamp.judge.stats.buckets import band_of
 from firedamp.judge.tally import Tally
 from firedamp.record.folder import RunFolder

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from firedamp.drive.budget import Budget
 from firedamp.drive.driver import Driver
-from firedamp.drive.protocols import Claim, Lease
+from firedamp.drive.protocols import Checkpoint, Lease
 from firedamp.drive.sources import Batch, asked_wait_s
 from firedamp.drive.timeline import Timeline
 from firedamp.record.manifest import Cost, Manifest, Miscount
@@ -84,9 +84,9 @@ class Prober:
     def next_serial(self) -> int:
         return self._driver.outbox.next_serial
 
-    async def accept(self, rows: pa.Table | None, claim: Claim) -> int:
+    async def accept(self, rows: pa.Table | None, checkpoint: Checkpoint) -> int:
         """The records are kept as objects instead, since their lengths are yet to be learnt."""
-        return claim.batch
+        return checkpoint.batch
 
     async def spend(self, tokens: int) -> bool:
         return self._budget.spend(round(tokens * self._tokens_to_estimate))

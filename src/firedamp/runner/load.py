@@ -52,7 +52,7 @@ class Load:
         self.worker_pool = worker_pool
         self.folder = folder
         self.watcher = watcher
-        self.step = "starting"
+        self._step = "starting"
         self.budget_flag = "--max-total-tokens"
         self.on_progress: list[Callable[[Progress], None]] = []  # each hears of every reading of the collector
         self.on_heartbeat: list[Callable[[], Awaitable[None]]] = []  # these are never cancelled part-way
@@ -82,7 +82,11 @@ class Load:
             self.watcher.began(worker_pool.manifest, self.folder.path)
             self._show_findings(await self._keeper.reserve())
             await worker_pool.start()
-            await (worker_pool.collector.clear_up() if self._is_resumed else worker_pool.collector.accept(self._probes))
+            await (
+                worker_pool.collector.mark_all_lost()
+                if self._is_resumed
+                else worker_pool.collector.accept(self._probes)
+            )
             await self._beside_heartbeat(steps)
         except Exception as error:
             self.fail(error)
@@ -170,7 +174,7 @@ class Load:
         await self.look()
         if not self._over:
             self._stopped = self._stopped or "a driver stopped"
-        self.step = "draining"
+        self.show("draining")
         while self._lets_finish and self.worker_pool.in_flight and not self._interrupts.reason:
             await self.worker_pool.renew()
             await self.look()
@@ -215,8 +219,13 @@ class Load:
             await beat()
         return progress
 
+    @property
+    def step(self) -> str:
+        return self._step
+
     def show(self, step: str) -> None:
-        self.step = step
+        """Names the step on the progress line."""
+        self._step = step
 
     def node_health(self) -> NodeHealth:
         return NodeHealth(self.worker_pool.manifest.target, self.keys)
@@ -226,7 +235,8 @@ class Load:
         return Experiments(context)
 
     async def calibrate(self, longest: int = 0) -> None:
-        self.step, self.longest_timed = "calibrating", max(longest, self.longest_timed)
+        self.show("calibrating")
+        self.longest_timed = max(longest, self.longest_timed)
         await calibrate(self.worker_pool, self.longest_timed)
         self._save_manifest()
         await asyncio.shield(self._saves[-1])

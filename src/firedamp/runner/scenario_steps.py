@@ -40,9 +40,9 @@ async def play_scenario(load: Load, resumed: ResumePoint | None = None) -> None:
                 await load.access.confirm(at)
                 await experiments.after_change(at)
         pool.timeline.over = True
-        if pool.overtime:
+        if pool.needs_more_load:
             load.show("overtime")
-            await pool.play_overtime("fault")
+            await pool.extend_workload("fault")
         load.show("draining")
     await pool.drain()
     if injector:

@@ -37,7 +37,7 @@ class Relay(asyncio.Protocol):
         self._transport: asyncio.Transport | None = None
         self._content: aiohttp.StreamReader | None = None  # while the body is being read
         self._is_lost = False
-        self._has_news = asyncio.Event()
+        self._wake_reader = asyncio.Event()
         self._may_unframe = self._is_between_chunks = False
         self._last_bytes = b""  # of those that aiohttp was given
         self._held: list[tuple[bytes, float]] = []
@@ -64,14 +64,14 @@ class Relay(asyncio.Protocol):
         self._is_between_chunks = self._may_unframe and self._last_bytes.endswith(b"\r\n\r\n")
         try:
             while True:
-                self._has_news.clear()
+                self._wake_reader.clear()
                 has_read = self._take_from_aiohttp()
                 if parser.has_enough or content.at_eof():
                     return
                 if content.exception() or self._is_lost:  # on a malformed chunk, aiohttp only closes the connection
                     raise content.exception() or aiohttp.ClientPayloadError("the body's chunks are malformed")
                 is_pausing = self._pause_s and has_read and parser.answering
-                await (asyncio.sleep(self._pause_s) if is_pausing else self._has_news.wait())
+                await (asyncio.sleep(self._pause_s) if is_pausing else self._wake_reader.wait())
         finally:
             self._take_from_aiohttp()
             self._parse()
@@ -110,7 +110,7 @@ class Relay(asyncio.Protocol):
         if not self._pause_s:
             self._take_from_aiohttp()
         if self._content and (self._pause_s or self._content.is_eof() or self._content.exception()):
-            self._has_news.set()
+            self._wake_reader.set()
 
     def eof_received(self) -> bool | None:
         return self._inner.eof_received()
@@ -130,7 +130,7 @@ class Relay(asyncio.Protocol):
     def _report_loss(self, error: Exception | None) -> None:
         self._take_from_aiohttp()
         self._is_lost = True
-        self._has_news.set()
+        self._wake_reader.set()
         self._inner.connection_lost(error)
 
     def _take_from_aiohttp(self) -> bool:
@@ -150,4 +150,4 @@ class Relay(asyncio.Protocol):
         if held and parser.answering:
             self._due_s = held[-1][1] + _HELD_FOR_S
         if parser.has_enough:
-            self._has_news.set()
+            self._wake_reader.set()

@@ -39,7 +39,7 @@ class CapacityStep:
         await self._load.experiments().before_load()
         if self._injector:
             await self._injector.prepare()
-            self._load.step = "injecting"
+            self._load.show("injecting")
             await self._injector.around(self._play_under_faults)
         else:
             await self._play()
@@ -49,26 +49,27 @@ class CapacityStep:
 
     async def _play(self) -> None:
         worker_pool = self._worker_pool
-        worker_pool.overtime = True
+        worker_pool.needs_more_load = True
         await worker_pool.renew()
         for at, phase in enumerate(worker_pool.manifest.scenario.phases):
-            self._load.step = "warming up" if phase.warm_up else f"at {amount(phase.rate or 0)}/s"
+            self._load.show("warming up" if phase.warm_up else f"at {amount(phase.rate or 0)}/s")
             worker_pool.timeline.begin_next_phase()
             self._overload = Overload(phase) if self._may_stop_early and not phase.warm_up else None
             if self._load.trace and not phase.warm_up:
                 await replay(worker_pool, self._load.trace)
-            elif worker_pool.overtime:
+            elif worker_pool.needs_more_load:
                 await asyncio.gather(
                     *(driver.play(StepSource(at, self._first_index)) for driver in worker_pool.drivers)
                 )
-        self._overload, self._load.step, worker_pool.overtime, worker_pool.timeline.over = None, "draining", False, True
+        self._load.show("draining")
+        self._overload, worker_pool.needs_more_load, worker_pool.timeline.over = None, False, True
 
     async def _play_under_faults(self) -> None:
         if self._injector and self._injector.only_on_nodes:
             await self._drain_within_reason()  # the long prompts that the fault hit
         await self._play()
         await self._drain_within_reason()
-        self._load.step = "healing"
+        self._load.show("healing")
 
     async def _drain_within_reason(self) -> None:
         """Deadlines stand still under a fault, so a request to a frozen node ends only with the undo."""
@@ -97,6 +98,6 @@ class CapacityStep:
         if self._overload and self._overload.seen(
             worker_pool.timeline.clock_s, worker_pool.timeline.sent, worker_pool.in_flight + refused
         ):
-            self._overload, self.stopped_early, worker_pool.overtime = None, True, False
+            self._overload, self.stopped_early, worker_pool.needs_more_load = None, True, False
             if isinstance(self._load.trace, StepTrace):
                 self._load.trace.wanted = False

@@ -18,6 +18,7 @@ from firedamp.commands.locust import link as locust_link
 from firedamp.commands.locust.interrupts import SessionInterrupts
 from firedamp.commands.locust.link import Link
 from firedamp.drive.on_demand_source import OnDemandRequest, PhaseCycle
+from firedamp.drive.protocols import Stopped
 from firedamp.drive.worker_pool import WorkerPool
 from firedamp.record.manifest import Manifest
 from firedamp.record.store import write_whole
@@ -64,7 +65,7 @@ class LocustSession:
     async def run(self) -> Manifest:
         async with self._stack:
             try:
-                await self._worker_pool.collector.news()  # from here on they are kept, the probes' too
+                await self._worker_pool.collector.new_results()  # from here on they are kept, the probes' too
             except Exception as error:
                 self._load.fail(error)
             manifest = await self._load.run(self.steps)
@@ -100,7 +101,7 @@ class LocustSession:
 
     async def _start_locust(self) -> Link:
         locust_options, manifest = self._locust_options, self._worker_pool.manifest
-        self._load.step = "starting"
+        self._load.show("starting")
         users = manifest.scenario.phases[0].concurrency or 1
         link = await self._stack.enter_async_context(
             locust_link.started(locust_options, users, manifest.target.shown_url)
@@ -121,16 +122,15 @@ class LocustSession:
             tasks = [group.create_task(self._listen(link, group))]
             tasks += [group.create_task(injector.run())] if injector else []
             while not self._is_over():
-                self._load.step = (
-                    self._phase_cycle.phase.name if self._phase_cycle.phase and self._users else "no users"
-                )
+                self._load.show(self._phase_cycle.phase.name if self._phase_cycle.phase and self._users else "no users")
                 await asyncio.sleep(_POLL_S)
             link.tell("stop")
             if worker_pool.faults:  # its undo must not wait, so nobody will know whether the target recovered
                 raise RunAborted(f"the session ended during {' and '.join(worker_pool.faults)}")
             for task in tasks:
                 task.cancel()
-            self._load.step, worker_pool.overtime = "draining", False
+            self._load.show("draining")
+            worker_pool.needs_more_load = False
             if self._has_left():
                 self._load.watcher.say("Finishing what is in flight, for a verdict. Ctrl-C again cuts the run short.")
 
@@ -147,7 +147,7 @@ class LocustSession:
         if self._has_left() or self._endless:
             return self._has_left()
         if self._users:
-            return timeline.over and not worker_pool.overtime
+            return timeline.over and not worker_pool.needs_more_load
         time_is_up = timeline.elapsed_s >= (worker_pool.manifest.scenario.duration_s or math.inf)
         return (timeline.over or time_is_up) and not worker_pool.faults
 
@@ -166,14 +166,14 @@ class LocustSession:
 
     async def _send_for_user(self, link: Link, user: int, on_demand: OnDemandRequest) -> None:
         next_action = await next(self._drivers).play(on_demand)
-        if next_action and user in self._users:
+        if not isinstance(next_action, Stopped) and user in self._users:
             self._users[user] = next_action.follow_up
             link.tell("done", user=user, wait_s=next_action.wait_s)
 
     async def _tell_progress(self) -> None:
         worker_pool = self._worker_pool
         if self._link:
-            rows = await worker_pool.collector.news()
+            rows = await worker_pool.collector.new_results()
             self._link.tell(
                 "progress",
                 entries=self._entries.of(rows, worker_pool.manifest) if len(rows) else [],

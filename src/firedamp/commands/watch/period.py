@@ -84,15 +84,16 @@ class WatchPeriod:
         self._load.longest_timed = self._shares.timed_tokens
         if worker_pool.manifest.floor == "calibrated":
             await self._load.calibrate()
-        self._load.step, worker_pool.overtime = "watching", True
+        self._load.show("watching")
+        worker_pool.needs_more_load = True
         worker_pool.timeline.begin_next_phase()
         async with asyncio.TaskGroup() as group:
-            group.create_task(worker_pool.play_overtime("workload"))
+            group.create_task(worker_pool.extend_workload("workload"))
             group.create_task(self._probe_long())
             reading = group.create_task(self._keep_reading())
             while not self._is_over():
                 await asyncio.sleep(_POLL_S)
-            worker_pool.overtime = False
+            worker_pool.needs_more_load = False
             reading.cancel()
         await worker_pool.drain()
 
@@ -115,7 +116,7 @@ class WatchPeriod:
     async def _probe_long(self) -> None:
         """After a change it waits for the next run, which knows the new limits."""
         context, tokens = self._context, self._shares.long_tokens
-        while tokens and self._worker_pool.overtime:
+        while tokens and self._worker_pool.needs_more_load:
             charge = round(tokens * (1 + self._worker_pool.manifest.costs.error_share))
             affordable = (
                 context.long_budget.room >= tokens and context.budget.room >= charge + self._shares.set_up_tokens

@@ -1,4 +1,4 @@
-"""Adds what a run has kept to the summary of its stored rows."""
+"""Adds the failing findings that a run saved in `findings.kept` to the summary of its stored rows."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -29,7 +29,7 @@ def stored_outcomes(kept: KeptFindings, rows: pa.Table) -> dict[str, str]:
     return dict(zip(found["request_id"].to_pylist(), found["outcome"].to_pylist(), strict=True))
 
 
-def with_kept(summary: Summary, kept: KeptFindings, stored: Mapping[str, str], manifest: Manifest) -> Summary:
+def with_saved_findings(summary: Summary, kept: KeptFindings, stored: Mapping[str, str], manifest: Manifest) -> Summary:
     """Returns the summary with the kept findings, and with the outcomes of failing requests that have no row.
 
     `stored` is from `stored_outcomes`. A request whose result was stored after all is not counted again.
