@@ -11,7 +11,7 @@ from support.runs import write_yaml
 import firedamp
 from firedamp.chaos import recovery
 from firedamp.drive import sources
-from firedamp.experiments import edge_search
+from firedamp.experiments.edge_search import EdgeSearch
 
 ERRORS = ("error_rate", "fail")
 
@@ -57,8 +57,8 @@ def test_a_gateway_that_keeps_a_length_from_the_engine_never_passes(check, beyon
     ids=["within the stated limits", "beyond them", "beyond them, strict"],
 )
 def test_silence_instead_of_a_refusal(check, monkeypatch, options, verdict, found):
-    monkeypatch.setattr(edge_search, "_LEAST_PATIENCE_S", 1.5)
-    monkeypatch.setattr(edge_search, "_RESOLUTION", 0.3)
+    monkeypatch.setattr(EdgeSearch, "least_patience_s", 1.5)
+    monkeypatch.setattr(EdgeSearch, "resolution", 0.3)
     summary = check(lambda request: None if request.prompt_tokens > 8192 else stream(SILENCE), **options)
     assert (summary.verdict, kinds(summary)) == (verdict, found)
 
@@ -87,7 +87,7 @@ def test_a_limit_that_nobody_states_is_found(check):
 @pytest.fixture
 def coarse(monkeypatch):
     """For tests that don't ask where the edge is."""
-    monkeypatch.setattr(edge_search, "_RESOLUTION", 0.3)
+    monkeypatch.setattr(EdgeSearch, "resolution", 0.3)
 
 
 def test_a_bad_gateway_is_not_the_engines_refusal(check, coarse):
@@ -104,7 +104,7 @@ def test_a_refusal_with_no_reason_marks_the_edge(check, coarse, beyond_tokens, f
 
 @pytest.mark.parametrize("reply", [says("Fluent words."), refusal(504, "Gateway timeout")], ids=["garbage", "timeout"])
 def test_a_length_that_works_only_streamed_never_passes(check, monkeypatch, reply):
-    monkeypatch.setattr(edge_search, "_MOST_CONFIRMATIONS", 1)
+    monkeypatch.setattr(EdgeSearch, "most_confirmations", 1)
     summary = check(lambda request: None if request.body["stream"] or request.prompt_tokens > 8192 else reply)
     assert summary.verdict != "pass"
     assert "No unstreamed prompt of 8,124 tokens worked" in summary.missing_evidence[0]
@@ -169,19 +169,11 @@ def test_a_rate_limit_on_one_probe_does_not_excuse_the_failure_of_another(serve,
     assert "was refused (server)" in {finding.kind: finding.message for finding in findings}["no_recovery"]
 
 
-def test_silence_at_a_length_that_works_never_passes(check, monkeypatch):
-    def unheard(request):
-        return stream(SILENCE) if 5000 < request.prompt_tokens < 6500 else None
-
-    async def climb(auditor):
-        await auditor._probe(edge_search.LengthProbe("climb", 6000))
-        await auditor._works(8124, "climb")
-
-    monkeypatch.setattr(edge_search.EdgeSearch, "_climb", climb)
-    monkeypatch.setattr(
-        edge_search.EdgeSearch, "_patience_s", lambda _, tokens, at_once: 0.1 if tokens == 6000 else None
-    )
-    summary = check(unheard)
+def test_silence_at_a_length_that_works_never_passes(serve, monkeypatch):
+    monkeypatch.setattr(EdgeSearch, "least_patience_s", 1.5)
+    silences = iter([stream(SILENCE)])  # for one prompt of the flood, which comes before the climb
+    mock = serve(lambda r: next(silences, None) if 1900 < r.prompt_tokens < 2100 else None, context_tokens=8192)
+    summary = firedamp.check(mock.url, ray="off", no_floor=True, out="out").summary
     assert summary.verdict == "inconclusive"
     assert "met silence; longer prompts were answered" in summary.missing_evidence[0]
 

@@ -1,5 +1,6 @@
 """Trace files as people save them, and the recipes that they become."""
 
+import copy
 import gzip
 import json
 import os
@@ -67,7 +68,9 @@ class Seconds:
 
 
 def test_a_registered_format_is_recognised_before_the_built_in_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats.TRACE_FORMATS, "_by_name", dict(formats.TRACE_FORMATS))
+    loaded_formats = formats.TRACE_FORMATS
+    assert "mooncake" in loaded_formats
+    monkeypatch.setattr(formats, "TRACE_FORMATS", copy.deepcopy(loaded_formats))
     formats.register_trace_format(Seconds())
     text = '{"at": 7, "in": 300, "out": 9}\n\n{"at": 9, "in": 400, "out": 8}\n'
     assert read(tmp_path, text) == [Row(0, 300, 9, []), Row(2, 400, 8, [])]

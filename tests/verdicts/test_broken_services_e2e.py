@@ -7,7 +7,7 @@ from support.mock import DONE, RESET, SILENCE, delta, refusal, says, stream, wor
 from support.runs import cli
 
 import firedamp
-from firedamp.experiments import edge_search
+from firedamp.experiments.edge_search import EdgeSearch
 from firedamp.spec import scenario as scenarios
 
 LOAD = {"requests": 60, "concurrency": 20}
@@ -74,7 +74,7 @@ def test_answers_that_turn_into_a_strangers_text_fail_and_some_are_kept(play, te
 
 @pytest.fixture
 def check(serve, monkeypatch):
-    monkeypatch.setattr(edge_search, "_RESOLUTION", 0.3)
+    monkeypatch.setattr(EdgeSearch, "resolution", 0.3)
     return lambda script, **options: (
         firedamp.check(serve(script, context_tokens=8192).url, ray="off", no_floor=True, out="out", **options).summary
     )

@@ -124,7 +124,7 @@ def test_drift_must_hold_whatever_our_part_was(first, last, verdict):
 
 
 class Clock:
-    """Stands in for `time`, and turns the loop's timer by hand."""
+    """Stands in for the clock and the event loop, whose timer it turns by hand."""
 
     def __init__(self):
         self.now = 0.0
@@ -132,11 +132,8 @@ class Clock:
     def monotonic(self):
         return self.now
 
-    def get_running_loop(self):
-        return self
-
-    def call_later(self, _, tick):
-        self.tick = tick
+    def call_later(self, _, tick, *arguments):
+        self.tick = lambda: tick(*arguments)
 
     def run(self, seconds):
         for _ in range(round(seconds / stalls.TICK_S)):
@@ -148,11 +145,10 @@ class Clock:
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    monkeypatch.setattr(stalls, "time", clock := Clock())
-    monkeypatch.setattr(stalls, "asyncio", clock)
-    clock.stalls = Stalls()
-    clock.stalls.start()
+def clock():
+    clock = Clock()
+    clock.stalls = Stalls(clock.monotonic)
+    clock.stalls.start(clock)
     return clock
 
 

@@ -10,14 +10,14 @@ from support.mock import DONE, Reply, error_event, refusal, says, stream
 from support.runs import Run, write_yaml
 
 import firedamp
-from firedamp.experiments import edge_search
+from firedamp.experiments.edge_search import EdgeSearch
 
 WRONG_USAGE = {("wrong_usage", "fail")}
 
 
 @pytest.fixture
 def check(monkeypatch):
-    monkeypatch.setattr(edge_search, "_RESOLUTION", 0.3)
+    monkeypatch.setattr(EdgeSearch, "resolution", 0.3)
     return lambda mock: firedamp.check(mock.url, ray="off", no_floor=True, out="out").summary
 
 

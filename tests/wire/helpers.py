@@ -15,7 +15,7 @@ from aiohttp import web
 
 from firedamp.traffic.prompt_model import Message, Prompt, Text
 from firedamp.wire.dialect import DIALECTS, RequestOptions
-from firedamp.wire.reply import ReplyParser
+from firedamp.wire.reply import DEFAULT_LIMITS, ReplyParser
 
 CAPTURES = Path(__file__).parent.parent / "captures"
 CHAT = DIALECTS["chat"]
@@ -38,8 +38,8 @@ def capture(name):
         return Capture(response.status, dict(response.headers), cut.partial, True)
 
 
-def parse_pieces(pieces, status=200, headers=None, broken=False):
-    parser = ReplyParser(CHAT)
+def parse_pieces(pieces, status=200, headers=None, broken=False, limits=DEFAULT_LIMITS):
+    parser = ReplyParser(CHAT, limits)
     parser.start(status, headers or {})
     for piece in pieces:
         parser.feed(piece, 1.0)
@@ -48,10 +48,10 @@ def parse_pieces(pieces, status=200, headers=None, broken=False):
     return parser.finish(1.0)
 
 
-def parse(body, status=200, headers=None, broken=False):
+def parse(body, status=200, headers=None, broken=False, limits=DEFAULT_LIMITS):
     """The reply, which must be the same whole and byte by byte."""
-    whole = parse_pieces([body], status, headers, broken)
-    assert parse_pieces([bytes([byte]) for byte in body], status, headers, broken) == whole
+    whole = parse_pieces([body], status, headers, broken, limits)
+    assert parse_pieces([bytes([byte]) for byte in body], status, headers, broken, limits) == whole
     return whole
 
 

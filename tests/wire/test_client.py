@@ -18,11 +18,9 @@ import uvloop
 from aiohttp import web
 from wire.helpers import CHAT, ask, body_of, delta, http_server, raw_server, refusing_url
 
-from firedamp.wire import client as client_module
-from firedamp.wire import reply as reply_module
 from firedamp.wire.client import Client, OutOfResources
 from firedamp.wire.dialect import Body
-from firedamp.wire.reply import ReplyParser
+from firedamp.wire.reply import DEFAULT_LIMITS, ReplyParser
 
 ANSWER = delta("stop", content="hi")
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -308,9 +306,8 @@ def test_a_body_of_the_wrong_size_is_our_own_error(run, size):
         run(on(http_server(handler), lambda client: ask(client, Body(size, [b"{}"]))))
 
 
-def test_endless_bodies_are_cut(run, monkeypatch):
-    monkeypatch.setattr(reply_module, "MAX_BODY_BYTES", 10_000)
-    monkeypatch.setattr(client_module, "MAX_GET_BYTES", 10_000)
+def test_endless_bodies_are_cut(run):
+    parser = ReplyParser(CHAT, DEFAULT_LIMITS._replace(read_bytes=10_000))
 
     async def handler(request):
         response = web.StreamResponse()
@@ -318,8 +315,9 @@ def test_endless_bodies_are_cut(run, monkeypatch):
         await response.write(b"x" * 20_000)
         await asyncio.Future()
 
-    assert run(on(http_server(handler))).oversize
-    assert run(on(http_server(handler), lambda client: client.call("GET", "/", key=None))) == (200, b"x" * 10_000)
+    assert run(on(http_server(handler), lambda client: ask(client, parser=parser))).oversize
+    page = run(on(http_server(handler), lambda client: client.call("GET", "/", key=None, most_bytes=10_000)))
+    assert page == (200, b"x" * 10_000)
 
 
 def test_get_gives_up(run):

@@ -8,7 +8,6 @@ from aiohttp import web
 from wire.helpers import Capture, capture, http_server, raw_server, refusing_url
 
 from firedamp.spec.errors import InputError
-from firedamp.wire import discovery
 from firedamp.wire.client import Client
 from firedamp.wire.discovery import Discovery, discover
 
@@ -31,10 +30,10 @@ def serving(pages):
     return http_server(handler)
 
 
-def found(server, *, key=None, model=None, scheme="http://"):
+def found(server, *, key=None, model=None, scheme="http://", **timeouts):
     async def look():
         async with server as url, Client(url.replace("http://", scheme)) as client:
-            return await discover(client, key=key, model=model)
+            return await discover(client, key=key, model=model, **timeouts)
 
     return asyncio.run(look())
 
@@ -98,11 +97,10 @@ def test_the_chosen_models_context(field):
 @pytest.mark.parametrize(
     "junk", [b"<html>", b"\xff", [1], {"data": 1, "prefill": "x", "version": 1, "max_total_num_tokens": -1}, SILENCE]
 )
-def test_optional_pages_may_be_junk_or_slow(junk, monkeypatch):
-    monkeypatch.setattr(discovery, "_OPTIONAL_TIMEOUT_S", 0.2)
+def test_optional_pages_may_be_junk_or_slow(junk):
     pages = dict.fromkeys(["/server_info", "/get_server_info", "/props", "/version"], junk)
     pages |= listing({"id": "m", "max_model_len": "big"}, None, {"id": 7})
-    assert found(serving(pages)) == Discovery(["m"], "m")
+    assert found(serving(pages), optional_timeout_s=0.2) == Discovery(["m"], "m")
 
 
 @pytest.mark.parametrize(
@@ -147,8 +145,7 @@ def test_another_protocol(scheme, message):
         found(raw_server(b"something else\r\n\r\n"), model="m", scheme=scheme)
 
 
-def test_a_server_that_never_answers(monkeypatch):
-    monkeypatch.setattr(discovery, "_MODELS_TIMEOUT_S", 0.1)
-    monkeypatch.setattr(discovery, "_OPTIONAL_TIMEOUT_S", 0.1)
+def test_a_server_that_never_answers():
+    timeouts = {"timeout_s": 0.1, "optional_timeout_s": 0.1}
     with socket.create_server(("127.0.0.1", 0)) as deaf, pytest.raises(InputError, match="timed out"):
-        found(contextlib.nullcontext(f"http://127.0.0.1:{deaf.getsockname()[1]}"), model="m")
+        found(contextlib.nullcontext(f"http://127.0.0.1:{deaf.getsockname()[1]}"), model="m", **timeouts)

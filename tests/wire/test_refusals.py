@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 import pytest
 from wire.helpers import event, parse
 
-from firedamp.wire.refusals import classify
-from firedamp.wire.retry_after import retry_after_s
+from firedamp.wire.refusals import classify, retry_after_s
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from aiohttp import web
 from wire.helpers import CHAT, ask, body_of, delta, http_server
 
 from firedamp.wire.client import Client
-from firedamp.wire.reply import ReplyParser
+from firedamp.wire.reply import DEFAULT_LIMITS, ReplyParser
 
 
 def exchange(goes_on, parser, clock=time.monotonic):
@@ -71,7 +71,7 @@ def test_an_endless_stream_is_cut():
             await response.write(delta(content=" more"))
             await asyncio.sleep(0)
 
-    reply = exchange(goes_on, parser := ReplyParser(CHAT, most_chunks=50))
+    reply = exchange(goes_on, parser := ReplyParser(CHAT, DEFAULT_LIMITS._replace(chunks=50)))
     assert (parser.has_enough, reply.refusal) == (True, None)
 
 

@@ -3,8 +3,7 @@ import json
 import pytest
 from wire.helpers import CHAT, delta, event, parse, parse_pieces
 
-from firedamp.wire import reply as reply_module
-from firedamp.wire.reply import Reply, ReplyParser
+from firedamp.wire.reply import DEFAULT_LIMITS, Reply, ReplyParser
 
 DONE = b"data: [DONE]\n\n"
 HEALTHY = delta(role="assistant", content="") + delta(content="he") + delta("stop", content="llo") + DONE
@@ -210,8 +209,9 @@ def test_a_huge_event_in_small_pieces():
     assert parse_pieces(body[at : at + 2] for at in range(0, len(body), 2)).content == "x" * 1_200_000
 
 
-def test_reading_stops_at_the_limit(monkeypatch):
-    monkeypatch.setattr(reply_module, "MAX_BODY_BYTES", 2 * len(delta(content="a")))
-    assert not parse(delta(content="a") * 2).oversize
-    reply = parse(delta(content="a") * 3)
+def test_reading_stops_at_the_limit():
+    most_bytes = 2 * len(delta(content="a"))
+    limits = DEFAULT_LIMITS._replace(read_bytes=most_bytes, held_bytes=most_bytes)
+    assert not parse(delta(content="a") * 2, limits=limits).oversize
+    reply = parse(delta(content="a") * 3, limits=limits)
     assert (reply.content, reply.oversize, reply.refusal) == ("aa", True, None)

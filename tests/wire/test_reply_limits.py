@@ -103,7 +103,7 @@ def test_what_the_user_asks_for_beside_the_text_has_room(body, entries):
     assert fed(limited(200, 10_000, **body), [document]).content == "a"
     unasked = limited(200, 10_000)
     unasked.feed(document, 0)
-    assert unasked.oversize
+    assert unasked.finish(1.0).oversize
 
 
 @pytest.mark.parametrize("as_json", [True, False])

@@ -14,9 +14,9 @@ from firedamp.cluster import key_relay
 from firedamp.cluster.actor_proxy import ActorProxy, LateActorProxy, answer_to
 from firedamp.cluster.nodes import Node, Nodes
 from firedamp.drive import collector, driver
-from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.key_refresher import Refresher
 from firedamp.drive.protocols import WorkerLost
+from firedamp.drive.supervisor import WorkerFactory
 from firedamp.record.manifest import Manifest
 from firedamp.spec.keys import Keys
 from firedamp.spec.plugin_loader import Plugin, load_copies, loaded

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from firedamp.cluster.embedded import embedded_ray, environment
 from firedamp.cluster.sizing import MOST_DRIVERS, drivers_for
-from firedamp.drive.hosts import WorkerFactory
+from firedamp.drive.supervisor import WorkerFactory
 from firedamp.spec.errors import InputError, StartError
 from firedamp.spec.keys import Keys
 from firedamp.spec.target import Target

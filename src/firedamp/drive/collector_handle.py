@@ -11,10 +11,9 @@ from msgspec.structs import replace
 
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector, Progress
-from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.outbox import UNSTORED_FOR_S
 from firedamp.drive.protocols import Checkpoint, Sink, TesterOverloaded, WorkerLost
-from firedamp.drive.supervisor import START_WITHIN_S, RunState, Supervisor
+from firedamp.drive.supervisor import START_WITHIN_S, RunState, Supervisor, WorkerFactory
 from firedamp.record.manifest import Calibration, Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.store import Location

@@ -82,7 +82,7 @@ class Driver:
         self._context = DriverContext(self.manifest, self.keys)
         await self._context.client.__aenter__()
         gc.freeze()  # or each full collection walks all that was imported, and stalls the loop for tens of milliseconds
-        self._context.stalls.start()
+        self._context.stalls.start(asyncio.get_running_loop())
         self._flusher = asyncio.create_task(self._keep_flushing())
         self._flusher.add_done_callback(self._note_failure)
 

@@ -14,10 +14,9 @@ from msgspec.structs import replace
 
 from firedamp.drive.collector_handle import CollectorHandle
 from firedamp.drive.driver import Driver, Source
-from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.protocols import LEASE_S, Handover, Lease, Sink, Status, Stopped, WorkerLost
 from firedamp.drive.sources import Paced
-from firedamp.drive.supervisor import START_WITHIN_S, RunState, Supervisor
+from firedamp.drive.supervisor import START_WITHIN_S, RunState, Supervisor, WorkerFactory
 from firedamp.spec.keys import Keys
 from firedamp.traffic.arrivals import Share
 

@@ -12,6 +12,7 @@ stopped, starved of CPU, or busy. That can add to a request's times in three way
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 
 TICK_S = 0.01
 _NOTICEABLE_S = 0.005  # timers are never exact
@@ -20,26 +21,27 @@ _FADING = 0.25  # seconds of queue that a target works off each second, if it ha
 
 
 class Stalls:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self._total_s = 0.0
         self._latest_s: deque[float] = deque(maxlen=_TICKS_TO_READ)
-        self._ticked_at = self._bunched_at = time.monotonic()
+        self._ticked_at = self._bunched_at = self._clock()
         self._bunched_s = 0.0
 
-    def start(self) -> None:
-        self._ticked_at = time.monotonic()
-        self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
+    def start(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._ticked_at = self._clock()
+        self._timer = loop.call_later(TICK_S, self._tick, loop)
 
     def stop(self) -> None:
         self._timer.cancel()
 
-    def _tick(self) -> None:
+    def _tick(self, loop: asyncio.AbstractEventLoop) -> None:
         self._latest_s.append(stall_s := self._under_way_s())
         self._total_s += stall_s
-        self.start()
+        self.start(loop)
 
     def _under_way_s(self) -> float:
-        since_s = time.monotonic() - self._ticked_at
+        since_s = self._clock() - self._ticked_at
         return since_s if since_s > TICK_S + _NOTICEABLE_S else 0.0
 
     @property
@@ -52,7 +54,7 @@ class Stalls:
 
     def bunching_s(self, late_s: float) -> float:
         """Notes a request that is sent `late_s` late, and returns how long earlier ones may make it queue."""
-        now = time.monotonic()
+        now = self._clock()
         self._bunched_s = max(late_s, self._bunched_s - _FADING * (now - self._bunched_at))
         self._bunched_at = now
         return self._bunched_s - late_s

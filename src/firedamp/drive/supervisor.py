@@ -5,10 +5,12 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Generic, Literal, Protocol, TypeVar
 
-from firedamp.drive.hosts import WorkerFactory
+from firedamp.drive.collector import Collector
+from firedamp.drive.driver import Driver
 from firedamp.drive.protocols import Lease, TesterOverloaded, WorkerLost
 from firedamp.drive.timeline import Timeline
 from firedamp.record.manifest import Gap, Manifest
@@ -18,6 +20,23 @@ T = TypeVar("T")
 
 START_WITHIN_S = 60.0
 _MOST_LOSSES, _WINDOW_S = 10, 600.0
+
+
+def _keep(_: object, *, silent: bool) -> None:
+    """Discards nothing, since an object in this process can't be lost."""
+
+
+@dataclass
+class WorkerFactory:
+    """Makes drivers and collectors: in this process, or as proxies for actors whose methods are awaited alike.
+
+    A proxy's methods raise WorkerLost once its process has gone. `discard` then ends it for good; `silent=True` says
+    that it stopped answering instead, so its machine is no place for a successor.
+    """
+
+    collector: Callable[..., Collector] = Collector
+    driver: Callable[..., Driver] = Driver
+    discard: Callable[..., None] = _keep
 
 
 class RunState(Protocol):

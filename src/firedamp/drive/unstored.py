@@ -1,22 +1,17 @@
 """Judges rows that the collector could not store, so that no failure among them goes unseen."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from firedamp.drive.driver import Driver
 from firedamp.judge import floor
 from firedamp.judge.columns import Columns
 from firedamp.judge.outcomes import judge, with_final_floor, with_floor
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import SCHEMA, with_columns
-
-if TYPE_CHECKING:
-    from firedamp.drive.driver import Driver
 
 
 def failing_rows(batches: list[pa.Table], manifest: Manifest) -> pa.Table:

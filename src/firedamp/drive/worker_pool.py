@@ -13,9 +13,9 @@ from firedamp.drive.budget import Budget
 from firedamp.drive.collector_handle import CollectorHandle
 from firedamp.drive.driver import Source
 from firedamp.drive.driver_handle import DriverHandle
-from firedamp.drive.hosts import WorkerFactory
 from firedamp.drive.protocols import Lease, Stopped
 from firedamp.drive.sources import ExtendedWorkload, Workload
+from firedamp.drive.supervisor import WorkerFactory
 from firedamp.drive.timeline import Timeline
 from firedamp.drive.unstored import UnstoredFailures, failing_rows
 from firedamp.record.manifest import Manifest

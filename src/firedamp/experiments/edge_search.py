@@ -31,15 +31,12 @@ from firedamp.traffic.recipes import MIN_NEEDLED_TOKENS, MIN_PROMPT_TOKENS, NEED
 MOST_TOKENS = 1 << 22  # where a climb with no known limit ends
 _DEPTHS: dict[Depth, float] = {"head": 0.0, "middle": 0.5, "tail": 1.0}
 _ATTEMPTS = 4  # at one length, before a model's misses are taken for the engine's
-_RESOLUTION = 0.01  # of the context
 _FINEST_TOKENS = 8
 _AT_ONCE = 4
 _FLOOD_PROMPTS = 8
-_MOST_CONFIRMATIONS = 16
 _BASELINE_PROBES = 32  # where a loss has to be shown against them
 _TELLING_MISSES, _RECALL_PROBES = 2, 100
 _FIRST_RUNG = 1024
-_LEAST_PATIENCE_S = 15.0
 _REASONING_MARGINS = (1.5, 3)  # the top is a third longer than the rung before it
 
 
@@ -80,6 +77,9 @@ class ProbeBatch:
 @register_experiment
 class EdgeSearch(Experiment):
     name = "edge-search"
+    resolution = 0.01  # of the context
+    most_confirmations = 16
+    least_patience_s = 15.0
 
     @classmethod
     def applies_to(cls, manifest: Manifest) -> bool:
@@ -90,7 +90,6 @@ class EdgeSearch(Experiment):
         self._worker_pool = worker_pool = context.worker_pool
         assert worker_pool.manifest.audit
         self._audit = worker_pool.manifest.audit
-        self._show, self._calibrate = context.show, context.calibrate
         self._context = worker_pool.manifest.target.context_tokens
         self._probes: list[Probe] = []
         self._timed: list[tuple[int, float]] = []  # the length and total time of each answer
@@ -113,29 +112,29 @@ class EdgeSearch(Experiment):
         return any(probe.outcome == "forbidden" and Edge.is_decisive(probe) for probe in self._probes)
 
     async def before_load(self) -> None:
-        self._show("flooding")
+        self.context.show("flooding")
         await self._learn_needles()
         if any(probe.silent for probe in self._probes):
             await self._confirm_recovery("a short probe", long=False)
         limit = min([self._context or 4 * _FIRST_RUNG, *self._audit.pools.values()])
         await self._flood(safe_length(limit / 4) if self._context else MIN_PROMPT_TOKENS, _FLOOD_PROMPTS)
-        self._show("climbing")
+        self.context.show("climbing")
         await self._climb()
         if not self._context and self._worker_pool.manifest.floor == "calibrated" and self._edge.below:
-            await self._calibrate(self._edge.below // 2)
+            await self.context.calibrate(self._edge.below // 2)
         # What both sides show may move the edge, as when a length that had failed by chance now works.
         for _ in range(3):
-            self._show("narrowing")
+            self.context.show("narrowing")
             await self._narrow()
             sides = self._sides()
-            self._show("both sides")
+            self.context.show("both sides")
             await self._probe_both_sides()
             if self._sides() == sides or self._has_failed:
                 break
-        self._show("repeating")
+        self.context.show("repeating")
         await self._probe_beyond()
         await self._confirm_loss()
-        self._show("needles")
+        self.context.show("needles")
         await self._test_needles()
         await self._prove_both_modes()
 
@@ -162,7 +161,7 @@ class EdgeSearch(Experiment):
             return manifest.scenario.deadline.for_short_probe(tokens, NEEDLE_TOKENS + manifest.reasoning_allowance)
         longest, longest_s = max(self._timed)
         slowest_s = max(total_s for _, total_s in self._timed)
-        return _LEAST_PATIENCE_S + at_once * (4 * longest_s * max(1.0, tokens / longest) ** 2 + 3 * slowest_s)
+        return self.least_patience_s + at_once * (4 * longest_s * max(1.0, tokens / longest) ** 2 + 3 * slowest_s)
 
     async def _probe(self, *asks: LengthProbe, at_once: int = 1) -> list[Probe]:
         """Long prompts, and then a short one to see that the target still serves."""
@@ -187,7 +186,7 @@ class EdgeSearch(Experiment):
         """Sends enough short prompts for a few unproven answers to be told from a bad replica, or from decay."""
         progress = await self._worker_pool.collector.progress(up_to_date=True)
         if progress.outcomes["unproven"] >= _TELLING_MISSES and self._edge.below and not progress.failing:
-            self._show("recall")
+            self.context.show("recall")
             await self._ask(*[LengthProbe("recall", MIN_PROMPT_TOKENS, depth=None)] * _RECALL_PROBES, at_once=_AT_ONCE)
 
     async def _flood(self, tokens: int, prompts: int) -> None:
@@ -256,7 +255,7 @@ class EdgeSearch(Experiment):
             if self._audit.into_edge:
                 middle, near_enough = (below + above) // 2, _FINEST_TOKENS
             else:
-                middle, near_enough = safe_length((below + above) / 2), int(_RESOLUTION * (self._context or above))
+                middle, near_enough = safe_length((below + above) / 2), int(self.resolution * (self._context or above))
             # Beyond the top, a prompt is refused for its answer's sake, which says nothing of the pool.
             if above - below <= near_enough or middle <= below or below == self._top:
                 return
@@ -305,7 +304,7 @@ class EdgeSearch(Experiment):
 
     async def _confirm_loss(self) -> None:
         """Answers beyond the edge that lack their codes and show no mark need numbers to tell them from misses."""
-        for _ in range(_MOST_CONFIRMATIONS):
+        for _ in range(self.most_confirmations):
             below, unread = self._edge.below, self._judge.unread()
             if not (unread and unread.answered and below and self._is_unsettled()):
                 return
@@ -315,7 +314,7 @@ class EdgeSearch(Experiment):
 
     async def _prove_both_modes(self) -> None:
         """The search streams, so the longest prompt has had few chances to work unstreamed."""
-        for attempt in range(1, _MOST_CONFIRMATIONS + 1):
+        for attempt in range(1, self.most_confirmations + 1):
             if not (modes := self._judge.unproved_modes()) or not self._is_unsettled():
                 return
             probes = await self._probe(*(LengthProbe("both-modes", self._edge.below, stream) for stream in modes))
@@ -325,7 +324,7 @@ class EdgeSearch(Experiment):
     async def _test_needles(self) -> None:
         below = self._edge.below
         for depth in _DEPTHS if below and self._edge.needles_are_reliable else ():
-            for attempt in range(_MOST_CONFIRMATIONS):
+            for attempt in range(self.most_confirmations):
                 if attempt == _ATTEMPTS:
                     await self._learn_needles(_BASELINE_PROBES)
                 found = any(probe.needle_found for probe in await self._probe(LengthProbe(NEEDLE, below, depth=depth)))

@@ -94,7 +94,7 @@ class Edge:
     def __init__(self, probes: Sequence[Probe], manifest: Manifest) -> None:
         self._top = top_length(manifest)
         probes = [probe for probe in probes if not probe.out_of_room]
-        baseline = [probe.needle_found for probe in probes if probe.step == BASELINE and probe.own_code]
+        self.baseline = baseline = [probe.needle_found for probe in probes if probe.step == BASELINE and probe.own_code]
         self.needles_are_reliable = bool(baseline) and sum(baseline) >= _RELIABLE_SHARE * len(baseline)
         worked = [probe.tokens for probe in probes if self.fate(probe) == "worked"]
         self.longest_proved = max(worked, default=0)

@@ -12,7 +12,7 @@ from firedamp.judge.check import forbidding, next_steps
 from firedamp.judge.floor import floor_s
 from firedamp.judge.stats.buckets import BAND_EDGES, band_name
 from firedamp.judge.totals import MAX_EVIDENCE
-from firedamp.judge.verdict import verdict_of
+from firedamp.judge.verdict import verdict_of, without_disproved_bounds
 from firedamp.record.kept import FailedRequest, KeptFindings
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Band, Finding, Summary
@@ -54,7 +54,7 @@ def with_saved_findings(summary: Summary, kept: KeptFindings, stored: Mapping[st
         bands=list(_bands(summary.bands, unstored, stored)),
         not_covered=[*summary.not_covered, *gaps],
     )
-    return _without_leak_bounds(summary) if outcomes["forbidden"] else summary
+    return without_disproved_bounds(summary)
 
 
 def _without_result(requests: Iterable[FailedRequest], stored: Mapping[str, str]) -> Iterator[FailedRequest]:
@@ -109,16 +109,3 @@ def _bands(bands: list[Band], unstored: list[FailedRequest], stored: Mapping[str
             yield replace(band, outcomes=dict(+Counter(_recounted(band.outcomes, here, stored))))
         elif name in by_name:
             yield by_name[name]
-
-
-def _without_leak_bounds(summary: Summary) -> Summary:
-    """No bound on the leak rate stands beside a forbidden answer."""
-    return replace(
-        summary,
-        bands=[replace(band, leak_rate_under=None) for band in summary.bands],
-        faults=[replace(fault, leak_rate_under=None) for fault in summary.faults],
-        objectives=[
-            replace(result, got=None, met=False) if result.measure == "leak_rate" else result
-            for result in summary.objectives
-        ],
-    )

@@ -8,6 +8,7 @@ from firedamp.judge.check import NotCovered, Run, Section, absent, plugin_checks
 from firedamp.judge.checks import faults
 from firedamp.judge.guard import guarded
 from firedamp.judge.missing import REPORT_THE_BUG, REPORT_THE_BUG_OR_MEND_THE_PLUGIN, Missing
+from firedamp.judge.objectives import leak_bound
 from firedamp.judge.stats.buckets import band_name, quantile
 from firedamp.judge.tally import Tally
 from firedamp.judge.totals import MAX_EVIDENCE
@@ -57,7 +58,7 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         verdict=verdict_of(findings, reasons),
         complete=manifest.ended_at is not None and manifest.stopped is None,
         outcomes={name: outcomes[name] for name in OUTCOMES},
-        findings=_merged(findings),
+        findings=merged_findings(findings),
         missing_evidence=reasons,
         not_covered=not_covered,
         crashed_checks=sorted(crashed),
@@ -87,7 +88,22 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
         started_at=manifest.started_at,
         ended_at=manifest.ended_at,
     )
-    return replace(summary, **sections)
+    return without_disproved_bounds(replace(summary, **sections))
+
+
+def without_disproved_bounds(summary: Summary) -> Summary:
+    """Withdraws every bound on the leak rate, if there was a forbidden answer."""
+    if not summary.outcomes["forbidden"]:
+        return summary
+    return replace(
+        summary,
+        bands=[replace(band, leak_rate_under=None) for band in summary.bands],
+        faults=[replace(fault, leak_rate_under=None) for fault in summary.faults],
+        objectives=[
+            replace(result, got=None, met=False) if result.measure == "leak_rate" else result
+            for result in summary.objectives
+        ],
+    )
 
 
 def _results(
@@ -117,7 +133,7 @@ def _results(
     return findings, missing, not_covered, sections
 
 
-def _merged(found: list[Finding]) -> list[Finding]:
+def merged_findings(found: list[Finding]) -> list[Finding]:
     """One finding of each kind and severity, failures first, with the words and requests of all that were found."""
     merged: dict[tuple[str, str], Finding] = {}
     for finding in sorted(found, key=lambda finding: finding.severity):
@@ -148,7 +164,7 @@ def _bands(tally: Tally) -> list[Band]:
             _percentiles(tally, "first_token", band),
             _percentiles(tally, "total", band),
             answers[band],
-            faults.leak_rate_under(answers[band], tally),
+            leak_bound(answers[band]),
         )
         for band in sorted(outcomes)
     ]

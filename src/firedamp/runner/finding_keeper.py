@@ -2,17 +2,17 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
 
 from firedamp.judge.outcomes import Judged
 from firedamp.judge.saved_findings import PROVISIONAL
 from firedamp.judge.stats.buckets import band_of
 from firedamp.judge.tally import Tally
+from firedamp.judge.verdict import merged_findings
 from firedamp.record.folder import RunFolder
 from firedamp.record.kept import FailedRequest, KeptFile, KeptFindings
 from firedamp.record.manifest import Manifest
@@ -29,19 +29,6 @@ def _failed_requests(rows: pa.Table) -> Iterator[FailedRequest]:
         kinds = tuple(kind for kind in row["findings"] if kind not in row["warnings"])
         band = band if row["role"] == "workload" else None
         yield FailedRequest(row["request_id"], row["outcome"], kinds, band, row["new_tokens"], row["first_token_s"])
-
-
-def _one_of_each_kind(findings: Iterable[Finding]) -> list[Finding]:
-    joined: dict[str, Finding] = {}
-    for found in findings:
-        if (known := joined.setdefault(found.kind, found)) is not found:
-            joined[found.kind] = replace(
-                known,
-                count=known.count + found.count,
-                requests=known.requests + found.requests,
-                message=f"{known.message} {found.message}",
-            )
-    return list(joined.values())
 
 
 class FindingKeeper:
@@ -67,8 +54,8 @@ class FindingKeeper:
 
     async def keep(self, findings: list[Finding]) -> None:
         """Keeps those that fail the run for good. Stored rows alone decide on the provisional kind."""
-        final = (found for found in findings if found.severity == "fail" and found.kind != PROVISIONAL)
-        await self._add(KeptFindings(_one_of_each_kind(final)))
+        final = [found for found in findings if found.severity == "fail" and found.kind != PROVISIONAL]
+        await self._add(KeptFindings(merged_findings(final)))
 
     async def keep_rows(self, rows: pa.Table, manifest: Manifest) -> list[Finding]:
         """Keeps what these failing rows show, and returns it. A row may be given more than once."""

@@ -127,9 +127,16 @@ class Client:
             relay.close()
 
     async def call(
-        self, method: str, path: str, *, key: str | None, json: object = None, timeout_s: float = 5
+        self,
+        method: str,
+        path: str,
+        *,
+        key: str | None,
+        json: object = None,
+        timeout_s: float = 5,
+        most_bytes: int = MAX_GET_BYTES,
     ) -> tuple[int, bytes]:
-        """Returns the status, and the body up to MAX_GET_BYTES. Raises `aiohttp.ClientError` or `TimeoutError`."""
+        """Returns the status, and the body up to `most_bytes`. Raises `aiohttp.ClientError` or `TimeoutError`."""
         async with self._session.request(
             method,
             self.url + path,
@@ -140,8 +147,8 @@ class Client:
         ) as response:
             body = bytearray()
             try:
-                while len(body) < MAX_GET_BYTES and (data := await response.content.readany()):
+                while len(body) < most_bytes and (data := await response.content.readany()):
                     body += data
             except HttpProcessingError as error:
                 raise aiohttp.ClientPayloadError(error.message) from error
-            return response.status, bytes(body[:MAX_GET_BYTES])
+            return response.status, bytes(body[:most_bytes])

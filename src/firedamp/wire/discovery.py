@@ -15,8 +15,6 @@ from firedamp.spec.harmless import shown_url
 from firedamp.wire.client import Client
 from firedamp.wire.values import as_count, as_list, as_name, dig, load_object
 
-_MODELS_TIMEOUT_S = 5.0
-_OPTIONAL_TIMEOUT_S = 3.0
 _OPTIONAL_PATHS = ("/server_info", "/get_server_info", "/props", "/version")
 _ENGINE_BY_OWNER: dict[str | None, str] = {"sglang": "sglang", "vllm": "vllm", "llamacpp": "llama.cpp"}
 _SGLANG_RESERVED_TOKENS = 6
@@ -48,13 +46,15 @@ class _Server(NamedTuple):
     pool_tokens: int | None = None
 
 
-async def discover(client: Client, *, key: str | None, model: str | None) -> Discovery:
+async def discover(
+    client: Client, *, key: str | None, model: str | None, timeout_s: float = 5.0, optional_timeout_s: float = 3.0
+) -> Discovery:
     """Returns what the target offers. Raises InputError if it cannot be reached, or if no model can be chosen."""
     if key and not key.isprintable():
         raise InputError("The API key holds a line break or another control character.")
     listing, *optional = await asyncio.gather(
-        _fetch(client, "/v1/models", key, _MODELS_TIMEOUT_S),
-        *(_fetch(client, path, key, _OPTIONAL_TIMEOUT_S) for path in _OPTIONAL_PATHS),
+        _fetch(client, "/v1/models", key, timeout_s),
+        *(_fetch(client, path, key, optional_timeout_s) for path in _OPTIONAL_PATHS),
     )
     url = shown_url(client.url)
     if all(page.failure for page in (listing, *optional)):

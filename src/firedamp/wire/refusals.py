@@ -1,4 +1,4 @@
-"""Names the cause of a refusal, and who refused.
+"""Names the cause of a refusal, who refused, and how long they ask us to wait.
 
 A status alone misleads: routers wrap an engine's 400 in a 500, streams carry errors under a 200, and hosted gateways
 refuse an oversized prompt as a rate limit. So plain statuses are believed first, then the wording, then the rest.
@@ -6,6 +6,8 @@ The body is read as text, because some routers send errors that are not JSON, or
 """
 
 import re
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Literal
 
 Cause = Literal[
@@ -112,3 +114,19 @@ def refused_by(status: int, error: str) -> Refuser | None:
         if pattern.search(wording):
             return refuser
     return "gateway" if status == 413 or classify(status, error) in ("body_size", "gateway_timeout") else None
+
+
+def retry_after_s(value: str, server_date: str, now: datetime | None) -> float | None:
+    """Reads a Retry-After header. A date counts from the server's own Date header, since our clocks may differ."""
+    if seconds := re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value.strip()):
+        return float(seconds[0])
+    until, since = _date(value), _date(server_date) or now
+    return max(0.0, (until - since).total_seconds()) if until and since else None
+
+
+def _date(text: str) -> datetime | None:
+    try:
+        date = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return date if date.tzinfo else date.replace(tzinfo=UTC)

@@ -15,14 +15,13 @@ from datetime import datetime
 import msgspec
 
 from firedamp.wire.dialect import Dialect
-from firedamp.wire.refusals import Cause, Refuser, classify, refused_by
+from firedamp.wire.refusals import Cause, Refuser, classify, refused_by, retry_after_s
 from firedamp.wire.reply_limits import ReplyLimits
-from firedamp.wire.retry_after import retry_after_s
 from firedamp.wire.sse import Framer, Kind
 from firedamp.wire.transcript import FAILED_FINISHES, Transcript
 from firedamp.wire.values import as_name, well_formed
 
-MAX_BODY_BYTES = 32 * 2**20  # for a parser that is given no limits
+DEFAULT_LIMITS = ReplyLimits(chunks=math.inf, read_bytes=32 * 2**20, lines=math.inf, held_bytes=32 * 2**20)
 
 _CHECK_EVERY_BYTES = 2**12
 _BYTES_PER_ERROR = 64  # that holding one costs, beside its text
@@ -59,10 +58,13 @@ class Reply(msgspec.Struct):
 
 class ReplyParser:
     def __init__(
-        self, dialect: Dialect, most_chunks: float = math.inf, on_first_token: Callable[[], object] = lambda: None
+        self,
+        dialect: Dialect,
+        limits: ReplyLimits = DEFAULT_LIMITS,
+        on_first_token: Callable[[], object] = lambda: None,
     ) -> None:
         self.dialect = dialect
-        self.limits = ReplyLimits(most_chunks, MAX_BODY_BYTES, math.inf, MAX_BODY_BYTES)  # may be set until it is fed
+        self.limits = limits  # may be set until it is fed
         self._on_first_token = on_first_token
         self._reply = Reply()
         self._transcript = Transcript()
@@ -84,11 +86,6 @@ class ReplyParser:
     @property
     def chunks(self) -> int:
         return self._reply.chunks
-
-    @property
-    def oversize(self) -> bool:
-        """Whether further bytes would be ignored."""
-        return self._reply.oversize
 
     @property
     def has_enough(self) -> bool:

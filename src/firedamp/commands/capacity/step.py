@@ -11,7 +11,7 @@ from firedamp.chaos.stop_conditions import Overload
 from firedamp.commands.capacity.step_plan import StepTrace
 from firedamp.drive.collector import Progress
 from firedamp.drive.replay import replay
-from firedamp.drive.step_source import StepSource
+from firedamp.drive.sources import StepSource
 from firedamp.runner.load import Load
 from firedamp.spec.plan import Fault
 from firedamp.spec.text import amount

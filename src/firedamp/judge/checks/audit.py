@@ -10,7 +10,7 @@ from firedamp.judge.check import Check, NotCovered, Result, Run, Section, regist
 from firedamp.judge.checks.recall import FALSE_ALARMS, Sample, log_evidence
 from firedamp.judge.checks.unproven import Unproven
 from firedamp.judge.columns import Columns
-from firedamp.judge.edge import BASELINE, Depth, Edge, Probe, probes_of, top_length
+from firedamp.judge.edge import Depth, Edge, Probe, probes_of, top_length
 from firedamp.judge.missing import Missing
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import EdgeResult, Finding
@@ -99,8 +99,7 @@ class AuditJudge:
 
     def needles(self, depth: Depth) -> tuple[Sample, Sample]:
         """In short prompts, and at this depth of the longest."""
-        baseline = [probe.needle_found for probe in self._probes if probe.step == BASELINE and probe.own_code]
-        return Sample.of(baseline), Sample.of([probe.needle_found for probe in self._needled(depth)])
+        return Sample.of(self.edge.baseline), Sample.of([probe.needle_found for probe in self._needled(depth)])
 
     def findings(self) -> Iterator[Finding]:
         within, beyond = self.own_codes()

@@ -12,10 +12,6 @@ from firedamp.record.manifest import Manifest
 from firedamp.record.summary import FaultResult, Finding
 
 
-def leak_rate_under(answers: int, totals: Totals) -> float | None:
-    return None if totals.outcomes["forbidden"] else leak_bound(answers)
-
-
 def fault_results(journal: list[Entry], totals: Totals) -> list[FaultResult]:
     steps: dict[str, dict[str, Entry]] = {}
     for entry in journal:
@@ -46,7 +42,7 @@ def fault_results(journal: list[Entry], totals: Totals) -> list[FaultResult]:
                 during=dict(+during),
                 after=calm(None if period is None else period + 1),
                 substantial_answers=answers,
-                leak_rate_under=leak_rate_under(answers, totals),
+                leak_rate_under=leak_bound(answers),
             )
         )
     return results

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
-from msgspec.structs import replace
 
 from firedamp.judge.check import Check, Result, Run, Section, register_check
 from firedamp.judge.columns import Columns, Mask
@@ -98,21 +97,15 @@ class Objectives(Check):
                         scope, met = scope_of(objective, tenant, band), answers >= answers_for(limit) or None
                         yield key, ObjectiveResult(scope, "leak_rate", limit, None, leak_bound(answers), answers, met)
 
-    def results(self, scenario: Scenario, forbidden: bool) -> list[ObjectiveResult]:
-        """No bound on the leak rate stands beside a forbidden answer."""
-        return [
-            replace(result, got=None, met=False) if forbidden and result.measure == "leak_rate" else result
-            for _, result in self._results(scenario)
-        ]
-
     def result(self, run: Run) -> Result:
-        yield from self._findings(run.manifest.scenario)
-        results = self.results(run.manifest.scenario, forbidden=bool(run.totals.outcomes["forbidden"]))
+        keyed = list(self._results(run.manifest.scenario))
+        results, has_leaked = [result for _, result in keyed], run.totals.outcomes["forbidden"]
+        yield from self._findings(keyed)
         yield Section("objectives", results)
-        yield from missing_evidence(results)
+        yield from missing_evidence([each for each in results if not (has_leaked and each.measure == "leak_rate")])
 
-    def _findings(self, scenario: Scenario) -> list[Finding]:
-        missed = {key: result for key, result in self._results(scenario) if result.met is False}
+    def _findings(self, results: list[tuple[Key, ObjectiveResult]]) -> list[Finding]:
+        missed = {key: result for key, result in results if result.met is False}
         requests = list(dict.fromkeys(request for key in missed for request in self._missed[key]))
         message = " ".join(map(_miss, list(missed.values())[:_IN_MESSAGE]))
         return [Finding("objective_missed", "fail", len(missed), requests, message)] if missed else []

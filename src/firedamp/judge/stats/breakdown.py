@@ -4,12 +4,10 @@ Many scopes are tested, so they share one budget for false alarms: equally among
 among those of one kind.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,7 +66,7 @@ class Breakdown:
         self._by_time.add(rows["sent_s"][bad], rows["sent_s"][asked])
         self.requests += rows.request_ids(bad, MAX_REQUESTS)
 
-    def merge(self, other: Breakdown) -> None:
+    def merge(self, other: Self) -> None:
         self._by_tenant.update(other._by_tenant)
         self._by_step.update(other._by_step)
         self._by_time.merge(other._by_time)

@@ -1,9 +1,7 @@
 """Counts events along the run's clock, in slices that widen as the run goes on, so that their number is bounded."""
 
-from __future__ import annotations
-
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,7 +57,7 @@ class TimeSlices:
         length = max(int(each.max(initial=-1)) for each in slices) + 1
         self._add(np.column_stack([np.bincount(each, minlength=length) for each in slices]), self.width_s)
 
-    def merge(self, other: TimeSlices) -> None:
+    def merge(self, other: Self) -> None:
         while self.width_s < other.width_s:
             self._widen()
         self._add(other.table, other.width_s)
