@@ -23,12 +23,12 @@ import pyarrow as pa
 from ray import cloudpickle
 from ray.util import serialization_addons
 
-from firedamp.cluster.row_batch import packed
+from firedamp.cluster.actor_proxy import packed
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector
 from firedamp.drive.driver import FLUSH_EVERY_S
 from firedamp.drive.outbox import MOST_UNSTORED_ROWS
-from firedamp.drive.protocols import Claim
+from firedamp.drive.protocols import Checkpoint
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import with_columns
 from firedamp.runner.load import HEARTBEAT_S
@@ -66,7 +66,7 @@ def batches_of(worker: int, drivers: int, count: int, rate: float, mix: str) -> 
     for flush in range(int(ended.max()) + 1):
         if len(batch := rows.filter(flushes == flush)):
             buffers: list[PickleBuffer] = []
-            pickled = cloudpickle.dumps((packed(batch), Claim(worker, batch=len(batches) + 1)), 5, buffers.append)
+            pickled = cloudpickle.dumps((packed(batch), Checkpoint(worker, batch=len(batches) + 1)), 5, buffers.append)
             batches.append(Batch((flush + worker / drivers) * FLUSH_EVERY_S, len(batch), pickled, buffers))
     return batches
 

@@ -22,7 +22,7 @@ from firedamp.judge.checks.recall import RecentRecall
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import OUTCOMES
 from firedamp.runner.events import Watcher
-from firedamp.spec.watch_options import WatchOptions
+from firedamp.spec.command_options import WatchOptions
 
 QUICK = "--rate=10", "--read-every=100ms", "--metrics=0", "--out=runs"
 

@@ -14,15 +14,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
 import psutil
 
 from firedamp.chaos import nodes
-from firedamp.record import copies, journal, undo_files
+from firedamp.chaos.fault import NodeFaultKind, kinds_of
+from firedamp.record import journal, local_journal, undo_files
 from firedamp.record.folder import RunFolder
 from firedamp.record.folder_lock import StillRunning, lock
 from firedamp.record.s3 import Address
-from firedamp.record.store import Location, explained, state_folder, trouble
+from firedamp.record.store import Location, describe_os_error, explained, state_folder
 from firedamp.spec.errors import InputError, StartError
+from firedamp.spec.plugin_loader import Plugin, loaded
 
 _BUSY_FOR_S = 5.0
 
@@ -65,18 +68,18 @@ def _heal_listed(link: Path) -> Sequence[Healed | UnreadableRun]:
     except StillRunning:
         return []
     except (InputError, OSError) as error:
-        why = trouble(error) if isinstance(error, OSError) else str(error)
+        why = describe_os_error(error) if isinstance(error, OSError) else str(error)
     # A guardian may have healed it meanwhile.
     return [UnreadableRun(f"{why}. To forget that run, delete {link}")] if link.is_symlink() else []
 
 
 def _heal_copies(folder: Address) -> list[Healed]:
     """Heals a run in an object store, from this machine's copies first, since the store may be down."""
-    if healed := [step for copy in copies.all_of(folder) for step in heal(copy)]:
+    if healed := [step for copy in local_journal.all_of(folder) for step in heal(copy)]:
         return healed
     copy = RunFolder(folder).journal
     with explained("cannot read"):
-        copies.check_no_strange_undo(folder, copies.merged(folder, copy), copy)
+        local_journal.check_no_foreign_undo(folder, local_journal.merged(folder, copy), copy)
     return []
 
 
@@ -93,8 +96,7 @@ def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
             try:
                 failure = nodes.restore(journal.with_commands(path, fault, undo), run_is_over=True)
             except InputError as error:
-                failure = str(error)
-            failure = failure and f"{failure}. By hand: {nodes.by_hand(undo)}"
+                failure = nodes.with_advice(str(error), undo)
             with contextlib.suppress(OSError):  # a full disk must not keep the other nodes down
                 event: journal.Event = "undo_failed" if failure else "undone"
                 journal.append(path, fault, event, node=undo.node, detail=failure or "")
@@ -106,15 +108,43 @@ def heal(path: Path, *, wait_s: float = _BUSY_FOR_S) -> list[Healed]:
             if not journal.outstanding(journal.read(path)):
                 undo_files.remove_all(path)
         with contextlib.suppress(OSError):  # a report made here reads the copy too, and the next heal tries again
-            copies.send_home(path)
+            local_journal.upload(path)
         return healed
 
 
 @contextlib.contextmanager
 def locked(path: Path, wait_s: float = _BUSY_FOR_S) -> Iterator[None]:
     with path.open("rb") as held:
-        lock(held.fileno(), wait_s, copies.folder_of(path))
+        lock(held.fileno(), wait_s, local_journal.folder_of(path))
         yield
+
+
+class GuardianSetup(NamedTuple):
+    """What a run sends its guardian through a pipe, so that no file says what code to load."""
+
+    import_path: list[str]
+    plugins: list[Plugin]
+    registered: list[str]  # the kinds of node fault and the back ends that it must then have
+
+
+def registered() -> list[str]:
+    return [*kinds_of(NodeFaultKind), *nodes.NODE_BACKENDS]
+
+
+def _start_guardian(path: Path) -> psutil.Process:
+    setup = GuardianSetup(list(map(str, sys.path)), loaded(), registered())
+    # Started through a shell that exits, so that whatever kills the run's whole tree or group misses it.
+    detached = ["/bin/sh", "-c", 'exec 3<&0; "$@" <&3 3<&- &', "guardian"]
+    reply = subprocess.run(
+        [*detached, sys.executable, "-m", "firedamp.chaos.guardian", path.resolve()],
+        input=msgspec.json.encode(setup),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ).stdout.decode()
+    if not reply.isdecimal():
+        raise StartError(f"the guardian did not start, so no fault may be injected{reply and f': {reply}'}")
+    return psutil.Process(int(reply))
 
 
 @contextlib.contextmanager
@@ -124,19 +154,7 @@ def guarded(path: Path) -> Iterator[None]:
         with contextlib.suppress(OSError):  # a home that is read-only costs only the listing
             _listings().mkdir(mode=0o700, parents=True, exist_ok=True)
             _listing(path).symlink_to(path.resolve())
-        # Started through a shell that exits, so that whatever kills the run's whole tree or group misses it.
-        with subprocess.Popen(
-            ["/bin/sh", "-c", '"$@" &', "guardian", sys.executable, "-m", "firedamp.chaos.guardian", path.resolve()],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        ) as shell:
-            assert shell.stdout
-            pid = shell.stdout.readline()
-        if not pid:
-            raise StartError("the guardian did not start, so no fault may be injected")
-        guardian = psutil.Process(int(pid))
+        guardian = _start_guardian(path)
         yield
         # The run has tried every undo itself, and has told its user of any that failed.
         with contextlib.suppress(psutil.NoSuchProcess):

@@ -7,13 +7,13 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from firedamp.cluster.embedded import embedded_ray, environment
 from firedamp.cluster.sizing import MOST_DRIVERS, drivers_for
-from firedamp.drive.hosts import WorkerFactory
+from firedamp.drive.supervisor import WorkerFactory
 from firedamp.spec.errors import InputError, StartError
 from firedamp.spec.keys import Keys
 from firedamp.spec.target import Target
@@ -25,7 +25,7 @@ _JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # `ray job submit` sets it for its command
 
 
 def check_reachable(where: str) -> None:
-    """Ray retries a wrong address for minutes, so it is tried here first."""
+    """Raises InputError if nothing answers at a cluster's address, which Ray would retry for minutes."""
     if where in ("off", "local", "auto"):
         return
     try:
@@ -68,16 +68,16 @@ def default_workers(where: str, nodes: Nodes | None = None) -> int:
 
 @contextmanager
 def hosting(where: str, workers: int, nodes: Nodes | None = None) -> Iterator[WorkerFactory]:
-    """`nodes` are those of `joined`. Without them, all runs on this node."""
+    """Yields what makes the workers. `nodes` are those of `joined`; without them, all runs on this node."""
     if where == "off":
         yield WorkerFactory()
         return
     with _on_ray(where, workers):
-        from firedamp.cluster.actors import actor_host
+        from firedamp.cluster.actors import ActorHost
         from firedamp.cluster.nodes import Nodes
 
-        with actor_host(nodes or Nodes(only_here=True)) as host:
-            yield host
+        with closing(ActorHost(nodes or Nodes(only_here=True))) as actors:
+            yield WorkerFactory(actors.collector, actors.driver, actors.discard)
 
 
 def _resolved(where: str) -> str:
@@ -90,7 +90,7 @@ def _is_connected() -> bool:
 
 @contextmanager
 def _on_ray(where: str, workers: int) -> Iterator[None]:
-    """Where this process is connected to Ray already, that connection is used and left open."""
+    """Starts or joins Ray. A connection that this process has already is used, and left open."""
     where = _resolved(where)
     with ExitStack() as stack:
         if not _is_connected():
@@ -103,12 +103,8 @@ def _on_ray(where: str, workers: int) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _connected(address: str) -> Iterator[None]:
+def _connected(address: str) -> Any:
+    """Returns Ray's own context manager, which disconnects."""
     import ray
 
-    ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    try:
-        yield
-    finally:
-        ray.shutdown()
+    return ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)

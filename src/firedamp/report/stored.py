@@ -16,14 +16,14 @@ from firedamp.judge.columns import Columns
 from firedamp.judge.compare.entries import RunFigures, run_entry, search_entry
 from firedamp.judge.floor import lowered
 from firedamp.judge.inference import with_inferred
-from firedamp.judge.kept import stored_outcomes, with_kept
 from firedamp.judge.outcomes import Judged, judge, with_final_floor
+from firedamp.judge.saved_findings import stored_outcomes, with_saved_findings
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
 from firedamp.record.capacity import Capacity
 from firedamp.record.comparison import Entry
+from firedamp.record.findings_file import FindingsFile, SavedFindings
 from firedamp.record.folder import RunFolder, write_json
-from firedamp.record.kept import KeptFile, KeptFindings
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import SCHEMA
 from firedamp.record.search_folder import SearchFolder
@@ -47,7 +47,7 @@ def judge_folder(folder: RunFolder, *folds: Fold, with_answers: bool = False) ->
     manifest, page = manifest_as_learnt(folder), RunPage()
     summary = _summarise(folder, manifest, page.count, *folds)
     with contextlib.suppress(OSError):  # this machine still has its copy
-        KeptFile(folder.path, manifest.nonce).send_to_store()
+        FindingsFile(folder.path, manifest.nonce).send_to_store()
     try:
         write_json(folder.summary, summary)
     except OSError as error:
@@ -85,7 +85,7 @@ def _judged(folder: RunFolder, manifest: Manifest) -> Iterator[Judged]:
 
 
 def _summarise(folder: RunFolder, manifest: Manifest, *folds: Fold) -> Summary:
-    tally, kept = Tally(), KeptFile(folder.path, manifest.nonce).read()
+    tally, kept = Tally(), FindingsFile(folder.path, manifest.nonce).read()
     stored: dict[str, str] = {}
     for judged in _judged(folder, manifest):
         tally.merge(Tally.of(judged, manifest))
@@ -99,10 +99,10 @@ def _summarise(folder: RunFolder, manifest: Manifest, *folds: Fold) -> Summary:
         manifest = replace(manifest, stopped=f"its folder holds {found:,} rows of the {manifest.requests:,} written")
     if absent(manifest):
         kept = replace(kept, findings=kept.findings + _plugins_failures(folder, kept))
-    return with_kept(summarise(tally, manifest, folder.read_journal()), kept, stored, manifest)
+    return with_saved_findings(summarise(tally, manifest, folder.read_journal()), kept, stored, manifest)
 
 
-def _plugins_failures(folder: RunFolder, kept: KeptFindings) -> list[Finding]:
+def _plugins_failures(folder: RunFolder, kept: SavedFindings) -> list[Finding]:
     """Returns the failing findings in `summary.json` that no loaded check can give again, and that were not kept."""
     try:
         earlier = msgspec.json.decode(folder.summary.read_bytes(), type=Summary).findings

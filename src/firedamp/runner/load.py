@@ -19,7 +19,7 @@ from firedamp.experiments.experiment import ExperimentContext, Experiments
 from firedamp.record.folder import RunFolder
 from firedamp.record.folder_lock import LockLost
 from firedamp.record.manifest import Manifest
-from firedamp.record.store import trouble
+from firedamp.record.store import describe_os_error
 from firedamp.record.summary import Finding
 from firedamp.runner.calibration import calibrate
 from firedamp.runner.events import RunStatus, Watcher
@@ -52,7 +52,7 @@ class Load:
         self.worker_pool = worker_pool
         self.folder = folder
         self.watcher = watcher
-        self.step = "starting"
+        self._step = "starting"
         self.budget_flag = "--max-total-tokens"
         self.on_progress: list[Callable[[Progress], None]] = []  # each hears of every reading of the collector
         self.on_heartbeat: list[Callable[[], Awaitable[None]]] = []  # these are never cancelled part-way
@@ -82,7 +82,11 @@ class Load:
             self.watcher.began(worker_pool.manifest, self.folder.path)
             self._show_findings(await self._keeper.reserve())
             await worker_pool.start()
-            await (worker_pool.collector.clear_up() if self._is_resumed else worker_pool.collector.accept(self._probes))
+            await (
+                worker_pool.collector.mark_all_lost()
+                if self._is_resumed
+                else worker_pool.collector.accept(self._probes)
+            )
             await self._beside_heartbeat(steps)
         except Exception as error:
             self.fail(error)
@@ -147,7 +151,7 @@ class Load:
         first_line = self.keys.redact(str(error)).strip().partition("\n")[0]
         words = f"the tester failed ({type(error).__name__}: {first_line[:200]})"
         if isinstance(error, OSError) and error.filename:
-            words = f"it could not use {trouble(error)}"
+            words = f"it could not use {describe_os_error(error)}"
         self._stopped = self._stopped or (
             str(error) if isinstance(error, RunAborted | TesterOverloaded | LockLost) else words
         )
@@ -170,7 +174,7 @@ class Load:
         await self.look()
         if not self._over:
             self._stopped = self._stopped or "a driver stopped"
-        self.step = "draining"
+        self.show("draining")
         while self._lets_finish and self.worker_pool.in_flight and not self._interrupts.reason:
             await self.worker_pool.renew()
             await self.look()
@@ -215,8 +219,13 @@ class Load:
             await beat()
         return progress
 
+    @property
+    def step(self) -> str:
+        return self._step
+
     def show(self, step: str) -> None:
-        self.step = step
+        """Names the step on the progress line."""
+        self._step = step
 
     def node_health(self) -> NodeHealth:
         return NodeHealth(self.worker_pool.manifest.target, self.keys)
@@ -226,7 +235,8 @@ class Load:
         return Experiments(context)
 
     async def calibrate(self, longest: int = 0) -> None:
-        self.step, self.longest_timed = "calibrating", max(longest, self.longest_timed)
+        self.show("calibrating")
+        self.longest_timed = max(longest, self.longest_timed)
         await calibrate(self.worker_pool, self.longest_timed)
         self._save_manifest()
         await asyncio.shield(self._saves[-1])

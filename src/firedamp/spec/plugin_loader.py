@@ -8,7 +8,7 @@ import hashlib
 import importlib
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points
 from os import PathLike, fspath
@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
 
-from firedamp.spec.errors import InputError
+from firedamp.spec.errors import InputError, os_error_as_input
 
 ENTRY_POINTS = "firedamp.plugins"
 
@@ -35,16 +35,21 @@ class Plugin(NamedTuple):
 _loaded: dict[str, Plugin] = {}
 
 
-def load_plugins(names: Names = None) -> None:
-    """Loads the installed plug-ins, and then these files or modules. A bad one raises InputError."""
-    for point in sorted(entry_points(group=ENTRY_POINTS), key=lambda point: point.name):
-        _load_module(f"the installed plug-in {point.name} ({point.module})", point.module)
-    for name in [names] if isinstance(names, str | PathLike) else names or ():
-        label = f"--plugin {fspath(name)}"
-        if isinstance(name, str) and not name.endswith(".py") and all(map(str.isidentifier, name.split("."))):
-            _load_module(label, name)
-        else:
-            _load_file(label, Path(name).expanduser())
+def load_plugins(names: Names = None, warn: Callable[[str], None] | None = None) -> None:
+    """Loads the installed plug-ins, and then these files or modules. A bad one raises InputError, or goes to `warn`."""
+    points = sorted(entry_points(group=ENTRY_POINTS), key=lambda point: point.name)
+    wanted = [(f"the installed plug-in {point.name} ({point.module})", point.module) for point in points]
+    named = [names] if isinstance(names, str | PathLike) else names or ()
+    for label, name in [*wanted, *((f"--plugin {fspath(name)}", name) for name in named)]:
+        try:
+            if isinstance(name, str) and not name.endswith(".py") and all(map(str.isidentifier, name.split("."))):
+                _load_module(label, name)
+            else:
+                _load_file(label, Path(name).expanduser())
+        except InputError as error:
+            if not warn:
+                raise
+            warn(str(error))
 
 
 def loaded() -> list[Plugin]:
@@ -52,16 +57,14 @@ def loaded() -> list[Plugin]:
 
 
 def load_copies(plugins: Iterable[Plugin]) -> None:
-    """Loads in a worker what `loaded` gave in the run's own process."""
+    """Loads in a worker or the guardian what `loaded` gave in the run's own process."""
     for plugin in plugins:
         _load(plugin)
 
 
 def _load_file(label: str, path: Path) -> None:
-    try:
+    with os_error_as_input(label):
         source = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{label}: {error.strerror}") from None
     # Named for its content, so that it shadows no module, and is loaded once however its path is spelt.
     _load(Plugin(label, f"firedamp_plugin_{hashlib.sha256(source).hexdigest()[:12]}", str(path.absolute()), source))
 
@@ -90,7 +93,7 @@ def _load(plugin: Plugin) -> None:
 
 
 def _import_package(plugin: Plugin) -> None:
-    """Looks last where the run's own process found it, since a worker has another `sys.path`."""
+    """Imports a package. It looks last where the run found it, since a worker has another `sys.path`."""
     file = Path(plugin.file)
     depth = plugin.module.count(".") + (file.stem == "__init__")
     if depth < len(file.parents) and (home := str(file.parents[depth])) not in sys.path:

@@ -82,7 +82,7 @@ def send_signal(identities: list[Identity], number: signal.Signals) -> None:
             process.send_signal(number)
 
 
-def soon(condition: Callable[[], object], within_s: float) -> bool:
+def wait_until(condition: Callable[[], object], within_s: float) -> bool:
     give_up_at = time.monotonic() + within_s
     while not (held := bool(condition())) and time.monotonic() < give_up_at:
         time.sleep(0.02)
@@ -169,9 +169,6 @@ class ProcessBackend(NodeBackend):
 
     def inject(self, undo: Undo, amend: Callable[[Undo], None]) -> bool:
         return bool(living(undo.members[:1])) and kind_named(undo.kind, OnProcess).signal(undo.members)
-
-    def owns(self, undo: Undo) -> bool:
-        return bool(undo.process)
 
     def restore(self, undo: Undo, *, run_is_over: bool) -> None:
         assert undo.process

@@ -1,7 +1,6 @@
 """Scales a workload down and back, through its `scale` subresource."""
 
 import shlex
-import time
 
 from msgspec import Struct
 
@@ -56,9 +55,9 @@ def size_to_shrink(place: ClusterNamespace, pods: Pods, workload: Workload, coun
     allowed = {pod.metadata.uid for pod in replicas.matching(place, pods.selector) if not pod.ours}
     if not (owned := replicas.matching(place, found.status.selector)):
         raise ClusterError(f"{workload} has no pods")
-    if stranger := next((pod for pod in owned if pod.metadata.uid not in allowed), None):
-        why = "one of Firedamp's own" if stranger.ours else f"not matched by {pods.selector!r}"
-        raise ClusterError(f"scaling {workload} down might remove {stranger.metadata.name}, which is {why}")
+    if outsider := next((pod for pod in owned if pod.metadata.uid not in allowed), None):
+        why = "one of Firedamp's own" if outsider.ours else f"not matched by {pods.selector!r}"
+        raise ClusterError(f"scaling {workload} down might remove {outsider.metadata.name}, which is {why}")
     if len(owned) > found.spec.replicas:
         raise ClusterError(
             f"{workload} has {len(owned)} pods for {found.spec.replicas} replica(s), as in a rollout, so "
@@ -75,18 +74,14 @@ def _resize(place: ClusterNamespace, workload: Workload, seen: Size, count: int)
 
 
 def shrink(place: ClusterNamespace, scale: ScaledWorkload) -> None:
-    cluster_journal.enter(place, scale)
-    for pause_s in *_RETRY_AFTER_S, None:
+    def attempt() -> None:
         seen = size(place, scale.workload)
         if (seen.metadata.uid, seen.spec.replicas) != (scale.uid, scale.before):
             raise ClusterError(f"something else changed {scale.workload} at that very moment")
-        try:
-            _resize(place, scale.workload, seen, scale.down)
-            return
-        except ClusterError as error:
-            if error.status != 409 or pause_s is None:  # a change of its status is a conflict too
-                raise
-            time.sleep(pause_s)
+        _resize(place, scale.workload, seen, scale.down)
+
+    cluster_journal.add(place, scale)
+    api.retried(attempt, _RETRY_AFTER_S)  # a change of its status is a conflict too
 
 
 def restore(place: ClusterNamespace, scale: ScaledWorkload) -> bool:
@@ -95,19 +90,17 @@ def restore(place: ClusterNamespace, scale: ScaledWorkload) -> bool:
     It leaves alone a workload that somebody has since replaced, scaled further down, or restored and shrunk again.
     """
     restored = False
-    for pause_s in *_RETRY_AFTER_S, None:
-        try:
-            seen = api.read(place, f"{_path(place, scale.workload)}/scale", Size)
-            is_down = seen and seen.metadata.uid == scale.uid and scale.down <= seen.spec.replicas < scale.before
-            if seen and is_down and not cluster_journal.is_removed(place, scale):
-                _resize(place, scale.workload, seen, scale.before)
-                restored = True
-            cluster_journal.remove(place, scale)
-            break
-        except ClusterError:
-            if pause_s is None:
-                raise
-            time.sleep(pause_s)
+
+    def attempt() -> None:
+        nonlocal restored
+        seen = api.read(place, f"{_path(place, scale.workload)}/scale", Size)
+        is_down = seen and seen.metadata.uid == scale.uid and scale.down <= seen.spec.replicas < scale.before
+        if seen and is_down and not cluster_journal.is_removed(place, scale):
+            _resize(place, scale.workload, seen, scale.before)
+            restored = True
+        cluster_journal.remove(place, scale)
+
+    api.retried(attempt, _RETRY_AFTER_S, status=None)
     return restored
 
 
