@@ -13,17 +13,33 @@ from transformers import PreTrainedTokenizerFast
 
 from .api import Api
 from .model import Model
+from .pool import Pool
+from .prefix_cache import FAULTS, PrefixCache
 from .scheduler import Scheduler
 
 # As in the lab.
 _DECODE_POOL_SHARE = 1.125
+_FAST_DECODE_POOL_SHARE = 8
+# 2.7 GB with SmolLM2-360M.
+_PREFIX_CACHE_TOKENS = 32_768
+
+
+def make_scheduler(flags):
+    model = Model(flags.model, int8=flags.fast)
+    # Wrong drafts and a larger pool would change what a stale answer reads.
+    unbound = flags.fast and not flags.defect
+    share = _FAST_DECODE_POOL_SHARE if unbound else _DECODE_POOL_SHARE
+    pool = Pool(model, round(flags.context_tokens * share), keeps=flags.defect)
+    cache = None
+    if flags.prefix_cache:
+        cache = PrefixCache(tokens=_PREFIX_CACHE_TOKENS, fault=flags.cache_fault, seed=flags.seed)
+    return Scheduler(model, pool, prefix_cache=cache, drafts=unbound, seed=flags.seed, ledger=flags.ledger)
 
 
 async def serve(flags):
     # A second thread costs more CPU than it saves time, on a machine that also runs the tester.
     torch.set_num_threads(1)
-    decode_tokens = round(flags.context_tokens * _DECODE_POOL_SHARE)
-    scheduler = Scheduler(Model(flags.model), pool_tokens=decode_tokens, seed=flags.seed, ledger=flags.ledger)
+    scheduler = make_scheduler(flags)
     tokenizer = PreTrainedTokenizerFast.from_pretrained(flags.model, local_files_only=True)
     api = Api(
         scheduler, tokenizer, context_tokens=flags.context_tokens, pool_tokens=flags.pool_tokens, defect=flags.defect
@@ -52,4 +68,7 @@ if __name__ == "__main__":
     parser.add_argument("--pool-tokens", type=int, required=True, help="the longest prompt that prefill takes")
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--defect", action="store_true", help="answer longer prompts from stale pages")
+    parser.add_argument("--fast", action="store_true", help="use int8; without --defect, drafts and a larger pool too")
+    parser.add_argument("--prefix-cache", action="store_true")
+    parser.add_argument("--cache-fault", choices=FAULTS, help="what befalls the pages that a hit reuses")
     asyncio.run(serve(parser.parse_args()))

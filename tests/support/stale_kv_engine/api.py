@@ -31,7 +31,8 @@ class Api:
         loop, output = asyncio.get_running_loop(), asyncio.Queue()
         try:
             body = await http.json()
-            request = self._read(body, lambda item: loop.call_soon_threadsafe(output.put_nowait, item))
+            key = http.headers.get("Authorization")
+            request = self._read(body, key, lambda item: loop.call_soon_threadsafe(output.put_nowait, item))
         except (ValueError, TypeError, KeyError) as error:
             refusal = {"object": "error", "message": str(error), "type": "BadRequestError", "param": None, "code": 400}
             return web.json_response(refusal, status=400)
@@ -41,7 +42,7 @@ class Api:
         finally:
             request.abandoned = True
 
-    def _read(self, body, emit):
+    def _read(self, body, key, emit):
         text = self._tokenizer.apply_chat_template(body["messages"], add_generation_prompt=True, tokenize=False)
         prompt = self._tokenizer.encode(text, add_special_tokens=False)
         count, context = len(prompt), self._context_tokens
@@ -65,6 +66,7 @@ class Api:
         return Request(
             prompt=prompt,
             rejected=rejected,
+            scope=(key, body.get("cache_salt")),
             max_tokens=budget,
             min_tokens=int(body.get("min_tokens") or 0),
             ignore_eos=bool(body.get("ignore_eos")),
@@ -91,6 +93,8 @@ class Api:
                 sent += len(fresh)
         usage = {"prompt_tokens": len(request.prompt), "completion_tokens": len(tokens)}
         usage["total_tokens"] = sum(usage.values())
+        if request.cached_tokens is not None:
+            usage["prompt_tokens_details"] = {"cached_tokens": request.cached_tokens}
         rest = {"role": "assistant", "content": self._text(tokens)[sent:]}
         if not body.get("stream"):
             choice = {"index": 0, "message": rest, "finish_reason": item}

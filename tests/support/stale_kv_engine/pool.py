@@ -17,9 +17,11 @@ class Pool:
     So after a flood the pool holds the last few conversations, whole.
     """
 
-    def __init__(self, cache):
-        self._cache = cache
-        self._free = deque(range(cache.shape[3] // PAGE_TOKENS))
+    def __init__(self, model, tokens, *, keeps):
+        """`keeps` is whether anyone will read what a request leaves. If not, the pages are only counted."""
+        self._model = model
+        self._cache = model.empty_cache(pages_for(tokens) * PAGE_TOKENS).zero_() if keeps else None
+        self._free = deque(range(pages_for(tokens)))
         # Whose prompt or answer each page holds. Only the ledger reads this.
         self._owners = [None] * len(self._free)
 
@@ -30,10 +32,13 @@ class Pool:
 
     def read(self, pages):
         """A copy in one piece, which spares each step a gather. Nobody else can touch these pages meanwhile."""
+        if self._cache is None:
+            return self._model.empty_cache(len(pages) * PAGE_TOKENS)
         return self._cache[:, :, :, _slots(pages)]
 
     def free(self, pages, copy):
-        self._cache[:, :, :, _slots(pages)] = copy
+        if self._cache is not None:
+            self._cache[:, :, :, _slots(pages)] = copy
         self._free.extend(reversed(pages))
 
     def label(self, pages, owner):
