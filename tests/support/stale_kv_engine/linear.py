@@ -1,6 +1,7 @@
 """Two ways to multiply rows by weights. Each takes the matrices to stack, and returns a function of the rows."""
 
 import functools
+import warnings
 
 import torch
 
@@ -25,9 +26,11 @@ def int8(*weights):
     weight, scales = _fit(torch.cat(weights).float(), _WEIGHT_LIMIT)
     weight, scales = weight.round_().to(torch.int8), scales.flatten()
     zeros = torch.zeros(len(scales), dtype=torch.long)
-    for_few = torch.ops.quantized.linear_prepack(torch._make_per_channel_quantized_tensor(weight, scales, zeros, 0))
+    with warnings.catch_warnings(action="ignore"):  # quantized tensors are deprecated, and torch is pinned
+        for_few = torch.ops.quantized.linear_prepack(torch._make_per_channel_quantized_tensor(weight, scales, zeros, 0))
     for_many = torch.ops.onednn.qlinear_prepack(weight, None)
-    few = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
+    # `_op` skips a search of the arguments, in Python, on every call.
+    few = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default._op
     many = torch.ops.onednn.qlinear_pointwise.default
 
     def multiply(rows):
