@@ -14,7 +14,7 @@ from support.runs import Run, cli
 import firedamp
 from firedamp.drive.bodies import Bodies
 from firedamp.record.folder import RunFolder
-from firedamp.record.rows import Record
+from firedamp.record.rows import to_record
 from firedamp.spec.plan import load_plan
 from firedamp.spec.scenario import load_scenario
 from firedamp.spec.target import load_target
@@ -75,7 +75,7 @@ def test_a_stored_runs_prompts_are_rebuilt_as_they_were_sent(copy):
     sent = json.loads((copy / "leaking-prompts.json").read_text())
     assert len(sent) > 20
     for request, digest in sent.items():
-        body = json.loads(b"".join(bodies.build(msgspec.convert(rows[request], Record)).chunks))
+        body = json.loads(b"".join(bodies.build(to_record(rows[request])).chunks))
         assert hashlib.sha256(json.dumps(body["messages"]).encode()).hexdigest()[:16] == digest, request
 
 

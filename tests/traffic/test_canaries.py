@@ -19,8 +19,8 @@ from firedamp.traffic.recipes import Recipes
 
 def text_of(recipe, run):
     canaries = Canaries(run)
-    [text] = Prompts(canaries).build(recipe, canaries.planted(recipe)).messages[0].parts
-    return json.loads(b'"' + b"".join(text.chunks) + b'"')
+    [text] = Prompts(canaries, run.generator).build(recipe, canaries.planted(recipe)).messages[0].parts
+    return json.loads(b'"' + b"".join(map(bytes, text.chunks)) + b'"')
 
 
 def test_codes_trace_back_to_their_request():
@@ -62,7 +62,7 @@ def test_a_prompt_holds_its_own_marks_and_no_others():
     text, canaries = text_of(recipe, run), Canaries(run)
     planted = canaries.planted(recipe)
     marks = canaries.scan(text, recipe, planted)
-    assert sorted(mark.kind for mark in marks) == ["code", *["dye"] * 8, "needle", "ticket"]
+    assert sorted(mark.kind for mark in marks) == ["code", *["dye"] * 6, "needle", "ticket"]
     assert all(mark.in_prompt and mark.source_tenant == "bob" for mark in marks)
     assert text.count(planted["code"]) == recipe.blocks + 1
     assert text.count(planted["needle"]) == text.count(planted["ticket"]) == 1

@@ -79,6 +79,7 @@ WRONG = {
     "a line of another prompt": (f"{OPENING}{A[:-1]}", f".\n0a0a0a0a{B[8:]}", "invented_line"),
     "another word": (f"{OPENING}{A[:24]}", " cupboard and found a sandwich inside.", "invented_line"),
     "a refusal": (OPENING[:-1], f"\nI cannot find line {A[:8]} in the text.", "missing_line"),
+    "a refusal that ends in the address": (OPENING[:-1], f"\nThere is no line {A[:8]}.", "missing_line"),
     "a stop within a line": (f"{OPENING}{A}\n{B[:21]}", "", "stopped_early"),
     "the ticket alone": (OPENING[:-1], "", "stopped_early"),
 }
@@ -92,10 +93,15 @@ def test_what_went_wrong_is_named_and_placed(right, rest, damage):
     assert int(graded.lines) == sum(str(line)[:-1] in right for line in LINES)
 
 
+def test_a_refusal_that_is_forced_on_to_its_budget_is_no_preface():
+    assert grade(f"{OPENING}I can't find that line. Is there anything", was_cut=True).damage == "missing_line"
+
+
 def test_what_a_model_writes_when_forced_past_its_end_is_no_garbage():
     assert grade(f"{WHOLE}{SALAD}", padded=True, was_cut=True) == (4, None, None)
     assert grade(f"{OPENING}{A}{SALAD}", padded=True, was_cut=True).damage == "stopped_early"
-    assert grade(f"{OPENING}{A[:20]}{SALAD}", padded=True, was_cut=True).damage == "garbage"
+    for begun in A[:20], f"{A}\n{B[:3]}":
+        assert grade(f"{OPENING}{begun}{SALAD}", padded=True, was_cut=True).damage == "garbage"
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ _PART_OF_A_LINE = re.compile(r"\d[a-z]\d|[a-z]\d[a-z]|(?:[b-z][aeiou]){5}[hjwx]"
 _LAST_WORD = re.compile(r"[^\W_]+$")
 _ENDS_IN_AN_ADDRESS = re.compile(r"(?:\d[a-z]|[a-z]\d)\w*[^\w\n]*$")
 _OPENS_A_LINE = re.compile(r"[^\w\n]*:[^\w\n]*\w")
+_DECLINES = re.compile(r"\b(?:can|could|do)(?:n?.t| ?not)\b|\bno (?:such )?line\b")
 _OPENING_CHARS = 8  # of a line, which find it where its address is left out
 _LONGEST_REMARK_CHARS = 120
 _LONGEST_PREFACE_CHARS = 200  # an answer that is cut off within so much may not have come to its lines yet
@@ -102,7 +103,9 @@ class Grader:
         after_gap, before = self._after(start), self._answer[self._after(at) : self._position(start)]
         # A remark may name a line without giving it.
         is_given = (
-            right >= _OPENING_CHARS // 2 or start + right == len(text) or _OPENS_A_LINE.match(self._answer, after_gap)
+            right >= _OPENING_CHARS // 2
+            or (self._was_cut and start + right == len(text))
+            or _OPENS_A_LINE.match(self._answer, after_gap)
         )
         is_sound = not _ENDS_IN_AN_ADDRESS.search(self._unquoted(before[-64:]))
         is_sound &= not re.search(rf"{line.address}: *\w[\w ]{{0,{_LONGEST_PIECE}}}$", before)
@@ -120,9 +123,10 @@ class Grader:
             at = max((self._text.find(code) + len(code) for code in self._codes if code in self._text[:160]), default=0)
         where, line = self._after(at), self._lines[done]
         rest = self._answer[where:]
-        if is_salad(rest):
+        has_begun = self._text.startswith(line.address[:2], at)
+        if is_salad(rest, breaks_a_line=has_begun):
             # A model that had ended, and was made to go on, may write anything.
-            return Grade(done, "stopped_early" if self._padded and at else "garbage", where)
+            return Grade(done, "stopped_early" if self._padded and at and not has_begun else "garbage", where)
         if done and not self._ends_a_sentence(at):
             return Grade(done, self._piece(at, line.address + _letters(line.text)) or "invented_line", where)
         if _PART_OF_A_LINE.search(self._unquoted(rest)) or (
@@ -132,7 +136,7 @@ class Grader:
             return Grade(done, damage, where)
         if is_degenerate(rest) and not (self._padded and at):
             return Grade(done, "loop", where)
-        if done or (self._was_cut and len(rest) < _LONGEST_PREFACE_CHARS and "find" not in rest):
+        if done or (self._was_cut and len(rest) < _LONGEST_PREFACE_CHARS and not _DECLINES.search(rest)):
             return Grade(done)
         return Grade(0, "missing_line" if at < len(self._text) else "stopped_early", where)
 
