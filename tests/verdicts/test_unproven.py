@@ -6,7 +6,7 @@ from support import tiny
 from support.tiny import record
 
 from firedamp.judge.checks import recall
-from firedamp.judge.checks.boundary import BoundaryJudge
+from firedamp.judge.checks.boundary import CacheIsolationJudge
 from firedamp.judge.checks.drift import DriftCheck
 from firedamp.judge.checks.objectives import Objectives
 from firedamp.record.rows import Mark
@@ -103,7 +103,7 @@ def test_two_findings_of_one_kind_are_both_told():
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(recall, "recall_lost"), (BoundaryJudge, "result"), (Objectives, "update"), (DriftCheck, "results")],
+    [(recall, "recall_lost"), (CacheIsolationJudge, "result"), (Objectives, "update"), (DriftCheck, "results")],
 )
 def test_a_crash_in_a_run_level_check_costs_only_its_own_result(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, lambda *_: 1 / 0)

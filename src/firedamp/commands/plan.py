@@ -11,7 +11,7 @@ from firedamp.chaos.schedule import Due
 from firedamp.chaos.sender import reference_tokens
 from firedamp.commands.forecast import forecast, leak_bounds
 from firedamp.experiments import reuse
-from firedamp.judge.checks.boundary import BoundaryJudge
+from firedamp.judge.checks.boundary import CacheIsolationJudge
 from firedamp.record.manifest import Costs, Manifest
 from firedamp.runner import calibration
 from firedamp.runner.consent import hazards
@@ -88,7 +88,7 @@ def describe_sharing(manifest: Manifest) -> Iterator[str]:
         if any(audit.condition == "eviction" for audit in audits):
             yield f"  Each flood for eviction is {reuse.FLOOD_POOLS * reuse.cache_tokens(manifest, limit):,.0f} tokens."
     elif scenario.reuse_audit:
-        yield f"Sharing boundary: {BoundaryJudge([], manifest).result().detail}."
+        yield f"Sharing boundary: {CacheIsolationJudge([], manifest).result().detail}."
     for at, phase in enumerate(scenario.phases):
         if phase.change:
             runs = ", ".join(f"access.{name} for {tenant}" for name, tenant in access.steps(manifest, at))

@@ -12,7 +12,7 @@ from firedamp.record.rows import Recipe
 from firedamp.spec.scenario import Phase
 
 
-class NextAction(NamedTuple):
+class ClientFollowUp(NamedTuple):
     """What a client does next: it waits, and then retries, takes its next turn, or else starts afresh."""
 
     wait_s: float
@@ -25,16 +25,16 @@ class OnDemandRequest:
     request: int | Recipe  # an index into the phase, or a follow-up's own recipe
 
     @property
-    def if_lost(self) -> NextAction:
+    def if_lost(self) -> ClientFollowUp:
         """The result if the driver is lost. The request may have been sent, so no other driver plays it again."""
-        return NextAction(BACK_OFF_S, None)
+        return ClientFollowUp(BACK_OFF_S, None)
 
-    async def play(self, driver: Driver) -> NextAction:
+    async def play(self, driver: Driver) -> ClientFollowUp:
         recipe = driver.recipes.workload(self.phase, self.request) if isinstance(self.request, int) else self.request
         record = await driver.send(recipe)
         if follow_up := follow_up_to(driver, self.phase, recipe, record):
-            return NextAction(follow_up.after_s, OnDemandRequest(self.phase, follow_up.recipe))
-        return NextAction(max(asked_wait_s(record), back_off_s(record)), None)
+            return ClientFollowUp(follow_up.after_s, OnDemandRequest(self.phase, follow_up.recipe))
+        return ClientFollowUp(max(asked_wait_s(record), back_off_s(record)), None)
 
 
 class PhaseCycle:

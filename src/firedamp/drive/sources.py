@@ -179,7 +179,7 @@ class ExtendedWorkload(Workload):
 
 
 @dataclass
-class StepSource(Paced):
+class CapacityStepSource(Paced):
     """Sends this driver's share of one open-loop phase of a capacity step, for as long as the lease asks for load.
 
     Conversations go on to the end of the last phase, or the measured window would begin with none under way.

@@ -143,21 +143,21 @@ def boolean(text: str) -> bool:
     return plain in ("true", "yes", "on")
 
 
-class Amount(NamedTuple):
+class TokenAmount(NamedTuple):
     """A number of tokens, or a share of one of the target's limits."""
 
     value: float
     of: Literal["context", "pool", "limit"] | None = None
 
 
-def amount(text: str) -> Amount:
+def amount(text: str) -> TokenAmount:
     """`128k`, or `90% of context`, `pool` or `limit`."""
     relative = re.fullmatch(rf"({_NUMBER})\s*%\s*(?:of\s+)?(?:the\s+)?(context|pool|limit)", text.strip().lower())
     if relative is None and "%" in text and "," in text:
         raise ValueError(f"{text!r} is not a share; {_spelling(text, '0.5% of context')}")
     if relative is None and "%" in text:
         raise ValueError(f"{text!r} must say of what: '90% of context', '90% of pool' or '90% of limit'")
-    found = Amount(float(relative[1]) / 100, relative[2]) if relative else Amount(tokens(text))  # type: ignore[arg-type]
+    found = TokenAmount(float(relative[1]) / 100, relative[2]) if relative else TokenAmount(tokens(text))  # type: ignore[arg-type]
     if not 0 < found.value <= MAX_TOKENS:
         raise ValueError(f"{text!r} must be above zero and at most {MAX_TOKENS:,} tokens")
     return found

@@ -11,7 +11,7 @@ from firedamp.chaos.stop_conditions import Overload
 from firedamp.commands.capacity.step_plan import StepTrace
 from firedamp.drive.collector import Progress
 from firedamp.drive.replay import replay
-from firedamp.drive.sources import StepSource
+from firedamp.drive.sources import CapacityStepSource
 from firedamp.runner.load import Load
 from firedamp.spec.plan import Fault
 from firedamp.spec.text import amount
@@ -59,7 +59,7 @@ class CapacityStep:
                 await replay(worker_pool, self._load.trace)
             elif worker_pool.needs_more_load:
                 await asyncio.gather(
-                    *(driver.play(StepSource(at, self._first_index)) for driver in worker_pool.drivers)
+                    *(driver.play(CapacityStepSource(at, self._first_index)) for driver in worker_pool.drivers)
                 )
         self._load.show("draining")
         self._overload, worker_pool.needs_more_load, worker_pool.timeline.over = None, False, True

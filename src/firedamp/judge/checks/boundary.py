@@ -25,7 +25,7 @@ _OWED_ANSWERS = ("calm", "change", "fault")
 _HOW_TO_TELL = "give each group a key of its own, or --groups-by cache_salt or header:NAME"
 
 
-class BoundaryJudge:
+class CacheIsolationJudge:
     def __init__(self, trials: list[Trial], manifest: Manifest) -> None:
         self._manifest = manifest
         self._groups = groups_by_phase(manifest.scenario)
@@ -179,7 +179,7 @@ class BoundaryCheck(Check):
         self._trials += other._trials
 
     def result(self, run: Run) -> Result:
-        reuse = BoundaryJudge(self._trials, run.manifest)
+        reuse = CacheIsolationJudge(self._trials, run.manifest)
         yield from reuse.findings()
         yield from reuse.missing_evidence()
         yield from map(NotCovered, reuse.not_covered())

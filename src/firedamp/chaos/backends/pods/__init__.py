@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from firedamp.chaos.backends.pods import api, scaling
 from firedamp.chaos.backends.pods.pod_fault import OnPods
-from firedamp.chaos.backends.pods.replica_picker import ReplicaPicker
+from firedamp.chaos.backends.pods.replica_tracker import ReplicaTracker
 from firedamp.chaos.fault import ScheduledFault, kind_named, kinds_of
 from firedamp.chaos.nodes import (
     NodeBackend,
@@ -63,7 +63,7 @@ class PodsBackend(NodeBackend):
     def fault_factory(self, services: NodeFaultServices) -> Callable[[ScheduledFault, FaultContext], NodeFault]:
         target, cluster = services.manifest.target, services.manifest.target.kubernetes
         pickers = (
-            [ReplicaPicker(target, cluster.place, each, services.health) for each in cluster.pods] if cluster else []
+            [ReplicaTracker(target, cluster.place, each, services.health) for each in cluster.pods] if cluster else []
         )
 
         def make(scheduled: ScheduledFault, context: FaultContext) -> NodeFault:

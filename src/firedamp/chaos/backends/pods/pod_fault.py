@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from firedamp.chaos.backends.pods import replicas
 from firedamp.chaos.backends.pods.api import ClusterError
-from firedamp.chaos.backends.pods.replica_picker import ReplicaPicker
+from firedamp.chaos.backends.pods.replica_tracker import ReplicaTracker
 from firedamp.chaos.fault import NodeFaultKind, ScheduledFault
 from firedamp.chaos.nodes import NodeFault, NodeFaultServices, can_inject
 from firedamp.chaos.sender import FaultContext, Proof
@@ -31,7 +31,7 @@ class PodFault(NodeFault):
     """Removes pods, in the way that a subclass gives. There is nothing to undo: their controller brings others."""
 
     def __init__(
-        self, scheduled: ScheduledFault, services: NodeFaultServices, picker: ReplicaPicker, context: FaultContext
+        self, scheduled: ScheduledFault, services: NodeFaultServices, picker: ReplicaTracker, context: FaultContext
     ) -> None:
         super().__init__(scheduled, services)
         self._place, self._pods = picker.place, picker.pods

@@ -14,7 +14,7 @@ from firedamp.spec.target import Node, Target
 _ASK_AGAIN_S = 0.5
 
 
-class ReplicaPicker:
+class ReplicaTracker:
     """Tracks the replicas of one role through all the faults of a run."""
 
     def __init__(self, target: Target, place: ClusterNamespace, pods: Pods, health: NodeHealth) -> None:
