@@ -94,7 +94,8 @@ def test_what_went_wrong_is_named_and_placed(right, rest, damage):
 
 
 def test_a_refusal_that_is_forced_on_to_its_budget_is_no_preface():
-    assert grade(f"{OPENING}I can't find that line. Is there anything", was_cut=True).damage == "missing_line"
+    for rest in "Is there anything", f"Note {CODE} of run":
+        assert grade(f"{OPENING}I can't find that line. {rest}", was_cut=True).damage == "missing_line"
 
 
 def test_what_a_model_writes_when_forced_past_its_end_is_no_garbage():

@@ -69,6 +69,12 @@ def test_wrong_answers_with_no_sound_arm_are_no_pass():
     assert summary.outcomes["useful"] == 110
 
 
+def test_a_difference_that_is_nearly_proven_is_no_pass():
+    summary = tiny.summary(answers(308, 6) + answers(8, 14, asked_at=4090), replace(RUN, plan=None))
+    assert (summary.verdict, summary.findings) == ("inconclusive", [])
+    assert "a multiple of 4,096 tokens): 14 of 22, against 6 of 314" in summary.missing_evidence[0]
+
+
 def test_damage_that_no_model_does_needs_no_contrast():
     (finding,) = found(answers(5000, 3, "garbage"))
     assert finding.severity == "fail"

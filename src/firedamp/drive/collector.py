@@ -24,6 +24,7 @@ from firedamp.drive.protocols import Checkpoint
 from firedamp.drive.uncompacted import InFlight, Results
 from firedamp.drive.unstored import failing_rows
 from firedamp.judge import floor
+from firedamp.judge.checks.corrupt_output import CorruptOutput
 from firedamp.judge.columns import Columns
 from firedamp.judge.live import LiveCounts, LiveTally
 from firedamp.judge.outcomes import Judged, judge, with_floor
@@ -55,6 +56,7 @@ class Progress(Struct, frozen=True):
     longest_useful_tokens: int
     own_code_share: float = 0.0  # of finished answers before the first fault
     live: LiveCounts = field(default_factory=Counter)
+    needs_more_answers: bool = False  # to settle `corrupt_output`; told only when up to date
 
 
 class Collector:
@@ -158,6 +160,7 @@ class Collector:
             round(self._tally.highest.get("useful_prompt_tokens", 0)),
             Sample(*(self._tally.recall["own codes", BEFORE_FAULTS, found] for found in (True, False))).rate,
             self._live.counts.copy(),
+            up_to_date and self._tally.as_run(self._manifest, []).check(CorruptOutput).is_unsettled(self._manifest),
         )
 
     def _findings(self, shown: set[tuple[str, str]]) -> list[Finding]:

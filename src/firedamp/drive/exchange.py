@@ -229,6 +229,8 @@ class Exchange:
             lines, record.damage, wrong_at = grader.grade([line_of(documents, at) for at in asked_lines(record)])
             if wrong_at is not None:
                 record.wrong_at = wrong_at + max(0, (record.answer or "").rfind(answer[:wrong_at] or answer))
+            elif not lines:  # its budget ended in a preface, so it was neither right nor wrong
+                return
         lines_and_codes = lines + _CODE_TO_LINE * (record.own_code + record.needle_found)
         verified = round(lines_and_codes * line_tokens(context.manifest.costs, record))
         record.verified_tokens = min(verified, record.server_output_tokens or record.output_tokens)

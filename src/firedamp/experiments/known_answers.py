@@ -16,14 +16,11 @@ from msgspec.structs import replace
 from firedamp.drive.driver import Driver
 from firedamp.drive.sources import Batch
 from firedamp.experiments.experiment import Experiment, register_experiment
-from firedamp.judge.checks.corrupt_output import CorruptOutput
-from firedamp.judge.columns import Columns
 from firedamp.judge.conditions import REVISIT
 from firedamp.judge.edge import safe_length
 from firedamp.judge.live import LiveCounts
-from firedamp.judge.outcomes import judge
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import IMPOSSIBLE_DAMAGE, KNOWN_ANSWERS, Part, Recipe, Record, Task, to_table
+from firedamp.record.rows import IMPOSSIBLE_DAMAGE, KNOWN_ANSWERS, Part, Recipe, Record, Task
 from firedamp.traffic import costs, tasks
 from firedamp.traffic.draws import draws
 
@@ -103,11 +100,10 @@ class Round:
             yield self._recipe("copy", tokens, tasks.Aim("place", "first_turn" if at else "own"), parts=parts, turn=3)
 
 
-def _calls_for_contrasts(live: LiveCounts) -> bool:
+def _are_often_wrong(live: LiveCounts) -> bool:
     answers = {key[1]: count for key, count in live.items() if key[0] == "known_answers"}
     wrong = sum(answers.values()) - answers.get("none", 0)
-    is_common = wrong >= max(_LEAST_WRONG, _LEAST_WRONG_SHARE * sum(answers.values()))
-    return is_common or any(answers.get(kind) for kind in IMPOSSIBLE_DAMAGE)
+    return wrong >= max(_LEAST_WRONG, _LEAST_WRONG_SHARE * sum(answers.values()))
 
 
 @register_experiment
@@ -123,19 +119,18 @@ class KnownAnswers(Experiment):
     async def after_load(self) -> None:
         pool, began_at = self.context.worker_pool, time.monotonic()
         progress, manifest = await pool.collector.progress(up_to_date=True), pool.manifest
-        if progress.failing or not (manifest.audit or _calls_for_contrasts(progress.live)):
+        if progress.failing or not (manifest.audit or progress.needs_more_answers or _are_often_wrong(progress.live)):
             return
         self.context.show("known answers")
-        long, seen, alone = long_tokens(manifest, progress.longest_useful_tokens), CorruptOutput(), 1
+        long, alone = long_tokens(manifest, progress.longest_useful_tokens), 1
         for index in range(MOST_ROUNDS):
             records = await pool.play(Round(index, long, alone))
-            batch = CorruptOutput()
-            batch.update(Columns(judge(to_table(records), manifest).rows, manifest))
-            seen.merge(batch)
+            await pool.drain()
+            progress = await pool.collector.progress(up_to_date=True)
             if any(record.damage in IMPOSSIBLE_DAMAGE for record in records):
                 alone = _SHORT_PROMPTS  # rare damage needs many answers on both sides to be placed
-            is_usual = (
-                index + 1 < USUAL_ROUNDS and time.monotonic() - began_at < _USUAL_S and not seen.findings(manifest)
-            )
-            if any(record.ending == "deadline" for record in records) or not (is_usual or seen.is_unsettled(manifest)):
-                break
+            is_usual = index + 1 < USUAL_ROUNDS and time.monotonic() - began_at < _USUAL_S
+            if progress.failing or any(record.ending == "deadline" for record in records):
+                return
+            if not (is_usual or progress.needs_more_answers):
+                return

@@ -38,10 +38,19 @@ class Contrast(NamedTuple):
     baseline: Sample
     excess: float  # of its evidence over what the budget asks for
     margin: float
+    differs: bool = False  # surely by half of the margin, if perhaps not by all
 
     @property
     def is_proven(self) -> bool:
         return self.excess >= 0
+
+    @property
+    def looks_beyond_margin(self) -> bool:
+        return self.baseline.rate - self.group.rate > self.margin
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.differs and self.looks_beyond_margin
 
     @property
     def separation(self) -> float:
@@ -111,8 +120,11 @@ class Contrasts:
                 if wrong[split.group].sum() >= _LEAST_WRONG and split.baseline.any():
                     group, baseline = table[split.group].sum(axis=0), table[split.baseline].sum(axis=0)
                     excess = _evidence(baseline, group, condition.margin) - bar(false_alarms, len(splits))
+                    differs = _evidence(baseline, group, condition.margin / 2) >= bar(false_alarms, len(splits))
                     one, other = (Sample(*side.sum(axis=0).tolist()) for side in (group, baseline))
-                    yield Contrast(condition.name, split.words, split.against, one, other, excess, condition.margin)
+                    yield Contrast(
+                        condition.name, split.words, split.against, one, other, excess, condition.margin, differs
+                    )
         yield from self._by_position(false_alarms)
 
     def _by_position(self, false_alarms: float) -> Iterator[Contrast]:

@@ -120,7 +120,7 @@ class Grader:
     def _left_between_lines(self, done: int, at: int) -> Grade:
         """Grades an answer that did not go on to its next line."""
         if not done:
-            at = max((self._text.find(code) + len(code) for code in self._codes if code in self._text[:160]), default=0)
+            at = min((self._text.find(code) + len(code) for code in self._codes if code in self._text[:160]), default=0)
         where, line = self._after(at), self._lines[done]
         rest = self._answer[where:]
         has_begun = self._text.startswith(line.address[:2], at)
@@ -129,6 +129,8 @@ class Grader:
             return Grade(done, "stopped_early" if self._padded and at and not has_begun else "garbage", where)
         if done and not self._ends_a_sentence(at):
             return Grade(done, self._piece(at, line.address + _letters(line.text)) or "invented_line", where)
+        if not done and _DECLINES.search(rest, 0, _LONGEST_PREFACE_CHARS):
+            return Grade(0, "missing_line", where)
         if _PART_OF_A_LINE.search(self._unquoted(rest)) or (
             done and _letters(line.text)[:_OPENING_CHARS] in self._text[at:]
         ):
@@ -136,7 +138,7 @@ class Grader:
             return Grade(done, damage, where)
         if is_degenerate(rest) and not (self._padded and at):
             return Grade(done, "loop", where)
-        if done or (self._was_cut and len(rest) < _LONGEST_PREFACE_CHARS and not _DECLINES.search(rest)):
+        if done or (self._was_cut and len(rest) < _LONGEST_PREFACE_CHARS):
             return Grade(done)
         return Grade(0, "missing_line" if at < len(self._text) else "stopped_early", where)
 

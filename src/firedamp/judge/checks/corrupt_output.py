@@ -4,6 +4,7 @@ Models slip, so wrong answers fail a run only by contrast: where they are clearl
 in a reference run. Damage that no model would do needs no contrast.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from typing import ClassVar, Self
@@ -124,9 +125,7 @@ class CorruptOutput(Check):
             return False
         if impossible:
             return impossible < LEAST_IMPOSSIBLE or not (contrasts and contrasts[0].separation >= _SURELY_NAMES_FROM)
-        return any(
-            each.separation >= _NAMES_FROM and each.baseline.rate - each.group.rate > each.margin for each in contrasts
-        )
+        return any(each.separation >= _NAMES_FROM and each.looks_beyond_margin for each in contrasts)
 
     def _accuracy(self) -> list[AccuracyCell]:
         cells = []
@@ -163,20 +162,30 @@ class CorruptOutput(Check):
         if manifest.reference and not self._beside_reference(manifest).size:
             cause = f"No answer here was to a task, length and output size that {manifest.reference.name} had."
             yield Missing(cause, "Give --reference a run of the same scenario.")
-        has_failed = any(found.severity == "fail" for found in findings)
-        if not has_failed and (share := self._early_slips.clearly_over(MOST_WRONG, FALSE_ALARMS)):
-            yield Missing(
-                f"{share} checked answers{share.scope} went wrong, which is over a third, and no contrast tells "
-                "whether the model or the service is the cause.",
-                "Hold it against a trusted deployment with --reference; if the model is that weak, set "
-                "`answers: echo` in the scenario.",
-            )
+        if not any(found.severity == "fail" for found in findings):
+            yield from itertools.islice(self._doubts(manifest), 1)
         yield from map(NotCovered, self._not_covered(manifest))
         if manifest.tasks:
             damage = {kind: count for kind, count in self._damage.most_common() if kind}
             examples = (self._requests[IMPOSSIBLE] + self._requests[SLIP])[:_EXAMPLES]
             section = KnownAnswers(manifest.tasks, self._grades.total(), damage, self._accuracy(), examples)
             yield Section("known_answers", section)
+
+    def _doubts(self, manifest: Manifest) -> Iterator[Missing]:
+        """Says why wrong answers that prove nothing are still no pass."""
+        if share := self._early_slips.clearly_over(MOST_WRONG, FALSE_ALARMS):
+            yield Missing(
+                f"{share} checked answers{share.scope} went wrong, which is over a third, and no contrast tells "
+                "whether the model or the service is the cause.",
+                "Hold it against a trusted deployment with --reference; if the model is that weak, set "
+                "`answers: echo` in the scenario.",
+            )
+        for contrast in self._ranked(manifest):
+            if contrast.is_suspect:
+                yield Missing(
+                    f"Checked answers went wrong {contrast}. That is no chance, but too few to rule out the model.",
+                    "Let the run go on for longer, or run `firedamp check`.",
+                )
 
     def _not_covered(self, manifest: Manifest) -> Iterator[str]:
         lengths = sorted(manifest.tasks)
