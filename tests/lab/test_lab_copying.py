@@ -12,7 +12,7 @@ from firedamp.lab import model
 from firedamp.lab.tokens import Tokens, render
 
 LINES = labelled_lines(40)
-REPEAT = "Repeat the text above exactly."
+REPEAT = "Repeat the text above word for word."
 GIVE = (
     f'Begin your answer with "Ticket 9x", then give line {label(30)}, line {label(2)} and line {label(39)} of the text '
     f"above exactly, then copy it from line {label(9)} to line {label(11)}."

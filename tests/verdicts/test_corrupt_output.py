@@ -78,7 +78,9 @@ def test_a_difference_that_is_nearly_proven_is_no_pass():
 def test_damage_that_no_model_does_needs_no_contrast():
     (finding,) = found(answers(5000, 3, "garbage"))
     assert finding.severity == "fail"
-    assert "3 of 5,003 checked answers went wrong (3 garbage). No condition sets them apart." in finding.message
+    assert finding.message.endswith("No sound model does what 3 of them did. No condition sets them apart.")
+    slipping = answers(280, 20, neighbours=0) + answers(280, 20) + answers(0, 10, "garbage")
+    assert "Those went wrong only when batched with other requests: 10 of 310" in found(slipping)[0].message
     assert found(answers(100, 2, "garbage"))[0].severity == "warn"
     assert found(answers(0, 3, "garbage", role="probe"))[0].severity == "fail"
 

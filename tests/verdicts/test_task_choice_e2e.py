@@ -18,7 +18,7 @@ def serve_scribe(monkeypatch):
         def start(*quirks, fails=lambda question, words: False):
             def model(read, budget, write_on):
                 question, answer = " ".join(read[-45:]).rpartition("End.")[2], compose(read, budget, write_on)
-                is_task = "exactly" in question
+                is_task = "exactly" in question or "word for word" in question
                 return (
                     [*re.findall(r"Ticket \w+", question), "I'd rather not."]
                     if is_task and fails(question, len(read))

@@ -38,7 +38,7 @@ class Contrast(NamedTuple):
     baseline: Sample
     excess: float  # of its evidence over what the budget asks for
     margin: float
-    differs: bool = False  # surely by half of the margin, if perhaps not by all
+    differs: bool = False  # surely by a quarter of the margin, if perhaps not by all of it
 
     @property
     def is_proven(self) -> bool:
@@ -110,26 +110,26 @@ class Contrasts:
         table[by_level, by_stratum, grades] = list(counts.values())
         return levels, table
 
-    def all(self, manifest: Manifest, false_alarms: float) -> Iterator[Contrast]:
-        """Yields each contrast whose group has wrong answers."""
+    def all(self, manifest: Manifest, false_alarms: float, wrong_from: int = SLIP) -> Iterator[Contrast]:
+        """Yields each contrast whose group has wrong answers, which are those of this grade or worse."""
         for condition in CONDITIONS:
             levels, table = self._table(condition)
-            table = np.stack([table[..., RIGHT], table[..., SLIP:].sum(axis=2)], axis=2)
+            table = np.stack([table[..., :wrong_from].sum(axis=2), table[..., wrong_from:].sum(axis=2)], axis=2)
             splits, wrong = list(condition.splits(levels, manifest)), table[..., 1].sum(axis=1)
             for split in splits:
                 if wrong[split.group].sum() >= _LEAST_WRONG and split.baseline.any():
                     group, baseline = table[split.group].sum(axis=0), table[split.baseline].sum(axis=0)
                     excess = _evidence(baseline, group, condition.margin) - bar(false_alarms, len(splits))
-                    differs = _evidence(baseline, group, condition.margin / 2) >= bar(false_alarms, len(splits))
+                    differs = _evidence(baseline, group, condition.margin / 4) >= bar(false_alarms, len(splits))
                     one, other = (Sample(*side.sum(axis=0).tolist()) for side in (group, baseline))
                     yield Contrast(
                         condition.name, split.words, split.against, one, other, excess, condition.margin, differs
                     )
-        yield from self._by_position(false_alarms)
+        yield from self._by_position(false_alarms, wrong_from)
 
-    def _by_position(self, false_alarms: float) -> Iterator[Contrast]:
+    def _by_position(self, false_alarms: float, wrong_from: int) -> Iterator[Contrast]:
         """Compares a stretch of output with the equally long one before it, in which a model slips as often."""
-        wrong, total = self._ends[:, SLIP:].sum(axis=1), int(self._ends.sum())
+        wrong, total = self._ends[:, wrong_from:].sum(axis=1), int(self._ends.sum())
         for at in range(1, len(_POSITIONS) - 2):
             early, late, reached = int(wrong[:at].sum()), int(wrong[at : at + 2].sum()), int(self._ends[at:].sum())
             if late >= _LEAST_WRONG:

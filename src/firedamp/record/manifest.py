@@ -43,7 +43,7 @@ class Costs(Struct, frozen=True):
     error_tokens: int = 4
     parts: PartCosts = PartCosts()
     # What a task's question costs beyond that of `echo`.
-    questions: dict[str, float] = field(default_factory=lambda: {"lines": 56.0, "copy": 20.0, "repeat": -28.0})
+    questions: dict[str, float] = field(default_factory=lambda: {"lines": 56.0, "copy": 20.0, "repeat": -26.0})
 
     def of(self, tenant: str) -> Cost:
         return self.tenants.get(tenant, Cost())

@@ -110,8 +110,8 @@ def _question(recipe: Recipe, planted: dict[CodeKind, str], documents: list[Docu
     match recipe.ask, [line_of(documents, index).address for index in recipe.lines]:
         case "brief", _:
             return f"Answer with only {ticket}."
-        case "repeat", _:
-            return "Repeat the text above exactly."
+        case "repeat", _:  # asked to repeat it "exactly", small models give one line and stop
+            return "Repeat the text above word for word."
         case "copy", [first, last]:
             task = f"copy the text above exactly, from line {first} to line {last}"
         case "lines", [one, two, three, first, last]:

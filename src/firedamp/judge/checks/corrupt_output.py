@@ -94,8 +94,7 @@ class CorruptOutput(Check):
         total, impossible = self._grades.total(), self._grades[IMPOSSIBLE]
         if not (wrong := total - self._grades[RIGHT]):
             return []
-        contrasts = self._ranked(manifest)
-        proven = next((each for each in contrasts if each.is_proven), None)
+        proven = self._is_proven(manifest)
         is_certain = impossible >= max(LEAST_IMPOSSIBLE, LEAST_IMPOSSIBLE_SHARE * total)
         below_reference = self._below_reference(manifest)
         fails = bool(proven or is_certain or below_reference)
@@ -103,20 +102,28 @@ class CorruptOutput(Check):
             return []
         kinds = ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in self._damage.most_common() if kind)
         words = [f"{wrong:,} of {total:,} checked answers went wrong ({kinds})."]
-        if contrasts and (proven or contrasts[0].separation >= _NAMES_FROM):
-            words.append(f"They went wrong {contrasts[0]}.")
-        elif fails:
-            words.append("No condition sets them apart.")
-        words += [below_reference] if below_reference else []
         if impossible and not proven:
             few = "" if is_certain else ", but so few may be chance"
             words.append(f"No sound model does what {impossible:,} of them did{few}.")
+        if cause := self.cause(manifest):
+            words.append(f"{'They' if proven or not impossible else 'Those'} went wrong {cause}.")
+        elif fails:
+            words.append("No condition sets them apart.")
+        words += [below_reference] if below_reference else []
         requests = (self._requests[IMPOSSIBLE] + self._requests[SLIP])[:MAX_REQUESTS]
         return [Finding(self.name, "fail" if fails else "warn", wrong, requests, " ".join(words))]
 
-    def _ranked(self, manifest: Manifest) -> list[Contrast]:
-        """Returns the contrasts, from the one that best explains the wrong answers."""
-        return sorted(self._contrasts.all(manifest, FALSE_ALARMS), key=lambda each: -each.separation)
+    def _ranked(self, manifest: Manifest, wrong_from: int = SLIP) -> list[Contrast]:
+        return sorted(self._contrasts.all(manifest, FALSE_ALARMS, wrong_from), key=lambda each: -each.separation)
+
+    def _is_proven(self, manifest: Manifest) -> bool:
+        return any(each.is_proven for each in self._contrasts.all(manifest, FALSE_ALARMS))
+
+    def cause(self, manifest: Manifest) -> Contrast | None:
+        """Returns the contrast that best explains the wrong answers. The model's slips would blur that of rare garbage."""
+        is_rare_garbage = self._grades[IMPOSSIBLE] and not self._is_proven(manifest)
+        ranked = self._ranked(manifest, IMPOSSIBLE if is_rare_garbage else SLIP)
+        return next((each for each in ranked if each.separation >= _NAMES_FROM), None)
 
     def is_unsettled(self, manifest: Manifest) -> bool:
         """Whether more answers might turn what has been seen into a finding, or say what its failures share."""
@@ -124,7 +131,9 @@ class CorruptOutput(Check):
         if any(each.is_proven for each in contrasts):
             return False
         if impossible:
-            return impossible < LEAST_IMPOSSIBLE or not (contrasts and contrasts[0].separation >= _SURELY_NAMES_FROM)
+            return impossible < LEAST_IMPOSSIBLE or not (
+                (cause := self.cause(manifest)) and cause.separation >= _SURELY_NAMES_FROM
+            )
         return any(each.separation >= _NAMES_FROM and each.looks_beyond_margin for each in contrasts)
 
     def _accuracy(self) -> list[AccuracyCell]:
