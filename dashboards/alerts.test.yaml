@@ -94,6 +94,25 @@ tests:
       - {eval_time: 30m, expr: *firing, exp_samples: *recall}
       - {eval_time: 66m, expr: *firing, exp_samples: []}
 
+  - name: corrupt output fires for an hour, even after its run has ended
+    interval: 1m
+    input_series:
+      - {series: 'firedamp_last_corrupt_timestamp_seconds', values: 0x4 300 stale}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - {eval_time: 5m, expr: *firing, exp_samples: &corrupt [{labels: '{alertname="FiredampCorruptOutput"}', value: 1}]}
+      - {eval_time: 64m, expr: *firing, exp_samples: *corrupt}
+      - {eval_time: 66m, expr: *firing, exp_samples: []}
+
+  - name: a model's slips, and a mere warning of corrupt output, are quiet
+    interval: 1m
+    input_series:
+      - {series: 'firedamp_last_corrupt_timestamp_seconds', values: 0x10}
+      - {series: 'firedamp_known_answers_total{damage="wrong_line"}', values: 0+1x10}
+      - {series: 'firedamp_last_finding_timestamp_seconds{kind="corrupt_output"}', values: 0 60x9}
+    promql_expr_test:
+      - {eval_time: 10m, expr: *firing, exp_samples: []}
+
   - name: a pool is below the context under watch, and is grown
     interval: 1m
     input_series:

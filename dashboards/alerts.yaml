@@ -34,6 +34,16 @@ groups:
           summary: Answers no longer show that their own prompt was read. The KV cache may be corrupt or stale.
           runbook_url: '{{ or $externalLabels.firedamp_docs "docs" }}/runbook.md#recall-lost'
 
+      - alert: FiredampCorruptOutput
+        expr: |
+          max_over_time(firedamp_last_corrupt_timestamp_seconds[1h]) > 0
+          unless max_over_time(firedamp_last_corrupt_timestamp_seconds[1h])
+            == max_over_time(firedamp_last_corrupt_timestamp_seconds[1w] offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: Answers that are known in advance came back wrong, and the model is not the cause.
+          runbook_url: '{{ or $externalLabels.firedamp_docs "docs" }}/runbook.md#corrupt-output'
+
       - alert: FiredampPoolBelowContext
         expr: |
           max_over_time(firedamp_watch_pool_below_context[5m]) > 0

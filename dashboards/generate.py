@@ -22,6 +22,7 @@ WHAT_TO_DO = """\
 | **An answer was forbidden** | Treat it as a leak of customers' text. Keep traffic off the deployment; if only \
 long prompts are affected, have the gateway refuse them. Keep the run folder, and call security. |
 | **Recall is lost** | Stale or corrupt KV looks like this. Drain the deployment, and run `firedamp check` on it. |
+| **Output is corrupt** | The finding says what the wrong answers share. Switch that off, or drain the deployment. |
 | **A pool is below the context** | Have the gateway refuse prompts beyond the pool, then grow the pool. |
 | **The configuration changed** | Confirm that it was meant, and that the next long probe is proved. |
 | **No useful answer** | Refusals, below, tell an outage from a rate limit or an expired key. |
@@ -158,8 +159,11 @@ OUTCOMES = graph(
 REFUSALS = graph("Refusals", "By cause.", {"{{cause}}": rate("refusals_total", "cause")}, "reqps")
 THROUGHPUT = graph(
     "Useful throughput",
-    "Tokens a second, of the workload's useful answers that met their objectives.",
-    {"{{kind}} tokens": rate("useful_tokens_total", "kind")},
+    "Tokens a second, of the workload's useful answers that met their objectives. Verified ones are output too.",
+    {
+        "{{kind}} tokens": rate("useful_tokens_total", "kind"),
+        "verified output tokens": rate("verified_tokens_total", ""),
+    },
     "short",
 )
 FIRST_TOKEN = graph(
@@ -185,6 +189,17 @@ OWN_CODES = graph(
     "The workload's finished answers. Models miss a few; a rise in misses may be corrupt KV.",
     {"{{own_code}}": rate("answers_total", "own_code")},
     "reqps",
+)
+KNOWN_ANSWERS = graph(
+    "Known answers",
+    "The workload's checked answers, by what first went wrong. Models slip, but none writes garbage or a broken word.",
+    {
+        "right": rate("known_answers_total", "", 'damage="none"'),
+        "{{damage}}": rate("known_answers_total", "damage", 'damage!="none"') + " > 0",
+    },
+    "reqps",
+    width=24,
+    showPoints="always",
 )
 KV_USE = graph("KV use", "By the target's own metrics.", {"{{node}}": metric("target_kv_use_ratio")}, "percentunit")
 LATENESS = graph(
@@ -267,7 +282,7 @@ ON_CALL = [
     {
         "type": "text",
         "title": "What to do now",
-        "gridPos": {"w": 24, "h": 8},
+        "gridPos": {"w": 24, "h": 9},
         "options": {"mode": "markdown", "content": WHAT_TO_DO},
     },
     findings("fail", "Failing findings", "red"),
@@ -283,6 +298,7 @@ ON_CALL = [
     OUTCOMES,
     REFUSALS,
     FLOOR,
+    KNOWN_ANSWERS,
     graph(
         "Pools and contexts",
         "In tokens, as each node states them. A pool should be twice the context.",
@@ -302,6 +318,7 @@ SOAK = [
     THROUGHPUT,
     OUTCOMES,
     REFUSALS,
+    KNOWN_ANSWERS,
     FIRST_TOKEN,
     graph(
         "Between tokens",
@@ -336,6 +353,7 @@ GAME_DAY = [
     OUTCOMES,
     THROUGHPUT,
     REFUSALS,
+    KNOWN_ANSWERS,
     FIRST_TOKEN,
     FLOOR,
     OWN_CODES,

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 from firedamp.record.manifest import KeepAnswers
 from firedamp.record.store import Location, locate
 from firedamp.report.monitoring.exporter import address_of
+from firedamp.report.stored import read_reference
 from firedamp.runner.events import Watcher
 from firedamp.runner.options import Confirm, Options
 from firedamp.spec import units
@@ -47,6 +48,7 @@ def read_options(
     useful_share: float | str | None = None,
     no_floor: bool = False,
     floor_from: Named | Location | None = None,
+    reference: Named | Location | None = None,
     strict: bool = False,
     plugins: Names = None,
     out: Named | Location | None = None,
@@ -98,6 +100,7 @@ def read_options(
         seed=seed,
         no_floor=no_floor,
         floor_from=locate(floor_from) if floor_from else None,
+        reference=read_reference(locate(reference)) if reference else None,
         max_total_tokens=positive("max-total-tokens", units.tokens, max_total_tokens),
         keep_answers=keep_answers,
         strict=strict,

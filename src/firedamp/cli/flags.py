@@ -74,6 +74,7 @@ SHARED = {
         flag("--useful-share SHARE", "The least share of useful answers, in place of the default limits."),
         flag("--no-floor", "Skip calibration, and the too_fast check."),
         flag("--floor-from RUN", "Reuse that run's calibration."),
+        flag("--reference RUN", "Fail if answers are wrong more often than in that trusted run."),
         flag("--strict", "Fail on warnings about the service too."),
         _PLUGIN,
     ],

@@ -8,8 +8,10 @@ from typing import get_args
 import uvloop
 from msgspec.structs import replace
 
-from firedamp.commands.plan import describe_budget, describe_sharing
+from firedamp.commands.forecast import task_trials
+from firedamp.commands.plan import describe_budget, describe_rounds, describe_sharing, describe_trials, round_tokens
 from firedamp.experiments.edge_search import MOST_TOKENS
+from firedamp.experiments.known_answers import USUAL_ROUNDS
 from firedamp.judge.checks.audit import advice, miss_chance
 from firedamp.record.manifest import Audit, Manifest
 from firedamp.runner.options import Options
@@ -95,8 +97,10 @@ def describe_audit(manifest: Manifest) -> Iterator[str]:
         yield f"  The pool of {name} holds {pool:,} tokens" + (f", {pool / context:.0%} of that." if context else ".")
     yield from advice(manifest)
     contexts = _CONTEXTS + 3 * audit.repeats
+    each_round = round_tokens(manifest)
+    known_tokens = sum(task_trials(manifest)) + USUAL_ROUNDS * each_round
     if context:
-        tokens = contexts * context
+        tokens = contexts * context + known_tokens
         money = (
             f", about {tokens * target.price.per_million_prompt_tokens / 1e6:,.2f} at its prices"
             if target.price
@@ -107,8 +111,11 @@ def describe_audit(manifest: Manifest) -> Iterator[str]:
     else:
         yield (
             f"Cost: about {contexts} times its real limit in prompt tokens, and as many times one such prefill. "
-            f"The search for that limit ends at {MOST_TOKENS:,} tokens."
+            f"The search for that limit ends at {MOST_TOKENS:,} tokens. Known answers add about {known_tokens:,}."
         )
+    if each_round:
+        yield f"  That counts the {describe_trials(manifest)}."
+        yield f"  It counts rounds of known answers too: {describe_rounds(each_round)}."
     yield from describe_sharing(manifest)
     if audit.replicas > 1:
         chance = miss_chance(audit.replicas, audit.repeats)

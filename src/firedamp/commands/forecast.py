@@ -8,7 +8,8 @@ from typing import NamedTuple
 from firedamp.judge.objectives import answers_for, scope_of
 from firedamp.judge.stats.buckets import band_of
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import Recipe
+from firedamp.record.rows import KNOWN_ANSWERS, Recipe
+from firedamp.runner import task_choice
 from firedamp.spec.objectives import Objective
 from firedamp.traffic import follow_ups
 from firedamp.traffic.recipes import Recipes
@@ -16,6 +17,7 @@ from firedamp.traffic.traces import trace_file
 
 _SAMPLES = 2000
 _MOST_WITH_TURNS = 5000
+_SLIPS = 2  # the most that a task can have in its trials, and still be chosen
 
 
 class Forecast(NamedTuple):
@@ -27,6 +29,15 @@ class Forecast(NamedTuple):
     @property
     def requests(self) -> float | None:
         return None if self.scale is None else self.scale * len(self.sample)
+
+
+def task_trials(manifest: Manifest, *, slipping: bool = False) -> list[int]:
+    """Lists the prompt lengths of the trials that choose the tasks, where the first task that is tried will do."""
+    lengths, slips = task_choice.lengths(manifest), _SLIPS if slipping else 0
+    if manifest.reference:
+        return lengths[:1] * len(KNOWN_ANSWERS)
+    short, long = (trials * (1 + slips) + slips for trials in (task_choice.SHORT_TRIALS, task_choice.LONG_TRIALS))
+    return lengths[:1] * short + lengths[1:] * long
 
 
 def forecast(manifest: Manifest, at: int, trace: trace_file.TraceFile | None) -> Forecast:

@@ -9,11 +9,11 @@ from firedamp.chaos import access, nodes, schedule
 from firedamp.chaos.fault import FaultKind, NodeFaultKind, ScheduledFault, kind_named
 from firedamp.chaos.schedule import Due
 from firedamp.chaos.sender import reference_tokens
-from firedamp.commands.forecast import forecast, leak_bounds
-from firedamp.experiments import reuse
+from firedamp.commands.forecast import forecast, leak_bounds, task_trials
+from firedamp.experiments import known_answers, reuse
 from firedamp.judge.checks.boundary import BoundaryJudge
 from firedamp.record.manifest import Costs, Manifest
-from firedamp.runner import calibration
+from firedamp.runner import calibration, task_choice
 from firedamp.runner.consent import hazards
 from firedamp.spec import units
 from firedamp.spec.text import seconds
@@ -23,7 +23,7 @@ from firedamp.traffic.traces.trace_file import TraceFile
 _MOST_GROUPS_SHOWN = 50
 
 
-def describe(manifest: Manifest, trace: TraceFile | None = None) -> Iterator[str]:
+def describe(manifest: Manifest, trace: TraceFile | None = None, *, with_rounds: bool = True) -> Iterator[str]:
     scenario, target, recipes = manifest.scenario, manifest.target, Recipes(manifest)
     tenants = f"{len(scenario.tenants)} tenant(s)"
     yield f"{scenario.name} on {target.shown_url} ({target.model}), {tenants}, seed {manifest.seed}:"
@@ -31,6 +31,9 @@ def describe(manifest: Manifest, trace: TraceFile | None = None) -> Iterator[str
     if manifest.floor == "calibrated":
         prompt_total = calibration.REPEATS * sum(calibration.lengths(manifest))
         yield f"  calibration: about {prompt_total:,.0f} prompt tokens"
+    if trials := task_trials(manifest):
+        prompt_total, output_total = prompt_total + sum(trials), len(trials) * task_choice.OUTPUT_TOKENS
+        yield f"  {describe_trials(manifest)}"
     open_ended = False
     forecasts = [forecast(manifest, at, trace) for at in range(len(scenario.phases))]
     for at, phase in enumerate(scenario.phases):
@@ -56,6 +59,8 @@ def describe(manifest: Manifest, trace: TraceFile | None = None) -> Iterator[str
     if scenario.duration_s:
         yield f"Time: {seconds(scenario.duration_s)}, after set-up."
     yield describe_budget(manifest)
+    if with_rounds and (each := round_tokens(manifest)):
+        yield f"Only after wrong answers, rounds that look for their cause come on top: {describe_rounds(each)}."
     if scenario.retries:
         yield f"Retries may make each request up to {scenario.retries.attempts}."
     yield from leak_bounds(manifest, forecasts)
@@ -67,6 +72,26 @@ def describe(manifest: Manifest, trace: TraceFile | None = None) -> Iterator[str
             f"This run includes {', '.join(found)}, which can wedge a replica or surface real customers' text. "
             "It is for deployments that you operate."
         )
+
+
+def describe_trials(manifest: Manifest) -> str:
+    usual, slipping = (sum(task_trials(manifest, slipping=each)) for each in (False, True))
+    more = f", and {slipping:,} or more for a model that slips" if slipping > usual else ""
+    return f"trials that choose the tasks: about {usual:,} prompt tokens{more}"
+
+
+def round_tokens(manifest: Manifest) -> int:
+    """Estimates a round of known answers for a model that can do every task. It is 0 if the run would send none."""
+    if not (lengths := task_choice.lengths(manifest)):
+        return 0
+    able = replace(manifest, tasks=manifest.reference.tasks if manifest.reference else dict.fromkeys(lengths, "lines"))
+    applies = known_answers.KnownAnswers.applies_to(able)
+    return known_answers.tokens_a_round(known_answers.long_tokens(able)) if applies else 0
+
+
+def describe_rounds(each_tokens: int) -> str:
+    usual, most = known_answers.USUAL_ROUNDS, known_answers.MOST_ROUNDS
+    return f"usually {usual} and at most {most}, of about {each_tokens:,} prompt tokens each"
 
 
 def describe_budget(manifest: Manifest) -> str:

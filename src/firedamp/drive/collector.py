@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from firedamp.drive.answer_sample import AnswerSample
+from firedamp.drive.answer_sample import AnswerSample, with_text_of
 from firedamp.drive.budget import Budget
 from firedamp.drive.protocols import Claim
 from firedamp.drive.uncompacted import InFlight, Results
@@ -102,7 +102,7 @@ class Collector:
 
     def _counted_again(self, stored: pa.Table) -> tuple[Tally, LiveTally]:
         judged = judge(stored, self._manifest)
-        self._sample.count_stored(judged.rows)
+        self._sample.count_stored(Columns(judged.rows, self._manifest))
         return self._counted(judged)
 
     async def accept(self, rows: pa.Table | None, claim: Claim) -> int:
@@ -280,12 +280,12 @@ class Collector:
         if self._manifest.keep_answers == "none":
             return with_columns(rows, answer=no_text, error=no_text)
         if self._manifest.keep_answers == "flagged":
-            flagged = pc.greater(pc.list_value_length(rows["findings"]), 0)
-            answers = pc.if_else(flagged, rows["answer"], no_text)
+            flagged = pc.list_value_length(rows["findings"]).to_numpy() > 0
+            sampled = self._sample.first_wrong(Columns(rows, self._manifest))
             # Until the stored rows have been counted again, the sample's room is unknown.
             if self._recount.done() and not self._manifest.target.live:
-                answers = self._sample.added_to(answers, rows)
-            return with_columns(rows, answer=answers)
+                sampled |= self._sample.unproven(rows)
+            return with_text_of(rows, flagged, sampled)
         return rows
 
     def _write_segment(self, rows: pa.Table, note: bytes) -> None:

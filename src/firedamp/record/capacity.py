@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from firedamp.record.summary import EXIT_STATUS, Boundary, Finding, Throughput, Verdict
+from firedamp.record.summary import EXIT_STATUS, Boundary, Finding, KnownAnswers, Throughput, Verdict
 from firedamp.spec.objectives import Objective
 from firedamp.spec.search import Search
 
@@ -60,6 +60,7 @@ class Capacity(Struct, frozen=True, kw_only=True):
     objectives: list[Objective]
     boundary: Boundary
     outcomes: dict[str, int]  # over all steps and roles
+    known_answers: KnownAnswers | None = None  # likewise; each step has its own examples
     findings: list[Finding]  # other than those of deliberate overload
     missing_evidence: list[str]
     not_covered: list[str]

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from firedamp.record.capacity import Step
-from firedamp.record.summary import EXIT_STATUS, Boundary, Verdict
+from firedamp.record.summary import EXIT_STATUS, Boundary, KnownAnswers, Verdict
 
 
 class Estimate(Struct, frozen=True):
@@ -29,6 +29,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     outcomes: dict[str, int] = {}
     figures: dict[str, Estimate] = {}
     sections: dict[str, list[float]] = {}  # a run's figures in each tenth of it, where it has enough answers
+    known_answers: KnownAnswers | None = None
     curve: list[Step] = []  # a search's
     rank: int | None = None  # those with no clear difference share one
 

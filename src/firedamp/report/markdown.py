@@ -47,5 +47,8 @@ def _facts(result: words.Result, labels: Mapping[str, str]) -> Iterator[tuple[st
         yield "Rate of visible leaks, at 95%", "; ".join(bounds)
     else:
         yield "Capacity", words.capacity(result)
+        if result.held and result.verdict != "fail":
+            yield "Useful throughput", words.throughput(result.held.useful_throughput)
+    yield "Known answers", words.known_answers(result)
     yield "Boundary", words.boundary(result.boundary)
     yield "Not covered", "; ".join(result.not_covered)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 
 import msgspec
 import pyarrow as pa
@@ -24,7 +25,7 @@ from firedamp.record.capacity import Capacity
 from firedamp.record.comparison import Entry
 from firedamp.record.folder import RunFolder, write_json
 from firedamp.record.kept import KeptFile, KeptFindings
-from firedamp.record.manifest import Manifest
+from firedamp.record.manifest import Manifest, Reference
 from firedamp.record.rows import SCHEMA
 from firedamp.record.search_folder import SearchFolder
 from firedamp.record.store import Location, write_whole
@@ -162,3 +163,18 @@ def read_entry(path: Location) -> Entry:
     folder, figures = RunFolder(path), RunFigures()
     manifest = manifest_as_learnt(folder)
     return run_entry(str(path), _summarise(folder, manifest, figures.count), manifest, figures)
+
+
+def read_reference(path: Location) -> Reference:
+    """Judges a run or a search for `--reference`, and raises unless its answers can be trusted."""
+    try:
+        search = SearchFolder(path)
+        result = capacity_of_rows(search) if search.exists() else summary_of_rows(RunFolder(path))
+    except InputError as error:
+        raise InputError(f"--reference: {error}") from None
+    if any((found.kind, found.severity) == ("corrupt_output", "fail") for found in result.findings):
+        raise InputError(f"--reference {path}: that run itself failed on corrupt_output; give one that you trust")
+    if not ((known := result.known_answers) and known.cells):
+        raise InputError(f"--reference {path}: that run has no checked answers; its report says why, under Not covered")
+    # Only its name, since reports are passed around.
+    return Reference((path.resolve() if isinstance(path, Path) else path).name, known.tasks, known.cells)

@@ -1,5 +1,6 @@
 """Wording that the terminal, the page, the JUnit file and the Markdown summary share."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 
 from firedamp.judge.objectives import WORDS, scope_of
@@ -11,6 +12,12 @@ from firedamp.spec.text import amount, percent_up, seconds
 
 HEADLINE = ("useful", "refused", "forbidden")
 Result = Summary | Capacity
+_TASKS = {
+    "lines": "give scattered lines and a range",
+    "copy": "copy a range of lines",
+    "repeat": "repeat the prompt from its top",
+    "echo": "give only the ticket",
+}
 
 
 def subject(result: Result) -> str:
@@ -70,7 +77,25 @@ def headline_counts(counts: Mapping[str, int]) -> list[int]:
 
 def rates(rate: Throughput) -> str:
     output = "" if rate.output_tokens_per_s is None else f" and {amount(rate.output_tokens_per_s)} output"
-    return f"{amount(rate.requests_per_s)} requests/s, {amount(rate.prompt_tokens_per_s)} prompt{output} tokens/s"
+    verified = "" if rate.verified_tokens_per_s is None else f" ({amount(rate.verified_tokens_per_s)} output verified)"
+    tokens = f"{amount(rate.prompt_tokens_per_s)} prompt{output} tokens/s"
+    return f"{amount(rate.requests_per_s)} requests/s, {tokens}{verified}"
+
+
+def known_answers(result: Result) -> str:
+    """Says how many checked answers were right, and which task was set at which lengths."""
+    if not (known := result.known_answers):
+        return ""
+    right = (
+        f"{known.answers - sum(known.damage.values()):,} of {known.answers:,} right"
+        if known.answers
+        else "none checked"
+    )
+    spans = [(task, max(lengths)) for task, lengths in itertools.groupby(sorted(known.tasks), known.tasks.__getitem__)]
+    if len(spans) == 1:
+        return f"{right}; asked to {_TASKS[spans[0][0]]} at every length"
+    shorter = ", ".join(f"to {_TASKS[task]} up to {tokens:,} tokens" for task, tokens in spans[:-1])
+    return f"{right}; asked {shorter}, and to {_TASKS[spans[-1][0]]} beyond"
 
 
 def throughput(rate: Throughput) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from firedamp.record.manifest import KeepAnswers
+from firedamp.record.manifest import KeepAnswers, Reference
 from firedamp.record.store import Location
 from firedamp.runner.events import Watcher
 from firedamp.spec.overrides import Overrides
@@ -30,6 +30,7 @@ class Options:
     seed: int | None = None
     no_floor: bool = False
     floor_from: Location | None = None
+    reference: Reference | None = None
     max_total_tokens: int | None = None
     keep_answers: KeepAnswers | None = None
     audit: bool = False

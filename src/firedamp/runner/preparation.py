@@ -62,6 +62,8 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         target = replace(target, api_key_env=list(options.api_key_env), api_key_file=[], api_key_command=[])
     stated = files.scenario or default_scenario(target.key_count)
     scenario, trace = _with_trace(override(stated, options.overrides), options.overrides)
+    if options.reference and scenario.answers != "known":
+        raise InputError(f"--reference compares checked answers, and the scenario has `answers: {scenario.answers}`")
     keys = Keys(scenario.tenants, target)
     target = replicas.with_replicas(target, files.plan)
     found = ask_target(target, keys, options.model or target.model)
@@ -93,6 +95,7 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         images=replicas.images(target.nodes, {}),
         floor=_floor_source(options, target),
         calibration=files.saved_floor.calibration if files.saved_floor else Calibration(),
+        reference=options.reference,
         strict=options.strict,
         plugin_checks=plugin_checks(),
         keep_answers=options.keep_answers or ("none" if target.live else "flagged"),

@@ -78,7 +78,7 @@ def _described(prepared: Prepared, search: Search) -> Iterator[str]:
     if prepared.manifest.plan:
         yield "The faults are injected anew for each step, held until it has drained, and then undone."
     yield "The first step:"
-    yield from describe(prepared.manifest, prepared.trace)
+    yield from describe(prepared.manifest, prepared.trace, with_rounds=False)
 
 
 class _Searcher:
@@ -98,7 +98,7 @@ class _Searcher:
     def run(self) -> Capacity:
         search, start = self._history.search, self._start()
         self._runner.probe(start)
-        self._next_serial = start.next_serial
+        start.prepared, self._next_serial = step_plan.free_unless_checked(start.prepared), start.next_serial
         with self._runner.hosted():
             self._folder.create()
             stopped = self._step(start)

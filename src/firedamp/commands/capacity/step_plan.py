@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from firedamp.chaos.steady_injector import held
 from firedamp.record.manifest import Manifest
+from firedamp.record.rows import KNOWN_ANSWERS
 from firedamp.runner.preparation import Prepared
 from firedamp.spec.objectives import Objective
 from firedamp.spec.scenario import Phase
@@ -85,7 +86,7 @@ def shaped(stated: Manifest, search: Search) -> Manifest:
     scenario = replace(
         scenario,
         phases=[replace(measured, name="warm-up", duration_s=search.warm_up_s, warm_up=True), measured],
-        answers="free",  # an echo flatters speculative decoding
+        answers="known" if scenario.answers == "known" else "free",
         hazards=[*dict.fromkeys([*scenario.hazards, "flood"])],
         reuse_audit=["calm"],
         drift=None,
@@ -98,6 +99,14 @@ def shaped(stated: Manifest, search: Search) -> Manifest:
     ]
     objectives = objectives or [default_objective(replace(stated, scenario=scenario))]
     return replace(stated, scenario=replace(scenario, objectives=objectives), plan=plan)
+
+
+def free_unless_checked(prepared: Prepared) -> Prepared:
+    """Sets free writing for a model that can do no task. An echo would flatter speculative decoding for nothing."""
+    manifest = prepared.manifest
+    if set(manifest.tasks.values()) & set(KNOWN_ANSWERS):
+        return prepared
+    return prepared._replace(manifest=replace(manifest, scenario=replace(manifest.scenario, answers="free")))
 
 
 def at_rate(prepared: Prepared, search: Search, rate: float, step: int) -> Prepared:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from firedamp.commands.forecast import forecast
+from firedamp.commands.forecast import forecast, task_trials
 from firedamp.drive.budget import HOUR_S
 from firedamp.judge.edge import safe_length
 from firedamp.record.manifest import Manifest
-from firedamp.runner import calibration
+from firedamp.runner import calibration, task_choice
 from firedamp.spec.errors import InputError
 from firedamp.spec.text import seconds
 from firedamp.spec.watch_options import WatchOptions
@@ -63,7 +63,10 @@ def plan_tokens(manifest: Manifest, options: WatchOptions, *, long: bool) -> Tok
     # The floor of a long probe is extended from the longest that was timed, so that must not be all overhead.
     timed_tokens = min(_MOST_TIMED_TOKENS, context // 4) if long_tokens else 0
     timing = calibration.REPEATS * sum(calibration.lengths(manifest, timed_tokens)) if manifest.floor != "off" else 0
-    set_up_tokens = round(_MARGIN * (timing + _PROBING_TOKENS * (len(manifest.scenario.tenants) + 1)))
+    # A weak model tries up to three tasks, which the spare runs cover.
+    trials = task_trials(replace(manifest, max_total_tokens=options.tokens_per_hour), slipping=True)
+    choosing = sum(trials) + len(trials) * task_choice.OUTPUT_TOKENS
+    set_up_tokens = round(_MARGIN * (timing + choosing + _PROBING_TOKENS * (len(manifest.scenario.tenants) + 1)))
     hour_s = min(HOUR_S, options.duration_s or HOUR_S)
     set_ups = set_up_tokens * (math.ceil(hour_s / options.rotate_s) + _SPARE_RUNS)
     sample, scale = forecast(manifest, 0, None)

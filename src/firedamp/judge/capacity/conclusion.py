@@ -12,7 +12,7 @@ from firedamp.judge.missing import REPORT_THE_BUG, Missing
 from firedamp.judge.verdict import verdict_of
 from firedamp.record.capacity import Capacity, SearchHistory, Step
 from firedamp.record.rows import OUTCOMES
-from firedamp.record.summary import Finding
+from firedamp.record.summary import Finding, KnownAnswers
 
 LEAST_OUTPUT_SHARE = 0.9
 LEAST_REQUESTS = 30
@@ -34,6 +34,8 @@ def conclude(results: Sequence[StepResult], history: SearchHistory) -> Capacity:
     irrelevant = ("cache reuse", "calm prompts") if first.manifest.plan else ("cache reuse",)
     gaps = [gap for gap in (held or first).summary.not_covered if not gap.startswith(irrelevant)]
     gaps += [gap for gap in first.summary.not_covered if gap.startswith("cache reuse")]
+    if (known := _known_answers(results)) and known.answers:
+        gaps.append("free writing (copied lines flatter speculative decoding, so for that set `answers: free`)")
     return Capacity(
         verdict=verdict_of(findings, missing),
         complete=history.stopped is None,
@@ -45,6 +47,7 @@ def conclude(results: Sequence[StepResult], history: SearchHistory) -> Capacity:
         objectives=first.manifest.scenario.objectives,
         boundary=first.summary.boundary,
         outcomes={name: outcomes[name] for name in OUTCOMES},
+        known_answers=known,
         findings=findings,
         missing_evidence=missing,
         not_covered=[*gaps, *history.left_out],
@@ -56,6 +59,14 @@ def conclude(results: Sequence[StepResult], history: SearchHistory) -> Capacity:
         seed=first.summary.seed,
         course=history,
     )
+
+
+def _known_answers(results: Sequence[StepResult]) -> KnownAnswers | None:
+    if not (steps := [known for result in results if (known := result.summary.known_answers)]):
+        return None
+    damage = sum((Counter(step.damage) for step in steps), Counter[str]())
+    cells = [cell for step in steps for cell in step.cells]
+    return KnownAnswers(steps[0].tasks, sum(step.answers for step in steps), dict(damage.most_common()), cells, [])
 
 
 def _findings(results: Sequence[StepResult]) -> list[Finding]:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from firedamp.judge.capacity.backlog import Backlog, backlog
 from firedamp.judge.checks import errors
+from firedamp.judge.checks.objectives import Objectives
 from firedamp.judge.checks.unproven import Unproven
 from firedamp.judge.columns import DROPPED, SHEDDING, Columns, Floats, Mask
 from firedamp.judge.objectives import WORDS, doubt
@@ -16,6 +17,7 @@ from firedamp.judge.stats.buckets import nearest_rank
 from firedamp.record.capacity import Cause, Fate, Step
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest
+from firedamp.record.rows import IMPOSSIBLE_DAMAGE
 from firedamp.record.summary import Finding, ObjectiveResult, Summary, Throughput
 
 NO_CODES = "model"  # the kind of cause that no other rate can mend
@@ -31,6 +33,7 @@ class StepResult(NamedTuple):
 
 
 def read_step(name: str, rows: Columns, summary: Summary, journal: list[Entry], *, stopped_early: bool) -> StepResult:
+    summary = _without_slips(summary, rows)
     window = _Window(rows, stopped_early or not summary.complete)
     overload = list(window.overload())
     # Whether the target came back from its overload is checked apart, and raises no_recovery.
@@ -51,6 +54,20 @@ def read_step(name: str, rows: Columns, summary: Summary, journal: list[Entry], 
         fate = "unclear"
     step = replace(window.figures(name, fate, summary), causes=causes, stopped_early=stopped_early)
     return StepResult(step, summary, rows.manifest, findings)
+
+
+def _slips(rows: Columns) -> Mask:
+    """Finds answers that were served, and went wrong as a model may at any rate. `corrupt_output` judges those."""
+    return rows.among("outcome", "unproven") & rows.has("damage") & ~rows.among("damage", *IMPOSSIBLE_DAMAGE)
+
+
+def _without_slips(summary: Summary, rows: Columns) -> Summary:
+    """Judges the objectives again with the model's slips left out, so that they lower no useful share."""
+    if not (summary.objectives and (slips := _slips(rows)).any()):
+        return summary
+    objectives = Objectives()
+    objectives.update(rows.only(~slips))
+    return replace(summary, objectives=objectives.results(rows.manifest.scenario, bool(summary.outcomes["forbidden"])))
 
 
 def _miss(result: ObjectiveResult) -> Cause:
@@ -139,7 +156,7 @@ class _Window:
         return bool(shed.sum() > max(1, SHED_SHARE * self._heard.sum()))
 
     def useless(self) -> Iterator[Cause]:
-        if self._useful.sum() < self._heard.sum() / 2:
+        if self._useful.sum() < (self._heard & ~_slips(self._rows)).sum() / 2:
             yield Cause("useful_share", f"only {self._useful.sum():,} of {self._heard.sum():,} requests were useful")
 
     def dropped(self) -> Iterator[Cause]:
@@ -193,9 +210,11 @@ class _Window:
         assert over_s
         good = self._measured & rows["on_time"]
         outputs = rows["server_output_tokens"][good & rows.has("server_output_tokens")]
+        is_graded = (self._measured & rows.has("verified_tokens")).any()
         return Throughput(
             over_s,
             int(good.sum()) / over_s,
             int(rows["prompt_tokens"][good].sum()) / over_s,
             float(outputs.sum()) / over_s if len(outputs) else None,
+            float(np.nansum(rows["verified_tokens"][good])) / over_s if is_graded else None,
         )

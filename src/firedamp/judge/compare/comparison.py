@@ -5,7 +5,8 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from firedamp.judge.compare.entries import CAPACITY, THROUGHPUT
+from firedamp.judge.compare.accuracy import accuracy_change
+from firedamp.judge.compare.entries import ACCURACY, CAPACITY, THROUGHPUT, VERIFIED
 from firedamp.judge.stats.intervals import bounded_change, paired_change
 from firedamp.record.comparison import Comparison, Contrast, Entry, Estimate, Gate
 from firedamp.record.summary import Verdict
@@ -14,6 +15,8 @@ from firedamp.spec.scenario import Sharing
 FIGURE_WORDS = {
     CAPACITY: "capacity",
     THROUGHPUT: "useful throughput",
+    VERIFIED: "verified tokens",
+    ACCURACY: "accuracy",
     "first_token_p50_s": "first token p50",
     "first_token_p90_s": "first token p90",
     "between_tokens_p50_s": "between tokens p50",
@@ -22,6 +25,8 @@ FIGURE_WORDS = {
 }
 # The first with a clear difference decides. At a fixed rate, all that keep up have the same throughput.
 _RANKED_BY = CAPACITY, THROUGHPUT, "total_p50_s"
+# These can fail the gate, but never leave it in doubt, since some models do no task and older runs set none.
+_ONLY_IF_CLEAR = ACCURACY, VERIFIED
 
 
 def compare(entries: Sequence[Entry], max_regression: float | None = None) -> Comparison:
@@ -32,7 +37,7 @@ def compare(entries: Sequence[Entry], max_regression: float | None = None) -> Co
 
 def loss(figure: str, change: Estimate) -> Estimate:
     """A change, signed so that more is worse."""
-    if figure not in (CAPACITY, THROUGHPUT):
+    if figure not in (CAPACITY, THROUGHPUT, VERIFIED, ACCURACY):
         return change
     low, high = (None if end is None else -end for end in (change.high, change.low))
     return Estimate(-change.value, low, high)
@@ -55,9 +60,14 @@ def _differs(entry: Entry, other: Entry) -> list[str]:
 def _changes(entry: Entry, base: Entry) -> dict[str, Estimate]:
     if "fail" in (entry.verdict, base.verdict):
         return {}
-    changes = {}
+    changes, known, base_known = {}, entry.known_answers, base.known_answers
+    # Another task leaves another share of the output unchecked, and a search's figure has no upper end.
+    verifies_alike = entry.kind == "run" and known and base_known and known.tasks == base_known.tasks
     for name, figure in entry.figures.items():
-        if (theirs := base.figures.get(name)) and theirs.value:
+        if name == ACCURACY:
+            if known and base_known and (change := accuracy_change(known, base_known)):
+                changes[name] = change
+        elif (theirs := base.figures.get(name)) and theirs.value and (name != VERIFIED or verifies_alike):
             changes[name] = (
                 paired_change(figure.value, entry.sections[name], theirs.value, base.sections[name])
                 if name in entry.sections and name in base.sections
@@ -121,7 +131,7 @@ def _gate_reasons(entry: Entry, base: Entry, contrast: Contrast, allowed: float)
         yield "inconclusive", f"{entry.name} differs from {base.name} in {', '.join(contrast.differs)}. Run both alike."
     elif doubtful := [each.name for each in (base, entry) if each.verdict != "pass"]:
         yield "inconclusive", f"{' and '.join(doubtful)} did not pass. `firedamp report` says why."
-    elif not contrast.changes:
+    elif not contrast.changes.keys() - _ONLY_IF_CLEAR:
         yield "inconclusive", f"{entry.name} and {base.name} have no figure in common. Run both for longer."
     else:
         unsure = []
@@ -129,7 +139,7 @@ def _gate_reasons(entry: Entry, base: Entry, contrast: Contrast, allowed: float)
             lost = loss(figure, contrast.changes.get(figure, Estimate(0.0)))
             if lost.low is not None and lost.low > allowed:
                 yield "fail", f"The {FIGURE_WORDS[figure]} of {entry.name} is {lost.value:.0%} worse."
-            elif lost.high is None or lost.high > allowed:
+            elif figure not in _ONLY_IF_CLEAR and (lost.high is None or lost.high > allowed):
                 unsure.append(FIGURE_WORDS[figure])
         if unsure:
             yield (

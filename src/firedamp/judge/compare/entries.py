@@ -7,7 +7,9 @@ import msgspec
 import numpy as np
 
 from firedamp.judge.columns import Columns
+from firedamp.judge.compare.accuracy import accuracy
 from firedamp.judge.stats.buckets import nearest_rank
+from firedamp.judge.stats.contrast import Sample
 from firedamp.judge.stats.intervals import SECTIONS, estimate
 from firedamp.judge.stats.reservoir import Reservoir
 from firedamp.record.capacity import Capacity
@@ -17,6 +19,7 @@ from firedamp.record.summary import Summary
 from firedamp.traffic.mix import Mix
 
 CAPACITY, THROUGHPUT = "capacity", "useful_per_s"
+ACCURACY, VERIFIED = "accuracy", "verified_tokens_per_s"
 _TIMES = ("first_token", 50), ("first_token", 90), ("between_tokens", 50), ("total", 50), ("total", 90)
 _LEAST_A_SECTION = {50: 5, 90: 10}
 _TRAFFIC = (
@@ -53,8 +56,13 @@ def workload_of(manifest: Manifest, *, paced: bool) -> dict[str, str]:
     return {name: msgspec.json.encode(value, order="sorted").decode() for name, value in parts.items()}
 
 
-def _entry(name: str, result: Summary | Capacity, manifest: Manifest, **figures: Any) -> Entry:
+def _entry(
+    name: str, result: Summary | Capacity, manifest: Manifest, figures: dict[str, Estimate], **more: Any
+) -> Entry:
     is_run = isinstance(result, Summary)
+    if (known := result.known_answers) and known.answers:
+        wrong = sum(known.damage.values())
+        figures = figures | {ACCURACY: accuracy(Sample(known.answers - wrong, wrong))}
     return Entry(
         name=name,
         kind="run" if is_run else "search",
@@ -64,7 +72,9 @@ def _entry(name: str, result: Summary | Capacity, manifest: Manifest, **figures:
         boundary=result.boundary,
         workload=workload_of(manifest, paced=is_run),
         outcomes=result.outcomes,
-        **figures,
+        known_answers=known,
+        figures=figures,
+        **more,
     )
 
 
@@ -72,6 +82,8 @@ def search_entry(name: str, capacity: Capacity, manifest: Manifest) -> Entry:
     figures = {}
     if capacity.met_rate and capacity.verdict != "fail":
         figures[CAPACITY] = Estimate(capacity.met_rate, capacity.met_rate, capacity.missed_rate)
+        if capacity.held and (verified := capacity.held.useful_throughput.verified_tokens_per_s):
+            figures[VERIFIED] = Estimate(verified, verified)
     return _entry(name, capacity, manifest, figures=figures, curve=capacity.curve)
 
 
@@ -89,7 +101,8 @@ class RunFigures:
     def __init__(self) -> None:
         self._requests = 0
         self._first_sent_s, self._last_sent_s, self._last_ended_s = math.inf, -math.inf, -math.inf
-        self._on_time = Reservoir()
+        self._on_time, self._verified = Reservoir(), Reservoir()
+        self._verified_tokens = 0.0
         self._times_s = {measure: Reservoir() for measure, _ in _TIMES}
 
     def count(self, rows: Columns) -> None:
@@ -102,17 +115,25 @@ class RunFigures:
         self._last_sent_s = max(self._last_sent_s, float(sent_s[counted].max()))
         self._last_ended_s = max(self._last_ended_s, float((sent_s + np.nan_to_num(rows["total_s"]))[counted].max()))
         self._on_time.add(sent_s, np.where(counted & rows["on_time"], 1.0, np.nan))
+        verified = np.where(counted & rows["on_time"], rows["verified_tokens"], np.nan)
+        self._verified.add(sent_s, verified)
+        self._verified_tokens += float(np.nansum(verified))
         for measure, sample in self._times_s.items():
             sample.add(sent_s[useful], rows.felt_s[measure][useful])
+
+    def _rate(self, per_s: float, sample: Reservoir) -> tuple[float, list[float] | None]:
+        sent_s, amounts = sample.in_order()
+        sums = np.histogram(sent_s, SECTIONS, (self._first_sent_s, self._last_sent_s), weights=amounts)[0]
+        enough = self._requests >= SECTIONS * _LEAST_A_SECTION[50]
+        return per_s, (sums / max(1, sums.sum()) * SECTIONS * per_s).tolist() if enough else None
 
     def measured(self) -> dict[str, tuple[float, list[float] | None]]:
         """Each figure, and its value in each section."""
         if (over_s := self._last_ended_s - self._first_sent_s) <= 0:
             return {}
-        per_s, (sent_s, _) = self._on_time.seen / over_s, self._on_time.in_order()
-        shares = np.histogram(sent_s, SECTIONS, (self._first_sent_s, self._last_sent_s))[0] / max(1, len(sent_s))
-        enough = self._requests >= SECTIONS * _LEAST_A_SECTION[50]
-        measured = {THROUGHPUT: (per_s, (shares * SECTIONS * per_s).tolist() if enough else None)}
+        measured = {THROUGHPUT: self._rate(self._on_time.seen / over_s, self._on_time)}
+        if self._verified_tokens:
+            measured[VERIFIED] = self._rate(self._verified_tokens / over_s, self._verified)
         for measure, percent in _TIMES:
             if len(times_s := self._times_s[measure].in_order()[1]):
                 enough = len(times_s) >= SECTIONS * _LEAST_A_SECTION[percent]

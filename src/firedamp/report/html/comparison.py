@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from firedamp.judge.compare.comparison import FIGURE_WORDS
-from firedamp.judge.compare.entries import THROUGHPUT
+from firedamp.judge.compare.entries import THROUGHPUT, VERIFIED
 from firedamp.judge.objectives import WORDS
 from firedamp.record.comparison import Comparison, Entry
 from firedamp.record.store import write_whole
@@ -16,6 +16,7 @@ from firedamp.report.terminal import comparison as compare
 from firedamp.spec.errors import InputError
 
 Curves = dict[int, list[tuple[float, float]]]  # by the entry's position
+_RATES = {THROUGHPUT: ": requests a second", VERIFIED: " a second"}
 
 
 def write_comparison(path: Path, comparison: Comparison) -> None:
@@ -64,6 +65,6 @@ def _of_runs(entries: dict[int, Entry]) -> Iterator[Chart]:
         curves = {at: [((n + 0.5) / len(each), value) for n, value in enumerate(each)] for at, each in sections.items()}
         if values := _values(curves):
             x = scales.Scale(0, 1, [[0, 0.5, 1]], lambda share: ("start", "middle", "end")[round(2 * share)])
-            y = scales.linear(max(values), scales.short if name == THROUGHPUT else scales.short_s)
-            title = words.capitalize() + (": requests a second" if name == THROUGHPUT else "")
+            y = scales.linear(max(values), scales.short if name in _RATES else scales.short_s)
+            title = words.capitalize() + _RATES.get(name, "")
             yield Chart(name, title, x, y, _layers(curves, entries), 150)

@@ -9,12 +9,14 @@ from firedamp.record import samples
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Summary
+from firedamp.report.html.accuracy import accuracy_map
 from firedamp.report.html.evidence import MOST_REQUESTS, request_evidence
 from firedamp.report.html.latency import Latency
 from firedamp.report.html.leaks import Leaks
 from firedamp.report.html.page import render
 from firedamp.report.html.scatter import Scatter
 from firedamp.report.html.timeline import Timeline
+from firedamp.report.html.wrong_answers import wrong_answers
 from firedamp.spec.errors import InputError
 
 
@@ -38,7 +40,7 @@ class RunPage:
         """Returns the page. Only the requests that findings name are looked up in `judged`."""
         if self._error:
             raise self._error
-        entries = folder.read_journal()
+        entries, known = folder.read_journal(), summary.known_answers
         try:
             kv_use, no_kv_use = samples.read(folder.path, samples.KV_USE), "the run could read none"
         except InputError:
@@ -50,6 +52,8 @@ class RunPage:
             with_answers=with_answers,
             request_evidence=request_evidence(judged, summary.findings, with_answers=with_answers),
             most_requests=MOST_REQUESTS,
+            accuracy=accuracy_map(known.cells) if known and known.cells else None,
+            wrong_answers=wrong_answers(folder, manifest, known.examples, with_answers=with_answers) if known else [],
             scatter=self._scatter.charts(manifest),
             over_time=self._timeline.charts(entries, kv_use, throughput=not summary.edge),
             kv_missing="" if len(kv_use) else no_kv_use,

@@ -22,7 +22,7 @@ from firedamp.judge.live import BUCKETS, LiveCounts, LiveTally, tenant_labels
 from firedamp.judge.stats.buckets import BAND_EDGES, band_name
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import OUTCOMES, RequestRole
+from firedamp.record.rows import OUTCOMES, Damage, RequestRole
 from firedamp.record.store import Location
 from firedamp.record.summary import Summary, Verdict
 from firedamp.runner.events import RunStatus, Watcher
@@ -85,7 +85,7 @@ class Metrics(Watcher):
         self._pulse = RunStatus(Counter(), 0, [], {})
         self._manifest: Manifest | None = None
         self._beat_at = time.time()
-        self._useful_at = self._forbidden_at = 0.0
+        self._useful_at = self._forbidden_at = self._corrupt_at = 0.0
         self._found_at: dict[str, float] = {}
 
     def began(self, manifest: Manifest, folder: Location) -> None:
@@ -110,7 +110,8 @@ class Metrics(Watcher):
                     self._useful_at = now
                 case "requests", _, "forbidden":
                     self._forbidden_at = now
-                case "findings", str(kind), _:
+                case "findings", str(kind), severity:
+                    self._corrupt_at = now if (kind, severity) == ("corrupt_output", "fail") else self._corrupt_at
                     self._found_at = self._found_at | {kind: now}
 
     def ended(self, summary: Summary, folder: Location) -> None:
@@ -147,6 +148,10 @@ class Metrics(Watcher):
         yield counter("answers", "The workload's finished answers.", counts, own_code=("returned", "missed"))
         yield counter("useful_requests", "The workload's useful answers that met their objectives.", counts)
         yield counter("useful_tokens", "The tokens of those answers.", counts, kind=("prompt", "output"))
+        # Not a third kind of those, or a sum over the kinds would count these tokens twice.
+        verified = LiveCounts({("verified_tokens",): counts["useful_tokens", "verified"]})
+        yield counter("verified_tokens", "Those of their output tokens that were checked, and right.", verified)
+        yield counter("known_answers", "The workload's checked answers.", counts, damage=("none", *get_args(Damage)))
         yield counter("sent_tokens", "Prompt tokens sent, in every role.", counts)
         yield counter("runs", "Runs that have ended.", counts, verdict=get_args(Verdict))
         yield from (_histogram(measure, counts) for measure in _HISTOGRAMS)
@@ -165,6 +170,7 @@ class Metrics(Watcher):
         yield gauge("heartbeat_timestamp_seconds", "When the tester last went round its loop.", self._beat_at)
         yield gauge("last_useful_timestamp_seconds", "When the workload last had a useful answer.", self._useful_at)
         yield gauge("last_forbidden_timestamp_seconds", "When a forbidden answer was last counted.", self._forbidden_at)
+        yield gauge("last_corrupt_timestamp_seconds", "When corrupt_output last failed a run.", self._corrupt_at)
         found_at = dict.fromkeys(next_steps(), 0.0) | self._found_at
         yield gauge("last_finding_timestamp_seconds", "When such a finding was last counted.", found_at, "kind")
         yield gauge("target_kv_use_ratio", "How full each node's pool is, by its own metrics.", pulse.kv_use, "node")

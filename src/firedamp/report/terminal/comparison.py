@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from firedamp.judge.compare.comparison import FIGURE_WORDS, loss
-from firedamp.judge.compare.entries import CAPACITY, THROUGHPUT
+from firedamp.judge.compare.entries import ACCURACY, CAPACITY, THROUGHPUT, VERIFIED
 from firedamp.record.comparison import Comparison, Contrast, Entry, Estimate
 from firedamp.report.terminal.console import print_result, unbroken
 from firedamp.report.terminal.result import OUTCOME_STYLES, VERDICT_STYLES, labelled, verdict_word
@@ -68,14 +68,16 @@ def figure_in_words(name: str, figure: Estimate | None) -> str:
         return "-"
     if name == CAPACITY:
         return _interval(figure, amount)
-    scale, unit = (1, "") if name == THROUGHPUT else (1000, " ms") if figure.value < 1 else (1, " s")
+    if name == ACCURACY:
+        return f"{figure.value:.1%} ({_interval(figure, '{:.1%}'.format)})"
+    scale, unit = (1, "") if name in (THROUGHPUT, VERIFIED) else (1000, " ms") if figure.value < 1 else (1, " s")
     return f"{amount(scale * figure.value)}{unit} ({_interval(figure, lambda end: amount(scale * end))})"
 
 
 def figure_headings(entries: list[Entry]) -> dict[str, str]:
     """Gives the heading of each figure that any of the entries has."""
     return {
-        name: f"{words}, /s" if name in (CAPACITY, THROUGHPUT) else words
+        name: f"{words}, /s" if name in (CAPACITY, THROUGHPUT, VERIFIED) else words
         for name, words in FIGURE_WORDS.items()
         if any(name in entry.figures for entry in entries)
     }
@@ -91,6 +93,8 @@ def _side_by_side(entries: list[Entry], positions: range) -> Table:
         table.add_row(outcome, *(f"{entry.outcomes.get(outcome, 0):,}" for entry in shown))
     for name, heading in figure_headings(shown).items():
         table.add_row(heading, *(figure_in_words(name, entry.figures.get(name)) for entry in shown))
+    if any(entry.known_answers for entry in shown):
+        table.add_row("tasks", *map(tasks_in_words, shown))
     table.add_row("rank", *(rank_in_words(entry, entries) for entry in shown))
     return table
 
@@ -102,6 +106,10 @@ def rank_in_words(entry: Entry, entries: list[Entry]) -> str:
     return f"{entry.rank} (no clear difference)" if is_tied else str(entry.rank)
 
 
+def tasks_in_words(entry: Entry) -> str:
+    return ", ".join(dict.fromkeys(entry.known_answers.tasks.values())) if entry.known_answers else "-"
+
+
 def scope_in_words(entry: Entry) -> str:
     apart = entry.boundary.kept_apart
     return plain(entry.boundary.sharing + (f", {', '.join(apart)} apart" if apart else ""))
@@ -110,7 +118,8 @@ def scope_in_words(entry: Entry) -> str:
 def change_in_words(name: str, change: Estimate) -> tuple[str, str, str, str]:
     lost, interval = loss(name, change), _interval(change, lambda end: f"{end:+.0%}")
     word = "worse" if (lost.low or 0) > 0 else "better" if (lost.high or 0) < 0 else "no clear difference"
-    return FIGURE_WORDS[name], f"{change.value:+.0%}", f"({interval})", word
+    figure = FIGURE_WORDS[name] + (", like tasks" if name == ACCURACY else "")
+    return figure, f"{change.value:+.0%}", f"({interval})", word
 
 
 def _contrast(contrast: Contrast, entries: list[Entry]) -> Iterator[RenderableType]:
