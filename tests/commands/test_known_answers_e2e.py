@@ -18,7 +18,7 @@ from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Audit
 from firedamp.report import words
 from firedamp.report.monitoring.metrics import Metrics
-from firedamp.spec.watch_options import WatchOptions
+from firedamp.spec.command_options import WatchOptions
 
 QUICK = {"no_floor": True, "prompt_tokens": 400, "output_tokens": 128, "seed": 1}
 

@@ -11,10 +11,10 @@ import pytest
 from msgspec.structs import replace
 from support import reports, tiny
 
-from firedamp.cluster.row_batch import packed
+from firedamp.cluster.actor_proxy import packed
 from firedamp.drive import collector as collecting
 from firedamp.drive.budget import Budget
-from firedamp.drive.protocols import Claim
+from firedamp.drive.protocols import Checkpoint
 from firedamp.drive.uncompacted import InFlight
 from firedamp.judge.columns import Columns
 from firedamp.judge.compare.entries import THROUGHPUT, RunFigures, run_entry
@@ -36,7 +36,7 @@ def collect(path, commits):
         await collector.start()
         for batches in commits:
             for batch in batches:
-                await collector.accept(to_table(batch), Claim(0, batch=(number := number + 1)))
+                await collector.accept(to_table(batch), Checkpoint(0, batch=(number := number + 1)))
             await collector.progress(up_to_date=True)
         await collector.close()
 
@@ -94,7 +94,7 @@ def test_requests_that_hang_do_not_keep_the_intents_of_those_that_ended():
     assert len(in_flight._pieces) <= 64
 
 
-def test_a_parcel_arrives_as_its_rows_in_one_piece():
+def test_a_row_batch_arrives_as_its_rows_in_one_piece():
     rows = to_table([reports.leaking() for _ in range(100)])[40:42]
     buffers = []
     pickled = pickle.dumps(packed(rows), 5, buffer_callback=buffers.append)

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from firedamp.chaos.fault import NodeFaultKind, ScheduledFault, kind_named
+from firedamp.chaos.fault import NodeFaultKind, Notifier, ScheduledFault, kind_named
 from firedamp.chaos.health import NodeHealth
 from firedamp.chaos.injector import Injector
-from firedamp.chaos.notifier import Notifier
 from firedamp.chaos.sender import FaultContext, Proof
 from firedamp.drive.worker_pool import WorkerPool
 from firedamp.spec.errors import InputError
@@ -19,7 +18,7 @@ from firedamp.spec.target import Target
 _SPARE_S = 2.0
 
 
-def held(plan: Plan, target: Target, seconds: float) -> Plan:
+def steady_plan(plan: Plan, target: Target, seconds: float) -> Plan:
     """Returns the plan with its faults together from the start. Only those made of traffic go by `seconds`."""
     if any(fault.every for fault in plan.faults) or not all(fault.overlap for fault in plan.faults[1:]):
         raise InputError(
@@ -38,8 +37,8 @@ def held(plan: Plan, target: Target, seconds: float) -> Plan:
 
 
 class SteadyInjector(Injector):
-    def __init__(self, worker_pool: WorkerPool, journal_path: Path, watcher: Notifier, health: NodeHealth) -> None:
-        super().__init__(worker_pool, journal_path, watcher, health)
+    def __init__(self, worker_pool: WorkerPool, journal_path: Path, notifier: Notifier, health: NodeHealth) -> None:
+        super().__init__(worker_pool, journal_path, notifier, health)
         (self._group,) = self._groups
         self._in_place = {scheduled.name: asyncio.Event() for scheduled in self._group.members}
         self._released = asyncio.Event()

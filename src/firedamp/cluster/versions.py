@@ -10,7 +10,7 @@ from firedamp.record.manifest import GENERATOR
 from firedamp.spec.plugin_loader import loaded
 
 
-def ask(**placing: Any) -> Any:
+def ask(**scheduling: Any) -> Any:
     """A reference to the versions on the node that these Ray options name. It tries the plug-ins there too."""
     plugins = [tuple(plugin) for plugin in loaded()]
 
@@ -37,7 +37,7 @@ def ask(**placing: Any) -> Any:
 
     # A worker that has loaded plug-ins is not used again.
     task: Any = ray.remote(max_calls=1 if plugins else 0)(versions)
-    return task.options(max_retries=0, **placing).remote()
+    return task.options(max_retries=0, **scheduling).remote()
 
 
 def ours() -> dict[str, str]:
@@ -56,6 +56,8 @@ def mismatch(theirs: dict[str, str]) -> str | None:
         parts = 2 if name == "Python" else None
         if name in theirs and theirs[name].split(".")[:parts] != wanted.split(".")[:parts]:
             return f"has {name} {theirs[name]}, and this run has {name} {wanted}"
+    if "task" in theirs:
+        return f"could not run a task ({theirs['task']})"
     if "failure" in theirs:
         return f"has no working Firedamp ({theirs['failure']}), and this run has Firedamp {own['Firedamp']}"
     return f"can't load {theirs['plug-in']}" if "plug-in" in theirs else None

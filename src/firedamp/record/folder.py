@@ -21,16 +21,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from firedamp.record import copies, journal, kept, store
+from firedamp.record import findings_file, journal, local_journal, store
 from firedamp.record.folder_lock import FolderLock, LockLost, lock
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import FORMAT, Manifest
 from firedamp.record.rows import ADDED_COLUMNS, SCHEMA
 from firedamp.record.s3 import Address
-from firedamp.record.store import Location, explained, trouble, write_whole
-from firedamp.spec.errors import InputError
-from firedamp.spec.harmless import shown_url
-from firedamp.spec.hiding import stored_scenario, stored_target
+from firedamp.record.store import Location, describe_os_error, explained, write_whole
+from firedamp.spec.errors import InputError, os_error_as_input
+from firedamp.spec.redaction import shown_url
+from firedamp.spec.stored_form import stored_scenario, stored_target
 
 T = TypeVar("T")
 
@@ -72,32 +72,24 @@ def write_parquet(path: Location, rows: pa.Table) -> None:
     write_whole(path, buffer.getvalue())
 
 
-def _read(path: Location, schema: pa.Schema, reader: Callable[[Location], pa.Table]) -> pa.Table:
+def _read(path: Location, schema: pa.Schema, reader: Callable[[bytes], pa.Table]) -> pa.Table:
     try:
-        rows = reader(path)
+        rows = reader(path.read_bytes())
         for name in ADDED_COLUMNS.intersection(schema.names).difference(rows.column_names):
             rows = rows.append_column(name, pa.nulls(len(rows), schema.field(name).type))
         return rows.select(schema.names).cast(schema)
     except (OSError, KeyError, pa.ArrowException) as error:
         if isinstance(error, OSError) and error.filename:
-            raise InputError(f"cannot read {trouble(error)}") from None
+            raise InputError(f"cannot read {describe_os_error(error)}") from None
         raise InputError(f"{path} is damaged: {error}") from None
 
 
 def read_parquet(path: Location, schema: pa.Schema) -> pa.Table:
-    return _read(path, schema, _parquet)
-
-
-def _parquet(path: Location) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(path.read_bytes())).read()
-
-
-def _open(segment: Location) -> pa.RecordBatchReader:
-    return pa.ipc.open_stream(segment.read_bytes())
+    return _read(path, schema, lambda data: pq.ParquetFile(pa.BufferReader(data)).read())
 
 
 def number_of(path: Location) -> int:
-    """Of a part or a segment."""
+    """Returns the number in the name of a part or a segment."""
     number = path.stem.partition("-")[2]
     if not number.isdecimal():
         raise InputError(f"{path} is not a file that the run wrote; move it out of the run folder")
@@ -113,7 +105,7 @@ class Tail(NamedTuple):
 
 
 class RunFolder:
-    """A run holds it from `create` or `take_over` until the end of its `with` block."""
+    """Reads and writes a run folder. A run holds it from `create` or `take_over` until the end of its `with` block."""
 
     def __init__(self, path: Location) -> None:
         self.path = path
@@ -140,13 +132,13 @@ class RunFolder:
         if isinstance(self.path, Path):
             return self.path / journal.FILE_NAME
         self._nonce = self._nonce or self.read_manifest().nonce
-        return copies.path_of(self.path, self._nonce)
+        return local_journal.path_of(self.path, self._nonce)
 
     def read_journal(self) -> list[Entry]:
         if isinstance(self.path, Path):
             return journal.read(self.journal)
         with explained("cannot read"):
-            return journal.parse(copies.merged(self.path, self.journal), self.path / journal.FILE_NAME)
+            return journal.parse(local_journal.merged(self.path, self.journal), self.path / journal.FILE_NAME)
 
     def send_journal(self) -> None:
         """Raises if another run has taken the folder over, as it may have while the store was out of our reach."""
@@ -161,18 +153,18 @@ class RunFolder:
 
     def _hold(self, nonce: str, *, resumed: bool) -> None:
         self._nonce = nonce
-        owner = copies.begin(self.path, nonce) if isinstance(self.path, Address) else ""
+        owner = local_journal.begin(self.path, nonce) if isinstance(self.path, Address) else ""
         descriptor = os.open(self.journal.parent, os.O_RDONLY)
         self._held.callback(weakref.finalize(self, os.close, descriptor))
         lock(descriptor, 0, self.path)
         if isinstance(self.path, Address):
             self._lock = FolderLock(self.path, owner, self.journal)
-            self._lock.clear_the_dead()
+            self._lock.remove_stale_claims()
             self._lock.claim()
             self._held.callback(self._lock.release)
             if resumed:
-                copies.catch_up(self.path, self.journal)
-            self._lock.keep()
+                local_journal.catch_up(self.path, self.journal)
+            self._lock.start_heartbeat()
 
     @classmethod
     def named_for(cls, name: str, parent: Location = Path("runs")) -> "RunFolder":
@@ -180,16 +172,14 @@ class RunFolder:
         return cls(parent / f"{datetime.now():%Y%m%d-%H%M%S}-{safe}-{os.urandom(2).hex()}")
 
     def check_free(self) -> None:
-        try:
+        with os_error_as_input(f"--out {self.path}"):
             if self._manifest.exists():
                 raise InputError(f"--out {self.path} already holds a run; choose another folder")
             store.check_writable(self.path)
-            others = (self.path / name for name in (journal.FILE_NAME, kept.FILE_NAME, *_REPORTS))
+            others = (self.path / name for name in (journal.FILE_NAME, findings_file.FILE_NAME, *_REPORTS))
             for taken in self._requests, self._segments, self.summary, *others:
                 if taken.exists():
                     raise InputError(f"--out {self.path} already holds {taken.name}; choose another folder")
-        except OSError as error:
-            raise InputError(f"--out {self.path}: {error.strerror}") from None
 
     def create(self, manifest: Manifest) -> None:
         self.check_free()
@@ -213,7 +203,7 @@ class RunFolder:
             raise InputError(f"{self.path} {what}: run.json: {error.strerror}") from None
 
     def write_segment(self, number: int, rows: pa.Table, note: bytes = b"") -> None:
-        """The note is the collector's, for its successor."""
+        """Stores one segment. The note is the collector's, for its successor."""
         buffer = pa.BufferOutputStream()
         with pa.ipc.new_stream(buffer, SCHEMA.with_metadata({_NOTE: note}), options=_COMPRESSED) as writer:
             writer.write_table(rows)
@@ -225,7 +215,7 @@ class RunFolder:
         store.remove([path for path in self._segments.glob("segment-*.arrow") if number_of(path) <= last_segment])
 
     def check_none_after(self, segment: int) -> None:
-        """For a collector that is about to write a part. If it was taken for dead, its successor has those rows."""
+        """Raises if a later segment exists: this collector was then taken for dead, and its successor has the rows."""
         if max(map(number_of, [*self._parts(), *self._segments.glob("segment-*.arrow")]), default=0) > segment:
             raise LockLost(f"another run has taken {self.path} over")
 
@@ -234,23 +224,21 @@ class RunFolder:
             store.remove_tree(self._segments)
 
     def has_segments(self) -> bool:
-        """Its collector has not closed."""
+        """Whether segments remain, which means that the collector has not closed."""
         return bool(store.listed(self._segments, "segment-*.arrow"))
 
     def take_over(self) -> None:
-        """Raises while its run lives."""
+        """Takes the folder's lock for a resumed run. Raises while the earlier run lives."""
         with explained("cannot write"):
             self._hold(self.read_manifest().nonce, resumed=True)
 
     def reopen(self, manifest: Manifest) -> None:
-        """For a run that is to carry on. Its result so far is out of date from here."""
-        try:
+        """Readies the folder for a resumed run, and deletes its results, which are now out of date."""
+        with os_error_as_input(f"cannot write in {self.path}"):
             self._segments.mkdir(mode=0o700, exist_ok=True)
             self.write_manifest(manifest)
             for result in self.summary, *(self.path / name for name in _REPORTS):
                 result.unlink(missing_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot write in {self.path}: {error.strerror}") from None
 
     def revise(self, revised: Callable[[pa.Table], pa.Table | None]) -> None:
         """Rewrites each part for which `revised` returns rows."""
@@ -275,11 +263,14 @@ class RunFolder:
         segments = [path for path in store.listed(self._segments, "segment-*.arrow") if number_of(path) > covered]
         if not segments:
             return Tail(covered, SCHEMA.empty_table(), b"")
-        rows = pa.concat_tables(_read(segment, SCHEMA, lambda path: _open(path).read_all()) for segment in segments)
+        rows = pa.concat_tables(
+            _read(each, SCHEMA, lambda data: pa.ipc.open_stream(data).read_all()) for each in segments
+        )
         rows = rows.append_column("position", pa.array(range(len(rows)), pa.int64()))
         latest = rows.group_by("number", use_threads=False).aggregate([("position", "max")])["position_max"]
         rows = rows.filter(pc.is_in(rows["position"], latest.combine_chunks())).drop_columns("position")
-        return Tail(number_of(segments[-1]), rows, (_open(segments[-1]).schema.metadata or {}).get(_NOTE, b""))
+        metadata = pa.ipc.open_stream(segments[-1].read_bytes()).schema.metadata or {}
+        return Tail(number_of(segments[-1]), rows, metadata.get(_NOTE, b""))
 
     def _parts(self) -> list[Location]:
         return sorted(self._requests.glob("part-*.parquet"), key=number_of)

@@ -15,7 +15,7 @@ COMMAND_TIMEOUT_S = 30
 
 
 class KeySource:
-    """It holds plain values only, since it travels to each worker."""
+    """Fetches one key. It holds plain values only, since it travels to each worker."""
 
     refresh_every_s = math.inf
 
@@ -57,14 +57,11 @@ class FromFile(KeySource):
         self.refresh_every_s = refresh_every_s or 60.0
 
     def _read(self) -> str:
-        try:
-            return read_ascii(self._where)
-        except OSError as error:
-            raise InputError(f"{self._where}: cannot read the key file: {error.strerror}") from None
+        return read_ascii(self._where, "key")
 
 
 class FromCommand(KeySource):
-    """Messages quote neither the command nor its output, since either may hold a secret."""
+    """Runs a command for its key. Messages quote neither it nor its output, since either may hold a secret."""
 
     def __init__(self, command: str, owner: str, refresh_every_s: float | None) -> None:
         self._owner = owner

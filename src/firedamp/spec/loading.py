@@ -19,7 +19,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from firedamp.spec import commas, units
-from firedamp.spec.errors import InputError, suggestion
+from firedamp.spec.errors import InputError, os_error_as_input, suggestion
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ _READERS: dict[type, Callable[[str], object]] = {
 }
 
 
-def library(folder: str) -> Path:
+def shipped_folder(folder: str) -> Path:
     """Where the shipped files of `scenarios/` or `chaos/` are, in a wheel or in a checkout."""
     package = Path(__file__).parents[1]
     return package / "shipped" / folder if (package / "shipped").is_dir() else package.parents[1] / folder
@@ -51,7 +51,7 @@ def locate(name: str, folder: str) -> Path:
     """A file of the user's, or else one that ships in `scenarios/` or `chaos/` under that bare name."""
     if Path(name).expanduser().is_file():
         return Path(name).expanduser()
-    shipped = {path.stem: path for path in sorted(library(folder).glob("*.yaml"))}
+    shipped = {path.stem: path for path in sorted(shipped_folder(folder).glob("*.yaml"))}
     if name not in shipped:
         raise InputError(f"{name}: no such file, and nothing in {folder}/ has that name; {suggestion(name, shipped)}")
     return shipped[name]
@@ -62,9 +62,9 @@ def beside(file: Path, name: str) -> str:
     return str(file.absolute().parent / Path(name).expanduser())
 
 
-def read_ascii(path: str) -> str:
+def read_ascii(path: str, what: str) -> str:
     """A key or a certificate, as any editor or shell saves it. It is read only once, since it may be a pipe."""
-    with Path(path).open("rb") as file:
+    with os_error_as_input(f"{path}: cannot read the {what} file"), Path(path).open("rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise _too_large(path)

@@ -15,12 +15,13 @@ from firedamp.chaos.injector import Injector, RunAborted
 from firedamp.chaos.schedule import Due
 from firedamp.commands.locust.link import Link, started
 from firedamp.drive.on_demand_source import OnDemandRequest, PhaseCycle
+from firedamp.drive.protocols import Stopped
 from firedamp.record.manifest import Manifest
 from firedamp.record.store import write_whole
 from firedamp.report.monitoring.locust_entries import UNCONFIRMED, Entries
 from firedamp.runner.interrupts import Interrupts
 from firedamp.runner.load import Load
-from firedamp.spec.locust_options import LocustOptions
+from firedamp.spec.command_options import LocustOptions
 
 STATISTICS_FILE = "locust.csv"
 _POLL_S = 0.05
@@ -76,7 +77,7 @@ class LocustSession:
     async def run(self) -> Manifest:
         async with self._stack:
             try:
-                await self._worker_pool.collector.news()  # from here on they are kept, the probes' too
+                await self._worker_pool.collector.new_results()  # from here on they are kept, the probes' too
             except Exception as error:
                 self._load.fail(error)
             manifest = await self._load.run(self.steps)
@@ -107,7 +108,7 @@ class LocustSession:
 
     async def _start_locust(self) -> Link:
         options, manifest = self._options, self._worker_pool.manifest
-        self._load.step = "starting"
+        self._load.show("starting")
         users = manifest.scenario.phases[0].concurrency or 1
         link = await self._stack.enter_async_context(started(options, users, manifest.target.shown_url))
         try:
@@ -127,14 +128,15 @@ class LocustSession:
             tasks += [group.create_task(injector.run())] if injector else []
             while not self._is_over():
                 phase = self._phase_cycle.phase
-                self._load.step = phase.name if phase and self._users else "no users"
+                self._load.show(phase.name if phase and self._users else "no users")
                 await asyncio.sleep(_POLL_S)
             link.send("stop")
             if worker_pool.faults:  # its undo must not wait, so nobody will know whether the target recovered
                 raise RunAborted(f"the session ended during {' and '.join(worker_pool.faults)}")
             for task in tasks:
                 task.cancel()
-            self._load.step, worker_pool.overtime = "draining", False
+            self._load.show("draining")
+            worker_pool.needs_more_load = False
             if self._has_left():
                 self._load.watcher.say("Finishing what is in flight, for a verdict. Ctrl-C again cuts the run short.")
 
@@ -151,7 +153,7 @@ class LocustSession:
         if self._has_left() or self._endless:
             return self._has_left()
         if self._users:
-            return timeline.over and not worker_pool.overtime
+            return timeline.over and not worker_pool.needs_more_load
         time_is_up = timeline.elapsed_s >= (worker_pool.manifest.scenario.duration_s or math.inf)
         return (timeline.over or time_is_up) and not worker_pool.faults
 
@@ -170,14 +172,14 @@ class LocustSession:
 
     async def _send_for_user(self, link: Link, user: int, on_demand: OnDemandRequest) -> None:
         next_action = await next(self._drivers).play(on_demand)
-        if next_action and user in self._users:
+        if not isinstance(next_action, Stopped) and user in self._users:
             self._users[user] = next_action.follow_up
             link.send("done", user=user, wait_s=next_action.wait_s)
 
     async def _send_progress(self) -> None:
         worker_pool = self._worker_pool
         if self._link:
-            rows = await worker_pool.collector.news()
+            rows = await worker_pool.collector.new_results()
             self._link.send(
                 "progress",
                 entries=self._entries.of(rows, worker_pool.manifest) if len(rows) else [],

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from firedamp.chaos.backends.pods import replicas
 from firedamp.chaos.backends.pods.api import ClusterError
-from firedamp.chaos.backends.pods.replica_picker import ReplicaPicker
+from firedamp.chaos.backends.pods.replica_tracker import ReplicaTracker
 from firedamp.chaos.fault import NodeFaultKind, ScheduledFault
 from firedamp.chaos.nodes import NodeFault, NodeFaultServices, can_inject
 from firedamp.chaos.sender import FaultContext, Proof
@@ -20,7 +20,7 @@ SHOWS_WITHIN_S = 15.0
 _POLL_S = 0.2
 
 
-async def soon(condition: Callable[[], Awaitable[bool]], within_s: float) -> bool:
+async def wait_until(condition: Callable[[], Awaitable[bool]], within_s: float) -> bool:
     give_up_at = time.monotonic() + within_s
     while not (holds := await condition()) and time.monotonic() < give_up_at:
         await asyncio.sleep(_POLL_S)
@@ -31,7 +31,7 @@ class PodFault(NodeFault):
     """Removes pods, in the way that a subclass gives. There is nothing to undo: their controller brings others."""
 
     def __init__(
-        self, scheduled: ScheduledFault, services: NodeFaultServices, picker: ReplicaPicker, context: FaultContext
+        self, scheduled: ScheduledFault, services: NodeFaultServices, picker: ReplicaTracker, context: FaultContext
     ) -> None:
         super().__init__(scheduled, services)
         self._place, self._pods = picker.place, picker.pods
@@ -52,7 +52,7 @@ class PodFault(NodeFault):
         return bool(node.replica and node.replica.controller)
 
     async def is_back(self, name: str) -> bool:
-        return await self._picker.is_whole()
+        return await self._picker.has_recovered()
 
     async def obstacle(self) -> str | None:
         scheduled, planned = self._scheduled, {node.name for node in self._scheduled.nodes}
@@ -111,7 +111,7 @@ class PodFault(NodeFault):
             return not any(there) and not any([await self._answers(node) for node in self._chosen])
 
         within_s = SHOWS_WITHIN_S + (max(pod.grace_s for pod in pods) if self._kind.is_graceful else 0)
-        if not await soon(gone, within_s):
+        if not await wait_until(gone, within_s):
             raise ClusterError(f"{self._pod_names} had not gone after {within_s:g} s")
 
     async def _prove(self, in_flight: int, work: list[int | None]) -> Proof:

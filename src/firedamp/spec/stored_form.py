@@ -1,11 +1,11 @@
-"""Makes the forms of a target and a scenario that are stored: with no command, and only the harmless values."""
+"""Makes the forms of a target and a scenario that are stored: with no command, and only the public values."""
 
 from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from firedamp.spec.harmless import HIDDEN, shown_body, shown_headers, shown_url
+from firedamp.spec.redaction import HIDDEN, shown_body, shown_headers, shown_url
 from firedamp.spec.scenario import Scenario, Tenant
 from firedamp.spec.target import Commands, Node, NodeCommands, Process, Target
 

@@ -14,7 +14,7 @@ from firedamp.spec.target import Node, Target
 _ASK_AGAIN_S = 0.5
 
 
-class ReplicaPicker:
+class ReplicaTracker:
     """Tracks the replicas of one role through all the faults of a run."""
 
     def __init__(self, target: Target, place: ClusterNamespace, pods: Pods, health: NodeHealth) -> None:
@@ -59,7 +59,7 @@ class ReplicaPicker:
             return math.inf
         return sum(sizes) if sizes else math.inf
 
-    async def is_whole(self) -> bool:
+    async def has_recovered(self) -> bool:
         """Whether as many serve as before the fault. Once they have, some may be taken away, but none may fail."""
         with contextlib.suppress(ClusterError):
             nodes = await self._find()
