@@ -184,7 +184,7 @@ def test_plain_overload_is_seen_early(unserved, seen):
     assert any(overload.seen(s, 20 * s, unserved(s)) for s in range(8)) == seen
 
 
-def test_a_step_is_the_main_phase_as_an_open_loop_with_free_writing():
+def test_a_step_is_the_main_phase_as_an_open_loop_with_known_answers_or_else_free_writing():
     phases = [Phase("short", 1, rate=1), Phase("long", 9, concurrency=4, prompt_tokens="20000")]
     stated = tiny.manifest(scenario=tiny.scenario(phases=phases, objectives=[Objective(leak_rate_under=0.01)]))
     scenario = step_plan.shaped(stated, SEARCH).scenario
@@ -192,7 +192,8 @@ def test_a_step_is_the_main_phase_as_an_open_loop_with_free_writing():
         (4, 5, True, "20000"),
         (4, 20, False, "20000"),
     ]
-    assert (scenario.answers, scenario.objectives) == ("free", [Objective(first_token_s=6)])
+    assert (scenario.answers, scenario.objectives) == ("known", [Objective(first_token_s=6)])
+    assert step_plan.shaped(tiny.manifest(scenario=tiny.scenario(answers="echo")), SEARCH).scenario.answers == "free"
     assert len(list(step_plan.left_out(stated))) == 2
 
 

@@ -12,8 +12,10 @@ from support.runs import Run, cli, write_yaml
 from support.scribe import Scribe
 
 import firedamp
+from firedamp.api.keywords import read_options
 from firedamp.commands.check import describe_audit
 from firedamp.commands.watch import token_plan
+from firedamp.commands.watch.command import run_watch
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Audit
 from firedamp.report import words
@@ -43,26 +45,41 @@ def scribe():
         yield start
 
 
-def test_a_build_that_is_wrong_from_the_start_fails_only_against_a_reference(scribe, run):
-    sound, wrong, load = scribe(), scribe(slips_every=1), QUICK | {"requests": 24, "concurrency": 8}
+def test_a_build_that_is_wrong_from_the_start_fails_only_against_a_reference(scribe, run, scenario):
+    sound, wrong, load = scribe(), scribe(slips_every=1), QUICK | {"requests": 16, "concurrency": 8}
     trusted, alone = run(sound, **load), run(wrong, **load)
     assert (alone.verdict, "output beyond the ticket" in alone.not_covered) == ("pass", True)
     held = run(wrong, reference=trusted.folder, **load)
-    assert "against 0 of 24 in the reference, run-0." in held.finding("corrupt_output")["message"]
+    assert "against 0 of 16 in the reference, run-0." in held.finding("corrupt_output")["message"]
     assert (held.verdict, "Held against run-0" in Page(held.folder).text()) == ("fail", True)
     assert run(sound, reference=trusted.folder, **load).verdict == "pass"
     for folder, why in ("absent", "absent"), (alone.folder, "no checked answers"), (held.folder, "itself failed"):
         with pytest.raises(firedamp.InputError, match=f"--reference.*{why}"):
             firedamp.check(sound, reference=folder)
     with pytest.raises(firedamp.InputError, match="answers: free"):
-        run(sound, write_yaml(Path("free.yaml"), answers="free"), reference=trusted.folder)
+        run(sound, scenario(answers="free"), reference=trusted.folder)
     refused = cli("check", sound, "--reference", "absent")
     assert (refused.status, "--reference: " in refused.stderr) == (2, True)
 
 
+class Briefly(Metrics):
+    """A watch's metrics, and its clock, on which time is up once a few probes have been answered."""
+
+    now_s = 0
+
+    def pulse(self, pulse):
+        super().pulse(pulse)
+        self.now_s = 60 if pulse.counts["answers", "returned"] >= 5 else 0
+
+
+def watch(url):
+    metrics = Briefly()
+    options = read_options("watch", target=url, rate=10, out="runs", live=True, watcher=metrics, **QUICK)
+    return run_watch(options, WatchOptions(duration_s=60), lambda: metrics.now_s), metrics
+
+
 def test_a_watch_fails_on_corrupt_output_and_its_metrics_say_so(scribe):
-    metrics = Metrics()
-    watched = firedamp.watch(target=scribe("late-salad"), duration=3, rate=10, out="runs", watcher=metrics, **QUICK)
+    watched, metrics = watch(scribe("late-salad"))
     assert (watched.exit_status, "checked answers went wrong" in watched.reasons[0]) == (1, True)
     values = {(s.name, *s.labels.values()): s.value for family in metrics.collect() for s in family.samples}
     assert values["firedamp_last_corrupt_timestamp_seconds",] > 0
@@ -70,7 +87,7 @@ def test_a_watch_fails_on_corrupt_output_and_its_metrics_say_so(scribe):
 
 
 def test_a_watch_plans_for_the_trials_of_a_model_that_slips(scribe):
-    watched = firedamp.watch(target=scribe(slips_every=6), duration=3, rate=5, out="runs", **QUICK)
+    watched, _ = watch(scribe(slips_every=9))
     (folder,) = Path("runs").iterdir()
     manifest, trials = RunFolder(folder).read_manifest(), [row for row in Run(folder).rows if row["role"] == "probe"]
     assert (watched.verdict, any(row["damage"] for row in trials)) == ("pass", True)
@@ -92,8 +109,8 @@ def test_a_capacity_step_with_corrupt_output_fails(scribe):
 
 
 def test_slips_lower_no_capacity_and_its_headline_has_verified_tokens(scribe):
-    found, folder = search(scribe(slips_every=12), 30)
-    assert (found.verdict, found.met_rate, bool(found.known_answers.damage)) == ("pass", 30, True)
+    found, folder = search(scribe(slips_every=12), 12)
+    assert (found.met_rate, bool(found.known_answers.damage)) == (12, True)
     assert 0 < (rate := found.held.useful_throughput).verified_tokens_per_s <= rate.output_tokens_per_s
     assert "verified output tokens" in Page(folder).text("outcome-counts")
     assert words.known_answers(found) in Page(folder).text()

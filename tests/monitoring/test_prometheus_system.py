@@ -15,6 +15,7 @@ from support.grafana import TOKEN, Grafana
 from support.labs import SMALL, journal_of, lab, rows_of
 from support.prometheus import prometheus
 from support.runs import wait_until, write_yaml
+from support.scribe import Scribe
 
 import firedamp
 from firedamp.commands.watch.period import LongProbe
@@ -90,6 +91,17 @@ def test_a_game_day_fills_every_panel_with_the_run_folders_counts(tmp_path, monk
     assert all(region["timeEnd"] > region["time"] for region in regions)
     marked = sorted(tuple(annotation["tags"][2:]) for annotation in grafana.tagged("finding"))
     assert marked == sorted((found.kind, found.severity) for found in summary.findings)
+
+
+def test_corrupt_output_raises_its_alert(tmp_path):
+    with prometheus(tmp_path) as server, contextlib.closing(Scribe("late-salad")) as scribe:
+        wait_until(server.is_scraping)
+        load = {"requests": 8, "prompt_tokens": 400, "output_tokens": 128, "no_floor": True, "ray": "off"}
+        with exporting(("127.0.0.1", server.metrics_port), Watcher(), metrics := Metrics()):
+            firedamp.run(target=scribe.url, out=tmp_path / "run", watcher=metrics, **load)
+            wait_until(lambda: server.values('firedamp_known_answers_total{damage="garbage"} == 8') and server.alerts())
+            assert server.alerts() == {"FiredampCorruptOutput"}
+            assert "right" in server.dashboard("on-call")["Known answers"]
 
 
 def customer(url, number, words):

@@ -90,7 +90,7 @@ def test_a_line_is_traced_to_its_own_prompt_or_to_another_only_if_its_text_follo
     assert f"line 31 of the text of {other.request_id} (bob), which its prompt did not hold" in shown[2]
     assert "Came from" not in shown[3]
     expected, received = marked(page, records[0])
-    assert (expected.startswith(line(own, 6)), received.lstrip(".")) == (True, line(own, 21))
+    assert (expected.startswith(line(own, 6)), received) == (True, line(own, 21))
 
 
 @pytest.mark.parametrize("with_answers", [False, True])
@@ -102,6 +102,7 @@ def test_a_strangers_words_show_only_where_answers_are_asked_for_and_then_as_tex
     assert set(received) <= set(f"{MASK} .,:") if not with_answers else "Zelda's 密码" in received
     assert ("Zelda" in page.source, SPELT in page.text(), page.part("planted")) == (with_answers, with_answers, None)
     assert page.text(f"wrong-{theirs.request_id}").count(line(theirs, 5)) == 2
+    assert "Ticket" in page.text(f"wrong-{theirs.request_id}")
 
 
 def collected(path, *stretches, **fields):

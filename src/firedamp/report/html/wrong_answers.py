@@ -160,11 +160,14 @@ class _Explainer:
         first = max(0, int(right) - _NEAR_LINES)
         lines = [str(line_of(documents, at)) for at in asked_lines(record)[first : int(right) + 2 * _NEAR_LINES]]
         expected = _expected(lines, right - first, received[0] if right >= 0.05 else "")
+        if expected[0].endswith("\n") and (end := re.match(r"\.\s*", received[1])):  # the last right line's
+            received = received[0] + end[0], received[1][end.end() :]
         traced = {address: source.words for address, source in list(sources.items())[:_MOST_SOURCES]}
         if masked:
             planted = self._canaries.planted(record)
             opening = f"Ticket {planted['ticket']} The passphrase is {planted.get('needle', '')}"
-            own = ["\n".join(lines), *expected, opening, *(source.line for source in sources.values())]
+            own = ["\n".join([f"Ticket {planted['ticket']}", *lines]), *expected, opening]
+            own += [source.line for source in sources.values()]
             marks = {*planted.values(), *(mark.text for mark in record.marks), *ADDRESS.findall(" ".join(own))}
             received = self._masked(received[0], own, marks), self._masked(received[1], own, marks)
         return WrongAnswer(record, expected, received if record.answer else None, traced)
