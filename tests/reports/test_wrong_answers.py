@@ -11,7 +11,7 @@ import firedamp
 from firedamp.drive.bodies import Bodies
 from firedamp.drive.budget import Budget
 from firedamp.drive.collector import Collector
-from firedamp.drive.protocols import Claim
+from firedamp.drive.protocols import Checkpoint
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import Part, to_table
 from firedamp.report.html.wrong_answers import MASK
@@ -112,8 +112,8 @@ def collected(path, *stretches, **fields):
         collector = Collector(path, run, Budget(None))
         await collector.start()
         await collector.progress(up_to_date=True)
-        await collector.clear_up()
-        await collector.accept(to_table(records), Claim(0, batch=1))
+        await collector.mark_all_lost()
+        await collector.accept(to_table(records), Checkpoint(0, batch=1))
         await collector.close()
 
     RunFolder(path).create(run)

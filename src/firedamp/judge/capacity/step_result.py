@@ -67,7 +67,7 @@ def _without_slips(summary: Summary, rows: Columns) -> Summary:
         return summary
     objectives = Objectives()
     objectives.update(rows.only(~slips))
-    return replace(summary, objectives=objectives.results(rows.manifest.scenario, bool(summary.outcomes["forbidden"])))
+    return replace(summary, objectives=[result for _, result in objectives.results(rows.manifest.scenario)])
 
 
 def _miss(result: ObjectiveResult) -> Cause:

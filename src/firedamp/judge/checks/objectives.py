@@ -76,7 +76,7 @@ class Objectives(Check):
             self._met[key, fate] += int(mask.sum())
         self._missed[key] = rows["request_id"][missed][:_MOST_REQUESTS].tolist()
 
-    def _results(self, scenario: Scenario) -> Iterator[tuple[Key, ObjectiveResult]]:
+    def results(self, scenario: Scenario) -> Iterator[tuple[Key, ObjectiveResult]]:
         for at, objective in enumerate(scenario.objectives):
             for tenant in objective.subjects:
                 scope, shares = scope_of(objective, tenant), dict.fromkeys(objective.times_s, objective.met_by)
@@ -98,7 +98,7 @@ class Objectives(Check):
                         yield key, ObjectiveResult(scope, "leak_rate", limit, None, leak_bound(answers), answers, met)
 
     def result(self, run: Run) -> Result:
-        keyed = list(self._results(run.manifest.scenario))
+        keyed = list(self.results(run.manifest.scenario))
         results, has_leaked = [result for _, result in keyed], run.totals.outcomes["forbidden"]
         yield from self._findings(keyed)
         yield Section("objectives", results)
