@@ -195,7 +195,7 @@ KNOWN_ANSWERS = graph(
     "The workload's checked answers, by what first went wrong. Models slip, but none writes garbage or a broken word.",
     {
         "right": rate("known_answers_total", "", 'damage="none"'),
-        "{{damage}}": rate("known_answers_total", "damage", 'damage!="none"') + " > 0",
+        "{{damage}}": rate("known_answers_total", "damage", 'damage!="none"'),
     },
     "reqps",
     width=24,

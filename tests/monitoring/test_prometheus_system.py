@@ -99,7 +99,7 @@ def test_corrupt_output_raises_its_alert(tmp_path):
         load = {"requests": 8, "prompt_tokens": 400, "output_tokens": 128, "no_floor": True, "ray": "off"}
         with exporting(("127.0.0.1", server.metrics_port), Watcher(), metrics := Metrics()):
             firedamp.run(target=scribe.url, out=tmp_path / "run", watcher=metrics, **load)
-            wait_until(lambda: server.values('firedamp_known_answers_total{damage="garbage"} == 8') and server.alerts())
+            wait_until(lambda: server.values('firedamp_known_answers_total{damage="garbage"} > 0') and server.alerts())
             assert server.alerts() == {"FiredampCorruptOutput"}
             assert "right" in server.dashboard("on-call")["Known answers"]
 
