@@ -50,14 +50,18 @@ def marked(page, record):
 
 
 def test_every_result_gives_verified_tokens_the_tasks_and_how_many_were_right(tmp_path, capsys):
-    summary = firedamp.rejudge(stored(tmp_path, [asked(), asked(), wrong(asked(), "x")], **SETTINGS))
+    summary = firedamp.rejudge(stored(tmp_path, [asked(), asked(ask="lines"), wrong(asked(), "x")], **SETTINGS))
     show(summary, tmp_path)
     printed, page = capsys.readouterr().out, Page(tmp_path)
     assert max(len(row) for row in printed.splitlines() if str(tmp_path) not in row) <= 100
     for shown in " ".join(printed.split()), page.text(), (tmp_path / "summary.md").read_text().replace("`", ""):
         assert "64 output tokens/s (60 output verified)" in shown
-        assert "2 of 3 right; asked to give scattered lines and a range up to 2,000 tokens, and to copy a" in shown
+        assert "2 of 3 right; asked to copy scattered lines or a range up to 2,000 tokens, and to copy a" in shown
     assert "60/s verified output tokens" in page.text("outcome-counts")
+
+
+def test_a_task_that_no_output_had_room_for_is_not_named(tmp_path):
+    assert page_of(tmp_path, [asked()]).text("tasks") == "1 of 1 right; asked to copy a range of lines at every length"
 
 
 def test_the_map_counts_right_answers_by_length_and_depth(tmp_path):

@@ -13,7 +13,7 @@ from firedamp.spec.text import amount, percent_up, seconds
 HEADLINE = ("useful", "refused", "forbidden")
 Result = Summary | Capacity
 _TASKS = {
-    "lines": "give scattered lines and a range",
+    "lines": "copy scattered lines or a range",
     "copy": "copy a range of lines",
     "repeat": "repeat the prompt from its top",
     "echo": "give only the ticket",
@@ -91,7 +91,12 @@ def known_answers(result: Result) -> str:
         if known.answers
         else "none checked"
     )
-    spans = [(task, max(lengths)) for task, lengths in itertools.groupby(sorted(known.tasks), known.tasks.__getitem__)]
+    if not known.answers and set(known.tasks.values()) != {"echo"}:
+        return right
+    # A short output has no room for scattered lines, so a range is asked for instead.
+    had_room = any(cell.task == "lines" for cell in known.cells)
+    tasks = {tokens: "copy" if task == "lines" and not had_room else task for tokens, task in known.tasks.items()}
+    spans = [(task, max(lengths)) for task, lengths in itertools.groupby(sorted(tasks), tasks.__getitem__)]
     if len(spans) == 1:
         return f"{right}; asked to {_TASKS[spans[0][0]]} at every length"
     shorter = ", ".join(f"to {_TASKS[task]} up to {tokens:,} tokens" for task, tokens in spans[:-1])
