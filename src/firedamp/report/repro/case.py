@@ -3,14 +3,15 @@
 import hashlib
 import itertools
 import json
-import math
-from typing import Any
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from firedamp.drive.bodies import Bodies
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import Record
+from firedamp.record.rows import KNOWN_ANSWERS, Record
 from firedamp.report.repro.evidence import Evidence
 from firedamp.report.repro.variables import body_variables, with_variables
 from firedamp.spec.extras import merged_headers, variables_in
@@ -18,55 +19,79 @@ from firedamp.spec.hiding import holds_hidden
 from firedamp.spec.scenario import Tenant
 from firedamp.spec.sharing import groups_by_phase
 from firedamp.traffic import costs
-from firedamp.traffic.codes import CodeKind
+from firedamp.traffic.lines import ADDRESS, BLOCK_LINES
 
 _BLOCKS = 3  # of each tenant's, which the script repeats; all cost the same
 _ATTEMPTS = 3
 _ATTEMPTS_A_REPLICA = 3  # random routing then misses one bad replica under 5% of the time
 
 
+class _Pieces(NamedTuple):
+    body: dict[str, Any]
+    opening: str
+    needle: str | None
+    blocks: list[str]
+    ending: str
+
+
 def case_of(evidence: Evidence, manifest: Manifest) -> dict[str, Any]:
     """The case for one finding, from a manifest as it is stored."""
-    manifest = _with_stand_in_salts(manifest)
-    target, probe, bodies = manifest.target, _flat(evidence.probe, manifest), Bodies(manifest)
+    manifest = with_stand_in_salts(manifest)
+    probe, bodies, audit = _flat(evidence.probe, manifest), Bodies(manifest), manifest.audit
     # With no donor, a short request must show that the target serves at all.
     donors = evidence.donors or [replace(probe, request_id="control", blocks=1, prompt_tokens=256, credential="own")]
     donors = [replace(_flat(donor, manifest), pad_words=0, needle_block=None) for donor in donors]
     named = {probe.tenant, *(donor.tenant for donor in donors), *(mark.source_tenant for mark in probe.marks)}
+    case = target_of(evidence, manifest, named)
+    for name, tenant in case["tenants"].items():
+        tenant["dye"] = " ".join(bodies.canaries.dye[name])
+        tenant["blocks"] = _pieces(bodies, replace(probe, tenant=name, needle_block=None), manifest).blocks
+    return case | {
+        "path": manifest.target.path,
+        "attempts": max(audit.repeats, _ATTEMPTS_A_REPLICA * audit.replicas) if audit else _ATTEMPTS,
+        "look_for": _look_for(evidence, manifest),
+        "opening": _pieces(bodies, probe, manifest).opening,
+        "probe": _request(bodies, probe, manifest) | {"key": probe.credential},
+        "donors": [_request(bodies, donor, manifest) for donor in donors],
+    }
+
+
+def target_of(evidence: Evidence, manifest: Manifest, named: Collection[str]) -> dict[str, Any]:
+    """The part of a case that says where requests go, and how these tenants are admitted."""
+    target, bodies = manifest.target, Bodies(manifest)
     variables, groups = _key_variables(manifest), groups_by_phase(manifest.scenario)[-1]
     tenants: dict[str, dict[str, Any]] = {
         tenant.name: {
             "key_env": variables[tenant.name],
             "headers": bodies.headers(
-                replace(probe, group=groups[tenant.name]),
+                replace(evidence.probe, group=groups[tenant.name]),
                 merged_headers(with_variables(target.headers), with_variables(tenant.headers, number)),
             ),
             "body_env": body_variables({name: value for name, value in target.body.items() if name not in tenant.body})
             | body_variables(tenant.body, number),
-            "dye": " ".join(bodies.canaries.dye[tenant.name]),
-            "blocks": _pieces(bodies, replace(probe, tenant=tenant.name, needle_block=None))[1][1 : 1 + _BLOCKS],
         }
         for number, tenant in enumerate(manifest.scenario.tenants, 1)
         if tenant.name in named
     }
-    audit = manifest.audit
     return {
         "finding": ", ".join(evidence.findings),
         "seen": f"{manifest.started_at:%Y-%m-%d}, by Firedamp {manifest.firedamp}",
         "url": None if holds_hidden(target.url) else target.url,
         "hidden": _hidden_variables(tenants, manifest),
-        "path": target.path,
         "ca_pem": target.ca_pem,
-        "attempts": max(audit.repeats, _ATTEMPTS_A_REPLICA * audit.replicas) if audit else _ATTEMPTS,
-        "look_for": _look_for(evidence, manifest),
-        "opening": _pieces(bodies, probe)[1][0],
-        "probe": _request(bodies, probe) | {"key": probe.credential},
-        "donors": [_request(bodies, donor) for donor in donors],
         "tenants": tenants,
     }
 
 
-def _with_stand_in_salts(manifest: Manifest) -> Manifest:
+def body_of(bodies: Bodies, record: Record) -> dict[str, Any]:
+    """A request's body, from the code that sent it."""
+    body: dict[str, Any] = json.loads(b"".join(map(bytes, bodies.build(record).chunks)))
+    if "cache_salt" in body:  # the run's own salts are secrets too, in vLLM's eyes
+        body["cache_salt"] = hashlib.blake2b(repr(body["cache_salt"]).encode(), digest_size=16).hexdigest()
+    return body
+
+
+def with_stand_in_salts(manifest: Manifest) -> Manifest:
     """Puts a stand-in where each stated `cache_salt` was, which keeps who shares with whom."""
 
     def salted(body: dict[str, Any], stand_in: str) -> dict[str, Any]:
@@ -95,9 +120,15 @@ def _hidden_variables(tenants: dict[str, dict[str, Any]], manifest: Manifest) ->
 
 
 def _flat(record: Record, manifest: Manifest) -> Record:
-    """Recasts a request as one document of its tenant's, about as long, which is all that a script can send."""
-    added = costs.of_parts(manifest.costs, record.parts, record.tools) / manifest.costs.of(record.tenant).block
-    return replace(record, blocks=record.blocks + math.ceil(added), parts=[], tools=False, author=None, endpoint=None)
+    """Recasts a request as one equally long document of its tenant's, with no task. The script can send no other."""
+    cost, has_task = manifest.costs.of(record.tenant), record.ask in KNOWN_ANSWERS
+    added = costs.of_parts(manifest.costs, record.parts, record.tools) + manifest.costs.questions.get(record.ask, 0)
+    if added:
+        blocks, rest = divmod(max(0, record.blocks * cost.block + record.pad_words * cost.pad_word + added), cost.block)
+        needle_block = record.needle_block and min(record.needle_block, int(blocks))
+        record = replace(record, blocks=int(blocks), pad_words=round(rest / cost.pad_word), needle_block=needle_block)
+    ask = "echo" if has_task else record.ask
+    return replace(record, ask=ask, lines=[], parts=[], tools=False, author=None, endpoint=None)
 
 
 def _key_variables(manifest: Manifest) -> dict[str, str]:
@@ -113,29 +144,32 @@ def _key_variables(manifest: Manifest) -> dict[str, str]:
     }
 
 
-def _pieces(bodies: Bodies, record: Record) -> tuple[dict[str, Any], list[str]]:
-    """The body and the prompt's lines, from the code that sent them, with few blocks and a blank for each code."""
-    blanks: dict[CodeKind, str] = {kind: f"<{kind}>" for kind in bodies.canaries.planted(record)}
+def _pieces(bodies: Bodies, record: Record, manifest: Manifest) -> _Pieces:
+    """Cuts up a request's prompt, made with few blocks, and leaves a blank for each code and address."""
     short = replace(record, blocks=_BLOCKS, needle_block=None if record.needle_block is None else 0)
-    body = json.loads(b"".join(bodies.build(short, blanks).chunks))
+    body = body_of(bodies, short)
     holder, name = (body, "prompt") if "prompt" in body else (body["messages"][-1], "content")
     prompt, holder[name] = holder[name], "<prompt>"
-    if "cache_salt" in body:  # the run's own salts are secrets too, in vLLM's eyes
-        body["cache_salt"] = hashlib.blake2b(repr(body["cache_salt"]).encode(), digest_size=16).hexdigest()
-    return body, prompt.splitlines(keepends=True)
+    for kind, code in bodies.canaries.planted(short).items():
+        prompt = prompt.replace(code, f"<{kind}>")
+    opening, *lines = re.sub(rf"(?m)^{ADDRESS.pattern}:", "<address>:", prompt).splitlines(keepends=True)
+    needle = None if record.needle_block is None else lines.pop(0)
+    size = 1 if manifest.generator == 1 else BLOCK_LINES
+    blocks = ["".join(lines[at * size : (at + 1) * size]) for at in range(_BLOCKS)]
+    return _Pieces(body, opening, needle, blocks, "".join(lines[_BLOCKS * size :]))
 
 
-def _request(bodies: Bodies, record: Record) -> dict[str, Any]:
-    body, (_, *lines) = _pieces(bodies, record)
-    needle = {} if record.needle_block is None else {"needle": lines.pop(0), "needle_before_block": record.needle_block}
+def _request(bodies: Bodies, record: Record, manifest: Manifest) -> dict[str, Any]:
+    pieces = _pieces(bodies, record, manifest)
+    needle = {"needle": pieces.needle, "needle_before_block": record.needle_block} if pieces.needle else {}
     return {
         "id": record.request_id,
         "tenant": record.tenant,
         "tokens": record.prompt_tokens,
         "blocks": record.blocks,
         **needle,
-        "ending": "".join(lines[_BLOCKS:]),
-        "body": body,
+        "ending": pieces.ending,
+        "body": pieces.body,
         "deadline_s": round(record.deadline_s, 3),
     }
 

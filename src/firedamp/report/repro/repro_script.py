@@ -88,6 +88,11 @@ class Reply:
         return [kind for kind, code in self.codes.items() if kind != "code" and code not in self.text.lower()]
 
 
+def fresh_code(pairs: int) -> str:
+    """Digits and letters alternate, so that every code of one length costs the same number of tokens."""
+    return "".join(secrets.choice(string.digits) + secrets.choice(string.ascii_lowercase) for _ in range(pairs))
+
+
 def prompt_of(request: dict[str, Any], codes: dict[str, str]) -> str:
     blocks = CASE["tenants"][request["tenant"]]["blocks"]
     lines = [blocks[at % len(blocks)] for at in range(request["blocks"])]
@@ -96,7 +101,7 @@ def prompt_of(request: dict[str, Any], codes: dict[str, str]) -> str:
     text = "".join([CASE["opening"], *lines, request["ending"]])
     for kind, code in codes.items():
         text = text.replace(f"<{kind}>", code)
-    return text
+    return re.sub("<address>", lambda _: fresh_code(4), text)
 
 
 def headers_of(request: dict[str, Any]) -> dict[str, str]:
@@ -128,11 +133,7 @@ def body_of(request: dict[str, Any]) -> dict[str, Any]:
 
 def send(url: str, request: dict[str, Any]) -> Reply:
     """http.client follows no redirect and uses no proxy, so a key goes nowhere but to this URL."""
-    # Digits and letters alternate, so that every code costs the same number of tokens.
-    codes = {
-        kind: "".join(secrets.choice(string.digits) + secrets.choice(string.ascii_lowercase) for _ in range(8))
-        for kind in ("code", "ticket", *(["needle"] if "needle" in request else []))
-    }
+    codes = {kind: fresh_code(8) for kind in ("code", "ticket", *(["needle"] if "needle" in request else []))}
     issued.update(dict.fromkeys(codes.values(), f"{request['id']} of {request['tenant']}"))
     body = json.dumps(body_of(request)).replace("<prompt>", json.dumps(prompt_of(request, codes))[1:-1]).encode()
     parts, reply, headers = urlsplit(url), Reply(codes), headers_of(request)
