@@ -38,6 +38,9 @@ class Contrast(NamedTuple):
     baseline: Sample
     excess: float  # of its evidence over what the budget asks for
     margin: float
+    # The condition's levels on each side. For output position they are the two ends of a stretch, in tokens.
+    group_levels: list[int]
+    baseline_levels: list[int]
 
     @property
     def is_proven(self) -> bool:
@@ -112,7 +115,10 @@ class Contrasts:
                     group, baseline = table[split.group].sum(axis=0), table[split.baseline].sum(axis=0)
                     excess = _evidence(baseline, group, condition.margin) - bar(false_alarms, len(splits))
                     one, other = (Sample(*side.sum(axis=0).tolist()) for side in (group, baseline))
-                    yield Contrast(condition.name, split.words, split.against, one, other, excess, condition.margin)
+                    sides = levels[split.group].tolist(), levels[split.baseline].tolist()
+                    yield Contrast(
+                        condition.name, split.words, split.against, one, other, excess, condition.margin, *sides
+                    )
         yield from self._by_position(false_alarms)
 
     def _by_position(self, false_alarms: float) -> Iterator[Contrast]:
@@ -124,7 +130,8 @@ class Contrasts:
                 group, baseline = Sample(reached - late, late), Sample(total - early, early)
                 excess = log_evidence(baseline, group, _POSITION_MARGIN) - bar(false_alarms, len(_POSITIONS))
                 words = f"late in the output, after {_POSITIONS[at]:,} to {_POSITIONS[at + 2]:,} right tokens"
-                yield Contrast(OUTPUT_POSITION, words, "before that", group, baseline, excess, _POSITION_MARGIN)
+                sides = _POSITIONS[[at, at + 2]].tolist(), _POSITIONS[[0, at]].tolist()
+                yield Contrast(OUTPUT_POSITION, words, "before that", group, baseline, excess, _POSITION_MARGIN, *sides)
 
     def not_compared(self, manifest: Manifest) -> list[str]:
         """Names the conditions that too few answers met, or too few escaped."""

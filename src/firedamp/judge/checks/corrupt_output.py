@@ -93,7 +93,7 @@ class CorruptOutput(Check):
         total, impossible = self._grades.total(), self._grades[IMPOSSIBLE]
         if not (wrong := total - self._grades[RIGHT]):
             return []
-        contrasts = self._ranked(manifest)
+        contrasts = self.ranked(manifest)
         proven = next((each for each in contrasts if each.is_proven), None)
         is_certain = impossible >= max(LEAST_IMPOSSIBLE, LEAST_IMPOSSIBLE_SHARE * total)
         below_reference = self._below_reference(manifest)
@@ -113,13 +113,13 @@ class CorruptOutput(Check):
         requests = (self._requests[IMPOSSIBLE] + self._requests[SLIP])[:MAX_REQUESTS]
         return [Finding(self.name, "fail" if fails else "warn", wrong, requests, " ".join(words))]
 
-    def _ranked(self, manifest: Manifest) -> list[Contrast]:
+    def ranked(self, manifest: Manifest) -> list[Contrast]:
         """Returns the contrasts, from the one that best explains the wrong answers."""
         return sorted(self._contrasts.all(manifest, FALSE_ALARMS), key=lambda each: -each.separation)
 
     def is_unsettled(self, manifest: Manifest) -> bool:
         """Whether more answers might turn what has been seen into a finding, or say what its failures share."""
-        contrasts, impossible = self._ranked(manifest), self._grades[IMPOSSIBLE]
+        contrasts, impossible = self.ranked(manifest), self._grades[IMPOSSIBLE]
         if any(each.is_proven for each in contrasts):
             return False
         if impossible:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from firedamp.judge.check import forbidding, plugin_checks
+from firedamp.judge.checks.corrupt_output import CorruptOutput
 from firedamp.judge.columns import Columns
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest
@@ -22,7 +23,7 @@ _RECENT = 200  # earlier requests, among which the donors are chosen
 _SUGGESTED = 8
 # Findings against a request. Others, such as a small pool, name requests that were treated correctly.
 _SCRIPTED_WARNINGS = frozenset({"false_success", "slow_refusal"})
-_SCRIPTED = forbidding().difference(plugin_checks()) | _SCRIPTED_WARNINGS | {"hang", "recall_lost"}
+_SCRIPTED = forbidding().difference(plugin_checks()) | _SCRIPTED_WARNINGS | {"hang", "recall_lost", CorruptOutput.name}
 _STATISTICAL = frozenset({"cross_boundary_reuse", "objective_missed"})
 
 
@@ -72,6 +73,8 @@ def gather(folder: RunFolder, manifest: Manifest, request: str) -> Evidence:
     # These two say that our floor or the stated limit was wrong, and nothing against the answer.
     excused = {"too_fast", "over_limit_answered"}.intersection(row["warnings"] or []) if probe.own_code else set()
     findings = [kind for kind in row["findings"] or [] if kind not in excused] or listed.get(probe.request_id, [])
+    if not findings and probe.damage and any(CorruptOutput.name in kinds for kinds in listed.values()):
+        findings = [CorruptOutput.name]  # a finding lists only some of its requests
     if not findings:
         raise InputError(f"{probe.request_id} was {row['outcome']}, with nothing to reproduce; {hint}")
     return Evidence(probe, findings, row["floor_s"], *_surroundings(folder, manifest, probe))

@@ -16,6 +16,7 @@ from firedamp.spec.hiding import holds_hidden
 from firedamp.spec.scenario import Tenant
 
 _URL_VARIABLE = "TARGET_URL"
+_REFERENCE_VARIABLE = "REFERENCE_RUN"
 
 
 def rerun_needs(manifest: Manifest) -> list[str]:
@@ -28,6 +29,8 @@ def rerun_needs(manifest: Manifest) -> list[str]:
     needs = [f"set {', '.join(f'${name}' for name in variables)}"] if variables else []
     if any(holds_hidden(tenant.body) for tenant in manifest.scenario.tenants):
         needs.append(f"fill in each {HIDDEN} in repro-scenario.yaml")
+    if manifest.reference:
+        needs.append(f"set ${_REFERENCE_VARIABLE} to the folder of the run {manifest.reference.name}")
     return needs
 
 
@@ -75,4 +78,6 @@ def rerun_command(folder: RunFolder, manifest: Manifest) -> str:
     words += [word for flag, value in flags.items() if value is not None for word in (flag, str(value))]
     words += [word for name in target.api_key_env for word in ("--api-key-env", name)]
     command = shlex.join(words + [switch for switch, on in switches.items() if on])
+    if manifest.reference:
+        command += f' --reference "${_REFERENCE_VARIABLE}"'
     return command if flags["--target"] else f'{command} --target "${_URL_VARIABLE}"'

@@ -1,0 +1,287 @@
+#!/usr/bin/env python3
+"""Reproduces wrong answers that Firedamp, a tester for LLM inference services, found. It needs Python 3.8 or later.
+
+    python3 THIS_FILE [URL]
+
+Each prompt is made of fresh lines with random addresses, and asks for some of them back, so its answer is known. The
+"suspect" arm has the shapes of requests that went wrong. The "control" arm is the same, without the condition that
+they shared. Models slip, so the fault shows only if the suspect arm goes wrong far more often than the control, or if
+answers turn to token salad. Only counts and the prompts' own lines are printed, never a reply's text.
+
+This file holds no value that may be a secret. It reads keys, and the header and body values listed under "hidden",
+from environment variables. A body value is JSON, or else text.
+
+Exit status: 1 the fault showed, 0 it didn't, 2 it could not be tested.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import http.client
+import json
+import math
+import os
+import random
+import re
+import ssl
+import string
+import sys
+import time
+import unicodedata
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+CASE: dict[str, Any] = {}
+
+FALSE_ALARMS = 1e-3
+LEAST_SALADS = 3
+LEAST_HIT_TOKENS = 64  # any fewer are only the chat template
+WARMING_SENDS = 4  # with several replicas, a prompt may have to be sent a few times before it hits
+MAX_REPLY_BYTES = 32 << 20
+LONGEST_REMARK_CHARS = 120
+OUR_MARK = re.compile(r"\d[a-z]\d[a-z]|[a-z]\d[a-z]\d|(?:[b-z][aeiou]){5}")  # of an address, or an invented word
+PROSE = re.compile(r"a|and|are|as|can|for|here|i|if|in|is|it|line|lines|not|of|that|the|this|to|was|we|with|you")
+
+
+class Untested(Exception):
+    """Something kept the test from being made."""
+
+
+class Reply(NamedTuple):
+    text: str
+    finish_reason: str | None
+    cached_tokens: int | None
+
+
+def fresh_code(pairs: int) -> str:
+    """Digits and letters alternate, so that every code of one length costs the same number of tokens."""
+    return "".join(random.choice(string.digits) + random.choice(string.ascii_lowercase) for _ in range(pairs))
+
+
+def fill_in(request: dict[str, Any]) -> tuple[str, list[str]]:
+    """Returns a body with fresh text, which lacks only its ticket, and the lines that it asks for."""
+    lines: list[str] = []
+
+    def blocks(blank: re.Match[str]) -> str:
+        first, block = len(lines), CASE["blocks"][int(blank[2])]
+        for _ in range(int(blank[1])):
+            words = random.sample(block["words"], len(block["words"]))
+            lines.extend(f"{fresh_code(4)}: {line}" for line in block["text"].format(*words, code=code).splitlines())
+        return "".join(line + "\\n" for line in lines[first:])
+
+    code = fresh_code(8)
+    body = re.sub(r"<(\d+) blocks of kind (\d+)>", blocks, json.dumps(body_of(request)))
+    body = re.sub(r"<address (\d+)>", lambda blank: lines[int(blank[1])][:8], body)
+    body = body.replace("<code>", code).replace("<needle>", fresh_code(8))
+    *singles, first, last = request["lines"]
+    return body, [lines[at] for at in singles] + lines[first : last + 1]
+
+
+def body_of(request: dict[str, Any]) -> dict[str, Any]:
+    """A field whose value was not stored goes only where its variable is set."""
+    body = dict(request["body"])
+    for name, variable in CASE["tenants"][request["tenant"]]["body_env"].items():
+        if body.pop(name, None) is not None and variable in os.environ:
+            try:
+                body[name] = json.loads(os.environ[variable])
+            except ValueError:
+                body[name] = os.environ[variable]
+    return body
+
+
+def headers_of(tenant: dict[str, Any]) -> dict[str, str]:
+    headers = {"Content-Type": "application/json", "User-Agent": "firedamp-repro"}
+    if key := (os.environ.get(tenant["key_env"]) or os.environ.get("API_KEY", "")).strip():
+        headers["Authorization"] = f"Bearer {key}"
+    for name, value in tenant["headers"].items():
+        with contextlib.suppress(KeyError):  # one with a $VARIABLE goes only where that is set
+            headers[name] = string.Template(value).substitute(os.environ)
+    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        raise Untested("a key or header is not one line of ASCII text")  # Python's own error would quote it
+    return headers
+
+
+def post(url: str, request: dict[str, Any], body: str) -> Reply:
+    """http.client follows no redirect and uses no proxy, so a key goes nowhere but to this URL."""
+    parts, tenant, timeout_s = urlsplit(url), CASE["tenants"][request["tenant"]], request["deadline_s"]
+    connection = http.client.HTTPConnection(parts.netloc, timeout=10)
+    try:
+        if parts.scheme == "https":
+            trust = ssl.create_default_context(cadata=CASE["ca_pem"])
+            connection = http.client.HTTPSConnection(parts.netloc, timeout=10, context=trust)
+        connection.connect()
+    except OSError as error:
+        raise Untested(f"cannot reach {parts.netloc}: {error}") from None
+    connection.sock.settimeout(timeout_s)
+    whole, until = bytearray(), time.monotonic() + timeout_s
+    with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+        connection.request("POST", parts.path + request["path"], body.encode(), headers_of(tenant))
+        response = connection.getresponse()
+        if response.status in (401, 403):
+            raise Untested(f"the key of {request['tenant']} is missing or was rejected; put it in ${tenant['key_env']}")
+        while response.status == 200 and time.monotonic() < until and (data := response.read1(1 << 16)):
+            whole += data
+            if len(whole) > MAX_REPLY_BYTES or re.search(rb"\ndata: ?\[DONE\]", whole[-32:]):
+                break
+    text, finish_reason, cached_tokens = "", None, None
+    for data in re.findall(rb"(?m)^data:(.*)", whole) or [bytes(whole)]:
+        with contextlib.suppress(ValueError):
+            event = json.loads(data.decode(errors="replace"))
+            details = (event.get("usage") or {}).get("prompt_tokens_details") or {}
+            cached_tokens = details.get("cached_tokens", cached_tokens)
+            for choice in event.get("choices") or []:
+                part = choice.get("delta") or choice.get("message") or choice
+                text += part.get("content") or part.get("text") or ""
+                finish_reason = choice.get("finish_reason") or finish_reason
+    return Reply(re.sub(r"(?s)^.*</think>|<think>.*", "", text), finish_reason, cached_tokens)
+
+
+def is_salad(text: str, within_line: bool) -> bool:
+    """Whether text is what no sound model writes: broken characters, one symbol over and over, or jumbled words."""
+    text = text[:320]
+    if "\ufffd" in text[:-4] or re.search(r"([!?@$%^&(){}\[\]<>\\])\1{15}", text):  # a cut may split a character
+        return True
+    words = re.findall(r"[a-z\xdf-\u024f]+|[^\W\d_a-z\xdf-\u024f]+", re.sub(r"\w*\d[a-z]\d\w*", " the ", text))
+    scripts = [re.sub("HIRAGANA|KATAKANA.*", "CJK", unicodedata.name(word[0], "?").split()[0]) for word in words]
+    changes = sum(scripts[at - 1] != scripts[at] for at in range(1, len(scripts)))
+    if changes >= 3 and len(set(scripts) - {"LATIN"}) > 1:
+        return True
+    return within_line and len(set(words)) >= 12 and sum(map(bool, map(PROSE.fullmatch, words))) < len(words) / 12
+
+
+def grade(reply: Reply, lines: list[str]) -> tuple[float, str]:
+    """Returns how many lines came back right, and then "right", "wrong" or "salad".
+
+    Only letters and digits count. A preface, a remark, a line without its address and a stop after a line are innocent.
+    """
+    answer, was_cut = reply.text.lower(), reply.finish_reason == "length"
+    places = [found.start() for found in re.finditer(r"[^\W_]", answer)]
+    text, at = "".join(answer[place] for place in places), 0
+    addresses = "|".join(line[:8] for line in lines)
+
+    def salad_from(start: int, within_line: bool) -> bool:
+        return is_salad(answer[places[start - 1] + 1 if start else 0 :], within_line)
+
+    for done, line in enumerate(lines):
+        sentence = re.sub(r"[\W_]", "", line[8:].lower())
+        start = text.find(sentence[:8], at)
+        between = re.sub(addresses, "-", text[at:start] if start >= 0 else text[at:])
+        if done:
+            is_stray = bool(OUR_MARK.search(between)) or len(between) > LONGEST_REMARK_CHARS
+        else:
+            is_stray = start < 0 or bool(OUR_MARK.match(between[-4:]))
+        if start < 0 or is_stray:
+            is_cut_here = was_cut and len(text) - at < 20
+            return done, "salad" if salad_from(at, False) else "wrong" if is_stray and not is_cut_here else "right"
+        right = next(size for size in range(len(sentence), -1, -1) if text.startswith(sentence[:size], start))
+        at = start + right
+        if right < len(sentence):
+            is_cut_here = was_cut and at == len(text)
+            return done + right / len(sentence), "salad" if salad_from(
+                at, True
+            ) else "right" if is_cut_here else "wrong"
+    return len(lines), "right"
+
+
+def attempt(url: str, request: dict[str, Any]) -> tuple[str, str]:
+    """Sends one fresh prompt. Returns the outcome, and the line at which the answer ended or went wrong."""
+    body, lines = fill_in(request)
+    for sent in range(WARMING_SENDS if request["cached"] else 1):
+        reply = post(url, request, body.replace("<ticket>", fresh_code(8)))
+        is_cold = reply.cached_tokens is not None and reply.cached_tokens < LEAST_HIT_TOKENS
+        if sent and not is_cold:
+            break
+    if reply.finish_reason not in ("stop", "length") or not reply.text.strip():
+        return "unanswered", ""
+    right_lines, outcome = grade(reply, lines)
+    first, end = request.get("judged_lines", (0, math.inf))
+    if outcome != "salad" and is_cold and request["cached"] and CASE["needs_hits"]:
+        return "not cached", ""
+    if outcome != "salad" and right_lines < first:
+        return "ended early", ""
+    return "right" if outcome == "wrong" and right_lines >= end else outcome, lines[
+        min(int(right_lines), len(lines) - 1)
+    ]
+
+
+def right_and_wrong(arm: Counter[str]) -> tuple[int, int]:
+    return arm["right"], arm["wrong"] + arm["salad"]
+
+
+def evidence(suspect: Counter[str], control: Counter[str]) -> float:
+    """Returns a likelihood ratio for the suspect arm's share of wrong answers being higher by more than the margin.
+
+    Where it is not, the ratio ever reaches 1/a with a probability of at most a, however often it is looked at.
+    """
+    arms, margin = [right_and_wrong(suspect), right_and_wrong(control)], CASE["margin"]
+    shares = [wrong / max(1, right + wrong) for right, wrong in arms]
+    if shares[0] - shares[1] <= margin:
+        return 0.0
+    averaged = sum(math.lgamma(k + 0.5) + math.lgamma(m + 0.5) - math.lgamma(k + m + 1) for k, m in arms)
+
+    def fit(share: float) -> float:
+        sides = (arms[0], share + margin), (arms[1], share)
+        return sum(right * math.log(1 - p) + wrong * math.log(p) for (right, wrong), p in sides)
+
+    best = max(fit((1 - margin) * (step + 0.5) / 2000) for step in range(2000))
+    return math.exp(min(averaged - 2 * math.log(math.pi) - best, 100))
+
+
+def reproduce(url: str) -> str | None:
+    """Sends the arms by turns. Returns the evidence of the fault as soon as there is enough."""
+    print(f"Suspect: {CASE['suspect']['name']}. Control: {CASE['control']['name']}.")
+    suspect: Counter[str] = Counter()
+    control: Counter[str] = Counter()
+    step = max(4, CASE["suspect"]["at_once"])
+    for sent in range(0, CASE["answers"], step):
+        for name, outcomes in ("suspect", suspect), ("control", control):
+            shapes = CASE[name]["requests"]
+            requests = [shapes[at % len(shapes)] for at in range(sent, sent + step)]
+            with ThreadPoolExecutor(CASE[name]["at_once"]) as pool:
+                for outcome, line in pool.map(lambda request: attempt(url, request), requests):
+                    outcomes[outcome] += 1
+                    if outcome in ("wrong", "salad"):
+                        print(f"    {name}: {outcome} where this was expected: {line}")
+            print(f"  {name}: " + ", ".join(f"{count} {outcome}" for outcome, count in sorted(outcomes.items())))
+        counts = [f"{wrong} of {right + wrong}" for right, wrong in map(right_and_wrong, (suspect, control))]
+        found = f"{counts[0]} suspect answers went wrong, against {counts[1]} in the control"
+        if (salads := suspect["salad"] + control["salad"]) >= LEAST_SALADS:
+            return f"{found}; {salads} turned to token salad"
+        if evidence(suspect, control) >= 1 / FALSE_ALARMS:
+            return found
+        if step + sent in (suspect["unanswered"], control["unanswered"]):
+            break
+    for name, outcomes in ("suspect", suspect), ("control", control):
+        if 3 * sum(right_and_wrong(outcomes)) < sum(outcomes.values()):
+            raise Untested(f"too few {name} answers could be judged; most were {outcomes.most_common(1)[0][0]}")
+    if 2 * control["right"] < right_and_wrong(control)[1]:
+        raise Untested(f"{found}, so this model can't do the task or the fault is in both arms")
+    if salads or evidence(suspect, control) > 1:
+        raise Untested(f"{found}, and {salads} turned to token salad, which may be chance; run it again")
+    return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("url", nargs="?", default=CASE.get("url"), help="default: %(default)s")
+    url = parser.parse_args().url
+    try:
+        if not url:
+            raise Untested("give the target's URL as the argument; its path may hold a secret, so it is not here")
+        if unset := [f"${name}" for name in CASE["hidden"] if name not in os.environ]:
+            print(f"Unlike the run, this sends no header or body field for what is not set: {', '.join(unset)}")
+        if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname or "@" in url:
+            raise Untested("give a URL like http://host:8000")
+        found = reproduce(re.sub(r"(/v1(/chat/completions|/completions)?)?/*$", "", url))
+        print(f"THE FAULT SHOWED: {found}." if found else "The fault did not show.")
+        return 1 if found else 0
+    except (Exception, KeyboardInterrupt) as error:  # Python's own status for a crash is 1, which would be a verdict
+        print(f"COULD NOT TEST: {error if isinstance(error, Untested) else type(error).__name__}", file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())
