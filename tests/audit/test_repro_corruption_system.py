@@ -79,6 +79,7 @@ def test_it_holds_no_secret_prints_no_reply_and_says_when_it_cannot_test(tmp_pat
     env = {"KEY_A": "sk-alpha-7Hq2Lm9XwZ4", "GATE": "gate-secret-5521"}
     for name, value in env.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr("support.scribe.DECODE_S", 0)
     with contextlib.closing(Scribe("late-salad")) as server:
         extras = {"headers": {"X-Gate": "$GATE"}, "body": {"cache_salt": "salt-secret"}}
         script = script_for(write_yaml(tmp_path / "t.yaml", url=server.url, api_key_env=["KEY_A"], **extras), tmp_path)

@@ -95,8 +95,11 @@ def _named_contrast(folder: RunFolder, manifest: Manifest) -> Contrast | None:
         part.update(Columns(rows, manifest))
         check.merge(part)
     ranked = check.ranked(manifest)
-    is_named = any(each.is_proven or each.separation >= _NAMES_FROM for each in ranked)
-    return ranked[0] if is_named else None
+    proven = next((each for each in ranked if each.is_proven), None)
+    if not ranked or not (proven or ranked[0].separation >= _NAMES_FROM):
+        return None
+    # Output position counts each answer on both sides, so it can outrank a condition that explains more.
+    return proven if proven and ranked[0].condition == OUTPUT_POSITION else ranked[0]
 
 
 def _levels(records: list[Record], condition: str, manifest: Manifest) -> Levels:
