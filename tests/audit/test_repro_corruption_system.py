@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 from support.labs import lab
 from support.runs import Output, Run, run_api, write_yaml
-from support.scribe import Scribe
+from support.scribe import Scribe, salad
 
 import firedamp
 from firedamp.record.folder import RunFolder
@@ -138,6 +138,7 @@ def test_wrong_answers_that_needed_time_get_the_command_that_repeats_the_run(tmp
         ),
         (TICKET + "Here:\n" + "\n".join(line[10:] for line in LINES), "stop", "right"),
         *((WHOLE[:-cut], "length", "right") for cut in (5, 50, 58)),
+        (TICKET + "You asked for `4k7w2m9x`. Here it is:\n1. 4k7w2m9x: We check", "length", "right"),
         (WHOLE[:-5], "stop", "wrong"),
         (WHOLE.replace("next to", "to"), "stop", "wrong"),
         (WHOLE.replace("0q3d", "5z5z"), "stop", "wrong"),
@@ -150,3 +151,16 @@ def test_wrong_answers_that_needed_time_get_the_command_that_repeats_the_run(tmp
 )
 def test_the_script_grades_an_answer(answer, finish_reason, outcome):
     assert grade(Reply(answer, finish_reason, None), LINES)[1] == outcome
+
+
+@pytest.mark.slow
+def test_salad_under_no_condition_shows_with_no_contrast(tmp_path):
+    with contextlib.closing(Scribe()) as server:
+        write = server.write
+        server.write = lambda answer, budget, nth, cached: (
+            salad(budget) if nth % 5 == 0 else write(answer, budget, 0, 0)
+        )
+        script = script_for(server.url, tmp_path)
+        shown = alone(script)
+    assert case_in(script)["suspect"]["name"] == "as in the run"
+    assert (shown.status, "turned to token salad" in shown.stdout) == (1, True), shown.text

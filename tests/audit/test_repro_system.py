@@ -1,6 +1,10 @@
 """`firedamp repro`, and its scripts, run where Firedamp can't be imported."""
 
+import contextlib
+import re
+import runpy
 import shlex
+import shutil
 import ssl
 import subprocess
 import sys
@@ -8,9 +12,10 @@ from pathlib import Path
 
 import pytest
 from support import mock
-from support.labs import lab
+from support.labs import lab, rows_of
 from support.mock import Mock
-from support.runs import Output, cli, run_api, write_yaml
+from support.runs import Output, Run, cli, run_api, write_yaml
+from support.scribe import Scribe
 
 from firedamp.record.folder import RunFolder
 from firedamp.record.rows import with_columns
@@ -241,3 +246,31 @@ def test_a_run_in_a_plug_ins_dialect_gets_no_script_in_another(tmp_path):
     stored.write_text(stored.read_text().replace('"endpoint": "chat"', '"endpoint": "blocks"'))
     with pytest.raises(InputError, match="can't speak the blocks API"):
         reproduce(run.folder, "r0")
+
+
+def prompt_in(script):
+    loaded = runpy.run_path(str(script))
+    return loaded["prompt_of"](loaded["CASE"]["probe"], {"code": "c", "ticket": "t", "needle": "n"})
+
+
+def test_a_probe_that_was_set_a_task_is_sent_with_the_ticket_question_at_its_length(tmp_path):
+    with contextlib.closing(Scribe()) as server:
+        run = small_run(server.url, tmp_path, requests=6, concurrency=3, output_tokens=112)
+    assert {row["ask"] for row in run.workload} == {"lines", "copy"}
+    RunFolder(run.folder).revise(lambda rows: with_columns(rows, findings=[["false_success"]] * len(rows)))
+    for row in run.workload:
+        prompt = prompt_in(reproduce(run.folder, row["request_id"]).result)
+        assert len(prompt.split()) == row["server_prompt_tokens"]
+        assert prompt.endswith("then repeat the first lines of the text above.")
+        addresses = re.findall(r"(?m)^((?:\d[a-z]){4}):", prompt)
+        assert len(addresses) == len(set(addresses)) >= 4 * row["blocks"]
+
+
+def test_a_stored_run_of_the_first_generator_gets_its_own_prompts(tmp_path):
+    stored = Run(shutil.copytree(Path(__file__).parents[1] / "stored/format-1/leaking", tmp_path / "run"))
+    RunFolder(stored.folder).revise(lambda rows: with_columns(rows, parts=[[]] * len(rows)))
+    request = stored.finding("foreign_canary")["requests"][0]
+    row = next(row for row in rows_of(stored.folder) if row["request_id"] == request)
+    prompt = prompt_in(reproduce(stored.folder, request).result)
+    assert len(re.findall(r"(?m)^The reference code is c\. .*\.$", prompt)) == row["blocks"]
+    assert "<" not in prompt

@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import http.client
 import json
 import math
@@ -169,13 +170,15 @@ def grade(reply: Reply, lines: list[str]) -> tuple[float, str]:
         sentence = re.sub(r"[\W_]", "", line[8:].lower())
         start = text.find(sentence[:8], at)
         between = re.sub(addresses, "-", text[at:start] if start >= 0 else text[at:])
-        if done:
+        if start < 0 and was_cut:  # perhaps within an address, or a preface
+            uncut = re.sub(r"(\d[a-z]){8}", "-", between)[:-16]
+            is_stray = bool(OUR_MARK.search(uncut)) or "find" in between or len(uncut) > LONGEST_REMARK_CHARS
+        elif done:
             is_stray = bool(OUR_MARK.search(between)) or len(between) > LONGEST_REMARK_CHARS
         else:
             is_stray = start < 0 or bool(OUR_MARK.match(between[-4:]))
         if start < 0 or is_stray:
-            is_cut_here = was_cut and len(text) - at < 20
-            return done, "salad" if salad_from(at, False) else "wrong" if is_stray and not is_cut_here else "right"
+            return done, "salad" if salad_from(at, False) else "wrong" if is_stray else "right"
         right = next(size for size in range(len(sentence), -1, -1) if text.startswith(sentence[:size], start))
         at = start + right
         if right < len(sentence):
@@ -186,7 +189,7 @@ def grade(reply: Reply, lines: list[str]) -> tuple[float, str]:
     return len(lines), "right"
 
 
-def attempt(url: str, request: dict[str, Any]) -> tuple[str, str]:
+def attempt(url: str, arm: str, request: dict[str, Any]) -> tuple[str, str]:
     """Sends one fresh prompt. Returns the outcome, and the line at which the answer ended or went wrong."""
     body, lines = fill_in(request)
     for sent in range(WARMING_SENDS if request["cached"] else 1):
@@ -197,14 +200,16 @@ def attempt(url: str, request: dict[str, Any]) -> tuple[str, str]:
     if reply.finish_reason not in ("stop", "length") or not reply.text.strip():
         return "unanswered", ""
     right_lines, outcome = grade(reply, lines)
-    first, end = request.get("judged_lines", (0, math.inf))
+    first, end = request.get("judged_lines", (0, math.inf))  # for a fault late in the output
+    if outcome == "right" and not right_lines:
+        return "ended early", ""
+    if right_lines >= end and (outcome == "wrong" or arm == "control"):
+        return "right", ""
     if outcome != "salad" and is_cold and request["cached"] and CASE["needs_hits"]:
         return "not cached", ""
     if outcome != "salad" and right_lines < first:
         return "ended early", ""
-    return "right" if outcome == "wrong" and right_lines >= end else outcome, lines[
-        min(int(right_lines), len(lines) - 1)
-    ]
+    return outcome, lines[min(int(right_lines), len(lines) - 1)]
 
 
 def right_and_wrong(arm: Counter[str]) -> tuple[int, int]:
@@ -241,7 +246,7 @@ def reproduce(url: str) -> str | None:
             shapes = CASE[name]["requests"]
             requests = [shapes[at % len(shapes)] for at in range(sent, sent + step)]
             with ThreadPoolExecutor(CASE[name]["at_once"]) as pool:
-                for outcome, line in pool.map(lambda request: attempt(url, request), requests):
+                for outcome, line in pool.map(functools.partial(attempt, url, name), requests):
                     outcomes[outcome] += 1
                     if outcome in ("wrong", "salad"):
                         print(f"    {name}: {outcome} where this was expected: {line}")
