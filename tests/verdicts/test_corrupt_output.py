@@ -57,14 +57,19 @@ def test_a_cliff_in_length_depth_or_output_position_fails():
     assert "late in the output" in found(answers(0, 100, went_wrong_after=50))[0].message
 
 
+def test_answers_that_rot_at_one_place_in_the_output_are_blamed_on_time():
+    rotten = answers(40, 0) + answers(0, 300, went_wrong_after=50, sent_s=900.0)
+    assert "late in the run" in found(rotten)[0].message
+
+
 def test_beyond_the_calibrated_lengths_a_cliff_is_missing_evidence():
-    summary = tiny.summary(answers(200, 0) + answers(0, 200, went_wrong_after=0, prompt_tokens=50_000), RUN)
+    summary = tiny.summary(answers(200, 0) + answers(0, 400, went_wrong_after=50, prompt_tokens=50_000), RUN)
     assert (summary.verdict, summary.findings) == ("inconclusive", [])
     assert "over a third" in " ".join(summary.missing_evidence)
 
 
 def test_wrong_answers_with_no_sound_arm_are_no_pass():
-    summary = tiny.summary(answers(110, 90, went_wrong_after=0), RUN)
+    summary = tiny.summary(answers(110, 390, went_wrong_after=16), RUN)  # the ticket alone was right
     assert (summary.verdict, summary.findings) == ("inconclusive", [])
     assert summary.outcomes["useful"] == 110
 

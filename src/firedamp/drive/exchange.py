@@ -15,7 +15,7 @@ from firedamp.spec.keys import Keys
 from firedamp.traffic.degeneration import is_degenerate
 from firedamp.traffic.grading import Grader
 from firedamp.traffic.lines import line_of
-from firedamp.traffic.tasks import asked_lines, line_tokens
+from firedamp.traffic.tasks import CODE_LINES, asked_lines, line_tokens
 from firedamp.wire.client import Client, OutOfResources
 from firedamp.wire.reply import Reply, ReplyParser
 from firedamp.wire.reply_limits import extras_of, reply_limits
@@ -26,7 +26,6 @@ MAX_NAME_CHARS = 200
 SLOW_READ_PAUSE_S = 0.5
 OVERRUN_AT_DEADLINE = 2
 _SOONEST_S = 1e-6
-_CODE_TO_LINE = 0.5  # what a ticket or a needle costs in tokens, as a share of a line
 _MOST_REPRIEVES = 3  # a driver that is always behind must still end its requests
 
 
@@ -231,7 +230,7 @@ class Exchange:
                 record.wrong_at = wrong_at + max(0, (record.answer or "").rfind(answer[:wrong_at] or answer))
             elif not lines:  # its budget ended in a preface, so it was neither right nor wrong
                 return
-        lines_and_codes = lines + _CODE_TO_LINE * (record.own_code + record.needle_found)
+        lines_and_codes = lines + CODE_LINES * (record.own_code + record.needle_found)
         verified = round(lines_and_codes * line_tokens(context.manifest.costs, record))
         record.verified_tokens = min(verified, record.server_output_tokens or record.output_tokens)
         # With no ticket to give, a line that was copied rightly is the proof.

@@ -19,8 +19,8 @@ from firedamp.experiments.experiment import Experiment, register_experiment
 from firedamp.judge.conditions import REVISIT
 from firedamp.judge.edge import safe_length
 from firedamp.judge.live import LiveCounts
-from firedamp.record.manifest import Manifest
-from firedamp.record.rows import IMPOSSIBLE_DAMAGE, KNOWN_ANSWERS, Part, Recipe, Record, Task
+from firedamp.record.manifest import KNOWN_ANSWERS, Manifest, Task
+from firedamp.record.rows import IMPOSSIBLE_DAMAGE, Part, Recipe, Record
 from firedamp.traffic import costs, tasks
 from firedamp.traffic.draws import draws
 

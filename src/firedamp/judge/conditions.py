@@ -145,12 +145,12 @@ def _chunk(rows: Columns) -> Levels:
 
 
 def _chunk_splits(levels: Levels, _: Manifest) -> Iterator[Split]:
-    for level in range(1, _CHUNK_SIZES + 1):
+    for level in range(_CHUNK_SIZES, 0, -1):  # of those that explain as much, the largest is named
         words = f"on lines at a prefill chunk's boundary (a multiple of {SMALLEST_CHUNK_TOKENS << level - 1:,} tokens)"
         yield Split(words, "elsewhere", levels >= level, levels < level)
 
 
-def _was_calibrated(rows: Columns) -> NDArray[np.bool_]:
+def was_calibrated(rows: Columns) -> NDArray[np.bool_]:
     """Beyond the lengths at which its task was tried, a model may fail by itself."""
     return np.asarray(rows["prompt_tokens"] <= max(rows.manifest.tasks, default=0))
 
@@ -181,9 +181,9 @@ CONDITIONS = (
     Condition(
         "length",
         0.8,
-        lambda rows: _where(_was_calibrated(rows), bit_lengths(rows["prompt_tokens"])),
+        lambda rows: _where(was_calibrated(rows), bit_lengths(rows["prompt_tokens"])),
         _length_splits,
         "length",
     ),
-    Condition("depth", 0.8, lambda rows: _where(_was_calibrated(rows), depths(rows)), _depth_splits),
+    Condition("depth", 0.8, lambda rows: _where(was_calibrated(rows), depths(rows)), _depth_splits),
 )

@@ -14,10 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firedamp.judge.columns import Columns
-from firedamp.judge.conditions import CONDITIONS, PLACES, UNKNOWN, Condition, Levels, bit_lengths, positions
+from firedamp.judge.conditions import (
+    CONDITIONS,
+    PLACES,
+    UNKNOWN,
+    Condition,
+    Levels,
+    bit_lengths,
+    positions,
+    was_calibrated,
+)
 from firedamp.judge.stats.contrast import Sample, log_evidence, matched, separation
-from firedamp.record.manifest import Manifest
-from firedamp.record.rows import KNOWN_ANSWERS
+from firedamp.record.manifest import KNOWN_ANSWERS, Manifest
+from firedamp.traffic.lines import BLOCK_LINES
+from firedamp.traffic.tasks import CODE_LINES
 
 RIGHT, SLIP, IMPOSSIBLE = range(3)
 OUTPUT_POSITION = "output position"
@@ -28,6 +38,7 @@ _LEAST_WRONG = 2
 _STRATA = 1 << 18
 _POSITIONS = np.array([0, *(round(8 * 2 ** (step / 2)) for step in range(26))])  # every second one is twice as far
 _POSITION_MARGIN = 0.5
+_LEAST_COPIED_LINES = 0.25
 
 
 class Contrast(NamedTuple):
@@ -38,6 +49,9 @@ class Contrast(NamedTuple):
     baseline: Sample
     excess: float  # of its evidence over what the budget asks for
     margin: float
+    # The condition's levels on each side. For output position they are the two ends of a stretch, in tokens.
+    group_levels: list[int]
+    baseline_levels: list[int]
     differs: bool = False  # surely by a quarter of the margin, if perhaps not by all of it
 
     @property
@@ -97,7 +111,13 @@ class Contrasts:
             keys = ((levels * _STRATA + strata[condition.varies]) * 3 + grades)[levels != UNKNOWN]
             keys, counts = np.unique(keys, return_counts=True)
             self._counts[condition.name].update(dict(zip(keys.tolist(), counts.tolist(), strict=True)))
-        np.add.at(self._ends, (np.searchsorted(_POSITIONS, rows["verified_tokens"], "right") - 1, grades), 1)
+        # An answer whose codes alone were right went wrong at its start. And only at a length where its task was tried
+        # is a model known to keep going.
+        line_tokens = rows.manifest.costs.of(rows.manifest.scenario.tenants[0].name).block / BLOCK_LINES
+        codes = (rows["own_code"] & ~rows.among("ask", "repeat")) * 1 + rows["needle_found"]
+        has_copied = rows["verified_tokens"] > line_tokens * (codes * CODE_LINES + _LEAST_COPIED_LINES)
+        ends = np.searchsorted(_POSITIONS, rows["verified_tokens"] * has_copied, "right") - 1
+        np.add.at(self._ends, (ends, np.where(was_calibrated(rows) | (grades == IMPOSSIBLE), grades, RIGHT)), 1)
 
     def _table(self, condition: Condition) -> tuple[Levels, NDArray[np.int64]]:
         """Returns the levels that occur, and the counts by level, stratum and grade."""
@@ -122,10 +142,11 @@ class Contrasts:
                     excess = _evidence(baseline, group, condition.margin) - bar(false_alarms, len(splits))
                     differs = _evidence(baseline, group, condition.margin / 4) >= bar(false_alarms, len(splits))
                     one, other = (Sample(*side.sum(axis=0).tolist()) for side in (group, baseline))
+                    details = levels[split.group].tolist(), levels[split.baseline].tolist(), differs
                     yield Contrast(
-                        condition.name, split.words, split.against, one, other, excess, condition.margin, differs
+                        condition.name, split.words, split.against, one, other, excess, condition.margin, *details
                     )
-        yield from self._by_position(false_alarms, wrong_from)
+        yield from (each for each in self._by_position(false_alarms, wrong_from) if each.looks_beyond_margin)
 
     def _by_position(self, false_alarms: float, wrong_from: int) -> Iterator[Contrast]:
         """Compares a stretch of output with the equally long one before it, in which a model slips as often."""
@@ -136,7 +157,8 @@ class Contrasts:
                 group, baseline = Sample(reached - late, late), Sample(total - early, early)
                 excess = log_evidence(baseline, group, _POSITION_MARGIN) - bar(false_alarms, len(_POSITIONS))
                 words = f"late in the output, after {_POSITIONS[at]:,} to {_POSITIONS[at + 2]:,} right tokens"
-                yield Contrast(OUTPUT_POSITION, words, "before that", group, baseline, excess, _POSITION_MARGIN)
+                sides = _POSITIONS[[at, at + 2]].tolist(), _POSITIONS[[0, at]].tolist()
+                yield Contrast(OUTPUT_POSITION, words, "before that", group, baseline, excess, _POSITION_MARGIN, *sides)
 
     def not_compared(self, manifest: Manifest) -> list[str]:
         """Names the conditions that too few answers met, or too few escaped."""

@@ -5,7 +5,6 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from firedamp.record.rows import Task
 from firedamp.spec.plan import Plan
 from firedamp.spec.scenario import Scenario
 from firedamp.spec.target import Target
@@ -13,6 +12,8 @@ from firedamp.spec.target import Target
 FORMAT = 1
 GENERATOR = 2  # changes whenever the same recipe would give other bytes; earlier ones can still be built
 
+Task = Literal["lines", "copy", "repeat", "echo"]  # from the hardest; all but the last have known answers
+KNOWN_ANSWERS: tuple[Task, ...] = ("lines", "copy", "repeat")
 KeepAnswers = Literal["all", "flagged", "none"]
 
 

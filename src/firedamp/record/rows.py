@@ -12,8 +12,6 @@ RequestRole = Literal["workload", "calibration", "probe", "audit", "fault"]
 # How the exchange ended, as the driver saw it. An intent is a record that still says `lost`.
 Ending = Literal["replied", "cancelled", "deadline", "cut", "unsent", "lost"]
 Arm = Literal["plant", "replant", "flood", "cross", "cold", "control"]
-Task = Literal["lines", "copy", "repeat", "echo"]  # from the hardest; all but the last have known answers
-KNOWN_ANSWERS: tuple[Task, ...] = ("lines", "copy", "repeat")
 Place = Literal["own", "public", "shared", "first_turn", "turn"]
 Damage = Literal[
     "garbage",

@@ -5,8 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from firedamp.record.manifest import AccuracyCell, Gap
-from firedamp.record.rows import Task
+from firedamp.record.manifest import AccuracyCell, Gap, Task
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 EXIT_STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "inconclusive": 3}

@@ -11,15 +11,15 @@ from collections.abc import Awaitable, Callable, Iterator
 
 from msgspec.structs import replace
 
-from firedamp.record.manifest import Manifest
-from firedamp.record.rows import IMPOSSIBLE_DAMAGE, KNOWN_ANSWERS, Recipe, Record, Task
+from firedamp.record.manifest import KNOWN_ANSWERS, Manifest, Task
+from firedamp.record.rows import IMPOSSIBLE_DAMAGE, Recipe, Record
 from firedamp.traffic import costs, tasks
 from firedamp.traffic.recipes import Recipes
 
 SHORT_TOKENS, OUTPUT_TOKENS = 600, 128
 # So many right answers pass a task, and as many again make up for each wrong one.
 SHORT_TRIALS, LONG_TRIALS = 6, 3
-_MOST_WRONG = 2
+MOST_WRONG = 2
 _SPACING = 8
 _DEPTHS = (0.45, 0.1, 0.8, 0.3, 0.6, 0.9)
 _BUDGET_SHARE = 0.1  # of --max-total-tokens, that the trials at one length may be expected to take
@@ -75,7 +75,7 @@ class TaskChooser:
                 return False
             is_right = self._is_right(record)
             right, wrong = right + is_right, wrong + (not is_right)
-            if right >= needed * (1 + wrong) or wrong > min(right + 1, _MOST_WRONG):
+            if right >= needed * (1 + wrong) or wrong > min(right + 1, MOST_WRONG):
                 break
         return right >= needed * (1 + wrong)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from firedamp.record.manifest import Manifest
-from firedamp.record.rows import KNOWN_ANSWERS, Recipe, RequestRole, Task
+from firedamp.record.manifest import KNOWN_ANSWERS, Manifest, Task
+from firedamp.record.rows import Recipe, RequestRole
 from firedamp.spec.sharing import groups_by_phase, revoked_by_phase
 from firedamp.traffic import costs, tasks
 from firedamp.traffic.draws import draws

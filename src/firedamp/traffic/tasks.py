@@ -15,12 +15,13 @@ import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from firedamp.record.manifest import Costs, Manifest
-from firedamp.record.rows import Place, Recipe, Task
+from firedamp.record.manifest import Costs, Manifest, Task
+from firedamp.record.rows import Place, Recipe
 from firedamp.traffic import costs as pricing
 from firedamp.traffic.lines import BLOCK_LINES
 
 SINGLE_LINES = 3
+CODE_LINES = 0.5  # what a ticket or a needle costs in tokens, as a share of a line
 SMALLEST_CHUNK_TOKENS = 512
 AUDITED_TOKENS = 17_500  # a little over the largest chunk of prefill that engines commonly use
 # The least output, beside any needle, in which each task has something to show.

@@ -8,8 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from firedamp.chaos.steady_injector import steady_plan
-from firedamp.record.manifest import Manifest
-from firedamp.record.rows import KNOWN_ANSWERS
+from firedamp.record.manifest import KNOWN_ANSWERS, Manifest
 from firedamp.runner.preparation import Prepared
 from firedamp.spec.command_options import Search
 from firedamp.spec.objectives import Objective

@@ -14,13 +14,13 @@ import numpy as np
 from firedamp.judge.check import Check, NotCovered, Result, Run, Section, register_check
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.conditions import UNKNOWN, bit_lengths, depths
-from firedamp.judge.contrasts import IMPOSSIBLE, RIGHT, SLIP, Contrast, Contrasts, bar
+from firedamp.judge.contrasts import IMPOSSIBLE, OUTPUT_POSITION, RIGHT, SLIP, Contrast, Contrasts, bar
 from firedamp.judge.missing import Missing
 from firedamp.judge.stats.breakdown import MAX_REQUESTS, Breakdown
 from firedamp.judge.stats.buckets import band_of, counts
 from firedamp.judge.stats.contrast import log_evidence, matched
-from firedamp.record.manifest import AccuracyCell, Manifest
-from firedamp.record.rows import IMPOSSIBLE_DAMAGE, KNOWN_ANSWERS
+from firedamp.record.manifest import KNOWN_ANSWERS, AccuracyCell, Manifest
+from firedamp.record.rows import IMPOSSIBLE_DAMAGE
 from firedamp.record.summary import Finding, KnownAnswers
 
 FALSE_ALARMS = 1e-3  # for a whole run
@@ -120,14 +120,17 @@ class CorruptOutput(Check):
         return any(each.is_proven for each in self._contrasts.all(manifest, FALSE_ALARMS))
 
     def cause(self, manifest: Manifest) -> Contrast | None:
-        """Returns the contrast that best explains the wrong answers. The model's slips would blur that of rare garbage."""
+        """Returns the contrast that best explains the wrong answers. Slips would blur that of rare garbage."""
         is_rare_garbage = self._grades[IMPOSSIBLE] and not self._is_proven(manifest)
         ranked = self._ranked(manifest, IMPOSSIBLE if is_rare_garbage else SLIP)
+        # Output position counts each answer on both sides, so it would outrank a condition that explains more.
+        others = [each for each in ranked if each.condition != OUTPUT_POSITION]
+        ranked = others if any(each.is_proven for each in others) else ranked
         return next((each for each in ranked if each.separation >= _NAMES_FROM), None)
 
     def is_unsettled(self, manifest: Manifest) -> bool:
         """Whether more answers might turn what has been seen into a finding, or say what its failures share."""
-        contrasts, impossible = self._ranked(manifest), self._grades[IMPOSSIBLE]
+        contrasts, impossible = self.ranked(manifest), self._grades[IMPOSSIBLE]
         if any(each.is_proven for each in contrasts):
             return False
         if impossible:
