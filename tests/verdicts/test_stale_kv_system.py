@@ -50,3 +50,26 @@ def test_check_forbids_nothing_without_the_defect(tmp_path):
     outcomes = {row["outcome"] for row in rows_of(folder)}
     assert "forbidden" not in outcomes
     assert {"useful", "refused"} <= outcomes
+
+
+def check_with_cache(folder, fault, seed):
+    sizes = {"context_tokens": 1024, "pool_tokens": 1024}
+    options = {"defect": False, "model": "smol-360m", "prefix_cache": True, "cache_fault": fault, "seed": seed}
+    with stale_kv_server(folder, **sizes, **options) as server:
+        summary = firedamp.check(server.url, ray="off", out=folder / "run", seed=seed).summary
+    assert summary.known_answers.answers >= 12, "the model was set no task"
+    return summary
+
+
+@pytest.mark.parametrize("seed", HELD_OUT_SEEDS[:5])
+@pytest.mark.parametrize("fault", ["swap", "zero"])
+def test_check_fails_a_cache_with_a_quarter_of_its_pages_wrong(tmp_path, fault, seed):
+    summary = check_with_cache(tmp_path, fault, seed)
+    assert summary.verdict == "fail"
+    assert any(found.kind == "corrupt_output" and "on cache hits" in found.message for found in summary.findings)
+
+
+@pytest.mark.parametrize("seed", HELD_OUT_SEEDS[:5])
+def test_check_passes_a_cache_that_is_merely_rounded(tmp_path, seed):
+    summary = check_with_cache(tmp_path, "fp8", seed)
+    assert summary.verdict == "pass", summary
