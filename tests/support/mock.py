@@ -64,6 +64,10 @@ class Request:
         return int(self.id[-1]) % 2 == 0
 
     @property
+    def sets_a_task(self):
+        return bool(re.search(r"from line \w+ to line|word for word", self.prompt[-200:]))
+
+    @property
     def code(self):
         """The code of the document, which its prompt repeats."""
         return re.search(r"reference code is (\w+)", self.prompt)[1]

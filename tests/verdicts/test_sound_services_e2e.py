@@ -120,8 +120,10 @@ class TestModelNames:
 
     @pytest.mark.parametrize("spelling", ["mock-{}", "eu-west/{:x}f3/llm"])
     def test_replicas_with_names_of_their_own_are_no_fallback(self, serve, check, spelling):
-        summary = check(self.naming(serve, lambda r: spelling.format(random.Random(r.id).randrange(40))))
-        assert (summary.verdict, summary.outcomes["unproven"]) == ("pass", 0)
+        mock = self.naming(serve, lambda r: spelling.format(random.Random(r.id).randrange(40)))
+        summary = check(mock)
+        trials = sum(request.sets_a_task for request in mock.requests)  # which this mock can't do
+        assert (summary.verdict, summary.outcomes["unproven"]) == ("pass", trials)
 
     def test_nor_are_numbered_replicas_that_only_the_load_reaches(self, serve, run):
         result = run(self.naming(serve, lambda r: f"mock-{r.id[1:] if r.is_workload else 0}"))

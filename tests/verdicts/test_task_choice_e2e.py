@@ -44,7 +44,7 @@ def serve_scribe(monkeypatch):
 def test_each_model_gets_its_hardest_task_and_a_verdict(serve_scribe, run, fails, task, asked):
     result = run(serve_scribe("no-ignore-eos", fails=fails), **QUICK)
     assert (result.verdict, result.outcomes) == ("pass", {"useful"})
-    assert result.summary["known_answers"]["tasks"] == {"600": task}
+    assert result.summary["known_answers"]["tasks"] == {"400": task, "500": task}
     assert {row["ask"] for row in result.workload} == asked
     assert ("output beyond the ticket" in result.not_covered) == (task == "echo")
     assert result.summary["accuracy"]["worst_prompt_error"] < 0.005
@@ -56,13 +56,13 @@ def test_each_model_gets_its_hardest_task_and_a_verdict(serve_scribe, run, fails
 def test_a_model_that_weakens_with_length_gets_an_easier_task_there(serve_scribe, run):
     server = serve_scribe("no-ignore-eos", fails=lambda question, words: words > 2000)
     result = run(server, **QUICK | {"prompt_tokens": 6000, "requests": 4})
-    assert result.summary["known_answers"]["tasks"] == {"600": "lines", "6000": "echo"}
+    assert result.summary["known_answers"]["tasks"] == {"400": "lines", "6000": "echo"}
     assert result.verdict == "pass"
 
 
 def test_salad_in_the_trials_is_a_finding_and_not_a_weak_model(serve_scribe, run):
     result = run(serve_scribe("late-salad"), **QUICK)
-    assert result.summary["known_answers"]["tasks"] == {"600": "lines"}
+    assert result.summary["known_answers"]["tasks"] == {"400": "lines", "500": "lines"}
     assert (result.verdict, result.outcomes) == ("fail", {"unproven"})
     assert "late in the output" in result.finding("corrupt_output")["message"]
 

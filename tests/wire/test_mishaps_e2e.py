@@ -92,7 +92,7 @@ def test_report_after_the_run_was_killed(serve):
             outcomes = firedamp.rejudge("out").outcomes
         except firedamp.InputError:
             return False
-        return (outcomes["useful"], outcomes["lost"]) == (len(mock.requests) - 2, 2)
+        return (sum(outcomes.values()), outcomes["lost"]) == (len(mock.requests), 2)
 
     with started("run", "--target", mock.url, "--no-floor", "--concurrency", 2, "--out", "out") as child:
         wait_until(lambda: len(mock.workload) == 8)

@@ -16,7 +16,7 @@ from firedamp.record.rows import IMPOSSIBLE_DAMAGE, Recipe, Record
 from firedamp.traffic import costs, tasks
 from firedamp.traffic.recipes import Recipes
 
-SHORT_TOKENS, OUTPUT_TOKENS = 600, 128
+SHORT_TOKENS, OUTPUT_TOKENS = 400, 128
 # So many right answers pass a task, and as many again make up for each wrong one.
 SHORT_TRIALS, LONG_TRIALS = 6, 3
 MOST_WRONG = 2
@@ -38,7 +38,9 @@ def lengths(manifest: Manifest) -> list[int]:
         longest += (turns - 1) * (added.longest if added else 0)
     short = int(min(SHORT_TOKENS, max(limit / 2, limit - 2 * OUTPUT_TOKENS - manifest.reasoning_allowance)))
     top = int(min(longest, limit / 2))
-    longer = itertools.takewhile(lambda n: n > 2 * short, (top // _SPACING**step for step in itertools.count()))
+    longer = itertools.takewhile(
+        lambda n: n > (short if n == top else 2 * short), (top // _SPACING**step for step in itertools.count())
+    )
     most = (manifest.max_total_tokens or math.inf) * _BUDGET_SHARE
     return [n for n in (short, *sorted(longer)) if n * (SHORT_TRIALS if n == short else LONG_TRIALS) <= most]
 

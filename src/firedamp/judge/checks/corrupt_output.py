@@ -130,7 +130,7 @@ class CorruptOutput(Check):
 
     def is_unsettled(self, manifest: Manifest) -> bool:
         """Whether more answers might turn what has been seen into a finding, or say what its failures share."""
-        contrasts, impossible = self.ranked(manifest), self._grades[IMPOSSIBLE]
+        contrasts, impossible = self._ranked(manifest), self._grades[IMPOSSIBLE]
         if any(each.is_proven for each in contrasts):
             return False
         if impossible:
