@@ -39,7 +39,7 @@ class PhaseTally:
                 prompt_tokens=int(rows["prompt_tokens"][good].sum()),
                 output_tokens=int(np.nansum(rows["server_output_tokens"][good])),
                 verified_tokens=int(np.nansum(rows["verified_tokens"][good])),
-                graded=int((here & rows.has("verified_tokens")).sum()),
+                graded=int((here & rows.has("asked_in")).sum()),
                 outputs_counted=int((good & rows.has("server_output_tokens")).sum()),
             )
             self._add(phase, sums, float(rows["sent_s"][here].min()), float(ended_s[here].max()))

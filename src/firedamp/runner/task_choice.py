@@ -32,10 +32,11 @@ def lengths(manifest: Manifest) -> list[int]:
     if manifest.scenario.answers != "known":
         return []
     limit = manifest.target.limits.tokens or math.inf
-    longest = max(Recipes(manifest).longest_prompt, tasks.AUDITED_TOKENS if manifest.audit and limit < math.inf else 0)
-    if manifest.scenario.conversations:
-        turns, added = max(manifest.scenario.conversations.turns), Recipes(manifest).mix.turn_lengths
-        longest += (turns - 1) * (added.longest if added else 0)
+    recipes, conversations = Recipes(manifest), manifest.scenario.conversations
+    longest = max(recipes.longest_prompt, tasks.AUDITED_TOKENS if manifest.audit else 0)
+    if conversations and recipes.mix.turn_lengths:
+        replies = max(sizes.output.longest for sizes in recipes.mix.all_sizes())
+        longest += (max(conversations.turns) - 1) * (recipes.mix.turn_lengths.longest + replies)
     short = int(min(SHORT_TOKENS, max(limit / 2, limit - 2 * OUTPUT_TOKENS - manifest.reasoning_allowance)))
     top = int(min(longest, limit / 2))
     longer = itertools.takewhile(

@@ -22,7 +22,7 @@ _CONDITIONS = {
 }
 # Under the others a target may rightly refuse: it is busy, lacks the endpoint, or insists on a salt.
 _OWED_ANSWERS = ("calm", "change", "fault")
-_HOW_TO_TELL = "give each group a key of its own, or --groups-by cache_salt or header:NAME"
+_HOW_TO_TELL = "give each its own key, or give --groups-by"
 
 
 class CacheIsolationJudge:

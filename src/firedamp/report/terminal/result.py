@@ -77,8 +77,8 @@ def _parts(result: words.Result, folder: Location) -> Iterator[RenderableType]:
         yield labelled("All requests", outcomes_line(result))
         yield from _edge(result.edge, result.prompt_tokens_sent) if result.edge else _load(result)
         not_undone = {folder: result.not_undone}
-    if known := words.known_answers(result):
-        yield labelled("Known answers", known)
+    if result.known_answers and result.known_answers.answers:  # or else "Not covered" says why there were none
+        yield labelled("Known answers", words.known_answers(result))
     yield labelled("Boundary", words.boundary(result.boundary))
     if run:
         yield labelled("Traffic", "; ".join(words.traffic(run)))
