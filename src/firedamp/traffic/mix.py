@@ -39,7 +39,7 @@ class Mix:
             {None: sizes(phase, scenario), **{tenant.name: sizes(tenant, phase, scenario) for tenant in particular}}
             for phase in scenario.phases
         ]
-        self.turn_lengths = scenario.conversations and lengths(scenario.conversations.turn_tokens)
+        self.turn_lengths = lengths(scenario.conversations.turn_tokens) if scenario.conversations else None
         self._prefixes: list[tuple[bool, Prefixes, int]] = [
             (public, prefixes, lengths(prefixes.tokens).longest)
             for public, prefixes in ((True, scenario.public_prefixes), (False, scenario.shared_documents))
