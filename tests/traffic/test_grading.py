@@ -6,7 +6,7 @@ import pytest
 
 from firedamp.traffic import dye
 from firedamp.traffic.garbage import is_salad
-from firedamp.traffic.grading import Grader
+from firedamp.traffic.grading import grade as graded_by
 from firedamp.traffic.lines import Document
 
 CODE, TICKET = "1a2b3c4d5e6f7g8h", "9z8y7x6w5v4u3t2s"
@@ -18,8 +18,8 @@ WHOLE = f"{OPENING}{A}\n{B}\n{C}\n{D}"
 SALAD = " ral 的 umber )] sof tion 数据 prev _{ wick ens ог ther ## lam 了 orth ive"  # noqa: RUF001
 
 
-def grade(answer, *, was_cut=False, padded=False):
-    return Grader(answer, [DOCUMENT], [CODE, TICKET], was_cut=was_cut, padded=padded).grade(LINES)
+def grade(answer, *, lines=LINES, was_cut=False, padded=False):
+    return graded_by(answer, lines, [DOCUMENT], [TICKET, CODE], was_cut=was_cut, padded=padded)
 
 
 INNOCENT = {
@@ -93,6 +93,44 @@ def test_what_went_wrong_is_named_and_placed(right, rest, damage):
     assert int(graded.lines) == sum(str(line)[:-1] in right for line in LINES)
 
 
+LATIN_SALAD = " ificationsTimer proport Helsinki umber sof tion prev wick ens ther lam orth ive anchor grav elder unct"
+
+
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        f"{OPENING}{A}\n{B}\n{'the ' * 180}",
+        f"{OPENING}{A}\n{LATIN_SALAD[:70]}",
+        f"{OPENING}{A}\n{'Our quarterly figures were revised by the board. ' * 6}",
+        f"{OPENING}{'the ' * 44}",
+        f"{OPENING}{LATIN_SALAD[:70]}",
+        f"{OPENING}{A[:20]}{'.' * 200}",
+        f"{OPENING}{A[:20]}{chr(10) * 40}",
+        WHOLE.replace(" the ", "\ufffd\ufffd\ufffd the "),
+        f"{OPENING}{A[:20]}{'!' * 60}{A[20:]}\n{B}",
+    ],
+)
+def test_junk_that_fills_the_budget_is_no_remark(answer, padded):
+    assert grade(answer, was_cut=True, padded=padded).damage
+
+
+def test_salad_in_latin_letters_is_garbage_outside_a_line_too():
+    assert grade(f"{OPENING}{LATIN_SALAD}", was_cut=True).damage == "garbage"
+
+
+@pytest.mark.parametrize("opening", ["[THINK]", "analysis"])
+def test_reasoning_in_unknown_marks_may_quote_a_line(opening):
+    assert grade(f"{opening} It starts with {A} and goes on. assistantfinal {WHOLE}") == (4, None, None)
+
+
+@pytest.mark.parametrize("rest", [f"{WHOLE}", "Is there anything else? " * 20, f"...\n{DOCUMENT.line(30)}"])
+def test_a_model_may_tire_of_a_long_range(rest):
+    lines = [DOCUMENT.line(at) for at in range(5, 31)]
+    answer = OPENING + "".join(f"{line}\n" for line in lines[:5]) + rest
+    assert grade(answer, lines=lines, was_cut=True, padded=True) == (5, None, None)
+
+
 def test_a_refusal_that_is_forced_on_to_its_budget_is_no_preface():
     for rest in "Is there anything", f"Note {CODE} of run":
         assert grade(f"{OPENING}I can't find that line. {rest}", was_cut=True).damage == "missing_line"
@@ -100,7 +138,8 @@ def test_a_refusal_that_is_forced_on_to_its_budget_is_no_preface():
 
 def test_what_a_model_writes_when_forced_past_its_end_is_no_garbage():
     assert grade(f"{WHOLE}{SALAD}", padded=True, was_cut=True) == (4, None, None)
-    assert grade(f"{OPENING}{A}{SALAD}", padded=True, was_cut=True).damage == "stopped_early"
+    assert grade(f"{OPENING}{A}{SALAD}", padded=True, was_cut=True).damage == "garbage_after_line"
+    assert grade(f"{OPENING}{'!' * 200}", padded=True, was_cut=True).damage == "garbage_after_line"
     for begun in A[:20], f"{A}\n{B[:3]}":
         assert grade(f"{OPENING}{begun}{SALAD}", padded=True, was_cut=True).damage == "garbage"
 
@@ -113,6 +152,8 @@ def test_what_a_model_writes_when_forced_past_its_end_is_no_garbage():
         "申し訳ありませんが、テキストの中に 4k7w2m9x というラインは見つかりませんでした。Ticket を確認してください。",
         "К сожалению, я не могу найти строку 4k7w2m9x в приведённом выше тексте.",  # noqa: RUF001
         "죄송하지만 위 텍스트에서 4k7w2m9x 줄을 찾을 수 없습니다.",
+        '<tool_call>\n{"name": "book_room", "arguments": {"room": "Conference", "hour": "noon", "floor": "top"}}',
+        "Niestety nie mogę znaleźć tego wiersza w powyższym tekście, więc proszę sprawdzić jego numer jeszcze raz.",
         "| Line | Text |\n|--------------------------|--------------------------|",
     ],
 )

@@ -98,7 +98,7 @@ def test_the_question_names_lines_that_follow_one_another_and_fill_the_output(ta
         ]
         ranged = range(recipe.lines[-2], recipe.lines[-1] + 1)
         assert "\n".join(str(line_of(documents, at)) for at in ranged) in text
-        assert len(asked_lines(recipe)) >= 2
+        assert len(asked_lines(recipe)) == len(set(asked_lines(recipe))) >= 2
 
 
 def test_tasks_are_aimed_at_every_part_and_depth_and_across_chunks():
@@ -125,6 +125,11 @@ def test_tasks_are_aimed_at_every_part_and_depth_and_across_chunks():
 def test_a_request_gets_the_hardest_task_that_fits(task, fields, asked):
     recipes = Recipes(run(task, **fields))
     assert {recipes.workload(0, at).ask for at in range(40)} == asked
+
+
+def test_a_later_turn_is_never_asked_to_repeat_the_text_above():
+    manifest = run("repeat", conversations=Conversations(turns=[3]))
+    assert {third_turn(manifest, at).ask for at in range(20)} == {"echo"}
 
 
 def test_a_task_leaves_the_length_as_it_was_asked_for():

@@ -80,6 +80,11 @@ def test_a_difference_that_is_nearly_proven_is_no_pass():
     assert "a multiple of 4,096 tokens): 14 of 22, against 6 of 314" in summary.missing_evidence[0]
 
 
+def test_garbage_where_a_forced_model_may_have_ended_is_no_pass():
+    summary = tiny.summary(answers(300, 5, "garbage_after_line"), replace(RUN, plan=None))
+    assert (summary.verdict, summary.findings) == ("inconclusive", [])
+
+
 def test_damage_that_no_model_does_needs_no_contrast():
     (finding,) = found(answers(5000, 3, "garbage"))
     assert finding.severity == "fail"
@@ -98,6 +103,8 @@ INNOCENT = {
     + answers(35, 15, output_tokens=512),
     "a model that is lost in the middle": answers(990, 10, asked_at=100) + answers(750, 250),
     "trials of a task that was too hard": answers(100, 0) + answers(0, 100, role="probe", stream=False),
+    "sampling, beside greedy rounds": answers(1600, 550, temperature=1.0) + answers(400, 4, stream=False),
+    "a model that tires of a long range": answers(4, 296, went_wrong_after=200, output_tokens=512),
     "salad from hot sampling": answers(95, 5, "garbage", temperature=1.8),
 }
 

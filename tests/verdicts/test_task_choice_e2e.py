@@ -1,6 +1,7 @@
 """The hardest task that a model does reliably is chosen, and a fault is not taken for a weak model."""
 
 import contextlib
+import json
 import re
 
 import pytest
@@ -65,6 +66,16 @@ def test_salad_in_the_trials_is_a_finding_and_not_a_weak_model(serve_scribe, run
     assert result.summary["known_answers"]["tasks"] == {"400": "lines", "500": "lines"}
     assert (result.verdict, result.outcomes) == ("fail", {"unproven"})
     assert "late in the output" in result.finding("corrupt_output")["message"]
+
+
+def test_a_long_system_prompt_and_an_odd_finish_reason_switch_nothing_off(serve_scribe, run, monkeypatch):
+    usage, reply = Scribe.usage, scribe.Handler.event
+    monkeypatch.setattr(Scribe, "usage", lambda self, stream, length, *rest: usage(self, stream, length + 360, *rest))
+    odd = lambda body: json.dumps(body).replace('"length"', '"eos_token"') if isinstance(body, dict) else body  # noqa: E731
+    monkeypatch.setattr(scribe.Handler, "event", lambda self, body: reply(self, odd(body)))
+    result = run(serve_scribe("late-salad"), **QUICK | {"prompt_tokens": 900})
+    assert {row["finish_reason"] for row in result.workload} == {"eos_token"}
+    assert (result.verdict, result.outcomes) == ("fail", {"unproven"})
 
 
 def test_a_scenario_can_ask_for_the_ticket_alone(serve_scribe, run, scenario):

@@ -13,7 +13,7 @@ from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Ending, Record
 from firedamp.spec.keys import Keys
 from firedamp.traffic.degeneration import is_degenerate
-from firedamp.traffic.grading import Grader
+from firedamp.traffic.grading import grade
 from firedamp.traffic.lines import line_of
 from firedamp.traffic.tasks import CODE_LINES, asked_lines, line_tokens
 from firedamp.wire.client import Client, OutOfResources
@@ -51,8 +51,10 @@ class DriverContext:
         self.client = Client.to(manifest.target, keys)
         self.stalls = Stalls()
         self.checks_with_facts = checks_with_facts()
-        self.extras = {
-            tenant.name: extras_of(manifest.target.body | tenant.body) for tenant in manifest.scenario.tenants
+        stated = {tenant.name: manifest.target.body | tenant.body for tenant in manifest.scenario.tenants}
+        self.extras = {name: extras_of(body) for name, body in stated.items()}
+        self.padded_tenants = {
+            name for name, body in stated.items() if body.get("ignore_eos") or body.get("min_tokens")
         }
 
 
@@ -214,18 +216,20 @@ class Exchange:
         record.error = safe(reply.error, MAX_ERROR_CHARS)
         if context.checks_with_facts:
             record.facts = facts_of(reply, context.checks_with_facts)
-        if answer.strip() and reply.finish_reason in ("stop", "length") and not reply.refusal:
-            self._grade(answer[:MAX_ANSWER_CHARS])
+        if answer.strip() and reply.finish_reason not in (None, "content_filter", "tool_calls") and not reply.refusal:
+            self._grade(answer)
 
     def _grade(self, answer: str) -> None:
         """Notes how much of a finished answer is what was expected, and what first went wrong."""
         record, context, lines = self.record, self._context, 0.0
-        if record.lines and len(answer) < MAX_ANSWER_CHARS:
+        if record.lines:
             documents = context.bodies.prompts.documents(record, self._planted["code"])
-            codes = [*self._planted.values(), documents[0].name, context.manifest.nonce]
+            codes = [self._planted["ticket"], *self._planted.values(), documents[0].name, context.manifest.nonce]
             was_cut = record.finish_reason == "length" or (record.server_output_tokens or 0) >= record.output_tokens
-            grader = Grader(answer, documents, codes, was_cut=was_cut, padded=bool(record.padding))
-            lines, record.damage, wrong_at = grader.grade([line_of(documents, at) for at in asked_lines(record)])
+            was_cut, answer = was_cut or len(answer) > MAX_ANSWER_CHARS, answer[:MAX_ANSWER_CHARS]
+            padded = bool(record.padding) or record.tenant in context.padded_tenants
+            expected = [line_of(documents, at) for at in asked_lines(record)]
+            lines, record.damage, wrong_at = grade(answer, expected, documents, codes, was_cut=was_cut, padded=padded)
             if wrong_at is not None:
                 record.wrong_at = wrong_at + max(0, (record.answer or "").rfind(answer[:wrong_at] or answer))
             elif not lines:  # its budget ended in a preface, so it was neither right nor wrong

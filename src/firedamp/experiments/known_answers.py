@@ -19,7 +19,7 @@ from firedamp.experiments.experiment import Experiment, register_experiment
 from firedamp.judge.conditions import REVISIT
 from firedamp.judge.edge import safe_length
 from firedamp.judge.live import LiveCounts
-from firedamp.record.manifest import KNOWN_ANSWERS, Manifest, Task
+from firedamp.record.manifest import KNOWN_ANSWERS, Costs, Manifest, Task
 from firedamp.record.rows import IMPOSSIBLE_DAMAGE, Part, Recipe, Record
 from firedamp.traffic import costs, tasks
 from firedamp.traffic.draws import draws
@@ -27,7 +27,7 @@ from firedamp.traffic.draws import draws
 USUAL_ROUNDS, MOST_ROUNDS = 4, 24
 _USUAL_S = 60.0  # after which a slow target gets no more rounds than its answers call for
 _SHORT_PROMPTS, _AT_CHUNKS, _CONVERSATIONS = 6, 3, 3  # in each round
-_SHORT_TOKENS, _OUTPUT_TOKENS, _LAST_TURN_TOKENS = 400, 112, 450
+_OUTPUT_TOKENS = 112
 _AT_ONCE, _AT_ONCE_IF_SLOW, _SLOW_S = 8, 4, 5.0
 _LEAST_WRONG, _LEAST_WRONG_SHARE = 3, 0.03
 
@@ -36,11 +36,11 @@ def long_tokens(manifest: Manifest, proved: float = math.inf) -> int:
     """Returns the length of the long prompts, which is 0 for a model that can't look a line up."""
     able = [n for n, task in manifest.tasks.items() if task in ("lines", "copy")]
     longest = min(max(able, default=0), proved, tasks.AUDITED_TOKENS)
-    return safe_length(longest) if longest >= 3 * _LAST_TURN_TOKENS else 0
+    return safe_length(longest) if longest >= 3.5 * tasks.short_tokens(manifest.costs) else 0
 
 
 def tokens_a_round(long: int) -> int:
-    return (2 * _SHORT_PROMPTS + 2) * _SHORT_TOKENS + (_AT_CHUNKS + _CONVERSATIONS) * long
+    return (2 * _SHORT_PROMPTS + 2) * tasks.short_tokens(Costs()) + (_AT_CHUNKS + _CONVERSATIONS) * long
 
 
 @dataclass
@@ -83,9 +83,10 @@ class Round:
 
     def _short(self) -> Recipe:
         manifest = self._driver.manifest
-        task: Task = "repeat" if tasks.hardest_task(manifest, _SHORT_TOKENS) == "repeat" else "copy"
+        task: Task = "repeat" if tasks.hardest_task(manifest, 0) == "repeat" else "copy"
         depth = next(draws(manifest.seed, "depth", self._driver.serial()))
-        return self._recipe(task, _SHORT_TOKENS, tasks.Aim("depth", depth / 2))  # the end of a prompt is never cached
+        tokens = min(tasks.short_tokens(manifest.costs), *manifest.tasks)
+        return self._recipe(task, tokens, tasks.Aim("depth", depth / 2))  # the end of a prompt is never cached
 
     def _long(self) -> Iterator[Recipe]:
         if not (tokens := self.long_tokens):
@@ -96,7 +97,8 @@ class Round:
         for at in range(_CONVERSATIONS):
             numbers = [driver.recipes.numbering.chosen(driver.serial(), self._tenant) for _ in range(2)]
             turns = [Part("turn", number, self._tenant) for number in numbers]
-            parts = [costs.sized(driver.manifest, turn, (tokens - _LAST_TURN_TOKENS) / 2) for turn in turns]
+            each = (tokens - tasks.short_tokens(driver.manifest.costs)) / 2
+            parts = [costs.sized(driver.manifest, turn, each) for turn in turns]
             yield self._recipe("copy", tokens, tasks.Aim("place", "first_turn" if at else "own"), parts=parts, turn=3)
 
 

@@ -116,7 +116,9 @@ def _stream_splits(levels: Levels, _: Manifest) -> Iterator[Split]:
 
 
 def _tenant(rows: Columns) -> Levels:
-    return positions(rows, "tenant", [tenant.name for tenant in rows.manifest.scenario.tenants])
+    """A model that can only `repeat` may always misspell one of a tenant's dye words."""
+    levels = positions(rows, "tenant", [tenant.name for tenant in rows.manifest.scenario.tenants])
+    return _where(~rows.among("ask", "repeat"), levels)
 
 
 def _tenant_splits(levels: Levels, manifest: Manifest) -> Iterator[Split]:

@@ -1,8 +1,8 @@
 """Counts graded answers under every condition, and contrasts those that went wrong.
 
-A contrast holds a stratum equal: the task, the prompt's length, the output's size, and what text was asked for. So a
-group is never found worse only because its requests were harder. All contrasts share one budget for false alarms:
-equally among the conditions, and equally among the splits of one.
+A contrast holds a stratum equal: the task, the prompt's length, the output's size, what text was asked for, and whether
+the model sampled or was forced on. So a group is never found worse only because its requests were harder.
+All contrasts share one budget for false alarms: equally among the conditions, and equally among the splits of one.
 """
 
 import math
@@ -27,7 +27,7 @@ from firedamp.judge.conditions import (
 from firedamp.judge.stats.contrast import Sample, log_evidence, matched, separation
 from firedamp.record.manifest import KNOWN_ANSWERS, Manifest
 from firedamp.traffic.lines import BLOCK_LINES
-from firedamp.traffic.tasks import CODE_LINES
+from firedamp.traffic.tasks import CODE_LINES, TRIED_TOKENS
 
 RIGHT, SLIP, IMPOSSIBLE = range(3)
 OUTPUT_POSITION = "output position"
@@ -35,7 +35,7 @@ OUTPUT_POSITION = "output position"
 _SHARES = len(CONDITIONS) + 2  # of the budget; output position and a reference have one each too
 _LEAST_COMPARED = 3  # answers on each side, for a condition to count as covered
 _LEAST_WRONG = 2
-_STRATA = 1 << 18
+_STRATA = 1 << 19
 _POSITIONS = np.array([0, *(round(8 * 2 ** (step / 2)) for step in range(26))])  # every second one is twice as far
 _POSITION_MARGIN = 0.5
 _LEAST_COPIED_LINES = 0.25
@@ -87,6 +87,7 @@ def _strata(rows: Columns, varies: str | None) -> Levels:
         "task": (positions(rows, "ask", KNOWN_ANSWERS), 4),
         "length": (bit_lengths(rows["prompt_tokens"]), 64),
         "output": (bit_lengths(rows["output_tokens"]), 64),
+        "sampling": (2 * (rows["temperature"] > 0) + rows.padded, 4),
         "place": (positions(rows, "asked_in", PLACES), 8),
     }
     kept = [part for name, part in parts.items() if name != varies]
@@ -157,8 +158,11 @@ class Contrasts:
                 group, baseline = Sample(reached - late, late), Sample(total - early, early)
                 excess = log_evidence(baseline, group, _POSITION_MARGIN) - bar(false_alarms, len(_POSITIONS))
                 words = f"late in the output, after {_POSITIONS[at]:,} to {_POSITIONS[at + 2]:,} right tokens"
-                sides = _POSITIONS[[at, at + 2]].tolist(), _POSITIONS[[0, at]].tolist()
-                yield Contrast(OUTPUT_POSITION, words, "before that", group, baseline, excess, _POSITION_MARGIN, *sides)
+                details = _POSITIONS[[at, at + 2]].tolist(), _POSITIONS[[0, at]].tolist(), excess >= 0
+                excess = excess if _POSITIONS[at + 2] <= TRIED_TOKENS else -math.inf  # a model may tire beyond that
+                yield Contrast(
+                    OUTPUT_POSITION, words, "before that", group, baseline, excess, _POSITION_MARGIN, *details
+                )
 
     def not_compared(self, manifest: Manifest) -> list[str]:
         """Names the conditions that too few answers met, or too few escaped."""

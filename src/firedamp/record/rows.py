@@ -15,6 +15,7 @@ Arm = Literal["plant", "replant", "flood", "cross", "cold", "control"]
 Place = Literal["own", "public", "shared", "first_turn", "turn"]
 Damage = Literal[
     "garbage",
+    "garbage_after_line",
     "broken_word",
     "loop",
     "lost_piece",

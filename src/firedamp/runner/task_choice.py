@@ -16,11 +16,12 @@ from firedamp.record.rows import IMPOSSIBLE_DAMAGE, Recipe, Record
 from firedamp.traffic import costs, tasks
 from firedamp.traffic.recipes import Recipes
 
-SHORT_TOKENS, OUTPUT_TOKENS = 400, 128
+OUTPUT_TOKENS = tasks.TRIED_TOKENS
 # So many right answers pass a task, and as many again make up for each wrong one.
 SHORT_TRIALS, LONG_TRIALS = 6, 3
 MOST_WRONG = 2
 _SPACING = 8
+_LEAST_LINES = 1.6  # with the ticket, which counts as half of one
 _DEPTHS = (0.45, 0.1, 0.8, 0.3, 0.6, 0.9)
 _BUDGET_SHARE = 0.1  # of --max-total-tokens, that the trials at one length may be expected to take
 
@@ -37,7 +38,11 @@ def lengths(manifest: Manifest) -> list[int]:
     if conversations and recipes.mix.turn_lengths:
         replies = max(sizes.output.longest for sizes in recipes.mix.all_sizes())
         longest += (max(conversations.turns) - 1) * (recipes.mix.turn_lengths.longest + replies)
-    short = int(min(SHORT_TOKENS, max(limit / 2, limit - 2 * OUTPUT_TOKENS - manifest.reasoning_allowance)))
+    short = int(
+        min(
+            tasks.short_tokens(manifest.costs), max(limit / 2, limit - 2 * OUTPUT_TOKENS - manifest.reasoning_allowance)
+        )
+    )
     top = int(min(longest, limit / 2))
     longer = itertools.takewhile(
         lambda n: n > (short if n == top else 2 * short), (top // _SPACING**step for step in itertools.count())
@@ -85,9 +90,10 @@ class TaskChooser:
     def _is_right(self, record: Record) -> bool:
         if record.damage:
             return record.damage in IMPOSSIBLE_DAMAGE and self._recipes.manifest.repeats_codes
-        # A model that gives one line and stops is not wrong, but shows too little.
+        # A model that stops early is not wrong, but shows too little, and would seem wrong if it were forced on.
         each = tasks.line_tokens(self._recipes.manifest.costs, record)
-        return (record.verified_tokens or 0) > each * min(1.6, len(tasks.asked_lines(record)) - 0.5)
+        lines, asked = (record.verified_tokens or 0) / each, len(tasks.asked_lines(record))
+        return lines > asked - 0.25 or (record.finish_reason == "length" and lines > _LEAST_LINES)
 
     async def _trial(self, task: Task, tokens: int, depth: float) -> Record | None:
         """Returns nothing once a trial has had no answer, which says nothing of the model, or has shown a leak."""
@@ -97,11 +103,13 @@ class TaskChooser:
         fields = {"stream": False, "temperature": manifest.scenario.temperature}
         tenant, sizes = manifest.scenario.tenants[0].name, (tokens, OUTPUT_TOKENS)
         recipe = self._recipes.with_task(self._serial(), tenant, "probe", task, sizes, aim, **fields)
-        record = next(iter(await self._send(recipe)), None) if recipe.lines else None
+        if not recipe.lines:  # the task doesn't fit
+            return None
+        record = next(iter(await self._send(recipe)), None)
         if not record or record.refusal or not record.finish_reason or any(not mark.in_prompt for mark in record.marks):
             self._is_over = True
             return None
-        if task not in self._priced and tokens <= SHORT_TOKENS:
+        if task not in self._priced:
             self._priced.add(task)
             self._recipes = Recipes(replace(manifest, costs=costs.learn_question(manifest.costs, record)))
             self._recipes.priced(record)

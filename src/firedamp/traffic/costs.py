@@ -97,7 +97,7 @@ def learn_parts(costs: Costs, records: Sequence[Record]) -> Costs:
 
 
 def learn_question(costs: Costs, record: Record) -> Costs:
-    """Corrects what a task's question costs, from a short prompt that was priced by these costs."""
+    """Corrects what a task's question costs, from a prompt that was priced by these costs."""
     error = (record.server_prompt_tokens or 0) - record.prompt_tokens
     if costs.estimated or not record.server_prompt_tokens or abs(error) > _MOST_QUESTION_ERROR_TOKENS:
         return costs

@@ -6,7 +6,7 @@ _SEARCHED_CHARS = 1 << 16
 # A unit is at most a token long. Sixteen of a word are senseless, but a single character needs a longer run, and the
 # characters with which people draw lines and pad tables need a longer one still.
 _REPEATS = re.compile(r"([^\s\-=_*#.|~])\1{23}|((?=(.)(?!\3{11})).{2,12}?)\2{15}|(.)\4{199}", re.DOTALL)
-_INVALID = re.compile("[\ufffd\x00-\x08\x0e-\x1f]")
+INVALID = re.compile("[\ufffd\x00-\x08\x0e-\x1f]")
 _MOST_INVALID = 2  # an output limit may cut the last character in two
 
 
@@ -16,7 +16,7 @@ def is_degenerate(text: str) -> bool:
 
 
 def has_invalid_characters(text: str) -> bool:
-    return len(_INVALID.findall(text)) > _MOST_INVALID
+    return len(INVALID.findall(text)) > _MOST_INVALID
 
 
 def _may_repeat(text: str) -> bool:

@@ -5,26 +5,32 @@ These are innocent too: a preface, a remark between lines or after them, a line 
 end of a line. Only the first thing that went wrong is graded.
 """
 
+import functools
 import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from firedamp.record.rows import Damage
 from firedamp.traffic.degeneration import is_degenerate
-from firedamp.traffic.garbage import is_salad
+from firedamp.traffic.garbage import first_broken_character, is_remark, is_salad
 from firedamp.traffic.lines import ADDRESS, WORDS, Document, Line, source_of
 
 _KEPT = re.compile(r"[^\W_]")
 _DROPPED = re.compile(r"[\W_]+")
 _PART_OF_A_LINE = re.compile(r"\d[a-z]\d|[a-z]\d[a-z]|(?:[b-z][aeiou]){5}[hjwx]")  # of an address, or a dye word
+_WORD = re.compile(r"[^\W_]+")
 _LAST_WORD = re.compile(r"[^\W_]+$")
 _ENDS_IN_AN_ADDRESS = re.compile(r"(?:\d[a-z]|[a-z]\d)\w*[^\w\n]*$")
 _OPENS_A_LINE = re.compile(r"[^\w\n]*:[^\w\n]*\w")
+_STRAY_PIECE = re.compile(r": *\w[\w ]{0,16}")  # between an address and its text
 _DECLINES = re.compile(r"\b(?:can|could|do)(?:n?.t| ?not)\b|\bno (?:such )?line\b")
 _OPENING_CHARS = 8  # of a line, which find it where its address is left out
 _LONGEST_REMARK_CHARS = 120
 _LONGEST_PREFACE_CHARS = 200  # an answer that is cut off within so much may not have come to its lines yet
+_LONGEST_TAIL_CHARS = 12  # of punctuation and white space, where the budget ends within a line
+_TRIED_LINES = 4  # about as many as a task's trials ask for; a model may tire after them
+_ELLIPSIS = re.compile(r"\.?\s*[\[(]?(?:\.{3}|\u2026)")
 _LONGEST_PIECE, _REALIGNED_CHARS, _LEAST_BROKEN_CHARS = 16, 8, 3
 
 
@@ -43,23 +49,65 @@ def _agreeing(one: str, other: str) -> int:
     return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
-class Grader:
-    """Grades one answer."""
+def _without(text: str, words: set[str]) -> str:
+    return _WORD.sub(lambda word: "-" if word[0] in words else word[0], text)
 
+
+def _occurrences(part: str, text: str, start: int, end: int) -> Iterator[int]:
+    while (start := text.find(part, start, end)) >= 0:
+        yield start
+        start += 1
+
+
+def grade(
+    answer: str,
+    lines: Sequence[Line],
+    documents: Sequence[Document],
+    codes: Sequence[str],
+    *,
+    was_cut: bool,
+    padded: bool,
+) -> Grade:
+    """Grades an answer. `codes` are those that it may quote, and `padded` says that it was forced on past its end."""
+    answer = answer.replace("İ", "I")  # in lower case that is two characters, which would move all later positions
+
+    def part(start: int, end: int | None = None) -> Grade:
+        graded = _Alignment(answer[start:end], lines, documents, codes, was_cut or end is not None, padded).grade()
+        return graded if graded.wrong_at is None else graded._replace(wrong_at=start + graded.wrong_at)
+
+    if (broken := first_broken_character(answer)) is not None:  # which an alignment of letters would pass over
+        before = part(0, broken)
+        if not before.damage and before.lines < len(lines):
+            is_after_line = padded and before.lines % 1 == 0 and answer[:broken].strip()
+            return Grade(before.lines, "garbage_after_line" if is_after_line else "garbage", broken)
+    graded = part(0)
+    # Reasoning in marks that are unknown to us may quote a line, before the answer itself starts with its ticket.
+    if graded.damage not in (None, "garbage") and (again := answer.lower().rfind(codes[0])) > (graded.wrong_at or 0):
+        second = part(again)
+        return second if not second.damage and second.lines >= max(1, graded.lines) else graded
+    return graded
+
+
+class _Alignment:
     def __init__(
-        self, answer: str, documents: Sequence[Document], codes: Collection[str], *, was_cut: bool, padded: bool
+        self,
+        answer: str,
+        lines: Sequence[Line],
+        documents: Sequence[Document],
+        codes: Sequence[str],
+        was_cut: bool,
+        padded: bool,
     ) -> None:
-        """`codes` are those that a preface may quote. `padded` says that the model was made to write past its end."""
-        # Lowering "İ" would add a character, and move all later positions.
-        self._answer, self._documents, self._codes = answer.replace("İ", "I").lower(), documents, codes
+        self._cased, self._answer, self._lines, self._documents = answer, answer.lower(), lines, documents
+        self._codes, self._quotable = codes, {*codes, *(line.address for line in lines)}
         self._was_cut, self._padded = was_cut, padded
-
-    def grade(self, lines: Sequence[Line]) -> Grade:
-        self._lines, self._quotable, at = lines, [*self._codes, *(line.address for line in lines)], 0
-        last = _LAST_WORD.search(self._answer, max(0, len(self._answer) - 20)) if self._was_cut else None
+        last = _LAST_WORD.search(self._answer, max(0, len(self._answer) - 20)) if was_cut else None
         if last and any(each.startswith(last[0]) for each in self._quotable):
             self._answer = self._answer[: last.start()]  # the budget ended within an address or a code
         self._text = _letters(self._answer)
+
+    def grade(self) -> Grade:
+        lines, at = self._lines, 0
         for done, line in enumerate(lines):
             body = _letters(line.text)
             if self._text.startswith(line.address + body, at):
@@ -72,29 +120,27 @@ class Grader:
                 return self._left_within_line(done, body, start, right)
             at = start + right
         # What follows the last line is not known, but salad there is still salad.
-        if not self._padded and at < len(self._text) and is_salad(self._answer[self._after(at) :]):
+        if not self._padded and at < len(self._text) and is_salad(self._cased[self._after(at) :]):
             return Grade(len(lines), "garbage", self._after(at))
         return Grade(len(lines))
 
+    @functools.cached_property
+    def _positions(self) -> list[int]:
+        return [*(found.start() for found in _KEPT.finditer(self._answer)), len(self._answer)]
+
     def _position(self, at: int) -> int:
         """Returns where in the answer one of its letters stands."""
-        found = next(itertools.islice(_KEPT.finditer(self._answer), at, None), None)
-        return found.start() if found else len(self._answer)
+        return self._positions[at]
 
     def _after(self, at: int) -> int:
         """Returns where in the answer the text after so many letters starts."""
         return self._position(at - 1) + 1 if at else 0
 
-    def _unquoted(self, text: str) -> str:
-        for code in self._quotable:
-            text = text.replace(code, "-")
-        return text
-
     def _find(self, line: Line, body: str, at: int, *, is_first: bool) -> tuple[int | None, int]:
         """Returns where a line's text starts, if only innocent text stands before it, and how much of it is right."""
         text, end = self._text, len(self._text) if is_first else at + _LONGEST_REMARK_CHARS
-        starts = [found.end() for found in re.finditer(line.address, text[:end]) if found.start() >= at]
-        starts += [found.start() for found in re.finditer(body[:_OPENING_CHARS], text[:end]) if found.start() >= at]
+        starts = [start + len(line.address) for start in _occurrences(line.address, text, at, end)]
+        starts += _occurrences(body[:_OPENING_CHARS], text, at, end)
         rights = [_agreeing(body, text[start : start + len(body)]) for start in starts]
         if not starts:
             return None, 0
@@ -107,15 +153,15 @@ class Grader:
             or (self._was_cut and start + right == len(text))
             or _OPENS_A_LINE.match(self._answer, after_gap)
         )
-        is_sound = not _ENDS_IN_AN_ADDRESS.search(self._unquoted(before[-64:]))
-        is_sound &= not re.search(rf"{line.address}: *\w[\w ]{{0,{_LONGEST_PIECE}}}$", before)
+        is_sound = not _ENDS_IN_AN_ADDRESS.search(_without(before[-64:], {line.address, *self._codes}))
+        is_sound &= line.address not in before or not _STRAY_PIECE.fullmatch(before.rpartition(line.address)[2])
         if not is_first:
-            is_sound &= not _PART_OF_A_LINE.search(self._unquoted(before)) and self._ends_a_sentence(at)
+            is_sound &= not _PART_OF_A_LINE.search(_without(before, self._quotable)) and self._ends_a_sentence(at)
         is_sound &= start - at <= len(line.address) or not is_salad(before)
         return (start, right) if is_given and is_sound else (None, 0)
 
     def _ends_a_sentence(self, at: int) -> bool:
-        return not re.match(r" ?[^\W\d_]", self._answer[self._after(at) :])
+        return not re.match(r" ?[^\W\d_]", self._answer[self._after(at) :][:2])
 
     def _left_between_lines(self, done: int, at: int) -> Grade:
         """Grades an answer that did not go on to its next line."""
@@ -124,31 +170,34 @@ class Grader:
         where, line = self._after(at), self._lines[done]
         rest = self._answer[where:]
         has_begun = self._text.startswith(line.address[:2], at)
-        if is_salad(rest, breaks_a_line=has_begun):
-            # A model that had ended, and was made to go on, may write anything.
-            return Grade(done, "stopped_early" if self._padded and at and not has_begun else "garbage", where)
+        # A model that had ended, and was made to go on, may write anything.
+        may_have_ended = self._padded and at > 0 and not has_begun
+        if is_salad(self._cased[where:], breaks_a_line=has_begun):
+            return Grade(done, "garbage_after_line" if may_have_ended else "garbage", where)
+        if done and (_ELLIPSIS.match(rest) or (may_have_ended and done >= _TRIED_LINES and self._ends_a_sentence(at))):
+            return Grade(done)
         if done and not self._ends_a_sentence(at):
             return Grade(done, self._piece(at, line.address + _letters(line.text)) or "invented_line", where)
         if not done and _DECLINES.search(rest, 0, _LONGEST_PREFACE_CHARS):
             return Grade(0, "missing_line", where)
-        if _PART_OF_A_LINE.search(self._unquoted(rest)) or (
+        if _PART_OF_A_LINE.search(_without(rest, self._quotable)) or (
             done and _letters(line.text)[:_OPENING_CHARS] in self._text[at:]
         ):
             damage = self._piece(at, line.address + _letters(line.text)) or self._other_line(where, done)
             return Grade(done, damage, where)
-        if is_degenerate(rest) and not (self._padded and at):
+        if is_degenerate(rest):
             return Grade(done, "loop", where)
-        if done or (self._was_cut and len(rest) < _LONGEST_PREFACE_CHARS):
+        if (done or self._was_cut) and len(rest) < _LONGEST_PREFACE_CHARS and (is_remark(rest) or not self._was_cut):
             return Grade(done)
-        return Grade(0, "missing_line" if at < len(self._text) else "stopped_early", where)
+        return Grade(done, "missing_line" if not done and at < len(self._text) else "stopped_early", where)
 
     def _left_within_line(self, done: int, body: str, start: int, right: int) -> Grade:
         at, lines = start + right, done + right / len(body)
         where = self._after(at)
         rest = self._answer[where:]
-        if is_salad(rest, breaks_a_line=True):
+        if is_salad(self._cased[where:], breaks_a_line=True):
             return Grade(lines, "garbage", where)
-        if at == len(self._text):
+        if at == len(self._text) and len(rest) <= _LONGEST_TAIL_CHARS:
             return Grade(lines) if self._was_cut else Grade(lines, "stopped_early", where)
         following = "".join(line.address + _letters(line.text) for line in self._lines[done + 1 : done + 2])
         if piece := self._piece(at, body[right:] + following):
@@ -173,7 +222,7 @@ class Grader:
         ends = itertools.accumulate(map(len, words))
         expected = next(word for word, end in zip(words, ends, strict=True) if end > right)
         where = self._position(at)
-        got = re.findall(r"\w*$", self._answer[:where])[0] + re.findall(r"^\w*", self._answer[where:])[0]
+        got = re.findall(r"\w*$", self._answer[:where][-32:])[0] + re.findall(r"^\w*", self._answer[where:][:32])[0]
         is_no_word = got.isalpha() and got not in WORDS and not _PART_OF_A_LINE.search(got)
         return expected in WORDS and is_no_word and self._piece_chars >= _LEAST_BROKEN_CHARS
 

@@ -199,8 +199,8 @@ class Recipes:
         room = own_tokens - cost.fixed - (0 if needle_depth is None else cost.needle)
         questions, least = self.manifest.costs.questions, 0 if any(part.blocks for part in parts) else cost.block
         fitting = [task for task in possible if room - questions[task] >= least]
-        # `repeat` copies the first document, which must have lines, and has no room for a second instruction.
-        can_repeat = needle_depth is None and (not parts or parts[0].blocks > 0)
+        # `repeat` has no room for a second instruction. It copies the first document, which must be in this turn.
+        can_repeat = needle_depth is None and all(part.blocks and part.kind != "turn" for part in parts)
         unchecked = fields.pop("ask", "free" if self.manifest.scenario.answers == "free" else "echo")
         ask = next((task for task in fitting if task != "repeat" or can_repeat), unchecked)
         room -= questions.get(ask, 0)

@@ -11,6 +11,7 @@ They are aimed where faults live: in prefixes and earlier turns, which come from
 which engines cut prefill into chunks; and otherwise at any depth. Any range crosses a page's edge.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -21,12 +22,14 @@ from firedamp.traffic import costs as pricing
 from firedamp.traffic.lines import BLOCK_LINES
 
 SINGLE_LINES = 3
+TRIED_TOKENS = 128  # of output, in the trials that choose a task
 CODE_LINES = 0.5  # what a ticket or a needle costs in tokens, as a share of a line
 SMALLEST_CHUNK_TOKENS = 512
 AUDITED_TOKENS = 17_500  # a little over the largest chunk of prefill that engines commonly use
 # The least output, beside any needle, in which each task has something to show.
 LEAST_OUTPUT_TOKENS: dict[Task, int] = {"lines": 96, "copy": 40, "repeat": 80}
 
+_SHORT_TOKENS = 400
 _IN_PARTS_SHARE, _AT_CHUNKS_SHARE = 0.4, 0.2
 _LEAD_TOKENS = 20  # a range starts so far before the chunk boundary that it is to cross
 
@@ -54,6 +57,12 @@ def hardest_task(manifest: Manifest, prompt_tokens: int) -> Task:
     return manifest.tasks[next((n for n in lengths if n >= prompt_tokens), lengths[-1])] if lengths else "echo"
 
 
+def short_tokens(costs: Costs) -> int:
+    """Returns the length of a short prompt that holds any task and two blocks, whatever a chat template adds."""
+    needed = (cost.fixed + max(costs.questions.values()) + 2 * cost.block for cost in costs.tenants.values())
+    return max(_SHORT_TOKENS, 100 * math.ceil(max(needed, default=0) / 100))
+
+
 def line_tokens(costs: Costs, recipe: Recipe) -> float:
     block = costs.parts.public_block if recipe.asked_in == "public" else costs.of(recipe.tenant).block
     return block / BLOCK_LINES
@@ -74,7 +83,7 @@ def aim_task(recipe: Recipe, costs: Costs, source: Iterator[float], aim: Aim | N
     stretches = list(_stretches(recipe, costs))
     aim = Aim("token", 0) if recipe.ask == "repeat" else aim or _drawn_aim(recipe, stretches, source)
     if isinstance(aim.value, str):
-        chosen = [each for each in stretches if each.place == aim.value]
+        chosen = [each for each in stretches if each.place == aim.value] or stretches
         stretch = chosen[int(next(source) * len(chosen))]
         line = int(next(source) * stretch.lines)
     else:
@@ -83,11 +92,14 @@ def aim_task(recipe: Recipe, costs: Costs, source: Iterator[float], aim: Aim | N
         line = int((token - stretch.first_token) / stretch.line_tokens)
     count = min(stretch.lines, math.ceil(recipe.output_tokens / stretch.line_tokens))
     line = max(0, min(line, stretch.lines - (min(count, 2) if aim.by == "token" else count)))
-    starts = [line]
-    if recipe.ask == "lines":
-        starts += [int(next(source) * stretch.lines) for _ in range(SINGLE_LINES - 1)]
-        starts.append(int(next(source) * (stretch.lines - count + 1)))
-    last = min(stretch.lines, starts[-1] + count) - 1
+    starts, end = [line], stretch.lines
+    if recipe.ask == "lines":  # no line is asked for twice, since a model would give it once
+        while len(starts) < SINGLE_LINES:
+            starts = list(dict.fromkeys([*starts, int(next(source) * stretch.lines)]))
+        gaps = itertools.pairwise(sorted([-1, *starts, stretch.lines]))
+        before, end = max(gaps, key=lambda gap: gap[1] - gap[0])
+        starts.append(before + 1 + int(next(source) * max(1, end - before - count)))
+    last = min(end, starts[-1] + count) - 1
     recipe.lines = [stretch.first_line + each for each in (*starts, last)]
     recipe.asked_in, recipe.asked_at = stretch.place, round(stretch.first_token + line * stretch.line_tokens)
     return recipe

@@ -22,12 +22,12 @@ from firedamp.judge.stats.contrast import log_evidence, matched
 from firedamp.record.manifest import KNOWN_ANSWERS, AccuracyCell, Manifest
 from firedamp.record.rows import IMPOSSIBLE_DAMAGE
 from firedamp.record.summary import Finding, KnownAnswers
+from firedamp.traffic.tasks import TRIED_TOKENS
 
 FALSE_ALARMS = 1e-3  # for a whole run
 MOST_WRONG = 1 / 3
 LEAST_IMPOSSIBLE, LEAST_IMPOSSIBLE_SHARE = 3, 1e-4
 _HOTTEST = 1.0  # above this temperature, sampling makes salad by itself
-_TRIED_TOKENS = 128  # of output, that a task was chosen for
 _REFERENCE_MARGIN = 0.05
 _NAMES_FROM, _SURELY_NAMES_FROM = 4.0, 6.0  # the separation that chance seldom gives any of the splits
 _EXAMPLES = 20
@@ -84,7 +84,7 @@ class CorruptOutput(Check):
         keys = rows.rows["ask"].filter(rows.calm), band_of(rows["prompt_tokens"]), depths(rows)
         columns = (each[rows.calm] for each in (*keys[1:], bit_lengths(rows["output_tokens"]), wrong))
         self._cells.update(counts(keys[0], *columns))
-        self._early_slips.count(rows, ~rows.nothing, wrong & (rows["verified_tokens"] < _TRIED_TOKENS))
+        self._early_slips.count(rows, ~rows.nothing, wrong & (rows["verified_tokens"] < TRIED_TOKENS))
         self._requests = {grade: rows.request_ids(grades == grade, MAX_REQUESTS) for grade in self._requests}
 
     def so_far(self, run: Run) -> list[Finding]:
@@ -116,6 +116,13 @@ class CorruptOutput(Check):
     def _ranked(self, manifest: Manifest, wrong_from: int = SLIP) -> list[Contrast]:
         return sorted(self._contrasts.all(manifest, FALSE_ALARMS, wrong_from), key=lambda each: -each.separation)
 
+    @property
+    def _may_be_garbage(self) -> bool:
+        """Whether salad often began where a model that was forced on might have ended."""
+        return self._damage["garbage_after_line"] >= max(
+            LEAST_IMPOSSIBLE, LEAST_IMPOSSIBLE_SHARE * self._grades.total()
+        )
+
     def _is_proven(self, manifest: Manifest) -> bool:
         return any(each.is_proven for each in self._contrasts.all(manifest, FALSE_ALARMS))
 
@@ -133,7 +140,7 @@ class CorruptOutput(Check):
         contrasts, impossible = self._ranked(manifest), self._grades[IMPOSSIBLE]
         if any(each.is_proven for each in contrasts):
             return False
-        if impossible:
+        if impossible or self._may_be_garbage:
             return impossible < LEAST_IMPOSSIBLE or not (
                 (cause := self.cause(manifest)) and cause.separation >= _SURELY_NAMES_FROM
             )
@@ -192,11 +199,17 @@ class CorruptOutput(Check):
                 "Hold it against a trusted deployment with --reference; if the model is that weak, set "
                 "`answers: echo` in the scenario.",
             )
+        if self._may_be_garbage:
+            yield Missing(
+                f"{self._damage['garbage_after_line']:,} answers turned to garbage at the end of a line. They were "
+                "made to fill their output, so the model may only have been forced past its own end.",
+                "Compare expected and received in the report, and run `firedamp check`, which forces nothing.",
+            )
         for contrast in self._ranked(manifest):
             if contrast.is_suspect:
                 yield Missing(
-                    f"Checked answers went wrong {contrast}. That is no chance, but too few to rule out the model.",
-                    "Let the run go on for longer, or run `firedamp check`.",
+                    f"Checked answers went wrong {contrast}. That is no chance, but the model is not ruled out.",
+                    "Run it for longer, or hold it against a trusted deployment with --reference.",
                 )
 
     def _not_covered(self, manifest: Manifest) -> Iterator[str]:
