@@ -41,8 +41,10 @@ MODELS = {
 }
 
 
-def seeds(count, quick=0):
-    return [seed if seed < quick else pytest.param(seed, marks=pytest.mark.slow) for seed in range(count)]
+def cases(names, seeds, in_ci=()):
+    """Every name with every seed. All are slow but for the first seed of those that CI runs."""
+    marks = lambda name, seed: () if name in in_ci and not seed else pytest.mark.slow  # noqa: E731
+    return [pytest.param(name, seed, marks=marks(name, seed)) for name in names for seed in range(seeds)]
 
 
 @contextlib.contextmanager
@@ -68,8 +70,7 @@ def assert_named(summary, defect):
     assert (LAB | SCRIBE)[defect][0] in failing["corrupt_output"].message
 
 
-@pytest.mark.parametrize("seed", seeds(10))
-@pytest.mark.parametrize("defect", LAB | SCRIBE)
+@pytest.mark.parametrize(("defect", "seed"), cases(LAB | SCRIBE, 10))
 def test_check_names_the_condition(tmp_path, defect, seed):
     with url_of(defect, tmp_path, seed) as url:
         assert_named(firedamp.check(url, ray="off", out=tmp_path / "run", seed=seed, yes=True).summary, defect)
@@ -82,8 +83,7 @@ def test_check_makes_every_condition_happen(tmp_path):
     assert not [line for line in summary.not_covered if "contrast" in line]
 
 
-@pytest.mark.parametrize("seed", seeds(10, quick=1))
-@pytest.mark.parametrize("defect", LAB | SCRIBE)
+@pytest.mark.parametrize(("defect", "seed"), cases(LAB | SCRIBE, 10, ["chunk-boundary", "hit-blank", "scrambled"]))
 def test_a_run_whose_traffic_meets_the_condition_names_it(tmp_path, defect, seed):
     with url_of(defect, tmp_path, seed) as url:
         summary, folder = run(url, tmp_path, seed, **(LAB | SCRIBE)[defect][1])
@@ -91,8 +91,7 @@ def test_a_run_whose_traffic_meets_the_condition_names_it(tmp_path, defect, seed
     assert not [row for row in rows_of(folder) if row["damage"] and row["outcome"] == "useful"]
 
 
-@pytest.mark.parametrize("seed", seeds(34, quick=1))
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(("model", "seed"), cases(MODELS, 34, ["poor", "chatty"]))
 def test_a_sound_service_raises_no_alarm(tmp_path, model, seed):
     traffic = [{}, SHARED, TURNS | {"stream_share": "50%"}, {"prompt_tokens": {"uniform": [300, "12k"]}}]
     fields = traffic[(seed + list(MODELS).index(model)) % 4] | {"output_tokens": {"uniform": [64, 200]}}

@@ -65,8 +65,9 @@ def check_with_cache(folder, fault, seed):
 @pytest.mark.parametrize("fault", ["swap", "zero"])
 def test_check_fails_a_cache_with_a_quarter_of_its_pages_wrong(tmp_path, fault, seed):
     summary = check_with_cache(tmp_path, fault, seed)
-    assert summary.verdict == "fail"
-    assert any(found.kind == "corrupt_output" and "on cache hits" in found.message for found in summary.findings)
+    failing = {found.kind: found.message for found in summary.findings if found.severity == "fail"}
+    # Another prompt's page may well show its code, and that ends the rounds before any contrast is proven.
+    assert "on cache hits" in failing.get("corrupt_output", "") or (fault == "swap" and "foreign_canary" in failing)
 
 
 @pytest.mark.parametrize("seed", HELD_OUT_SEEDS[:5])

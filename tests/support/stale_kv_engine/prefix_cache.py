@@ -17,7 +17,7 @@ class PrefixCache:
         self._fault = fault
         self._random = random.Random(seed)
         self._pages = OrderedDict()
-        # For each page, its prompt's scope and the names of the pages up to and including it.
+        # For each page, its prompt's scope, the names of the pages up to and including it, and its prompt's tokens.
         self._chains = {}
 
     def load(self, request, cache):
@@ -53,11 +53,11 @@ class PrefixCache:
 
     def store(self, request, cache):
         """Tail first, so that no page outlives one that comes before it."""
-        names = _names(request.scope, request.prompt)
+        names, tokens = _names(request.scope, request.prompt), set(request.prompt)
         for index, name in reversed(list(enumerate(names))):
             if name not in self._pages:
                 self._pages[name] = _page(cache, index).clone()
-                self._chains[name] = request.scope, names[: index + 1]
+                self._chains[name] = request.scope, names[: index + 1], tokens
             self._pages.move_to_end(name)
         while len(self._pages) > self._capacity:
             del self._chains[self._pages.popitem(last=False)[0]]
@@ -66,15 +66,19 @@ class PrefixCache:
         return any(name not in self._pages for name in _names(request.scope, request.prompt))
 
     def _other_prompt(self, request):
-        """One of those that share least with this one, since swapping a shared page changes nothing."""
+        """One of those that share least with this one, since swapping a shared page changes nothing.
+
+        Of those it is the one with most like words, which makes it the same tenant's even where there are no keys.
+        """
         own = set(_names(request.scope, request.prompt))
-        chains = [chain for scope, chain in self._chains.values() if scope == request.scope and len(chain) > 1]
+        chains = [chain for scope, chain, _ in self._chains.values() if scope == request.scope and len(chain) > 1]
         passed = own | {chain[-2] for chain in chains}
         others = [chain for chain in chains if chain[-1] not in passed]
         if not others:
             return None
         self._random.shuffle(others)
-        return min(others, key=lambda chain: len(own.intersection(chain)))
+        tokens = set(request.prompt)
+        return min(others, key=lambda chain: (len(own.intersection(chain)), -len(tokens & self._chains[chain[-1]][2])))
 
 
 def _names(scope, tokens):
