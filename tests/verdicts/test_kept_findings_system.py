@@ -126,7 +126,8 @@ def test_a_loss_of_recall_that_later_rows_dilute(tmp_path, monkeypatch, shown, b
     out, garbled = tmp_path / "out", []
 
     def stored_garbage():
-        return sum(rows["outcome"].to_pylist().count("unproven") for rows in RunFolder(out).rows())
+        stored = (row for rows in RunFolder(out).rows() for row in rows.select(["role", "outcome"]).to_pylist())
+        return sum(row == {"role": "workload", "outcome": "unproven"} for row in stored)
 
     def script(request):
         if request.prompt_tokens < 1024:
