@@ -64,7 +64,7 @@ def test_it_fails_the_defect_and_places_a_hidden_edge(tmp_path, defect, finding,
 
 def test_stale_pages_that_yield_only_garbage(tmp_path):
     summary, _, _ = check(tmp_path, "--defect=stale-pages", "--wipe-pages", "--hide-pool", pools=[8000], no_floor=True)
-    assert (summary.verdict, kinds(summary, "fail")) == ("fail", {"recall_lost"})
+    assert (summary.verdict, kinds(summary, "fail")) == ("fail", {"recall_lost", "corrupt_output"})
     assert brackets(summary.edge, 8000)
 
 

@@ -121,8 +121,8 @@ def test_slips_lower_no_capacity_and_its_headline_has_verified_tokens(scribe):
 
 def test_plan_and_check_own_up_to_the_trials_and_the_rounds(scribe):
     planned = "\n".join(firedamp.plan(target=scribe(), requests=10, **QUICK))
-    assert "trials that choose the tasks: about 3,600 prompt tokens, and 12,000 or more" in planned
-    assert "In all: about 7,600 prompt" in planned
+    assert "trials that choose the tasks: about 2,400 prompt tokens, and 8,000 or more" in planned
+    assert "In all: about 6,400 prompt" in planned
     assert "Only after wrong answers, rounds that look for their cause come on top: usually 4 and at most 24" in planned
     assert "rounds" not in "\n".join(firedamp.plan(target=scribe(), requests=10, live=True, **QUICK))
     checked, unchecked = (

@@ -104,6 +104,7 @@ LATIN_SALAD = " ificationsTimer proport Helsinki umber sof tion prev wick ens th
         f"{OPENING}{A}\n{LATIN_SALAD[:70]}",
         f"{OPENING}{A}\n{'Our quarterly figures were revised by the board. ' * 6}",
         f"{OPENING}{'the ' * 44}",
+        f"Note {CODE}{f' of run {CODE}' * 7}",
         f"{OPENING}{LATIN_SALAD[:70]}",
         f"{OPENING}{A[:20]}{'.' * 200}",
         f"{OPENING}{A[:20]}{chr(10) * 40}",

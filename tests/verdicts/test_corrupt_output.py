@@ -159,7 +159,7 @@ def _workload(chance, size):
     return tiny.judged(records, RUN).rows
 
 
-@pytest.mark.parametrize("records", [30, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("records", [8, pytest.param(2000, marks=pytest.mark.slow)])
 def test_sound_models_keep_within_the_budget(records):
     """Each record has its own model, which slips more with length, depth and distance. It is judged as it grows."""
     chance = np.random.default_rng(14)

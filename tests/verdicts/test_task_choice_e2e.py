@@ -1,12 +1,15 @@
 """The hardest task that a model does reliably is chosen, and a fault is not taken for a weak model."""
 
 import contextlib
+import itertools
 import json
 import re
 
 import pytest
 from support import scribe
 from support.scribe import Scribe, compose
+
+import firedamp
 
 QUICK = {"requests": 40, "concurrency": 4, "prompt_tokens": 500, "output_tokens": 128}
 
@@ -61,6 +64,12 @@ def test_a_model_that_weakens_with_length_gets_an_easier_task_there(serve_scribe
     assert result.verdict == "pass"
 
 
+def test_a_hidden_limit_leaves_the_shorter_lengths_to_try(serve_scribe, run):
+    server = serve_scribe("no-ignore-eos")
+    result = run(server, **QUICK | {"prompt_tokens": 40_000, "requests": 1, "context_tokens": 100_000})
+    assert result.summary["known_answers"]["tasks"] == {"400": "lines", "5000": "lines"}
+
+
 def test_salad_in_the_trials_is_a_finding_and_not_a_weak_model(serve_scribe, run):
     result = run(serve_scribe("late-salad"), **QUICK)
     assert result.summary["known_answers"]["tasks"] == {"400": "lines", "500": "lines"}
@@ -76,6 +85,18 @@ def test_a_long_system_prompt_and_an_odd_finish_reason_switch_nothing_off(serve_
     result = run(serve_scribe("late-salad"), **QUICK | {"prompt_tokens": 900})
     assert {row["finish_reason"] for row in result.workload} == {"eos_token"}
     assert (result.verdict, result.outcomes) == ("fail", {"unproven"})
+
+
+@pytest.mark.parametrize(("quirks", "verdict"), [(["hit-blank"], "fail"), ([], "pass")])
+def test_check_still_contrasts_a_model_that_often_slips(serve_scribe, quirks, verdict):
+    attempts = itertools.count()
+    server = serve_scribe(
+        "no-ignore-eos", *quirks, fails=lambda question, _: "Ticket" in question or next(attempts) % 3 == 0
+    )
+    server.context = 2048
+    summary = firedamp.check(server.url, ray="off", out="out", seed=1, no_floor=True).summary
+    assert (summary.verdict, set(summary.known_answers.tasks.values())) == (verdict, {"echo"})
+    assert all("on cache hits" in found.message for found in summary.findings)
 
 
 def test_a_scenario_can_ask_for_the_ticket_alone(serve_scribe, run, scenario):

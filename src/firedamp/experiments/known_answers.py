@@ -83,7 +83,7 @@ class Round:
 
     def _short(self) -> Recipe:
         manifest = self._driver.manifest
-        task: Task = "repeat" if tasks.hardest_task(manifest, 0) == "repeat" else "copy"
+        task: Task = "copy" if tasks.hardest_task(manifest, 0) in ("lines", "copy") else "repeat"
         depth = next(draws(manifest.seed, "depth", self._driver.serial()))
         tokens = min(tasks.short_tokens(manifest.costs), *manifest.tasks)
         return self._recipe(task, tokens, tasks.Aim("depth", depth / 2))  # the end of a prompt is never cached
@@ -116,7 +116,7 @@ class KnownAnswers(Experiment):
     def applies_to(cls, manifest: Manifest) -> bool:
         """A live target gets only what its scenario states, and a run's budget is left for its own load."""
         may_add = manifest.audit is not None or not (manifest.target.live or manifest.max_total_tokens)
-        return may_add and tasks.hardest_task(manifest, 0) in KNOWN_ANSWERS
+        return may_add and (tasks.hardest_task(manifest, 0) in KNOWN_ANSWERS or manifest.repeats_at_times)
 
     async def after_load(self) -> None:
         pool, began_at = self.context.worker_pool, time.monotonic()

@@ -154,7 +154,9 @@ def _chunk_splits(levels: Levels, _: Manifest) -> Iterator[Split]:
 
 def was_calibrated(rows: Columns) -> NDArray[np.bool_]:
     """Beyond the lengths at which its task was tried, a model may fail by itself."""
-    return np.asarray(rows["prompt_tokens"] <= max(rows.manifest.tasks, default=0))
+    return np.asarray(
+        rows["prompt_tokens"] <= max((n for n, task in rows.manifest.tasks.items() if task != "echo"), default=0)
+    )
 
 
 def _length_splits(levels: Levels, _: Manifest) -> Iterator[Split]:

@@ -197,6 +197,7 @@ class SettingsAndTargetFacts(RunSettings, frozen=True, kw_only=True):
     hides_reasoning: bool = False  # it needs that allowance, and no reply shows or counts its reasoning
     opens_in_reasoning: bool = False  # its chat template opens `<think>`, so only `</think>` shows in its answers
     tasks: dict[int, Task] = {}  # the hardest that the model did reliably, on prompts of up to so many tokens
+    repeats_at_times: bool = False  # the model did no task reliably, but `repeat` often enough for `check`'s contrasts
     calibration: Calibration = Calibration()
     inferred: Inferred | None = None  # once it has ended
 

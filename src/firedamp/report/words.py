@@ -93,6 +93,8 @@ def known_answers(result: Result) -> str:
     )
     if not known.answers and set(known.tasks.values()) != {"echo"}:
         return right
+    if known.answers and set(known.tasks.values()) == {"echo"}:
+        return f"{right}; asked to {_TASKS['repeat']}, which the model does only at times"
     # A short output has no room for scattered lines, so a range is asked for instead.
     had_room = any(cell.task == "lines" for cell in known.cells)
     tasks = {tokens: "copy" if task == "lines" and not had_room else task for tokens, task in known.tasks.items()}

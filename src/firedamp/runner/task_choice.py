@@ -21,6 +21,7 @@ OUTPUT_TOKENS = tasks.TRIED_TOKENS
 SHORT_TRIALS, LONG_TRIALS = 6, 3
 MOST_WRONG = 2
 _SPACING = 8
+_LEAST_RIGHT = 2
 _LEAST_LINES = 1.6  # with the ticket, which counts as half of one
 _DEPTHS = (0.45, 0.1, 0.8, 0.3, 0.6, 0.9)
 _BUDGET_SHARE = 0.1  # of --max-total-tokens, that the trials at one length may be expected to take
@@ -55,7 +56,7 @@ class TaskChooser:
     def __init__(self, manifest: Manifest, serial: Callable[[], int], send: Send) -> None:
         self._recipes, self._serial, self._send = Recipes(manifest), serial, send
         self._priced: set[str] = set()
-        self._is_over = False
+        self._is_over = self._was_refused = False
 
     async def choose(self) -> Manifest:
         """Returns the manifest with its tasks, and with what their questions cost."""
@@ -67,14 +68,30 @@ class TaskChooser:
             return replace(self._recipes.manifest, tasks=reference.tasks)
         candidates = list(KNOWN_ANSWERS)
         for tokens in ladder:
-            while candidates and not await self._is_reliable(
-                candidates[0], tokens, LONG_TRIALS if chosen else SHORT_TRIALS
-            ):
+            trials = LONG_TRIALS if chosen else SHORT_TRIALS
+            while candidates and not await self._is_reliable(candidates[0], tokens, trials):
                 del candidates[0]
             if self._is_over:
                 break
             chosen[tokens] = candidates[0] if candidates else "echo"
-        return replace(self._recipes.manifest, tasks=chosen)
+            # What the model can do at both ends, it can do between them.
+            may_skip = tokens == ladder[0] and candidates and len(ladder) > 2
+            if may_skip and await self._is_reliable(candidates[0], ladder[-1], LONG_TRIALS):
+                chosen[ladder[-1]] = candidates[0]
+                break
+            self._is_over &= not self._was_refused  # a hidden limit may still leave room for those
+        is_weak = bool(self._recipes.manifest.audit and chosen) and chosen[ladder[0]] == "echo"
+        repeats_at_times = is_weak and await self._repeats_at_times(ladder[0])
+        return replace(self._recipes.manifest, tasks=chosen, repeats_at_times=repeats_at_times)
+
+    async def _repeats_at_times(self, tokens: int) -> bool:
+        """A model that slips too often for a workload can still show a contrast, if it is right fairly often."""
+        right = 0
+        for _ in range(SHORT_TRIALS):
+            record = await self._trial("repeat", tokens, 0.0)
+            if (right := right + bool(record and self._is_right(record))) == _LEAST_RIGHT:
+                return True
+        return False
 
     async def _is_reliable(self, task: Task, tokens: int, needed: int) -> bool:
         right = wrong = 0
@@ -107,7 +124,7 @@ class TaskChooser:
             return None
         record = next(iter(await self._send(recipe)), None)
         if not record or record.refusal or not record.finish_reason or any(not mark.in_prompt for mark in record.marks):
-            self._is_over = True
+            self._is_over, self._was_refused = True, bool(record and record.refusal)
             return None
         if task not in self._priced:
             self._priced.add(task)

@@ -61,7 +61,8 @@ def is_salad(text: str, *, breaks_a_line: bool = False) -> bool:
 def is_remark(text: str) -> bool:
     """Whether this is a few words, or prose of the kind that leads up to a line."""
     words = _WORD.findall(_OUR_MARKS.sub(" the ", text.lower()))
-    return len(words) <= 4 or sum(word in _COMMON or not word.isascii() for word in words) >= len(words) / 2
+    familiar = sum(word in _COMMON or not word.isascii() for word in words)
+    return len(words) <= 4 or (familiar >= len(words) / 2 and len(set(words)) >= len(words) / 3)
 
 
 def first_broken_character(text: str) -> int | None:

@@ -192,7 +192,7 @@ class CorruptOutput(Check):
 
     def _doubts(self, manifest: Manifest) -> Iterator[Missing]:
         """Says why wrong answers that prove nothing are still no pass."""
-        if share := self._early_slips.clearly_over(MOST_WRONG, FALSE_ALARMS):
+        if not manifest.repeats_at_times and (share := self._early_slips.clearly_over(MOST_WRONG, FALSE_ALARMS)):
             yield Missing(
                 f"{share} checked answers{share.scope} went wrong, which is over a third, and no contrast tells "
                 "whether the model or the service is the cause.",
@@ -219,6 +219,8 @@ class CorruptOutput(Check):
             why = "the model did no task reliably" if lengths and not doable else "no task was set"
             yield f"output beyond the ticket ({why})"
             return
+        if manifest.repeats_at_times:
+            yield "output beyond the ticket, except by contrast on short prompts (the model did no task reliably)"
         if doable and doable != lengths:
             yield f"output beyond the ticket on prompts over {doable[-1]:,} tokens (the model did no task reliably)"
         if names := [name for name in self._contrasts.not_compared(manifest) if name != "faults" or manifest.plan]:
