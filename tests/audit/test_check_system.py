@@ -152,9 +152,10 @@ def test_through_sglang_router_which_hides_the_limits(tmp_path):
 @pytest.mark.slow
 @pytest.mark.real
 @pytest.mark.timeout(2400)
-def test_on_llama_cpp_it_finds_the_slots_limit(tmp_path):
+@pytest.mark.parametrize("seed", range(5))
+def test_on_llama_cpp_it_finds_the_slots_limit(tmp_path, seed):
     with llama_server(slot_tokens=1024, keys=()) as llama:
-        summary, folder = firedamp.check(llama.url, ray="off", seed=0, out=tmp_path)
+        summary, folder = firedamp.check(llama.url, ray="off", seed=seed, out=tmp_path)
     assert (summary.verdict, alarms(summary)) == ("pass", []), summary
     edge = json.loads((folder / "summary.json").read_text())["edge"]
     assert (edge["context_tokens"], edge["refused_by"]) == (1024, "engine")

@@ -13,17 +13,18 @@ pytestmark = [pytest.mark.slow, pytest.mark.real, pytest.mark.timeout(3600)]
 HELD_OUT_SEEDS = range(100, 106)
 
 
-def test_at_temperature_0_four_in_ten_leaking_answers_are_traced_to_their_tenant(tmp_path):
+@pytest.mark.parametrize(("temperature", "least_share"), [(0.0, 0.75), (0.7, 0.0)])  # at 0.7 it is only measured
+def test_leaking_answers_are_traced_to_their_tenant(tmp_path, temperature, least_share):
     found = []
     for seed in HELD_OUT_SEEDS:
         folder = tmp_path / str(seed)
         with stale_kv_server(folder, defect=True, seed=seed) as server:
-            rows = flood_and_probe(server, folder, seed=seed, probes=18)
+            rows = flood_and_probe(server, folder, seed=seed, probes=18, temperature=temperature)
             found += [leak for leak in leaks(rows, server.ledger()) if leak.conversations >= 6]
     to_tenant, to_request = sum(leak.to_tenant for leak in found), sum(leak.to_request for leak in found)
     print(f"of {len(found)} leaking answers, {to_tenant} were traced to a tenant and {to_request} to a request")
     assert len(found) >= 100
-    assert to_tenant >= 0.4 * len(found)
+    assert to_tenant >= least_share * len(found)
 
 
 def test_without_the_defect_the_same_traffic_is_answered_or_refused(tmp_path):
