@@ -85,6 +85,15 @@ def test_garbage_where_a_forced_model_may_have_ended_is_no_pass():
     assert (summary.verdict, summary.findings) == ("inconclusive", [])
 
 
+def test_rare_garbage_that_happens_to_favour_a_tenant_wants_more_answers():
+    check = CorruptOutput()
+    records = (
+        answers(36, 8, "garbage", tenant="bob") + answers(65, 1, "garbage") + answers(65, 1, "garbage", tenant="amy")
+    )
+    check.update(Columns(tiny.judged(records, RUN).rows, RUN))
+    assert check.is_unsettled(RUN)
+
+
 def test_damage_that_no_model_does_needs_no_contrast():
     (finding,) = found(answers(5000, 3, "garbage"))
     assert finding.severity == "fail"

@@ -52,7 +52,8 @@ class Contrast(NamedTuple):
     # The condition's levels on each side. For output position they are the two ends of a stretch, in tokens.
     group_levels: list[int]
     baseline_levels: list[int]
-    differs: bool = False  # surely by a quarter of the margin, if perhaps not by all of it
+    differs: bool  # surely by a quarter of the margin, if perhaps not by all of it
+    splits: int = 1  # that its condition has
 
     @property
     def is_proven(self) -> bool:
@@ -68,7 +69,8 @@ class Contrast(NamedTuple):
 
     @property
     def separation(self) -> float:
-        return separation(self.baseline, self.group)
+        """How well it explains the wrong answers, less what the best of its condition's splits would by chance."""
+        return separation(self.baseline, self.group) - math.log(self.splits)
 
     def __str__(self) -> str:
         group, baseline = (f"{side.missed:,} of {sum(side):,}" for side in (self.group, self.baseline))
@@ -143,7 +145,7 @@ class Contrasts:
                     excess = _evidence(baseline, group, condition.margin) - bar(false_alarms, len(splits))
                     differs = _evidence(baseline, group, condition.margin / 4) >= bar(false_alarms, len(splits))
                     one, other = (Sample(*side.sum(axis=0).tolist()) for side in (group, baseline))
-                    details = levels[split.group].tolist(), levels[split.baseline].tolist(), differs
+                    details = levels[split.group].tolist(), levels[split.baseline].tolist(), differs, len(splits)
                     yield Contrast(
                         condition.name, split.words, split.against, one, other, excess, condition.margin, *details
                     )

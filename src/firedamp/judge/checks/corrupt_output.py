@@ -29,7 +29,7 @@ MOST_WRONG = 1 / 3
 LEAST_IMPOSSIBLE, LEAST_IMPOSSIBLE_SHARE = 3, 1e-4
 _HOTTEST = 1.0  # above this temperature, sampling makes salad by itself
 _REFERENCE_MARGIN = 0.05
-_NAMES_FROM, _SURELY_NAMES_FROM = 4.0, 6.0  # the separation that chance seldom gives any of the splits
+_NAMES_FROM, _SURELY_NAMES_FROM = 3.5, 7.0  # the separation that chance seldom gives any of the splits
 _EXAMPLES = 20
 
 
