@@ -47,12 +47,15 @@ WORDS = frozenset(re.findall(r"[a-z]+", " ".join((*_MARKED, *PLAIN)).lower()))
 
 _ORDERS = list(itertools.permutations(range(6)))[::7]  # of a block's dye words; there are 103, a prime
 _HALVES = [one + other for one in PAIRS for other in PAIRS]
-_HALF_BYTES = np.frombuffer("".join(_HALVES).encode(), "V4")
+_HALF_BYTES = np.frombuffer("".join(_HALVES * 2).encode(), np.uint32)  # twice over, so that a sum needs no modulo
 _ADDRESSES = len(_HALVES) ** 2
 _STEP = 2_824_251_161  # about 0.618 of the way round, and with no factor of 260
 _INVERSE_STEP = pow(_STEP, -1, _ADDRESSES)
 _CODE_BLANK = "#" * 16
 _CHUNK_BLOCKS = 1152  # some 270 KB, which an upload sends without joining it to another
+# How far each line of a chunk is from the chunk's first, by line of its block and then by block.
+_STEPS = np.arange(_CHUNK_BLOCKS * BLOCK_LINES).reshape(-1, BLOCK_LINES).T.copy() * _STEP % _ADDRESSES
+_BLOCK_STEPS, (_HIGH_STEPS, _LOW_STEPS) = _STEPS[0], np.divmod(_STEPS, len(_HALVES))
 
 
 class Line(NamedTuple):
@@ -111,18 +114,21 @@ class Document:
 
     def _render(self, first_block: int, count: int) -> bytes:
         templates, starts, code_at = _block_templates(self._dye)
-        indices = np.arange(first_block * BLOCK_LINES, (first_block + count) * BLOCK_LINES).reshape(count, BLOCK_LINES)
-        numbers = (self._start + indices * _STEP) % _ADDRESSES
-        rows = templates.take(numbers[:, 0] % len(_ORDERS), axis=0)
+        first = (self._start + first_block * BLOCK_LINES * _STEP) % _ADDRESSES
+        high, low = divmod(first, len(_HALVES))
+        lows = _LOW_STEPS[:, :count] + low
+        highs = _HIGH_STEPS[:, :count] + high + (lows >= len(_HALVES))
+        addresses = np.stack([_HALF_BYTES.take(highs), _HALF_BYTES.take(lows)], axis=2).view(np.uint64)
+        rows = templates.take((first + _BLOCK_STEPS[:count]) % _ADDRESSES % len(_ORDERS), axis=0)
 
-        def column(at: int, size: int) -> NDArray[np.void]:
-            return np.ndarray(count, f"V{size}", rows.data, at, rows.strides[:1])
+        def column(at: int) -> NDArray[np.uint64]:
+            """Eight bytes of each block, as one number, which NumPy writes far faster than text."""
+            return np.ndarray(count, np.uint64, rows.data, at, rows.strides[:1])
 
-        for offset, halves in zip((0, 4), map(_HALF_BYTES.take, np.divmod(numbers, len(_HALVES))), strict=True):
-            for line, at in enumerate(starts):
-                column(at + offset, 4)[:] = halves[:, line]
+        for line, at in enumerate(starts):
+            column(at)[:] = addresses[line, :, 0]
         if code_at >= 0:
-            column(code_at, len(_CODE_BLANK))[:] = np.void(self.name.encode())
+            column(code_at)[:], column(code_at + 8)[:] = np.frombuffer(self.name.encode(), np.uint64)
         return rows.tobytes()
 
 
