@@ -119,7 +119,7 @@ class Document:
         lows = _LOW_STEPS[:, :count] + low
         highs = _HIGH_STEPS[:, :count] + high + (lows >= len(_HALVES))
         addresses = np.stack([_HALF_BYTES.take(highs), _HALF_BYTES.take(lows)], axis=2).view(np.uint64)
-        rows = templates.take((first + _BLOCK_STEPS[:count]) % _ADDRESSES % len(_ORDERS), axis=0)
+        rows: NDArray[np.uint8] = templates.take((first + _BLOCK_STEPS[:count]) % _ADDRESSES % len(_ORDERS), axis=0)
 
         def column(at: int) -> NDArray[np.uint64]:
             """Eight bytes of each block, as one number, which NumPy writes far faster than text."""
