@@ -76,7 +76,7 @@ def test_only_loopback_needs_no_consent(serve, run):
     for host in "192.0.2.1", "[2001:db8::1]", "llm.example", "localhost.example", "127.0.0.1.example":
         assert consent.must_ask(aimed_at(host), own_lab=False)
     shown = "\n".join(describe(aimed_at("llm.example")))
-    for words in "llm.example", "4 requests", "256 output tokens", "costing about 1.8", "No token budget":
+    for words in "llm.example", "4 requests", "1,024 output tokens", "costing about 5.02", "No token budget":
         assert words in shown
 
 

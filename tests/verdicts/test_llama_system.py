@@ -49,6 +49,7 @@ def test_a_two_key_run_on_ray_passes(tmp_path):
     assert {row["server_output_tokens"] for row in workload} == {32}
 
 
+@pytest.mark.slow
 def test_swapped_answers_fail_and_both_requests_are_named(tmp_path):
     with llama_server() as llama, swapping_proxy(llama.url) as (url, swapped):
         done, summary = run(
