@@ -39,6 +39,9 @@ class Accelerator:
             texts[boundary] = texts[boundary + 1 if boundary + 1 < len(texts) else boundary - 1]
         return texts
 
+    def chunks(self, tokens: range) -> int:
+        return len(tokens[:: self._chunk_tokens])
+
     async def fill(
         self, pages: Sequence[int], texts: Sequence[bytes], tokens: range, progress: Callable[[int], None]
     ) -> None:

@@ -19,6 +19,8 @@ class Lease:
     host_keys: list[int]
     # How many of the pages hold their text already: the reused, and any fresh ones reloaded from the host tier.
     hits: int
+    # The text of the cached pages that made room for it.
+    evicted: list[bytes]
 
     @property
     def pages(self) -> list[int]:
@@ -50,6 +52,10 @@ class PrefixCache:
         self._idle: dict[int, None] = {}
         # By key, pages that decode wrote, the oldest first. They wait outside the pool until a prompt has them.
         self._decoded: dict[int, bytes] = {}
+        # A quota: idle pages are evicted until the cached and a new prompt's own are no more than this.
+        self.most_pages = len(pool.texts)
+        self.evicted_pages = 0
+        self.reloaded_pages = 0
 
     @property
     def evictable_pages(self) -> int:
@@ -64,11 +70,13 @@ class PrefixCache:
         host_keys = keys if self._salts_host else _keys(cacheable, ("", adapter))
         reused = self._match(keys, texts)
         reloaded = self._host.load(host_keys[len(reused) :])
+        self.reloaded_pages += len(reloaded)
         following = takewhile(self._decoded.__contains__, keys[len(reused) + len(reloaded) :])
         reloaded += map(self._decoded.__getitem__, following)
         needed = len(texts) - len(reused)
-        self._evict(needed - self._pool.free_pages)
-        lease = Lease(reused, self._pool.allocate(needed), keys, host_keys, len(reused) + len(reloaded))
+        evicted = self._evict(needed - min(self._pool.free_pages, self.most_pages - len(self._keys_by_page)))
+        self.evicted_pages += len(evicted)
+        lease = Lease(reused, self._pool.allocate(needed), keys, host_keys, len(reused) + len(reloaded), evicted)
         self._pool.write(lease.fresh, reloaded, NOBODY)
         try:
             yield lease
@@ -117,14 +125,17 @@ class PrefixCache:
                 self._idle[page] = None
         self._pool.free(uncached[::-1])
 
-    def _evict(self, count: int) -> None:
+    def _evict(self, count: int) -> list[bytes]:
+        """Frees the idle pages that were used longest ago, and returns their text with each prefix in its order."""
         pages = list(islice(self._idle, max(count, 0)))
         for page in pages:
             del self._idle[page]
             key, host_key = self._keys_by_page.pop(page)
             del self._page_by_key[key]
             self._host.store(host_key, self._pool.texts[page])
+        texts = self._pool.read(reversed(pages))
         self._pool.free(pages)
+        return texts
 
 
 def _keys(texts: Sequence[bytes], namespace: tuple[str, str]) -> list[int]:

@@ -5,26 +5,26 @@ import os
 import random
 import time
 import zlib
-from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 import msgspec
 from aiohttp import web
 
-from firedamp.lab import handoff, model, salad
+from firedamp.lab import handoff, model, races, salad
+from firedamp.lab.apis.api import Output
 from firedamp.lab.batch import Batch
 from firedamp.lab.engine import Engine
-from firedamp.lab.protocol import ABORTED, Chat, Refusal
+from firedamp.lab.generation import Generation
+from firedamp.lab.protocol import ABORTED, RELEASE_PATH, Chat, Refusal, Released
 from firedamp.lab.reply import Channel, Reply
 from firedamp.lab.scope import Scope
 from firedamp.lab.settings import Defect, Node, Setup
+from firedamp.lab.stopping import Sampled, until_stop
 from firedamp.lab.tokens import Tokens, pages_for
 
 _DEFAULT_OUTPUT_TOKENS = 4096
 _DECAYS_AFTER_TOKENS = 48
-
-_Output = Iterator[tuple[Channel, bytes]]
 
 
 class Decode(Engine):
@@ -35,6 +35,17 @@ class Decode(Engine):
         self._batch = Batch(restores_order=not self.settings.has(Defect.BATCH_MIXUP))
         self._peers: dict[tuple[str, int], int] = {}
         self._traits = model.Traits(self.settings.miss_rate, self.settings.slip_rate, self.settings.chatty)
+        self._races = races.at_decode(self.settings)
+        self._generations: list[Generation] = []
+
+    def routes(self) -> list[web.RouteDef]:
+        return [*super().routes(), web.post(RELEASE_PATH + r"{room:\d+}", self._release)]
+
+    async def _release(self, request: web.Request) -> web.Response:
+        for scope, names in self._live.items():
+            if request.path in names:
+                scope.interrupt(Released())
+        return web.Response()
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
         chat, prompt = await self.read_chat(request)
@@ -42,18 +53,19 @@ class Decode(Engine):
         prompt = self.trim_history(chat.turns, prompt)
         scope = Scope()
         try:
-            with self.track(scope, reply.output.id, chat.rid):
+            with self.track(scope, reply.output.id, f"{RELEASE_PATH}{chat.bootstrap_room}", chat.rid):
                 async with handoff.connect(self.session, chat, scope, self.settings) as link:
                     self.refuse_if_draining()
                     self.check_fit(prompt)
-                    reason = await self._decode(chat, prompt, link, reply)
+                    await self._decode(chat, prompt, link, reply)
         except Refusal as refusal:
             if refusal.status != ABORTED:
                 raise
-            reason = "abort"
-        return await reply.finish(reason)
+            if not isinstance(refusal, Released):
+                return await reply.finish("abort")
+        return await reply.finish("stop")
 
-    async def _decode(self, chat: Chat, prompt: Tokens, link: handoff.Link, reply: Reply) -> str:
+    async def _decode(self, chat: Chat, prompt: Tokens, link: handoff.Link, reply: Reply) -> None:
         budget = self._output_budget(chat, prompt)
         count, boundary = pages_for(prompt.count + budget), pages_for(prompt.count)
         async with self.holdings() as held:
@@ -75,22 +87,45 @@ class Decode(Engine):
 
             with self._batch.join(prompt_pages, adapter := self.adapter_of(chat)) as read_pages:
                 adapter = self._batch.first_adapter if self.settings.has(Defect.ADAPTER_MIXUP) else adapter
-                rng = random.Random(seed := f"{self.settings.seed}/{zlib.crc32(prompt.text)}")
-                story_seed = None if chat.temperature else f"{seed}/{adapter}"
-                draft = model.write(self.pool.read(read_pages), rng, self._traits, budget, story_seed)
                 if budget:
                     self._account(reply.output.id, chat.bootstrap_room, read_pages)
-                tokens: _Output = islice(self._sample(chat, draft), budget)
-                if self.settings.has(Defect.DECODE_DECAY):
-                    tokens = self._decayed(tokens)
-                if self.settings.has(Defect.BATCH_CORRUPTION) and self.rng.random() < self.settings.corruption_rate:
-                    tokens = self._overwritten(tokens)
-                await self._emit(tokens, reply)
-            self.pool.write(output_pages, Tokens(b"".join(reply.tokens)).pages(), chat.bootstrap_room)
+
+                def sample(index: int) -> Sampled:
+                    return self._choose(chat, prompt, read_pages, adapter, reply.choices[index].output, budget)
+
+                pending = {index: sample(index) for index in range(chat.choices)}
+                await self._generate(Generation(chat, reply, prompt.count, read_pages, sample, pending), budget)
+            answer = b"".join(reply.choices[0].tokens)
+            self.pool.write(output_pages, Tokens(answer).pages(), chat.bootstrap_room)
             last_page = self.pool.read(prompt_pages[-1:])[0]
         if done.key is not None:
-            await self._offer(chat, done.key, Tokens(last_page + b"".join(reply.tokens)).pages())
-        return "length" if len(reply.tokens) == budget else "stop"
+            await self._offer(chat, done.key, Tokens(last_page + answer).pages())
+
+    def _choose(
+        self, chat: Chat, prompt: Tokens, pages: list[int], adapter: str, output: Output, budget: int
+    ) -> Sampled:
+        """The tokens that a choice gets from what the pages hold now. Choices differ only if they are sampled."""
+        seed = f"{self.settings.seed}/{zlib.crc32(prompt.text)}"
+        rng = random.Random(f"{seed}/{output.index}" if output.index and chat.temperature else seed)
+        story_seed = None if chat.temperature else f"{seed}/{adapter}"
+        draft = model.write(self.pool.read(pages), rng, self._traits, budget, story_seed)
+        tokens: Sampled = islice(self._sample(chat, draft), budget - output.tokens)
+        if self.settings.has(Defect.DECODE_DECAY):
+            tokens = self._decayed(tokens)
+        if self.settings.has(Defect.BATCH_CORRUPTION) and self.rng.random() < self.settings.corruption_rate:
+            tokens = self._overwritten(tokens)
+        return until_stop(tokens, chat.stops, output) if chat.stops else tokens
+
+    async def _generate(self, request: Generation, budget: int) -> None:
+        for race in self._races:
+            race.joined(request, self._generations, self.pool)
+        self._generations.append(request)
+        try:
+            await self._emit(request, budget)
+        finally:
+            self._generations.remove(request)
+        for race in self._races:
+            await race.finished(request, self._generations)
 
     async def _offer(self, chat: Chat, key: int, pages: list[bytes]) -> None:
         """Offers the full pages from the prompt's last on. Those that decode alone wrote may be copied one off."""
@@ -112,7 +147,7 @@ class Decode(Engine):
         # Near a limit SGLang clips the budget without saying so.
         return min(asked, self.max_request_tokens - prompt.count - 2)
 
-    def _sample(self, chat: Chat, draft: model.Draft) -> _Output:
+    def _sample(self, chat: Chat, draft: model.Draft) -> Sampled:
         reasoning_tokens = self.settings.reasoning_tokens
         for token in islice(draft.reasoning, reasoning_tokens):
             yield "reasoning", token
@@ -128,13 +163,13 @@ class Decode(Engine):
         for token in islice(draft.more, None if chat.ignore_eos else shortfall):
             yield "content", token
 
-    def _decayed(self, tokens: _Output) -> _Output:
+    def _decayed(self, tokens: Sampled) -> Sampled:
         """Keeps sound state for only the start of an answer. Later steps read whatever lies beyond it."""
         sound_tokens = self.settings.reasoning_tokens + _DECAYS_AFTER_TOKENS
         for position, (channel, token) in enumerate(tokens):
             yield channel, token if position < sound_tokens else salad.token(self.rng)
 
-    def _overwritten(self, tokens: _Output) -> _Output:
+    def _overwritten(self, tokens: Sampled) -> Sampled:
         """Lets another row of the batch write over this request's state, which is read from a random position on."""
         planned = list(tokens)
         spoilt_from = int(self.rng.random() * len(planned))
@@ -143,13 +178,15 @@ class Decode(Engine):
             has_shared |= self._batch.is_shared
             yield channel, salad.token(self.rng) if has_shared and position >= spoilt_from else token
 
-    async def _emit(self, tokens: _Output, reply: Reply) -> None:
+    async def _emit(self, request: Generation, budget: int) -> None:
+        """Each step gives a token to every choice that has not ended."""
         due_s = time.monotonic()
-        for channel, token in tokens:
+        while step := _next_tokens(request, budget):
             due_s += self.settings.token_s * self._batch.slowdown
             await asyncio.sleep(max(due_s - time.monotonic(), 0))
-            await reply.add(channel, token)
-            self.totals["generation_tokens_total"] += 1
+            for channel, token, index in step:
+                await request.reply.add(channel, token, index)
+                self.totals["generation_tokens_total"] += 1
 
     def _account(self, completion_id: str, room: int, pages: list[int]) -> None:
         """Enter a request in the ledger if any page that it reads was not written for it, whatever the cause."""
@@ -160,3 +197,16 @@ class Decode(Engine):
             entry = {"id": completion_id, "node": self.node.name, "pages": len(pages), "foreign_pages": foreign_pages}
             with Path(self.settings.ledger).open("ab") as ledger:
                 ledger.write(msgspec.json.encode(entry) + b"\n")
+
+
+def _next_tokens(request: Generation, budget: int) -> list[tuple[Channel, bytes, int]]:
+    """Takes a token for each choice, and ends those that have none left."""
+    step = []
+    for index, tokens in list(request.pending.items()):
+        output = request.reply.choices[index].output
+        if output.tokens < budget and (sampled := next(tokens, None)):
+            step.append((*sampled, index))
+        else:
+            del request.pending[index]
+            output.reason = "length" if output.tokens >= budget and not output.matched_stop else "stop"
+    return step

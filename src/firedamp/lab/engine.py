@@ -143,6 +143,9 @@ class Engine(Server):
     def evictable_pages(self) -> int:
         return 0
 
+    def cache_totals(self) -> dict[str, int]:
+        return {}
+
     def flush_cache(self) -> None:
         """Only prefill nodes keep a cache."""
 
@@ -172,6 +175,7 @@ class Engine(Server):
         used_tokens = self.admission.held_pages * PAGE_TOKENS
         values = {
             **self.totals,
+            **self.cache_totals(),
             "context_len": self.settings.context_tokens,
             "page_size": PAGE_TOKENS,
             "max_total_num_tokens": self.pool_tokens,

@@ -2,10 +2,13 @@
 
 import asyncio
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 from aiohttp import web
 
+from firedamp.lab import races
 from firedamp.lab.accelerator import Accelerator
 from firedamp.lab.cache import PrefixCache
 from firedamp.lab.engine import Engine
@@ -13,6 +16,7 @@ from firedamp.lab.handoff import BOOTSTRAP_PATH, DECODED_PATH, Chunk, Decoded, D
 from firedamp.lab.offload import HostTier
 from firedamp.lab.pool import NOBODY
 from firedamp.lab.protocol import ABORTED, Chat, Refusal
+from firedamp.lab.races.hooks import Prefilling
 from firedamp.lab.reply import Reply
 from firedamp.lab.settings import PAGE_TOKENS, Defect, Node, Setup
 from firedamp.lab.tokens import PLACEHOLDER, Tokens
@@ -44,6 +48,10 @@ class Prefill(Engine):
         self._second_pages: dict[int, bytes] = {}
         self._rooms = Rooms(self.settings)
         self._accelerator = Accelerator(self.pool, self.settings)
+        self._computing: list[Prefilling] = []
+        self._races = races.at_prefill(self.settings)
+        for race in self._races:
+            race.prepare(self._cache)
 
     def routes(self) -> list[web.RouteDef]:
         rooms = web.get(BOOTSTRAP_PATH + r"{room:\d+}", self._rooms.serve)
@@ -59,6 +67,12 @@ class Prefill(Engine):
 
     def evictable_pages(self) -> int:
         return self._cache.evictable_pages
+
+    def cache_totals(self) -> dict[str, int]:
+        return {
+            "evicted_tokens_total": self._cache.evicted_pages * PAGE_TOKENS,
+            "load_back_tokens_total": self._cache.reloaded_pages * PAGE_TOKENS,
+        }
 
     def flush_cache(self) -> None:
         self._cache.flush()
@@ -114,6 +128,7 @@ class Prefill(Engine):
             nonlocal sent
             if room.decode_ready.is_set() and sent < end:
                 found = self.pool.read(pages[index] for index in table[sent:end])
+                found = [prefilling.misread.get(position, text) for position, text in enumerate(found, sent)]
                 # A page that holds exactly what this request would have written counts as its own, as a true hit does.
                 pairs = zip(found, (texts[index] for index in table[sent:end]), strict=True)
                 room.send(Chunk(found, [chat.bootstrap_room if text == own else NOBODY for text, own in pairs]))
@@ -127,8 +142,11 @@ class Prefill(Engine):
             table = self._page_table(len(pages), lease.hits)
             if self.settings.has(Defect.ONE_PAGE_PREFIX) and len(lease.keys) > 1:
                 texts[1] = self._second_page(lease.keys[0], texts[1], lease.hits)
+            uncached = range(cached_tokens, prompt.count)
+            prefilling = Prefilling(chat, lease, texts, self._accelerator.chunks(uncached))
             try:
-                await self._accelerator.fill(pages, texts, range(cached_tokens, prompt.count), send)
+                with self._compute(prefilling):
+                    await self._accelerator.fill(pages, texts, uncached, send)
             except asyncio.CancelledError:
                 if self.settings.has(Defect.UNWRITTEN_CACHED_PAGES):
                     self._cache.publish(lease)
@@ -143,6 +161,21 @@ class Prefill(Engine):
         await room.decode_ready.wait()
         send(len(pages))
         return done
+
+    @contextmanager
+    def _compute(self, prompt: Prefilling) -> Iterator[None]:
+        """Lists a prompt among those being computed, and tells the races of its start and of a cancel."""
+        for race in self._races:
+            race.started(prompt, self._computing)
+        self._computing.append(prompt)
+        try:
+            yield
+        except asyncio.CancelledError:
+            for race in self._races:
+                race.cancelled(prompt, [other for other in self._computing if other is not prompt])
+            raise
+        finally:
+            self._computing.remove(prompt)
 
     def _namespace(self, chat: Chat) -> tuple[str, str]:
         """The salt and the adapter under which a request's pages are cached."""

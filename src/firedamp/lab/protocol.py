@@ -8,6 +8,8 @@ from aiohttp import web
 from firedamp.lab.settings import Role
 
 REGISTER_PATH = "/register"
+# Followed by a room's number, this tells decode that the room's request has finished.
+RELEASE_PATH = "/release/"
 # Tells the lab's router which half of a pair to replace when it retries.
 BLAME_HEADER = "x-lab-blame"
 # Names a stream's completion, so that the router need not parse what it relays.
@@ -25,6 +27,7 @@ ABORTED = 499
 _ERROR_TYPES = {400: "BadRequestError", 404: "NotFoundError", 502: "BadGateway", 503: "ServiceUnavailable"}
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
+TopCount = Annotated[int, msgspec.Meta(ge=0, le=20)]
 _Body = TypeVar("_Body")
 
 
@@ -52,6 +55,13 @@ class TooLong(Refusal):
         response = super().response(body)
         response.headers[TOO_LONG_HEADER] = "1"
         return response
+
+
+class Released(Refusal):
+    """Ends a request that the router takes to have finished."""
+
+    def __init__(self) -> None:
+        super().__init__(ABORTED, "Released.")
 
 
 def event(data: object) -> bytes:
@@ -135,6 +145,10 @@ class Chat(Common, kw_only=True):
     stream_options: StreamOptions | None = None
     max_tokens: Count | None = None
     max_completion_tokens: Count | None = None
+    n: Annotated[int, msgspec.Meta(ge=1, le=128)] | None = None
+    stop: str | list[str] | None = None
+    logprobs: bool | None = None
+    top_logprobs: TopCount | None = None
 
     def holding(self, field: str) -> Self:
         """Refuses a request with no prompt, which its API has in this field."""
@@ -146,6 +160,19 @@ class Chat(Common, kw_only=True):
     def turns(self) -> list[tuple[str, str]]:
         definitions = [("system", msgspec.json.encode(self.tools).decode())] if self.tools else []
         return definitions + [(message.role, message.text) for message in self.messages]
+
+    @property
+    def choices(self) -> int:
+        return self.n or 1
+
+    @property
+    def stops(self) -> list[str]:
+        return [self.stop] if isinstance(self.stop, str) else self.stop or []
+
+    @property
+    def top_count(self) -> int | None:
+        """How many of the likeliest tokens go with each log-probability. None if none are wanted."""
+        return (self.top_logprobs or 0) if self.logprobs else None
 
     @property
     def output_budget(self) -> int | None:

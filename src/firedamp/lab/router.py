@@ -18,7 +18,17 @@ from firedamp.lab.apis.api import Output
 from firedamp.lab.apis.responses import ResponsesApi
 from firedamp.lab.fleet import Fleet, Worker
 from firedamp.lab.keyring import Keyring
-from firedamp.lab.protocol import BLAME_HEADER, ID_HEADER, REPLICA_HEADER, TOO_LONG_HEADER, Refusal, TooLong, parse
+from firedamp.lab.protocol import (
+    BLAME_HEADER,
+    ID_HEADER,
+    RELEASE_PATH,
+    REPLICA_HEADER,
+    TOO_LONG_HEADER,
+    Refusal,
+    TooLong,
+    parse,
+)
+from firedamp.lab.races.retry_meets_abort import RetryMeetsAbort
 from firedamp.lab.relay import RecordedStream, Scrambler, relay
 from firedamp.lab.response_cache import Entry, ResponseCache
 from firedamp.lab.response_store import ResponseStore
@@ -48,6 +58,8 @@ class Router(Server):
         self._cache, self._store = ResponseCache(self.settings), ResponseStore(self.settings)
         self._encoder = Encoder(self.settings)
         self._rng = random.Random(self.settings.seed)
+        cleans_up_late = self.settings.has(Defect.RETRY_MEETS_ABORT)
+        self._late_clean_up = RetryMeetsAbort(self.settings.seed, self._release) if cleans_up_late else None
         self._keyring = Keyring(
             dict(zip(self.keys, setup.key_files, strict=True)),
             expires_accepted=not self.settings.has(Defect.REVOKED_KEY_WORKS),
@@ -99,6 +111,8 @@ class Router(Server):
             response = await self._forward(request, fields, salt, stream)
         except (asyncio.CancelledError, ConnectionError):
             self._encoder.cancel(images)
+            if self._late_clean_up and stream.prepared:
+                self._late_clean_up.cancelled(fields)
             raise
         reply = response.body if isinstance(response, web.Response) else stream.recorded
         if response.status == 200 and isinstance(reply, bytes) and not stream.has_failed:
@@ -124,6 +138,8 @@ class Router(Server):
             prefill, decode = pair
             self._retries += len(failed) > passed_over
             room = random.getrandbits(63)
+            if self._late_clean_up:
+                self._late_clean_up.forwarded(fields, room)
             bootstrap = {
                 "bootstrap_host": prefill.node.host,
                 "bootstrap_port": prefill.node.port,
@@ -149,6 +165,13 @@ class Router(Server):
                 failed.append(prefill if error.blame == "prefill" else decode)
         # Whatever broke the last handoff, to the client it is a node behind a gateway.
         raise Refusal(502, refusal.message) if refusal.status == 500 else refusal
+
+    async def _release(self, room: int) -> None:
+        """Tells the decode nodes that a room's request has finished."""
+        for worker in self.fleet.available("decode"):
+            with suppress(Refusal):
+                async with worker.call():
+                    (await self._post(f"{RELEASE_PATH}{room}", b"", worker)).release()
 
     def _salt(self, request: web.Request, asked: str | None) -> str | None:
         """Each kind has a prefix of its own, so that no caller can spell a salt of another kind."""

@@ -75,6 +75,9 @@ class Defect(enum.StrEnum):
     BLOCKING_GRAMMAR = "blocking-grammar"
     WRONG_STATUS = "wrong-status"
     RESTART_CRASHES_DECODE = "restart-crashes-decode"
+    CANCEL_DURING_EVICTION = "cancel-during-eviction"
+    FORKED_PAGE = "forked-page"
+    RETRY_MEETS_ABORT = "retry-meets-abort"
 
     @classmethod
     def named(cls, name: str) -> "Defect":
@@ -83,6 +86,16 @@ class Defect(enum.StrEnum):
         except ValueError:
             (nearest,) = difflib.get_close_matches(name, [defect.value for defect in cls], n=1, cutoff=0)
             raise LabError(f"unknown defect {name!r}; did you mean {nearest!r}?") from None
+
+
+# The defects that need a coincidence, which no scenario is written to bring about.
+RACES = frozenset(
+    {
+        Defect.CANCEL_DURING_EVICTION,
+        Defect.FORKED_PAGE,
+        Defect.RETRY_MEETS_ABORT,
+    }
+)
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):

@@ -23,6 +23,10 @@ class Block:
     def text(self) -> str:
         return b"".join(self.tokens).decode(errors="replace")
 
+    @property
+    def pieces(self) -> list[str]:
+        return [token.decode(errors="replace") for token in self.tokens]
+
 
 @dataclass
 class Output:
@@ -31,6 +35,12 @@ class Output:
     cached_tokens: int | None = None  # none where they are not reported
     tokens: int = 0
     blocks: list[Block] = field(default_factory=list)
+    top_count: int | None = None  # none where no log-probabilities are wanted
+    matched_stop: str | None = None
+    index: int = 0
+    # The first choice lists the others, each of which has its own reason for ending.
+    forks: list["Output"] = field(default_factory=list)
+    reason: str | None = None
 
     def of(self, kind: Kind) -> list[Block]:
         return [block for block in self.blocks if block.kind == kind]

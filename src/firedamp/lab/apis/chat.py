@@ -1,9 +1,12 @@
 """OpenAI's chat completions and completions, as SGLang serves them."""
 
 import time
+from collections.abc import Sequence
+from typing import Self
 
+from firedamp.lab.apis import logprobs
 from firedamp.lab.apis.api import Api, Block, Json, Output
-from firedamp.lab.protocol import Chat, Message, Refusal, event, parse
+from firedamp.lab.protocol import Chat, Message, Refusal, TopCount, event, parse
 from firedamp.lab.settings import MODEL_NAME
 
 _STREAM_END = b"data: [DONE]\n\n"
@@ -11,6 +14,12 @@ _STREAM_END = b"data: [DONE]\n\n"
 
 class _Text(Chat, kw_only=True):
     prompt: str = ""
+    logprobs: bool | TopCount | None = None  # type: ignore[assignment]
+
+    @property
+    def top_count(self) -> int | None:
+        """This API gives the count in `logprobs` itself."""
+        return None if self.logprobs is None or self.logprobs is False else int(self.logprobs)
 
 
 class ChatApi(Api):
@@ -34,11 +43,11 @@ class ChatApi(Api):
         return event({"error": refusal.body()}) + _STREAM_END
 
     def whole(self, reason: str) -> Json:
-        choice = {"index": 0, **self._said_whole(), "finish_reason": reason}
-        return {**self._head, "object": self.objects[0], "choices": [choice], "usage": self._usage()}
+        choices = [api._whole_choice(api.output.reason or reason) for api in self._each_choice()]
+        return {**self._head, "object": self.objects[0], "choices": choices, "usage": self._usage()}
 
     def opening(self) -> bytes:
-        return self._choice({"role": "assistant", "content": ""})
+        return b"".join(api._choice({"role": "assistant", "content": ""}) for api in self._each_choice())
 
     def begin(self, block: Block) -> bytes:
         return self._choice({"tool_calls": [self._call(block, "")]}) if block.kind == "call" else b""
@@ -46,13 +55,37 @@ class ChatApi(Api):
     def delta(self, block: Block, text: str) -> bytes:
         if block.kind == "call":
             return self._choice({"tool_calls": [{"index": self._number(block), "function": {"arguments": text}}]})
-        return self._choice({"content" if block.kind == "content" else "reasoning_content": text})
+        delta: Json = {"content" if block.kind == "content" else "reasoning_content": text}
+        return self._choice(delta, tokens=[text] if self._is_scored(block) else [])
 
     def end(self, block: Block) -> bytes:
         return b""
 
     def ending(self, reason: str, *, with_usage: bool) -> bytes:
-        return self._choice({}, reason) + (self._chunk([], self._usage()) if with_usage else b"") + _STREAM_END
+        endings = b"".join(api._choice({}, api.output.reason or reason) for api in self._each_choice())
+        return endings + (self._chunk([], self._usage()) if with_usage else b"") + _STREAM_END
+
+    def _each_choice(self) -> list[Self]:
+        return [self, *map(type(self), self.output.forks)]
+
+    def _whole_choice(self, reason: str) -> Json:
+        tokens = [piece for block in self.output.blocks if self._is_scored(block) for piece in block.pieces]
+        return self._described(self._said_whole(), reason, tokens)
+
+    def _described(self, said: Json, reason: str | None, tokens: Sequence[str]) -> Json:
+        output = self.output
+        choice = {"index": output.index, **said, "finish_reason": reason}
+        if output.top_count is not None:
+            choice["logprobs"] = self._logprobs(list(tokens), output.top_count) if tokens else None
+        if reason and output.matched_stop:
+            choice["matched_stop"] = output.matched_stop
+        return choice
+
+    def _is_scored(self, block: Block) -> bool:
+        return block.kind == "content"
+
+    def _logprobs(self, tokens: list[str], top: int) -> Json:
+        return {"content": logprobs.entries(tokens, top)}
 
     def _said_whole(self) -> Json:
         output = self.output
@@ -77,21 +110,23 @@ class ChatApi(Api):
             "function": function,
         }
 
-    def _choice(self, delta: Json, reason: str | None = None) -> bytes:
-        return self._chunk([{"index": 0, **self._said(delta), "finish_reason": reason}], None)
+    def _choice(self, delta: Json, reason: str | None = None, tokens: Sequence[str] = ()) -> bytes:
+        return self._chunk([self._described(self._said(delta), reason, tokens)], None)
 
     def _chunk(self, choices: list[object], usage: object) -> bytes:
         return event({**self._head, "object": self.objects[1], "choices": choices, "usage": usage})
 
     def _usage(self) -> Json:
         output = self.output
+        choices = [output, *output.forks]
+        tokens = sum(choice.tokens for choice in choices)
         details = {"prompt_tokens_details": {"cached_tokens": output.cached_tokens}}
         return {
             "prompt_tokens": output.prompt_tokens,
-            "completion_tokens": output.tokens,
-            "total_tokens": output.prompt_tokens + output.tokens,
+            "completion_tokens": tokens,
+            "total_tokens": output.prompt_tokens + tokens,
             **({} if output.cached_tokens is None else details),
-            "reasoning_tokens": output.reasoning_tokens,
+            "reasoning_tokens": sum(choice.reasoning_tokens for choice in choices),
         }
 
 
@@ -107,6 +142,12 @@ class TextApi(ChatApi):
         text = parse(body, _Text)
         text.messages, text.tools = [Message("user", text.prompt)] if text.prompt else [], None
         return text.holding("prompt")
+
+    def _is_scored(self, block: Block) -> bool:
+        return True
+
+    def _logprobs(self, tokens: list[str], top: int) -> Json:
+        return logprobs.columns(tokens, top)
 
     def _said_whole(self) -> Json:
         return {"text": "".join(block.text for block in self.output.blocks)}

@@ -63,6 +63,7 @@ class _Request(Common, kw_only=True):
     system: str | list[Part] | None = None
     tools: tuple[_Tool, ...] = ()
     tool_choice: _Choice | None = None
+    stop_sequences: list[str] | None = None
 
 
 class MessagesApi(Api):
@@ -77,6 +78,7 @@ class MessagesApi(Api):
             tools=[Tool.of(tool.name, tool.description, tool.input_schema) for tool in request.tools],
             tool_choice=request.tool_choice and request.tool_choice.type,
             max_tokens=request.max_tokens,
+            stop=request.stop_sequences,
         ).holding("messages")
 
     @staticmethod
@@ -92,10 +94,10 @@ class MessagesApi(Api):
         if reason == "abort":  # for which the API has no stop reason
             return self.error(_ABORT)
         content = [self._block(block, block.text) for block in self.output.blocks]
-        return self._message(content, _STOP_REASONS[reason])
+        return self._message(content) | self._stop(reason)
 
     def opening(self) -> bytes:
-        return named_event("message_start", message=self._message([], None)) + named_event("ping")
+        return named_event("message_start", message=self._message([])) + named_event("ping")
 
     def begin(self, block: Block) -> bytes:
         return named_event("content_block_start", index=block.index, content_block=self._block(block, ""))
@@ -114,9 +116,12 @@ class MessagesApi(Api):
     def ending(self, reason: str, *, with_usage: bool) -> bytes:
         if reason == "abort":
             return self.error_events(_ABORT)
-        delta = {"stop_reason": _STOP_REASONS[reason], "stop_sequence": None}
         usage = {"output_tokens": self.output.tokens} if with_usage else None
-        return named_event("message_delta", delta=delta, usage=usage) + named_event("message_stop")
+        return named_event("message_delta", delta=self._stop(reason), usage=usage) + named_event("message_stop")
+
+    def _stop(self, reason: str) -> Json:
+        matched = self.output.matched_stop
+        return {"stop_reason": "stop_sequence" if matched else _STOP_REASONS[reason], "stop_sequence": matched}
 
     def _block(self, block: Block, text: str) -> Json:
         if block.kind != "call":
@@ -127,10 +132,10 @@ class MessagesApi(Api):
             arguments = msgspec.json.decode(text)
         return {"type": "tool_use", "id": self.output.call_id(block), "name": block.name, "input": arguments}
 
-    def _message(self, content: list[Json], stop_reason: str | None) -> Json:
+    def _message(self, content: list[Json]) -> Json:
         output = self.output
         usage = {"input_tokens": output.prompt_tokens - (output.cached_tokens or 0), "output_tokens": output.tokens}
         if output.cached_tokens is not None:
             usage["cache_read_input_tokens"] = output.cached_tokens
         head = {"id": output.id, "type": "message", "role": "assistant", "model": MODEL_NAME}
-        return {**head, "content": content, "stop_reason": stop_reason, "stop_sequence": None, "usage": usage}
+        return {**head, "content": content, "stop_reason": None, "stop_sequence": None, "usage": usage}

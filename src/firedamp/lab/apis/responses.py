@@ -4,8 +4,22 @@ import time
 
 import msgspec
 
+from firedamp.lab.apis import logprobs
 from firedamp.lab.apis.api import Api, Block, Json
-from firedamp.lab.protocol import Call, Chat, Common, Count, Function, Message, Part, Refusal, Tool, named_event, parse
+from firedamp.lab.protocol import (
+    Call,
+    Chat,
+    Common,
+    Count,
+    Function,
+    Message,
+    Part,
+    Refusal,
+    Tool,
+    TopCount,
+    named_event,
+    parse,
+)
 from firedamp.lab.settings import MODEL_NAME
 
 _STATUSES = {"stop": "completed", "tool_calls": "completed", "length": "incomplete", "abort": "cancelled"}
@@ -35,6 +49,9 @@ class _Request(Common, kw_only=True):
     previous_response_id: str | None = None
     tools: tuple[_Tool, ...] = ()
     tool_choice: str | Json | None = None
+    include: list[str] | None = None
+    top_logprobs: TopCount | None = None
+    stop: str | list[str] | None = None  # which SGLang adds to the API
 
 
 def _as_chat(items: list[_Item]) -> list[Message]:
@@ -65,6 +82,9 @@ class ResponsesApi(Api):
             tools=[Tool.of(tool.name, tool.description, tool.parameters) for tool in request.tools],
             tool_choice=request.tool_choice,
             max_tokens=request.max_output_tokens,
+            stop=request.stop,
+            logprobs="message.output_text.logprobs" in (request.include or ()),
+            top_logprobs=request.top_logprobs,
         ).holding("input")
 
     @staticmethod
@@ -97,7 +117,8 @@ class ResponsesApi(Api):
         return named_event("response.output_item.added", output_index=block.index, item=self._item(block, ""))
 
     def delta(self, block: Block, text: str) -> bytes:
-        return named_event(f"response.{_EVENTS[block.kind]}.delta", **self._place(block), delta=text)
+        scores = self._logprobs(block, [text])
+        return named_event(f"response.{_EVENTS[block.kind]}.delta", **self._place(block), delta=text, **scores)
 
     def end(self, block: Block) -> bytes:
         text = {"arguments" if block.kind == "call" else "text": block.text}
@@ -114,6 +135,10 @@ class ResponsesApi(Api):
         head = {"id": self.output.id, "object": "response", "created_at": int(time.time()), "model": MODEL_NAME}
         return {**head, "status": status, "output": []}
 
+    def _logprobs(self, block: Block, tokens: list[str]) -> Json:
+        top = self.output.top_count
+        return {} if top is None or block.kind != "content" else {"logprobs": logprobs.entries(tokens, top)}
+
     def _place(self, block: Block) -> Json:
         return {"item_id": f"item_{self.output.id[:8]}{block.index}", "output_index": block.index, "content_index": 0}
 
@@ -122,7 +147,8 @@ class ResponsesApi(Api):
         if block.kind == "call":
             call = {"call_id": self.output.call_id(block), "name": block.name, "arguments": text}
             return item | {"type": "function_call", **call}
-        content = [{"type": _EVENTS[block.kind], "text": text, "annotations": []}] if text else []
+        scores = self._logprobs(block, block.pieces)
+        content = [{"type": _EVENTS[block.kind], "text": text, "annotations": [], **scores}] if text else []
         if block.kind == "reasoning":
             return item | {"type": "reasoning", "summary": [], "content": content}
         return item | {"type": "message", "role": "assistant", "content": content}
