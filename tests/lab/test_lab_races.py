@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
 from lab.harness import receive
@@ -10,7 +11,7 @@ from lab.racing import SEEDS, Stream, ask, count, fresh, hides, labs_by_seed, mi
 from firedamp.lab.races.cancel_during_eviction import CancelDuringEviction
 from firedamp.lab.races.forked_page import ForkedPage
 from firedamp.lab.races.retry_meets_abort import RetryMeetsAbort
-from firedamp.lab.settings import PAGE_TOKENS
+from firedamp.lab.settings import PAGE_TOKENS, RACES
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +82,11 @@ def test_a_race_needs_all_its_conditions(labs, trigger, seed):
 @pytest.mark.parametrize("trigger", SPOILERS)
 def test_the_healthy_lab_withstands_a_trigger(labs, trigger):
     assert not any(trigger(labs[None], seed) for seed in SEEDS)
+
+
+def test_the_manual_lists_every_race():
+    section = (Path(__file__).parents[2] / "docs/lab.md").read_text().partition("## Races")[2]
+    assert all(f"| `{race}` |" in section for race in RACES)
 
 
 def test_windows_differ_by_seed():

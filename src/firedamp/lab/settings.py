@@ -78,6 +78,9 @@ class Defect(enum.StrEnum):
     CANCEL_DURING_EVICTION = "cancel-during-eviction"
     FORKED_PAGE = "forked-page"
     RETRY_MEETS_ABORT = "retry-meets-abort"
+    SHIFTED_OFFSET = "shifted-offset"
+    CROSSED_BUFFERS = "crossed-buffers"
+    BORROWED_PARSER = "borrowed-parser"
 
     @classmethod
     def named(cls, name: str) -> "Defect":
@@ -94,6 +97,9 @@ RACES = frozenset(
         Defect.CANCEL_DURING_EVICTION,
         Defect.FORKED_PAGE,
         Defect.RETRY_MEETS_ABORT,
+        Defect.SHIFTED_OFFSET,
+        Defect.CROSSED_BUFFERS,
+        Defect.BORROWED_PARSER,
     }
 )
 

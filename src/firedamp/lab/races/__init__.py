@@ -1,12 +1,15 @@
 """Races: defects that need several conditions at once. Each is a file, and draws its windows from the lab's seed."""
 
+from firedamp.lab.races.borrowed_parser import BorrowedParser
 from firedamp.lab.races.cancel_during_eviction import CancelDuringEviction
+from firedamp.lab.races.crossed_buffers import CrossedBuffers
 from firedamp.lab.races.forked_page import ForkedPage
 from firedamp.lab.races.hooks import DecodeRace, PrefillRace
+from firedamp.lab.races.shifted_offset import ShiftedOffset
 from firedamp.lab.settings import Settings
 
-_AT_PREFILL: list[type[PrefillRace]] = [CancelDuringEviction]
-_AT_DECODE: list[type[DecodeRace]] = [ForkedPage]
+_AT_PREFILL: list[type[PrefillRace]] = [CancelDuringEviction, ShiftedOffset]
+_AT_DECODE: list[type[DecodeRace]] = [ForkedPage, CrossedBuffers, BorrowedParser]
 
 
 def at_prefill(settings: Settings) -> list[PrefillRace]:
