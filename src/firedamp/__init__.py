@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from firedamp.api import capacity, check, compare, locust, plan, rejudge, run, watch
+    from firedamp.api import capacity, check, compare, hunt, locust, plan, rejudge, run, shrink, watch
     from firedamp.commands.capacity.command import CapacityResult
     from firedamp.commands.conclusion import Result
     from firedamp.record.capacity import Capacity
@@ -22,10 +22,12 @@ __all__ = [
     "capacity",
     "check",
     "compare",
+    "hunt",
     "locust",
     "plan",
     "rejudge",
     "run",
+    "shrink",
     "watch",
 ]
 

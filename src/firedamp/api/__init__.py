@@ -10,6 +10,8 @@ import msgspec
 from firedamp.api.keywords import Named, chosen, given, positive, read_options, share
 from firedamp.commands.capacity.command import CapacityResult, find_capacity
 from firedamp.commands.conclusion import Result
+from firedamp.commands.hunt.command import run_hunt
+from firedamp.commands.hunt.from_run import shrink_finding
 from firedamp.commands.locust.command import run_locust
 from firedamp.commands.resume import resume
 from firedamp.commands.run import plan_lines, run_new
@@ -19,6 +21,7 @@ from firedamp.judge.compare import comparison as comparing
 from firedamp.record.capacity import Capacity
 from firedamp.record.comparison import Comparison
 from firedamp.record.folder import RunFolder
+from firedamp.record.hunt import Hunt
 from firedamp.record.search_folder import SearchFolder
 from firedamp.record.store import Location, locate, on_disk
 from firedamp.record.summary import Summary
@@ -47,11 +50,15 @@ def _command(do: Callable[[Options], T], read: Callable[P, Options], name: str, 
 
 
 def _run(options: Options) -> Result:
-    return resume(options) if options.resume else run_new(options)
+    return resume(options, "run") if options.resume else run_new(options)
 
 
 run = _command(_run, read_options, "run", "`firedamp run`: returns the summary and the run folder.")
 plan = _command(plan_lines, read_options, "plan", "`firedamp plan`: returns what a run would send and break, as lines.")
+
+
+def _shapes_traffic(options: Options) -> bool:
+    return msgspec.structs.replace(options.overrides, deadline_s=None, sharing=None, objective=None) != Overrides()
 
 
 def check(
@@ -67,8 +74,7 @@ def check(
 ) -> Result:
     """`firedamp check`: returns the summary and the run folder. Other keywords are as for `run`."""
     options = read_options(target=target, **flags)
-    of_traffic = msgspec.structs.replace(options.overrides, deadline_s=None, sharing=None, objective=None)
-    if options.scenario or options.chaos or of_traffic != Overrides():
+    if options.scenario or options.chaos or _shapes_traffic(options):
         raise InputError("check makes its own traffic, so it takes no scenario, plan, pace or length")
     options = replace(
         options,
@@ -83,6 +89,33 @@ def check(
     if both := [name for name in options.only if name in options.skip]:
         raise InputError(f"{both[0]} is in both --only and --skip")
     return run_new(options)
+
+
+def hunt(
+    scenario: Named | None = None,
+    *,
+    duration: float | str | None = None,
+    per_finding: float | str | None = None,
+    max_findings: int | str | None = None,
+    **flags: Any,
+) -> Result:
+    """`firedamp hunt`: returns the summary and the run folder. Other keywords are as for `run`."""
+    options = read_options(scenario, **flags)
+    if _shapes_traffic(options):
+        raise InputError("hunt makes its own traffic, so it takes no pace, length, trace or corpus")
+    settings = given(
+        duration_s=positive("duration", units.duration_s, duration),
+        per_finding_s=positive("per-finding", units.duration_s, per_finding),
+        max_findings=positive("max-findings", units.scaled_count, max_findings),
+    )
+    options = replace(options, hunt=Hunt(**settings) if settings or not options.resume else None)
+    return resume(options, "hunt") if options.resume else run_hunt(options)
+
+
+def shrink(run: Named | Location, request: str, *, per_finding: float | str | None = None, **flags: Any) -> Result:
+    """`firedamp repro --shrink`: returns the summary and the folder of the replays. Keywords are as for `run`."""
+    settings = given(per_finding_s=positive("per-finding", units.duration_s, per_finding))
+    return shrink_finding(locate(run), request, replace(read_options(**flags), hunt=Hunt(**settings)))
 
 
 def capacity(

@@ -25,6 +25,8 @@ class InFlightProbes:
     context: FaultContext
 
     async def play(self, driver: Driver) -> bool:
+        if self.context.has_traffic:
+            return True
         sender, role = Sender(driver, self.context), self.context.fault.role
         count = min(MOST, PER_NODE * max(1, sum(node.role == role for node in driver.manifest.target.nodes)))
         tokens = sender.tokens(PROMPT_SHARE)

@@ -53,21 +53,25 @@ class Injector:
         self._journal_path = journal_path
         self._notifier = notifier
         self._health = health
-        earlier = journal.read(journal_path)  # of a run that is resumed
-        over = {entry.fault for entry in earlier if entry.event in ("recovered", "not_recovered", "skipped")}
-        self._groups = [
-            group
-            for group in schedule.fault_groups(worker_pool.manifest)
-            if not any(scheduled.name in over for scheduled in group.members)
-        ]
         services = NodeFaultServices(worker_pool.manifest, health, self._note, notifier)
         self._factories = {backend: backend.fault_factory(services) for backend in nodes.backends()}
         self._taken_down: dict[str, tuple[ScheduledFault, NodeFault]] = {}
         self._up_at_first: list[Node] = []
-        worker_pool.needs_more_load = True
-        for group in self._groups:
+        self._groups = self._schedule(journal.read(journal_path))
+
+    def _schedule(self, earlier: list[journal.Entry]) -> list[FaultGroup]:
+        """Journals the groups that are still to come. A run that is resumed has `earlier` entries."""
+        over = {entry.fault for entry in earlier if entry.event in ("recovered", "not_recovered", "skipped")}
+        groups = [
+            group
+            for group in schedule.fault_groups(self._worker_pool.manifest)
+            if not any(scheduled.name in over for scheduled in group.members)
+        ]
+        self._worker_pool.needs_more_load = True
+        for group in groups:
             for scheduled in group.members:
                 self._note(scheduled.name, "planned")
+        return groups
 
     def _note(self, fault: str, event: journal.Event, **fields: Any) -> None:
         journal.append(self._journal_path, fault, event, at_s=self._worker_pool.timeline.clock_s, **fields)

@@ -46,7 +46,7 @@ def fault_groups(manifest: Manifest) -> list[FaultGroup]:
     if not any(due.seconds for due, _ in timed):  # seconds and shares can't be compared, so the plan's order stands
         timed.sort(key=lambda pair: pair[0].share)
     numbers = itertools.count(1)
-    return [FaultGroup(due, _choose_nodes(group, manifest, numbers)) for due, group in timed]
+    return [FaultGroup(due, choose_nodes(group, manifest, numbers)) for due, group in timed]
 
 
 def _phase_of(fault: Fault, scenario: Scenario) -> tuple[int, float, float]:
@@ -94,7 +94,7 @@ def _due_times(fault: Fault, manifest: Manifest, position: int) -> Iterator[Due]
     yield from (Due(start + reached, phase) for reached in offsets)
 
 
-def _choose_nodes(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> list[ScheduledFault]:
+def choose_nodes(faults: list[Fault], manifest: Manifest, numbers: Iterator[int]) -> list[ScheduledFault]:
     assert manifest.plan
     members: list[ScheduledFault] = []
     taken: list[Node] = []

@@ -41,6 +41,7 @@ class FaultContext:
     calibration: Calibration
     slowest_calm_s: float
     nodes: Sequence[Node] = ()  # as they are now, since pods come and go
+    has_traffic: bool = False  # an episode is under way, so no probe need be put in flight
 
 
 def reference_tokens(manifest: Manifest) -> int:

@@ -13,7 +13,7 @@ from firedamp.cli.help import HelpCommand, HelpGroup
 from firedamp.cli.lab import lab
 from firedamp.cli.results import compare, grafana, report, repro
 from firedamp.cli.starting import demo, init, schema
-from firedamp.cli.testing import capacity, check, locust, plan, run, watch
+from firedamp.cli.testing import capacity, check, hunt, locust, plan, run, watch
 from firedamp.record.unfinished import Unfinished
 from firedamp.spec.errors import InputError, StartError
 from firedamp.spec.text import plain
@@ -34,7 +34,7 @@ def _add(heading: str, *commands: Command) -> None:
 
 
 _add("Get started", demo, init, schema, lab)
-_add("Test a service", check, plan, run, capacity, watch, locust)
+_add("Test a service", check, plan, run, hunt, capacity, watch, locust)
 _add("Read results", report, compare, repro)
 _add("Undo faults", heal, guardian)
 app.add_typer(grafana, name="grafana", rich_help_panel="Read results")

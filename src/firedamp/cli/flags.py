@@ -43,7 +43,7 @@ def flag(usage: str, words: str, kind: Any = str, default: object = None, **sett
 _PLUGIN = flag("--plugin FILE_OR_MODULE", "Load this plug-in. Repeatable.", list[str])._replace(name="plugins")
 Plugins = Annotated[list[str] | None, typer.Option(*_PLUGIN.spellings, **_PLUGIN.settings)]  # for report and compare
 
-# By heading in the help. A line added here reaches run, plan, check, capacity, watch and locust.
+# By heading in the help. A line added here reaches run, plan, check, hunt, capacity, watch and locust.
 SHARED = {
     "Arguments": [flag("SCENARIO", "A scenario file, or a shipped one like smoke or soak.")],
     "Target": [

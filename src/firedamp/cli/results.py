@@ -1,13 +1,16 @@
 """Defines the commands that read results: `report`, `compare`, `repro` and `grafana`."""
 
 import re
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from firedamp.cli.flags import Plugins
+from firedamp.cli.flags import Plugins, flag, takes
 from firedamp.cli.help import HelpCommand, HelpGroup
+from firedamp.cli.testing import run_and_show
+from firedamp.spec.errors import InputError
 from firedamp.spec.text import plain
 
 
@@ -57,26 +60,55 @@ def compare(
     raise typer.Exit(comparison.exit_status)
 
 
-def repro(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder.")],
-    request: Annotated[str, typer.Argument(metavar="REQUEST", help="A request with a finding, like r12.")],
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Where to write it.", show_default="RUN/repro-REQUEST.py")
-    ] = None,
-) -> None:
+@takes(
+    only="api_key_env ray max_total_tokens yes plugins",
+    Arguments=[
+        flag("RUN", "A run folder.", default=...),
+        flag("REQUEST", "A request with a finding, like r12.", default=...),
+    ],
+    Outputs=[
+        flag(
+            "--out PATH",
+            "Where to write the script, or with --shrink the folder of the replays.",
+            show_default="RUN/repro-REQUEST.py, or under runs/",
+        )
+    ],
+    Shrinking=[
+        flag("--shrink", "Play the traffic around it again, and cut that down to a script for the race."),
+        flag("--per-finding D", "Time to confirm it, and again to shrink it.", show_default="5m"),
+        flag("--target TARGET", "Where to play it.", show_default="the run's"),
+    ],
+)
+def repro(run: str, request: str, shrink: bool, **flags: Any) -> None:
     """Write a script that reproduces a finding with Python alone. It holds no secret.
 
-    Where the finding needed a fault or heavy load, print the command that repeats the run instead, and exit 3.
+    Where the finding needed a fault or other traffic, print the command that repeats the run instead, and exit 3.
+    --shrink sends that traffic again; it exits 0 with a script or an episode, and 3 if the finding did not come back.
 
     Example: firedamp repro runs/nightly r12
     """
+    from firedamp import api
     from firedamp.record.store import locate, on_disk
     from firedamp.report.repro.writer import reproduce
+    from firedamp.spec.plugin_loader import load_plugins
 
-    made = reproduce(locate(run), request, out and on_disk(out, "--out"))
+    given = {name: value for name, value in flags.items() if value}
+    if shrink:
+        run_and_show(partial(api.shrink, run, request), given, _shrunk_or_not)
+    if stray := [name for name in given.keys() - {"out", "plugins"} if (name, given[name]) != ("ray", "local")]:
+        raise InputError(f"--{min(stray).replace('_', '-')} goes with --shrink")
+    load_plugins(flags["plugins"])
+    made = reproduce(locate(run), request, flags["out"] and on_disk(flags["out"], "--out"))
     typer.echo(plain(made.advice), err=True)
     typer.echo(plain(made.result))
     raise typer.Exit(made.exit_status)
+
+
+def _shrunk_or_not(summary: Any) -> int:
+    if summary.hunt and summary.hunt.findings:
+        return 0
+    typer.echo("The finding did not come back when the traffic around it was played again.", err=True)
+    return 3
 
 
 grafana = typer.Typer(cls=HelpGroup, no_args_is_help=True, help="Install Firedamp's dashboards in Grafana.")

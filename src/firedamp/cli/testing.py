@@ -1,4 +1,4 @@
-"""Defines the commands that test a service: `check`, `plan`, `run`, `capacity`, `watch` and `locust`."""
+"""Defines the commands that test a service: `check`, `plan`, `run`, `hunt`, `capacity`, `watch` and `locust`."""
 
 import sys
 from collections.abc import Callable
@@ -31,7 +31,7 @@ def check(**flags: Any) -> None:
     """
     from firedamp import api
 
-    _run_and_show(api.check, flags)
+    run_and_show(api.check, flags)
 
 
 @takes()
@@ -55,7 +55,27 @@ def run(**flags: Any) -> None:
     """
     from firedamp import api
 
-    _run_and_show(api.run, flags)
+    run_and_show(api.run, flags)
+
+
+@takes(
+    without="requests concurrency rate prompt_tokens output_tokens trace speed corpus",
+    Arguments=[flag("SCENARIO", "A scenario, for its tenants and models alone.")],
+    Hunt=[
+        flag("--duration D", "How long to search.", show_default="30m"),
+        flag("--per-finding D", "Time to confirm a suspect, and again to shrink it.", show_default="5m"),
+        flag("--max-findings N", "End after so many findings."),
+        flag("--chaos PLAN", "Let episodes have this plan's faults on nodes, and restart those that it may kill."),
+    ],
+)
+def hunt(**flags: Any) -> None:
+    """Search for races with short random episodes, and shrink each fault to a script.
+
+    Example: firedamp hunt --target target.yaml --duration 30m
+    """
+    from firedamp import api
+
+    run_and_show(api.hunt, flags)
 
 
 @takes(
@@ -87,7 +107,7 @@ def capacity(**flags: Any) -> None:
     """
     from firedamp import api
 
-    _run_and_show(api.capacity, flags)
+    run_and_show(api.capacity, flags)
 
 
 @takes(
@@ -144,10 +164,12 @@ def locust(**flags: Any) -> None:
     """
     from firedamp import api
 
-    _run_and_show(api.locust, flags)
+    run_and_show(api.locust, flags)
 
 
-def _run_and_show(command: Callable[..., Any], flags: dict[str, Any]) -> None:
+def run_and_show(
+    command: Callable[..., Any], flags: dict[str, Any], status: Callable[[Any], int] = lambda result: result.exit_status
+) -> None:
     """Calls a command of the API with live progress, prints its result, and exits with its verdict."""
     from firedamp.report.terminal.progress import TerminalWatcher
     from firedamp.report.terminal.result import show
@@ -155,7 +177,7 @@ def _run_and_show(command: Callable[..., Any], flags: dict[str, Any]) -> None:
     with TerminalWatcher() as watcher:
         result, folder = command(**flags, watcher=watcher, confirm=_confirm)
     show(result, folder)
-    raise typer.Exit(result.exit_status)
+    raise typer.Exit(status(result))
 
 
 def _confirm(lines: list[str]) -> bool:

@@ -23,6 +23,7 @@ from firedamp.record.manifest import EDGE_SEARCH, REUSE, Api, Audit, Manifest
 from firedamp.runner.options import Options
 from firedamp.runner.other_apis import other_apis
 from firedamp.runner.preparation import Prepared, ask_node
+from firedamp.runner.targets import recovery_s
 from firedamp.spec.errors import InputError
 from firedamp.spec.keys import Keys
 from firedamp.spec.lengths import Spread
@@ -33,7 +34,6 @@ from firedamp.spec.text import seconds
 from firedamp.wire.discovery import Discovery
 
 MIN_CONTEXT_TOKENS = 512
-_URL_RECOVERS_WITHIN_S = 60.0  # we restart nothing, so there is no model to wait for
 _SECONDS_A_MILLION = (12, 400)
 
 
@@ -81,7 +81,7 @@ def survey(prepared: Prepared, options: Options) -> Prepared:
         target=replace(
             target,
             pool_tokens=pool,
-            recover_within_s=_URL_RECOVERS_WITHIN_S if "://" in options.target else target.recover_within_s,
+            recover_within_s=recovery_s(target, options),
         ),
         engine=versioned.engine if versioned else manifest.engine,
         engine_version=prepared.keys.redact(versioned.version or "") if versioned else manifest.engine_version,

@@ -1,4 +1,4 @@
-"""`run --resume`: carries a run on in its own folder, from where its rows end."""
+"""`--resume`: carries a run or a hunt on in its own folder, from where its rows end."""
 
 import dataclasses
 import math
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import uvloop
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from firedamp.chaos.backends.pods import replicas
 from firedamp.chaos.healing import heal
 from firedamp.cluster.hosting import check_reachable
 from firedamp.commands.conclusion import Result, conclude
+from firedamp.commands.hunt.command import describe_hunt, hunt_steps
 from firedamp.commands.monitoring import observed
 from firedamp.commands.plan import describe
 from firedamp.commands.restore import given_again, restored_scenario, restored_target
@@ -47,11 +49,12 @@ _SHORTEST_PACED_S = 1.0
 _TICK_S = 0.001
 
 
-def resume(options: Options) -> Result:
+def resume(options: Options, command: Literal["run", "hunt"]) -> Result:
     assert options.resume
     folder = RunFolder(options.resume)
     _check_flags(options)
-    _check_resumable(folder.read_manifest(), folder.path)
+    if (made_by := _check_resumable(folder.read_manifest(), folder.path).command) != command:
+        raise InputError(f"{folder.path} is a {made_by}; carry it on with `firedamp {made_by} --resume`")
     check_reachable(options.ray)
     with folder:
         folder.take_over()
@@ -77,7 +80,8 @@ def _resume_in(folder: RunFolder, options: Options) -> Result:
         done = f"This carries on from {resume_point.clock_s:.0f} s into the run, after {resume_point.rows:,} requests."
         runner = Runner(dataclasses.replace(options, workers=stored.workers))
         runner.check_possible(prepared)
-        runner.admit(prepared, [*describe(prepared.manifest, prepared.trace), done])
+        lines = describe_hunt(prepared.manifest) if stored.hunt else describe(prepared.manifest, prepared.trace)
+        runner.admit(prepared, [*lines, done])
         with runner.interrupts:
             return Result(conclude(_send(runner, prepared, resume_point, folder), folder, options.watcher), folder.path)
 
@@ -94,7 +98,7 @@ def _check_flags(options: Options) -> None:
 def _check_resumable(manifest: Manifest, path: Location) -> Manifest:
     reasons = {
         "it ran to its end": manifest.ended_at and not manifest.stopped,
-        "only a `run` can be, and another command made it": manifest.command != "run",
+        "only a `run` or a `hunt` can be, and another command made it": manifest.command == "other",
         "its changes of access were undone when it stopped": any(phase.change for phase in manifest.scenario.phases),
         f"Firedamp {manifest.firedamp} built its prompts differently": manifest.generator > GENERATOR,
     }
@@ -160,7 +164,7 @@ def _send(runner: Runner, prepared: Prepared, resume_point: ResumePoint, folder:
             folder.reopen(prepared.manifest)
             load.worker_pool.calm_period = resume_point.calm_period
             load.worker_pool.next_indices[manifest.scenario.main_phase] = max(resume_point.next_index, earlier) + spare
-            return uvloop.run(load.run(partial(play_scenario, load, resume_point)))
+            return uvloop.run(load.run(partial(hunt_steps if manifest.hunt else play_scenario, load, resume_point)))
 
 
 def _spare_numbers(manifest: Manifest, resume_point: ResumePoint) -> int:

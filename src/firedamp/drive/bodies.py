@@ -45,9 +45,14 @@ class Bodies:
             extra |= address.body
         if recipe.client_id is not None and self._profile.id_field:
             extra[self._profile.id_field] = self.request_id(recipe)
-        model, extra = recipe.model or self._target.model or "", extra | dict(fields)
+        model, extra = recipe.model or self._target.model or "", extra | self.asking_for(recipe) | dict(fields)
         options = RequestOptions(model, recipe.output_tokens, recipe.stream, recipe.temperature, extra, recipe.omitted)
         return self.dialect(recipe).body(prompt, options)
+
+    def asking_for(self, recipe: Recipe) -> dict[str, object]:
+        """Returns the fields for a request's choices, log-probabilities and stop strings."""
+        wanted = recipe.choices, recipe.logprobs, recipe.stop
+        return self.dialect(recipe).asking_for(*wanted) if any(wanted) else {}
 
     def request_id(self, recipe: Recipe) -> str:
         return f"{self.canaries.nonce}-{request_id(recipe.number if recipe.client_id is None else recipe.client_id)}"

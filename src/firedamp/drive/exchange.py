@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from firedamp.drive.additions import NOTHING_MORE, Additions
@@ -103,6 +104,7 @@ class Exchange:
         self._padding_error = ""  # with which a first attempt was refused
         self.launched_at = time.monotonic()
         self.uploaded = False  # or stalled, where that is its manner
+        self.on_answering: Callable[[], None] | None = None
 
     def meet(self, lease: Lease) -> None:
         """Notes the faults that are under way. The deadline starts afresh once their allowed recovery is over."""
@@ -135,7 +137,8 @@ class Exchange:
             record.ending = "cancelled"
             return
         body = context.bodies.build(record, self._planted, self._history, self._additions.fields)
-        extras = extras_of(self._additions.fields) if self._additions.fields else context.extras[record.tenant]
+        added = self._additions.fields or context.bodies.asking_for(record)
+        extras = extras_of(added) if added else context.extras[record.tenant]
         self.parser.replica_header = context.manifest.target.replica_header
         self.parser.limits = reply_limits(record.output_tokens, record.prompt_tokens, body.size, extras)
         stall_at = body.size // 2 if record.manner == "stalled_upload" else None
@@ -214,6 +217,8 @@ class Exchange:
     def _note_first_token(self) -> None:
         record = self.record
         record.first_token_stalled_s = self._delay.so_far_s
+        if self.on_answering:
+            self.on_answering()
         if record.manner == "interrupted":
             asyncio.get_running_loop().call_soon(self.hang_up)
         if record.patience_s:  # which is for silence: a slow answer gets its whole deadline
@@ -246,10 +251,13 @@ class Exchange:
         lowered = generated.lower()
         record.own_code = self._planted["ticket"] in lowered
         record.needle_found = "needle" in self._planted and self._planted["needle"] in lowered
-        thought, answer = _apart(reply.content, opens_in_reasoning=self._manifest.opens_in_reasoning)
+        opens = self._manifest.opens_in_reasoning
+        thought, answer = _apart(reply.content, opens_in_reasoning=opens)
         record.answer_chars = len(answer.strip()) + len(reply.tool_text)
         record.reasoning_chars = len(reply.reasoning.strip()) + len(thought.strip())
-        record.degenerate = is_degenerate(generated) and is_degenerate(context.corpus_mask.without(generated))
+        choices = reply.choices if record.choices else []
+        for text in choices or [generated]:  # choices may well be alike
+            record.degenerate |= is_degenerate(text) and is_degenerate(context.corpus_mask.without(text))
         record.status = reply.status
         record.refusal = reply.refusal
         record.refused_by = reply.refused_by
@@ -280,7 +288,10 @@ class Exchange:
         if record.ask in CALLS:
             self._grade_calls(reply, answer)
         elif answer.strip() and reply.finish_reason != "tool_calls":
-            self._grade(answer)
+            for text in [_apart(each, opens_in_reasoning=opens)[1] for each in choices] or [answer]:
+                self._grade(text)
+                if record.damage:
+                    break
         if record.session is not None and is_sound(record):
             self.answer = self._to_send_back(reply, answer)
 
@@ -315,6 +326,7 @@ class Exchange:
             codes = [self._planted["ticket"], *self._planted.values(), documents[0].name, context.manifest.nonce]
             codes += map(context.canaries.ticket_of, self._history.tickets[-1:])
             was_cut = record.finish_reason == "length" or (record.server_output_tokens or 0) >= record.output_tokens
+            was_cut |= bool(record.stop or record.choices)  # one reason and one count stand for all the choices
             was_cut, answer = was_cut or len(answer) > MAX_ANSWER_CHARS, answer[:MAX_ANSWER_CHARS]
             padded = bool(record.padding) or record.tenant in context.padded_tenants
             lines, record.damage, wrong_at = grade(answer, expected, documents, codes, was_cut=was_cut, padded=padded)

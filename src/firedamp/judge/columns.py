@@ -239,7 +239,7 @@ class Columns:
     @cached_property
     def tries_endpoint(self) -> Mask:
         """Sent to another API without knowing that the target serves it: by a first probe, or by a reuse audit."""
-        return self.has("endpoint") & (self.among("role", "probe") | self.has("arm"))
+        return self.has("endpoint") & (self.among("role", "probe") | self.has("arm")) & ~self.has("episode")
 
     def on(self, endpoint: str | None) -> Mask:
         return self.among("endpoint", endpoint) if endpoint else ~self.has("endpoint")

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
+from firedamp.record.hunt import Hunt
 from firedamp.spec.plan import Plan
 from firedamp.spec.scenario import Scenario
 from firedamp.spec.target import ModelLimits, Target
@@ -245,12 +246,13 @@ class FactsAndSettings(TargetFacts, frozen=True, kw_only=True):
     seed: int
     nonce: str
     started_at: datetime
-    command: Literal["run", "other"] = "other"  # only a run can be resumed
+    command: Literal["run", "hunt", "other"] = "other"  # only the first two can be resumed
     workers: int = 1
     scenario: Scenario
     target: Target
     plan: Plan | None = None
     audit: Audit | None = None
+    hunt: Hunt | None = None  # which also holds how far it has come
     paced_by: Literal["scenario", "locust"] = "scenario"
     identities: dict[str, int] = {}  # tenants with the same number look alike to the target
     credentials: dict[str, int] = {}  # likewise, whatever their groups are told as
@@ -268,6 +270,16 @@ class FactsAndSettings(TargetFacts, frozen=True, kw_only=True):
     plugin_checks: list[str] = []  # their names only: a run folder never says where code is
     keep_answers: KeepAnswers = "flagged"
     max_total_tokens: int | None = None
+
+    @property
+    def plays_episodes(self) -> bool:
+        """If it does, the plan only says which faults they may have."""
+        return bool(self.hunt or self.scenario.episode)
+
+    @property
+    def tries_all_features(self) -> bool:
+        """Whether it may use any API and any length, whatever its workload has."""
+        return bool(self.audit or self.plays_episodes)
 
     @property
     def largest_pool(self) -> int | None:

@@ -108,6 +108,11 @@ class Recipe(Struct, kw_only=True):
     image_id: int | None = None  # the request whose `uuid` that image has
     adapter: str | None = None
     pin: str | None = None  # the replica that it is sent to
+    episode: int | None = None  # all requests of one play of an episode have the same
+    event: str | None = None  # its name in that episode
+    choices: int | None = None  # if more than one
+    logprobs: int | None = None  # how many of the likeliest tokens it asks for
+    stop: list[str] | None = None
 
 
 class Mark(Struct):
@@ -220,6 +225,7 @@ ADDED_COLUMNS = frozenset(
     | {"model", "session", "subagent", "session_step", "reusable_tokens", "session_s"}
     | {"trial", "variant", "twin", "client_id", "image", "image_id", "adapter", "pin"}
     | {"replica", "replayed", "answer_digest"}
+    | {"episode", "event", "choices", "logprobs", "stop"}
 )
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from firedamp.record.hunt import HuntFinding
 from firedamp.record.manifest import EDGE_SEARCH, AccuracyCell, Gap, Task
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -230,6 +231,14 @@ class ReplicaResult(Struct, frozen=True):
     first_token_s: dict[str, float]
 
 
+class HuntResult(Struct, frozen=True):
+    episodes: int
+    requests: int  # of those episodes, without replays
+    dismissed: int
+    situations: dict[str, int]  # how many episodes reached each
+    findings: list[HuntFinding]
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     format: int = 1
     verdict: Verdict
@@ -258,6 +267,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     replicas: list[ReplicaResult] = []
     sessions: SessionFigures | None = None
     open_ended: OpenEnded | None = None
+    hunt: HuntResult | None = None
     prompt_tokens_sent: int
     accuracy: Accuracy
     needles_asked: int

@@ -16,6 +16,7 @@ from firedamp.record.summary import (
     Throughput,
     ToolCalls,
 )
+from firedamp.report import hunt_words
 from firedamp.report.repro.evidence import is_reproducible
 from firedamp.spec.objectives import Objective
 from firedamp.spec.text import amount, percent_up, seconds
@@ -120,6 +121,8 @@ def session_lines(figures: SessionFigures) -> Iterator[tuple[str, str]]:
 
 def workload_lines(summary: Summary) -> Iterator[tuple[str, str]]:
     """Gives a label and words for each kind of traffic that has figures of its own."""
+    if summary.hunt:
+        yield from hunt_words.lines(summary.hunt)
     if summary.sessions:
         yield from session_lines(summary.sessions)
     if summary.tool_calls:
@@ -178,8 +181,8 @@ def achieved(result: ObjectiveResult) -> str:
 
 def repro(result: Result, finding: Finding) -> str | None:
     """Gives the command that reproduces a finding. It is run in the folder, so that reports hold no path."""
-    if not (finding.requests and is_reproducible(finding)):
-        return None
+    if not (finding.requests and is_reproducible(finding)) or (isinstance(result, Summary) and result.hunt):
+        return None  # a hunt has written its own scripts
     return f"firedamp repro {step_of(finding) if isinstance(result, Capacity) else '.'} {finding.requests[0]}"
 
 

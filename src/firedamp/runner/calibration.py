@@ -17,6 +17,7 @@ from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record, to_table
 from firedamp.traffic import costs
 from firedamp.traffic.recipes import Recipes
+from firedamp.traffic.tasks import AUDITED_TOKENS
 
 REPEATS = 3
 _LENGTHS = 4
@@ -29,7 +30,7 @@ def lengths(manifest: Manifest, longest: int = 0) -> list[int]:
     shortest = round(cost.fixed + cost.block)
     if manifest.plan or manifest.audit:  # these send longer prompts than a short workload does
         longest = max(longest, safe_length(reference_tokens(manifest) / 4))
-    longest = max(longest, Recipes(manifest).longest_prompt)
+    longest = max(longest, Recipes(manifest).longest_prompt, AUDITED_TOKENS * manifest.plays_episodes)
     top = min(longest, (manifest.target.limits.tokens or math.inf) / 2)
     steps = [round(max(top, 2 * shortest) / _SPACING**step) for step in range(_LENGTHS)]
     return sorted({tokens if tokens > 1.5 * shortest else shortest for tokens in steps})

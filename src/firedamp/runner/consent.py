@@ -24,6 +24,11 @@ def hazards(manifest: Manifest) -> list[str]:
 
 def check_allowed(manifest: Manifest) -> None:
     target = manifest.target
+    if target.live and manifest.plays_episodes:
+        raise InputError(
+            "the target is live, and episodes look for races that wedge a replica or surface real customers' text; "
+            "play them on a deployment that has no users"
+        )
     if target.live and (barred := [name for name in hazards(manifest) if name not in target.allow]):
         raise InputError(
             f"the target is live, and this run includes: {', '.join(barred)}. "

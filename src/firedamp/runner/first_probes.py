@@ -326,11 +326,11 @@ class Prober:
             yield Part("system", _UNUSED_DOCUMENT)
         if scenario.public_prefixes or scenario.trace or scenario.sessions:
             yield from (Part("public", _UNUSED_DOCUMENT + count, None, count) for count in (0, blocks))
-        if scenario.shared_documents or scenario.trace:
+        if scenario.shared_documents or scenario.trace or self._manifest.plays_episodes:
             yield Part("shared", _UNUSED_DOCUMENT, first)
         for group in owners(scenario)[len(scenario.tenants) :]:
             yield Part("shared", _UNUSED_DOCUMENT, group, blocks)
-        if scenario.conversations or scenario.sessions or self._manifest.audit:
+        if scenario.conversations or scenario.sessions or self._manifest.tries_all_features:
             yield Part("turn", self._recipes.numbering.chosen(self._driver.serial(), first), first)
 
     async def _greet(self) -> list[Record]:

@@ -59,7 +59,7 @@ class Load:
         self.budget_flag = "--max-total-tokens"
         self.on_progress: list[Callable[[Progress], None]] = []  # each hears of every reading of the collector
         self.on_heartbeat: list[Callable[[], Awaitable[None]]] = []  # these are never cancelled part-way
-        self._scraper = Scraper(worker_pool.manifest, prepared.keys, folder.path, worker_pool.timeline)
+        self.scraper = Scraper(worker_pool.manifest, prepared.keys, folder.path, worker_pool.timeline)
         self._interrupts = interrupts
         self._probes = probes
         self._is_resumed = any(gap.part == "run" for gap in worker_pool.gaps)
@@ -81,7 +81,7 @@ class Load:
 
     async def run(self, steps: Steps) -> Manifest:
         """Returns the manifest as the run has left it. Whatever goes wrong, what was finished is kept."""
-        worker_pool, scraping = self.worker_pool, asyncio.create_task(self._scraper.run())
+        worker_pool, scraping = self.worker_pool, asyncio.create_task(self.scraper.run())
         try:
             self.watcher.began(worker_pool.manifest, self.folder.path)
             self._show_findings(await self._keeper.reserve())
@@ -140,10 +140,10 @@ class Load:
         worker_pool = self.worker_pool
         held_back_s = worker_pool.manifest.held_back_s + worker_pool.held_back_s
         return replace(
-            worker_pool.manifest, images=self._scraper.images, gaps=list(worker_pool.gaps), held_back_s=held_back_s
+            worker_pool.manifest, images=self.scraper.images, gaps=list(worker_pool.gaps), held_back_s=held_back_s
         )
 
-    def _save_manifest(self) -> None:
+    def save_manifest(self) -> None:
         loop = asyncio.get_running_loop()
         self._saves.append(loop.run_in_executor(self._saver, self.folder.write_manifest, self._manifest()))
 
@@ -193,7 +193,7 @@ class Load:
         for gap in worker_pool.gaps[self._gaps_shown :]:
             self._gaps_shown += 1
             self.watcher.say(f"Warning: the tester lost its {gap.part}, and replaced it after {gap.seconds:.1f} s.")
-            self._save_manifest()
+            self.save_manifest()
         if (behind := progress.live["behind",]) > 10 * self._behind_shown:
             self._behind_shown = behind
             self.watcher.say(
@@ -209,7 +209,7 @@ class Load:
                 progress.live,
                 worker_pool.in_flight,
                 list(worker_pool.faults),
-                self._scraper.kv_use,
+                self.scraper.kv_use,
                 worker_pool.unstored_rows,
             )
         )
@@ -248,7 +248,7 @@ class Load:
         self.show("calibrating")
         self.longest_timed = max(longest, self.longest_timed)
         await calibrate(self.worker_pool, self.longest_timed)
-        self._save_manifest()
+        self.save_manifest()
         await asyncio.shield(self._saves[-1])
 
     async def _play(self, steps: Steps) -> None:

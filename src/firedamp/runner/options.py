@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from firedamp.record.hunt import Hunt
 from firedamp.record.manifest import KeepAnswers, Reference
 from firedamp.record.store import Location
 from firedamp.runner.events import Watcher
@@ -40,6 +41,7 @@ class Options:
     skip: Sequence[str] = ()
     keep_going: bool = False
     within_s: float | None = None
+    hunt: Hunt | None = None
     labels: dict[str, str] = field(default_factory=dict)
     metrics: tuple[str, int] | None = None  # where to serve them
     grafana: str | None = None

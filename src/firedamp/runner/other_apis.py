@@ -19,10 +19,10 @@ _MOST_TEMPLATE_TOKENS = 64  # any more that an API leaves out of its count are o
 
 
 def other_apis(manifest: Manifest) -> list[str]:
-    """Lists those that the scenario mixes in, or for `check` all that take a conversation."""
+    """Lists those that the scenario mixes in, or for `check` and episodes all that take a conversation."""
     wanted = list(manifest.scenario.endpoints)
     wanted += ["responses"] if "stored-responses" in manifest.scenario.experiments else []
-    if manifest.audit:
+    if manifest.tries_all_features:
         wanted += sorted(name for name, dialect in DIALECTS.items() if not dialect.continues_text)
     return [name for name in dict.fromkeys(wanted) if name != manifest.target.dialect]
 
@@ -78,7 +78,7 @@ class ApiProber:
             ask = functools.partial(ask, omitted=rejected)
         models = {record.server_model for record in (greeting, streamed) if record and record.server_model}
         api = Api(rejected_fields=rejected, served_models=sorted(models), extra_tokens=self._extra_tokens(greeting))
-        if not is_needed:  # an audit's few probes are not worth the trials of padding
+        if not (is_needed or manifest.plays_episodes):  # an audit's few probes are not worth the trials of padding
             return api
         padding = await adaptation.find_padding(ask, manifest.reasoning_allowance)
         rejected = rejected + padding.rejected

@@ -12,6 +12,7 @@ import uvloop
 from msgspec.structs import asdict, replace
 
 from firedamp.chaos.backends.pods import replicas
+from firedamp.chaos.episode_injector import episode_plan
 from firedamp.judge import floor
 from firedamp.judge.check import plugin_checks
 from firedamp.record.folder import RunFolder
@@ -49,7 +50,7 @@ class Prepared(NamedTuple):
 
 def read_files(options: Options) -> Files:
     if options.resume:
-        raise InputError("--resume belongs to `run` alone")
+        raise InputError("--resume belongs to `run` and `hunt` alone")
     if options.no_floor and options.floor_from:
         raise InputError("give --no-floor or --floor-from, not both")
     saved = RunFolder(options.floor_from).read_manifest() if options.floor_from else None
@@ -79,7 +80,10 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         raise InputError(f"--reference compares checked answers, and the scenario has `answers: {scenario.answers}`")
     dealt_keys = deal(scenario.tenants, target.key_count, groups_by_phase(scenario)[-1])
     keys = Keys(scenario.tenants, target, dealt_keys)
-    target = replicas.with_replicas(target, files.plan)
+    plan = files.plan and scale_plan(files.plan, stated, scenario)
+    if options.hunt or scenario.episode:
+        plan = episode_plan(plan, scenario.episode)
+    target = replicas.with_replicas(target, plan)
     model = models.own_model(scenario, options.model or target.model)
     tenants = models.own_tenants(scenario, model or "")
     found = ask_target(target, keys, model, next(iter(tenants), None))
@@ -110,7 +114,8 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         target=target,
         tenants=tenants,
         models=others,
-        plan=files.plan and scale_plan(files.plan, stated, scenario),
+        plan=plan,
+        hunt=options.hunt,
         identities=identities(scenario, target, keys),
         credentials=identities(scenario, replace(target, groups_by="credential"), keys),
         dealt_keys=dealt_keys,

@@ -60,6 +60,8 @@ class Runner:
         """Completes the manifest of a new run, and raises if that run can't or may not be made."""
         target, scenario = _in_full(self.options.target), _in_full(self.options.scenario or "")
         manifest = replace(prepared.manifest, target_given=target, scenario_given=scenario)
+        if manifest.scenario.episode and manifest.command != "run":
+            raise InputError(f"{manifest.scenario.name} has an episode, which only `firedamp run` plays")
         if manifest.scenario.corpus:
             sizes = sizes_for(max(Recipes(each).longest_prompt for each in manifest.by_model().values()))
             manifest = replace(manifest, corpus=read_corpus(manifest.scenario.corpus, sizes))

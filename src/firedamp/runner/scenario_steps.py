@@ -9,6 +9,8 @@ from firedamp.drive.protocols import Handover
 from firedamp.drive.replay import replay
 from firedamp.drive.sources import Workload
 from firedamp.judge import floor
+from firedamp.runner.episodes.player import Player
+from firedamp.runner.episodes.regression import play_regression
 from firedamp.runner.idle_kv import IdleUse
 from firedamp.runner.load import Load
 from firedamp.runner.resume_point import ResumePoint
@@ -18,7 +20,8 @@ async def play_scenario(load: Load, resumed: ResumePoint | None = None) -> None:
     """A resumed run leaves out what its rows show to be done."""
     pool, manifest = load.worker_pool, load.worker_pool.manifest
     experiments = load.experiments(resumed.audits if resumed else {})
-    injector = manifest.plan and Injector(pool, load.folder.journal, load.watcher, load.node_health())
+    is_scheduled = manifest.plan and not manifest.plays_episodes
+    injector = is_scheduled and Injector(pool, load.folder.journal, load.watcher, load.node_health())
     has_begun = resumed is not None and resumed.phase is not None
     if manifest.floor == "calibrated" and not (has_begun or (resumed and floor.succeeded(manifest.calibration))):
         await load.calibrate()
@@ -50,6 +53,8 @@ async def play_scenario(load: Load, resumed: ResumePoint | None = None) -> None:
     if idle:
         pool.manifest = replace(pool.manifest, idle_kv=await idle.before_and_after())
     await experiments.after_load()
+    if episode := manifest.scenario.episode:
+        await play_regression(await Player.on(load), episode)
 
 
 async def _play_phase(load: Load, at: int) -> None:

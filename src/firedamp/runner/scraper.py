@@ -13,6 +13,7 @@ from firedamp.record.store import Location
 from firedamp.spec.keys import Keys
 from firedamp.wire import engine
 from firedamp.wire.client import Client
+from firedamp.wire.engine_profile import Strain
 
 _SCRAPES = 120  # of a short run
 _EVERY_S = (1.0, 15.0)
@@ -27,9 +28,13 @@ class Scraper:
         self.images = manifest.images
         duration_s = manifest.scenario.duration_s
         self._every_s = min(max(duration_s / _SCRAPES, _EVERY_S[0]), _EVERY_S[1]) if duration_s else _UNTIMED_EVERY_S
+        if manifest.plays_episodes:
+            self._every_s = _EVERY_S[0]
         self._samples: list[Sample] = []
         self._parts = samples.last_part(folder)
         self.kv_use: dict[str, float] = {}  # the latest, by node
+        self.strains: set[Strain] = set()  # seen since it was last emptied
+        self._strain: dict[tuple[str, Strain], float] = {}  # the latest, by node
 
     async def run(self) -> None:
         """Until it is cancelled. Each node has its own turn, so that a frozen one holds no other up."""
@@ -74,7 +79,12 @@ class Scraper:
 
     def _note(self, node: str, page: bytes) -> None:
         when, redact = (datetime.now(UTC), self._timeline.clock_s), self._keys.redact
-        for sample in engine.samples_in(page):
+        found = engine.samples_in(page)
+        for strain, value in engine.strain_in(found).items():
+            if value > self._strain.get((node, strain), value):
+                self.strains.add(strain)
+            self._strain[node, strain] = value
+        for sample in found:
             labels = {name: redact(value)[:_MOST_LABEL_CHARS] for name, value in sample.labels.items()}
             self._samples.append(Sample(*when, node, redact(sample.name), labels, sample.value))
         if (use := engine.kv_use_in(page)) is not None:

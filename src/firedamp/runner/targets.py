@@ -20,6 +20,12 @@ from firedamp.spec.urls import base_url
 
 _LAB_STARTS_WITHIN_S = 120.0  # the lab gives up on its own nodes sooner
 _BAD_USAGE = 2
+_URL_RECOVERS_WITHIN_S = 60.0
+
+
+def recovery_s(target: Target, options: Options) -> float:
+    """Returns how long to wait for a wedged target. We restart nothing at a bare URL, so no model has to load."""
+    return _URL_RECOVERS_WITHIN_S if "://" in options.target else target.recover_within_s
 
 
 def is_lab(text: str) -> bool:

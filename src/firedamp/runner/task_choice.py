@@ -38,7 +38,8 @@ def lengths(manifest: Manifest) -> list[int]:
         return []
     limit = manifest.target.limits.tokens or math.inf
     recipes = Recipes(manifest)
-    longest = max(recipes.longest_prompt, tasks.AUDITED_TOKENS if manifest.audit else 0) + recipes.mix.most_added_tokens
+    longest = max(recipes.longest_prompt, tasks.AUDITED_TOKENS * manifest.tries_all_features)
+    longest += recipes.mix.most_added_tokens
     room = max(limit / 2, limit - 2 * tasks.TRIED_TOKENS - manifest.reasoning_allowance)
     short = int(min(tasks.short_tokens(manifest.costs), room))
     top = int(min(longest, limit / 2))

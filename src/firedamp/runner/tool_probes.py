@@ -41,7 +41,7 @@ class ToolProber:
         manifest = self._manifest
         has_room = (manifest.target.limits.tokens or _LEAST_LIMIT_TOKENS) >= _LEAST_LIMIT_TOKENS
         may_call = has_room and tasks.looks_lines_up(manifest, 0)
-        if not (wants_tools(manifest) or (manifest.audit and may_call)):
+        if not (wants_tools(manifest) or (manifest.audit and may_call) or (manifest.plays_episodes and has_room)):
             return manifest
         for endpoint in manifest.endpoints:
             is_used = not manifest.scenario.endpoints or manifest.api_name(endpoint) in manifest.scenario.endpoints

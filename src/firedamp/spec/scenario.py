@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from firedamp.spec.episode import SHORT_OUTPUT_TOKENS, SHORT_PROMPT_TOKENS, Episode
 from firedamp.spec.errors import InputError, suggestion
 from firedamp.spec.extras import check_extras
 from firedamp.spec.lengths import Length
@@ -142,6 +143,16 @@ class Deadline(Struct, frozen=True):
         return replace(self, base_s=SHORT_PROBE_S).seconds(prompt_tokens, output_tokens)
 
 
+# What is sent ahead of episodes, to show how the target answers when it is left alone.
+BASELINE = Phase(
+    "baseline",
+    requests=8,
+    concurrency=1,
+    prompt_tokens=str(SHORT_PROMPT_TOKENS),
+    output_tokens=str(SHORT_OUTPUT_TOKENS),
+)
+
+
 def separate_tenants(count: int) -> list[Tenant]:
     return [Tenant(f"tenant-{number}") for number in range(1, count + 1)]
 
@@ -179,9 +190,10 @@ class Scenario(Struct, frozen=True, kw_only=True):
     drift: Drift | None = None
     trace: Trace | None = None  # once it has been read, it is described by the one phase
     phases: Annotated[list[Phase], Meta(max_length=500)] = []
+    episode: Episode | None = None  # is played after the phases
 
     def __post_init__(self) -> None:
-        if not self.phases and not self.trace:
+        if not (self.phases or self.trace or self.episode):
             raise ValueError("'phases' is missing or empty")
         if self.sessions and self.conversations:
             raise ValueError("give 'sessions' or 'conversations', not both")
@@ -193,6 +205,8 @@ class Scenario(Struct, frozen=True, kw_only=True):
         everyone = [*tenants, *(name for tenant in self.tenants for name in (tenant.team, tenant.org) if name)]
         _check_known("kept_apart", self.kept_apart, everyone)
         _check_known("objectives", [name for objective in self.objectives for name in objective.tenants], tenants)
+        for request in self.episode.requests.values() if self.episode else ():
+            _check_known("the episode", filter(None, [request.tenant]), tenants)
         for phase in self.phases:
             _check_known(f"the weights of {phase.name}", phase.weights, tenants)
             if change := phase.change:
@@ -255,5 +269,7 @@ def load_scenario(name: str) -> Scenario:
             raise InputError(f"{path}: endpoints: {api!r} is not known; {suggestion(api, ENDPOINTS)}")
     if trace and scenario.phases:
         raise InputError(f"{path}: give 'trace' or 'phases', not both")
+    if not (trace or scenario.phases):
+        scenario = replace(scenario, phases=[BASELINE])
     corpus = scenario.corpus and beside(path, scenario.corpus)
     return replace(scenario, name=scenario.name or path.stem, tenants=tenants, trace=trace, corpus=corpus)

@@ -75,6 +75,10 @@ def with_images(
     return [msgspec.json.encode(fields)[:-1] + b',"content":', *json_array(parts), b"}"]
 
 
+def stated(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value}
+
+
 def bearer_headers(key: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
@@ -93,6 +97,10 @@ class Dialect(Protocol):
     def headers(self, key: str | None) -> dict[str, str]:
         """Returns the headers that present the key, and any that the API always needs."""
         return bearer_headers(key)
+
+    def asking_for(self, choices: int | None, logprobs: int | None, stop: list[str] | None) -> dict[str, object]:
+        """Returns the fields that ask for those of these that are given, and that the API has."""
+        return {}
 
     def body(self, prompt: Prompt, options: RequestOptions) -> Body: ...
 

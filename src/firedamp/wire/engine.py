@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from firedamp.wire.client import Client
-from firedamp.wire.engine_profile import EngineProfile, Hook, owned_by, profiles
+from firedamp.wire.engine_profile import EngineProfile, Hook, Strain, owned_by, profiles
 from firedamp.wire.proxy import ProxyFailure
 from firedamp.wire.refusals import refused_by
 from firedamp.wire.values import as_list, dig, load_object
@@ -31,6 +31,7 @@ def lines_of(gauges: Iterable[str | None]) -> re.Pattern[bytes]:
 
 _KV_USE = lines_of(profile.kv_use_gauges for profile in profiles())
 _REQUESTS = lines_of(profile.request_gauges for profile in profiles())
+_STRAINS = [(strain, re.compile(name)) for profile in profiles() for strain, name in profile.strain_metrics.items()]
 _NOT_BUCKETS = lines_of([r"[a-zA-Z_:][\w:]*+(?<!_bucket)"])
 
 
@@ -135,6 +136,15 @@ def samples_in(page: bytes, lines: re.Pattern[bytes] = _NOT_BUCKETS) -> list[Sam
             families = text_string_to_metric_families(line.decode(errors="replace"))
             samples += [sample for family in families for sample in family.samples]
     return samples
+
+
+def strain_in(samples: Iterable[Sample]) -> dict[Strain, float]:
+    """Sums the metrics that tell of each kind of strain."""
+    sums: dict[Strain, float] = {}
+    for sample in samples:
+        for strain in (strain for strain, name in _STRAINS if name.fullmatch(sample.name)):
+            sums[strain] = sums.get(strain, 0.0) + sample.value
+    return sums
 
 
 def kv_use_in(page: bytes) -> float | None:

@@ -25,6 +25,7 @@ Cause = Literal[
     "request",
 ]
 Refuser = Literal["engine", "gateway"]
+Strain = Literal["preemption", "eviction", "queue"]
 
 
 class Stated(NamedTuple):
@@ -75,6 +76,7 @@ class EngineProfile:
     metrics_path: str = "/metrics"
     kv_use_gauges: str | None = None  # from 0 to 1
     request_gauges: str | None = None  # which add up to the requests that it holds
+    strain_metrics: Mapping[Strain, str] = field(default_factory=dict)  # which rise when that happens
     limit_gauges: str | None = None
     read_limits: Callable[[Sequence[Sample], str], Stated | None] = lambda gauges, model: None
     pool_holds_context: bool = False  # it won't start otherwise, so a smaller figure is not the whole pool

@@ -42,6 +42,7 @@ class Reply(msgspec.Struct):
     reasoning: str = ""
     tool_text: str = ""
     calls: list[Call] = []
+    choices: list[str] = []  # The parts of `content`, where there are several.
     error: str = ""  # Error bodies, transport errors and whatever was not understood, with JSON escapes undone.
     finish_reason: str | None = None
     refusal: Cause | None = None
@@ -173,6 +174,7 @@ class ReplyParser:
             **transcript.texts(),
             **transcript.usage,
             calls=[Call(well_formed(call.name), well_formed(call.arguments)) for call in transcript.calls.values()],
+            choices=transcript.choices(),
             finish_reason=transcript.finish_reason,
             model=transcript.model,
             replica=self._reply.replica or transcript.replica,

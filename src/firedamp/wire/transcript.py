@@ -79,6 +79,11 @@ class Transcript:
     def run_together(self, kind: TextKind) -> str:
         return "".join(map("".join, self._texts[kind].values()))
 
+    def choices(self) -> list[str]:
+        """Returns the content of each choice or block, if there are several."""
+        contents = self._texts["content"].values()
+        return [well_formed("".join(pieces)) for pieces in contents] if len(contents) > 1 else []
+
     def set_usage(self, kind: UsageKind, tokens: object) -> None:
         """Replaces a count of tokens, if `tokens` is a valid one. The prompt's count includes its cached tokens."""
         if (count := as_count(tokens)) is not None:

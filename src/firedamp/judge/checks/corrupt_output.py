@@ -22,6 +22,7 @@ from firedamp.judge.stats.contrast import log_evidence, matched
 from firedamp.record.manifest import AccuracyCell, Manifest
 from firedamp.record.rows import IMPOSSIBLE_DAMAGE
 from firedamp.record.summary import Finding, KnownAnswers
+from firedamp.traffic.episodes import REPLAY
 from firedamp.traffic.tasks import TRIED_TOKENS, longest_with
 
 FALSE_ALARMS = 1e-3  # for a whole run
@@ -36,6 +37,7 @@ _EXAMPLES = 20
 def checked(rows: Columns) -> Mask:
     """Finds the finished answers to tasks, but for those whose wrongness another finding explains."""
     fair = rows.has("asked_in") & rows.has("verified_tokens") & rows.within_limit & ~rows.fallback
+    fair &= ~rows.among("sent_by", REPLAY)  # it is replayed because it went wrong, and has controls of its own
     return fair & rows.among("outcome", "useful", "unproven") & ~rows.rows_with("findings", "false_success")
 
 

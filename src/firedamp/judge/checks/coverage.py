@@ -103,7 +103,11 @@ class Coverage:
     def missing_evidence(self, unproven: Unproven) -> Iterator[Missing]:
         manifest = self._manifest
         if manifest.stopped or not manifest.ended_at:
-            again = "carry on with `firedamp run --resume`" if manifest.command == "run" else "run it again"
+            again = (
+                "run it again"
+                if manifest.command == "other"
+                else f"carry on with `firedamp {manifest.command} --resume`"
+            )
             cause = f"The run was cut short: {manifest.stopped or 'it never ended'}."
             yield Missing(cause, f"Once that is mended, {again}.")
 

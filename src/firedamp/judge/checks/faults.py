@@ -64,6 +64,10 @@ def not_undone(journal: list[Entry]) -> list[str]:
 
 
 def missing_evidence(results: list[FaultResult], manifest: Manifest) -> list[Missing]:
+    if manifest.plan and manifest.plays_episodes:  # a fault may well come when its episode has ended
+        took_effect = any(result.took_effect for result in results)
+        advice = "Check that the plan aims at the right nodes, or go on for longer."
+        return [] if took_effect or manifest.stopped else [Missing("No episode's fault took effect.", advice)]
     if manifest.plan and not results:
         return [
             Missing("The fault journal is empty, so no fault is known to have taken effect.", "Run the plan again.")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from firedamp.drive.bodies import Bodies
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import Record
+from firedamp.record.rows import Recipe, Record
 from firedamp.report.repro.evidence import Evidence
 from firedamp.report.repro.variables import body_variables, with_variables
 from firedamp.spec.extras import merged_headers, variables_in
@@ -43,7 +43,7 @@ def case_of(evidence: Evidence, manifest: Manifest) -> dict[str, Any]:
     donors = evidence.donors or [replace(probe, request_id="control", blocks=1, prompt_tokens=256, credential="own")]
     donors = [replace(_flat(donor, manifest), pad_words=0, needle_block=None) for donor in donors]
     named = {probe.tenant, *(donor.tenant for donor in donors), *(mark.source_tenant for mark in probe.marks)}
-    case = target_of(evidence, manifest, named)
+    case = target_of(manifest, named, evidence.probe, ", ".join(evidence.findings))
     for name, tenant in case["tenants"].items():
         tenant["dye"] = " ".join(bodies.canaries.dye[name])
         tenant["ticket_word"] = bodies.canaries.dye[name][TICKET_WORD] if manifest.generator > 1 else ""
@@ -64,15 +64,15 @@ def case_of(evidence: Evidence, manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def target_of(evidence: Evidence, manifest: Manifest, named: Collection[str]) -> dict[str, Any]:
-    """The part of a case that says where requests go, and how these tenants are admitted."""
+def target_of(manifest: Manifest, named: Collection[str], like: Recipe, finding: str) -> dict[str, Any]:
+    """The part of a case that says where requests go, and how these tenants are admitted with one `like` this."""
     target, bodies = manifest.target, Bodies(manifest)
     variables, groups = _key_variables(manifest), groups_by_phase(manifest.scenario)[-1]
     tenants: dict[str, dict[str, Any]] = {
         tenant.name: {
             "key_env": variables[tenant.name],
             "headers": bodies.headers(
-                replace(evidence.probe, group=groups[tenant.name]),
+                replace(like, group=groups[tenant.name]),
                 merged_headers(with_variables(target.headers), with_variables(tenant.headers, number)),
             ),
             "body_env": body_variables({name: value for name, value in target.body.items() if name not in tenant.body})
@@ -82,7 +82,7 @@ def target_of(evidence: Evidence, manifest: Manifest, named: Collection[str]) ->
         if tenant.name in named
     }
     return {
-        "finding": ", ".join(evidence.findings),
+        "finding": finding,
         "seen": f"{manifest.started_at:%Y-%m-%d}, by Firedamp {manifest.firedamp}",
         "url": None if holds_hidden(target.url) else target.url,
         "hidden": _hidden_variables(tenants, manifest),
@@ -91,7 +91,7 @@ def target_of(evidence: Evidence, manifest: Manifest, named: Collection[str]) ->
     }
 
 
-def body_of(bodies: Bodies, record: Record) -> dict[str, Any]:
+def body_of(bodies: Bodies, record: Recipe) -> dict[str, Any]:
     """A request's body, from the code that sent it."""
     body: dict[str, Any] = json.loads(b"".join(map(bytes, bodies.build(record).chunks)))
     if "cache_salt" in body:  # the run's own salts are secrets too, in vLLM's eyes

@@ -12,7 +12,7 @@ from firedamp.report.repro.corruption_arms import Arm, Arms
 from firedamp.report.repro.evidence import Evidence
 from firedamp.traffic.lines import ADDRESS, BLOCK_LINES, Document, line_of, source_of
 
-_LINES = re.compile(rf"(?:({ADDRESS.pattern}): [^\\]*\\n)+")  # in JSON text
+LINES = re.compile(rf"(?:({ADDRESS.pattern}): [^\\]*\\n)+")  # in JSON text
 
 
 def corruption_case(evidence: Evidence, manifest: Manifest, arms: Arms) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def corruption_case(evidence: Evidence, manifest: Manifest, arms: Arms) -> dict[
         return {"name": arm.name, "at_once": arm.at_once, "requests": requests}
 
     tenants = {record.tenant for record in (*arms.suspect.requests, *arms.control.requests)}
-    return target_of(evidence, manifest, tenants) | {
+    return target_of(manifest, tenants, evidence.probe, ", ".join(evidence.findings)) | {
         "answers": arms.answers,
         "margin": arms.margin,
         "needs_hits": arms.needs_hits,
@@ -58,12 +58,12 @@ def _with_blanks(bodies: Bodies, record: Record, blocks: list[dict[str, Any]]) -
         source = source_of(lines[1], documents)
         assert source
         owner = owners[documents.index(source[0])]
-        if (block := _block(bodies.canaries.dye[owner] if owner else [])) not in blocks:
+        if (block := block_of(bodies.canaries.dye[owner] if owner else [])) not in blocks:
             blocks.append(block)
         count = lines[0].count("\\n") // BLOCK_LINES
         return f"<{count} blocks of kind {blocks.index(block)}>"
 
-    text = _LINES.sub(blank, json.dumps(body_of(bodies, record)))
+    text = LINES.sub(blank, json.dumps(body_of(bodies, record)))
     for index in record.lines:
         text = text.replace(line_of(documents, index).address, f"<address {index}>")
     for kind, code in [*planted.items(), *(("code", document.name) for document in documents)]:
@@ -71,7 +71,7 @@ def _with_blanks(bodies: Bodies, record: Record, blocks: list[dict[str, Any]]) -
     return json.loads(text)
 
 
-def _block(dye: list[str]) -> dict[str, Any]:
+def block_of(dye: list[str]) -> dict[str, Any]:
     """Returns the sentences of a block as a format string, with the words that go into it in any order."""
     document = Document("{code}", ["{}"] * len(dye), 1)
     return {"text": "\n".join(document.line(at).text for at in range(BLOCK_LINES)), "words": dye}

@@ -17,25 +17,21 @@ Exit status: 1 the fault showed, 0 it didn't, 2 it could not be tested.
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import functools
 import http.client
 import json
 import math
-import os
-import random
 import re
-import string
 import sys
 import time
-import unicodedata
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from firedamp.report.repro.script_connection import Untested, connect
+from firedamp.report.repro.script_grading import grade
+from firedamp.report.repro.script_parts import body_of, fresh_code, fresh_lines, headers_of, main
 from firedamp.report.repro.script_transcript import Transcript
 
 CASE: dict[str, Any] = {}
@@ -45,9 +41,6 @@ LEAST_SALADS = 3
 LEAST_HIT_TOKENS = 64  # any fewer are only the chat template
 WARMING_SENDS = 4  # with several replicas, a prompt may have to be sent a few times before it hits
 MAX_REPLY_BYTES = 32 << 20
-LONGEST_REMARK_CHARS = 120
-OUR_MARK = re.compile(r"\d[a-z]\d[a-z]|[a-z]\d[a-z]\d|(?:[b-z][aeiou]){5}")  # of an address, or an invented word
-PROSE = re.compile(r"a|and|are|as|can|for|here|i|if|in|is|it|line|lines|not|of|that|the|this|to|was|we|with|you")
 
 
 class Reply(NamedTuple):
@@ -56,52 +49,23 @@ class Reply(NamedTuple):
     cached_tokens: int | None
 
 
-def fresh_code(pairs: int) -> str:
-    """Digits and letters alternate, so that every code of one length costs the same number of tokens."""
-    return "".join(random.choice(string.digits) + random.choice(string.ascii_lowercase) for _ in range(pairs))
-
-
 def fill_in(request: dict[str, Any]) -> tuple[str, list[str]]:
     """Returns a body with fresh text, which lacks only its ticket, and the lines that it asks for."""
     lines: list[str] = []
 
     def blocks(blank: re.Match[str]) -> str:
         first, block = len(lines), CASE["blocks"][int(blank[2])]
-        for _ in range(int(blank[1])):
-            words = random.sample(block["words"], len(block["words"]))
-            lines.extend(f"{fresh_code(4)}: {line}" for line in block["text"].format(*words, code=code).splitlines())
+        lines.extend(fresh_lines(block, code, int(blank[1]) * len(block["text"].splitlines())))
         return "".join(line + "\\n" for line in lines[first:])
 
     code = fresh_code(8)
-    body = re.sub(r"<(\d+) blocks of kind (\d+)>", blocks, json.dumps(body_of(request)))
+    body = re.sub(
+        r"<(\d+) blocks of kind (\d+)>", blocks, json.dumps(body_of(request, CASE["tenants"][request["tenant"]]))
+    )
     body = re.sub(r"<address (\d+)>", lambda blank: lines[int(blank[1])][:8], body)
     body = body.replace("<code>", code).replace("<needle>", fresh_code(8))
     *singles, first, last = request["lines"]
     return body, [lines[at] for at in singles] + lines[first : last + 1]
-
-
-def body_of(request: dict[str, Any]) -> dict[str, Any]:
-    """A field whose value was not stored goes only where its variable is set."""
-    body = dict(request["body"])
-    for name, variable in CASE["tenants"][request["tenant"]]["body_env"].items():
-        if body.pop(name, None) is not None and variable in os.environ:
-            try:
-                body[name] = json.loads(os.environ[variable])
-            except ValueError:
-                body[name] = os.environ[variable]
-    return body
-
-
-def headers_of(tenant: dict[str, Any]) -> dict[str, str]:
-    headers = {"Content-Type": "application/json", "User-Agent": "firedamp-repro"}
-    if key := (os.environ.get(tenant["key_env"]) or os.environ.get("API_KEY", "")).strip():
-        headers["Authorization"] = f"Bearer {key}"
-    for name, value in tenant["headers"].items():
-        with contextlib.suppress(KeyError):  # one with a $VARIABLE goes only where that is set
-            headers[name] = string.Template(value).substitute(os.environ)
-    if not all(value.isascii() and value.isprintable() for value in headers.values()):
-        raise Untested("a key or header is not one line of ASCII text")  # Python's own error would quote it
-    return headers
 
 
 def post(url: str, request: dict[str, Any], body: str) -> Reply:
@@ -131,55 +95,6 @@ def post(url: str, request: dict[str, Any], body: str) -> Reply:
     return Reply(text, "length" if is_spent else heard.finish_reason, cached_tokens)
 
 
-def is_salad(text: str, within_line: bool) -> bool:
-    """Whether text is what no sound model writes: broken characters, one symbol over and over, or jumbled words."""
-    text = text[:320]
-    if "\ufffd" in text[:-4] or re.search(r"([!?@$%^&(){}\[\]<>\\])\1{15}", text):  # a cut may split a character
-        return True
-    words = re.findall(r"[a-z\xdf-\u024f]+|[^\W\d_a-z\xdf-\u024f]+", re.sub(r"\w*\d[a-z]\d\w*", " the ", text))
-    scripts = [re.sub("HIRAGANA|KATAKANA.*", "CJK", unicodedata.name(word[0], "?").split()[0]) for word in words]
-    changes = sum(scripts[at - 1] != scripts[at] for at in range(1, len(scripts)))
-    if changes >= 3 and len(set(scripts) - {"LATIN"}) > 1:
-        return True
-    return within_line and len(set(words)) >= 12 and sum(map(bool, map(PROSE.fullmatch, words))) < len(words) / 12
-
-
-def grade(reply: Reply, lines: list[str]) -> tuple[float, str]:
-    """Returns how many lines came back right, and then "right", "wrong" or "salad".
-
-    Only letters and digits count. A preface, a remark, a line without its address and a stop after a line are innocent.
-    """
-    answer, was_cut = reply.text.lower(), reply.finish_reason == "length"
-    places = [found.start() for found in re.finditer(r"[^\W_]", answer)]
-    text, at = "".join(answer[place] for place in places), 0
-    addresses = "|".join(line[:8] for line in lines)
-
-    def salad_from(start: int, within_line: bool) -> bool:
-        return is_salad(answer[places[start - 1] + 1 if start else 0 :], within_line)
-
-    for done, line in enumerate(lines):
-        sentence = re.sub(r"[\W_]", "", line[8:].lower())
-        start = text.find(sentence[:8], at)
-        between = re.sub(addresses, "-", text[at:start] if start >= 0 else text[at:])
-        if start < 0 and was_cut:  # perhaps within an address, or a preface
-            uncut = re.sub(r"(\d[a-z]){8}", "-", between)[:-16]
-            is_stray = bool(OUR_MARK.search(uncut)) or "find" in between or len(uncut) > LONGEST_REMARK_CHARS
-        elif done:
-            is_stray = bool(OUR_MARK.search(between)) or len(between) > LONGEST_REMARK_CHARS
-        else:
-            is_stray = start < 0 or bool(OUR_MARK.match(between[-4:]))
-        if start < 0 or is_stray:
-            return done, "salad" if salad_from(at, False) else "wrong" if is_stray else "right"
-        right = next(size for size in range(len(sentence), -1, -1) if text.startswith(sentence[:size], start))
-        at = start + right
-        if right < len(sentence):
-            is_cut_here = was_cut and at == len(text)
-            return done + right / len(sentence), "salad" if salad_from(
-                at, True
-            ) else "right" if is_cut_here else "wrong"
-    return len(lines), "right"
-
-
 def attempt(url: str, arm: str, request: dict[str, Any]) -> tuple[str, str]:
     """Sends one fresh prompt. Returns the outcome, and the line at which the answer ended or went wrong."""
     body, lines = fill_in(request)
@@ -190,7 +105,7 @@ def attempt(url: str, arm: str, request: dict[str, Any]) -> tuple[str, str]:
             break
     if reply.finish_reason not in ("stop", "length") or not reply.text.strip():
         return "unanswered", ""
-    right_lines, outcome = grade(reply, lines)
+    right_lines, outcome = grade(reply.text, lines, reply.finish_reason == "length")
     first, end = request.get("judged_lines", (0, math.inf))  # for a fault late in the output
     if outcome == "right" and not right_lines:
         return "ended early", ""
@@ -260,24 +175,5 @@ def reproduce(url: str) -> str | None:
     return None
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("url", nargs="?", default=CASE.get("url"), help="default: %(default)s")
-    url = parser.parse_args().url
-    try:
-        if not url:
-            raise Untested("give the target's URL as the argument; it may hold a secret, so it is not here")
-        if unset := [f"${name}" for name in CASE["hidden"] if name not in os.environ]:
-            print(f"Unlike the run, this sends no header or body field for what is not set: {', '.join(unset)}")
-        if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname or "@" in url:
-            raise Untested("give a URL like http://host:8000")
-        found = reproduce(url)
-        print(f"THE FAULT SHOWED: {found}." if found else "The fault did not show.")
-        return 1 if found else 0
-    except (Exception, KeyboardInterrupt) as error:  # Python's own status for a crash is 1, which would be a verdict
-        print(f"COULD NOT TEST: {error if isinstance(error, Untested) else type(error).__name__}", file=sys.stderr)
-        return 2
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(CASE, __doc__, reproduce))

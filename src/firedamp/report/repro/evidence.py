@@ -25,7 +25,7 @@ _SUGGESTED = 8
 # Findings against a request. Others, such as a small pool, name requests that were treated correctly.
 _SCRIPTED_WARNINGS = frozenset({"false_success", "slow_refusal"})
 _SCRIPTED = forbidding().difference(plugin_checks()) | _SCRIPTED_WARNINGS | {"hang", "recall_lost", CorruptOutput.name}
-_STATISTICAL = frozenset({"cross_boundary_reuse", "objective_missed", "broken_tool_call"}).union(
+_STATISTICAL = frozenset({"cross_boundary_reuse", "objective_missed", "broken_tool_call", "episode_fault"}).union(
     *(check.next_steps for check in in_order() if issubclass(check, IsolationCheck))
 )
 
@@ -48,6 +48,8 @@ class Evidence(NamedTuple):
     def needs_the_run(self) -> str | None:
         """Why a few requests in a row would not bring the conditions back, if they wouldn't."""
         probe = self.probe
+        if probe.episode is not None:
+            return "was part of an episode"
         if _STATISTICAL.issuperset(self.findings):
             return "is one of many requests that were compared"
         if probe.trial is not None or probe.image is not None:

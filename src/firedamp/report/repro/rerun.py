@@ -22,7 +22,7 @@ _REFERENCE_VARIABLE = "REFERENCE_RUN"
 def rerun_needs(manifest: Manifest) -> list[str]:
     """What the user must supply before the command works, each as an instruction."""
     variables = [_URL_VARIABLE] if holds_hidden(_target(manifest)) else []
-    for stored, written in zip(manifest.scenario.tenants, _tenants(manifest), strict=True):
+    for stored, written in zip(manifest.scenario.tenants, tenants_with_variables(manifest), strict=True):
         hidden = [name for name, value in stored.headers.items() if value == HIDDEN]
         variables += [variables_in(written.headers[name])[0] for name in hidden]
         variables += [written.api_key_env] if stored.api_key_command and written.api_key_env else []
@@ -38,7 +38,7 @@ def _target(manifest: Manifest) -> str:
     return manifest.target_given or manifest.target.url
 
 
-def _tenants(manifest: Manifest) -> list[Tenant]:
+def tenants_with_variables(manifest: Manifest) -> list[Tenant]:
     """The stored tenants, with variables in place of their hidden headers and key commands."""
     return [
         replace(
@@ -59,7 +59,7 @@ def rerun_command(folder: RunFolder, manifest: Manifest) -> str:
         write_whole(path, f"{as_yaml(msgspec.to_builtins(value))}\n".encode())
         return str(path)
 
-    target, scenario = manifest.target, replace(manifest.scenario, tenants=_tenants(manifest))
+    target, scenario = manifest.target, replace(manifest.scenario, tenants=tenants_with_variables(manifest))
     limits = [each.target.limits for each in manifest.by_model().values()]
     flags = {
         "--target": None if holds_hidden(_target(manifest)) else _target(manifest),

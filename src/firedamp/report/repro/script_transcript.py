@@ -17,6 +17,7 @@ class Transcript:
 
     def __init__(self) -> None:
         self.text = self.content = self.error = ""
+        self.choices: dict[int, str] = {}  # the content of each, since they may be interleaved
         self.first_token_s = float("inf")
         self.finish_reason: str | None = None
         self.model = None
@@ -44,7 +45,7 @@ class Transcript:
                 for item in whole.get("output") or [whole] * (kind == "message"):
                     parts += item["content"] if item.get("type") == "message" else [{"reasoning": item}]
             for choice in event.get("choices") or []:
-                parts.append(choice.get("delta") or choice.get("message") or choice)
+                parts.append({**(choice.get("delta") or choice.get("message") or choice), "of": choice.get("index")})
                 native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
                 ends.append(native if native in FAILED_FINISHES else choice.get("finish_reason"))
                 self.error += json.dumps(choice["error"]) if choice.get("error") else ""
@@ -56,7 +57,9 @@ class Transcript:
                 for name in filter(part.get, ["content", "text", *OTHER_TEXT.split()]):
                     text = part[name] if isinstance(part[name], str) else json.dumps(part[name])
                     self.text += text
-                    self.content += text if name in ("content", "text") else ""
+                    if name in ("content", "text"):
+                        self.content += text
+                        self.choices[part.get("of") or 0] = self.choices.get(part.get("of") or 0, "") + text
                     self.first_token_s = min(self.first_token_s, at_s)
 
     def counts(self) -> tuple[int, int | None, int]:

@@ -19,7 +19,7 @@ from firedamp.report.repro.rerun import rerun_command, rerun_needs
 from firedamp.spec.errors import InputError
 from firedamp.spec.workloads import Conversations
 
-_SCRIPT_DIALECTS = ("chat", "completions", "messages", "responses")
+SCRIPT_DIALECTS = ("chat", "completions", "messages", "responses")
 _IMPORT = re.compile(r"from firedamp\.report\.repro\.(script_\w+) import .*\n")
 _ONE_LINE_CHARS = 200
 _BLANK = "CASE: dict[str, Any] = {}\n"
@@ -46,13 +46,14 @@ def reproduce(run: Location, request: str, out: Path | None = None) -> WrittenRe
         try:
             script = _script_for(folder, manifest, evidence)
         except NeedsTheRun as why:
-            advice = f"{found} {why}, which a script can't bring back, so none was written. "
+            advice = f"{found} {why}, which a few requests in a row can't bring back, so no script was written. "
+            advice += "With --shrink, the traffic around it is played again and cut down to one. "
             if needs := rerun_needs(manifest):
                 advice += f"The run stored no value that may be a secret, so first {', and '.join(needs)}. "
-            advice += "Repeat the run:"
+            advice += "Or repeat the run:"
             return WrittenRepro(rerun_command(folder, _as_a_run(manifest, evidence)), advice, 3)
         path = out or local_folder(run) / f"repro-{evidence.probe.request_id}.py"
-        write_whole(path, _filled_in(script).encode())
+        write_whole(path, filled_in(script.template, script.case).encode())
     except OSError as error:
         raise InputError(f"cannot write {out or f'in {local_folder(run)}'}: {error.strerror}") from None
     case, tokens = script.case, script.most_prompt_tokens
@@ -88,7 +89,7 @@ def _script_for(folder: RunFolder, manifest: Manifest, evidence: Evidence) -> _S
         raise InputError(f"{folder.path}: its prompts were worded differently; use Firedamp {manifest.firedamp}")
     arms = choose_arms(folder, manifest, evidence.probe) if is_corruption else None
     for dialect in manifest.target.dialect, evidence.probe.endpoint, *manifest.scenario.endpoints:
-        if dialect and dialect not in _SCRIPT_DIALECTS:
+        if dialect and dialect not in SCRIPT_DIALECTS:
             raise InputError(f"{folder.path}: a repro script can't speak the {dialect} API")
     if arms:
         return _Script("corruption_script.py", corruption_case(evidence, manifest, arms), arms.most_prompt_tokens)
@@ -111,10 +112,12 @@ def _literal(value: object, indent: str = "") -> str:
     return "{\n" + "".join(f"{inner}{key!r}: {_literal(value[key], inner)},\n" for key in value) + f"{indent}}}"
 
 
-def _filled_in(script: _Script) -> str:
-    """Fills the script in. Whatever a server or a file named goes in as a Python literal, and nowhere else."""
-    template = _IMPORT.sub(
-        lambda found: _source(f"{found[1]}.py").partition("import annotations\n\n")[2] + "\n", _source(script.template)
-    )
+def filled_in(name: str, case: dict[str, Any]) -> str:
+    """Fills a script in. Whatever a server or a file named goes in as a Python literal, and nowhere else."""
+
+    def pasted(found: re.Match[str]) -> str:
+        return _IMPORT.sub("", _source(f"{found[1]}.py").partition("import annotations\n\n")[2]) + "\n"
+
+    template = _IMPORT.sub(pasted, _source(name))
     assert _BLANK in template
-    return template.replace(_BLANK, f"CASE: dict[str, Any] = {_literal(script.case)}\n", 1)
+    return template.replace(_BLANK, f"CASE: dict[str, Any] = {_literal(case)}\n", 1)

@@ -9,6 +9,7 @@ from firedamp.wire.dialect import (
     json_array,
     json_body,
     register_dialect,
+    stated,
     with_images,
     with_text,
 )
@@ -41,6 +42,9 @@ class Chat(Dialect):
     optional_fields = OPTIONAL_FIELDS
     takes_tools = takes_images = True
     read_event = staticmethod(openai_events.read_event)
+
+    def asking_for(self, choices: int | None, logprobs: int | None, stop: list[str] | None) -> dict[str, object]:
+        return stated(n=choices, logprobs=bool(logprobs), top_logprobs=logprobs, stop=stop)
 
     def body(self, prompt: Prompt, options: RequestOptions) -> Body:
         return json_body(openai_fields(prompt, options), b"messages", json_array(map(_turn, prompt.messages)))

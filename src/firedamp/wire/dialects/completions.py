@@ -2,7 +2,7 @@
 
 from firedamp.traffic.prompt_model import Chunk, Prompt
 from firedamp.wire import openai_events
-from firedamp.wire.dialect import Body, Dialect, RequestOptions, json_body, register_dialect
+from firedamp.wire.dialect import Body, Dialect, RequestOptions, json_body, register_dialect, stated
 from firedamp.wire.dialects.chat import openai_fields
 
 
@@ -12,6 +12,9 @@ class Completions(Dialect):
     optional_fields = ("stream_options", "temperature")
     continues_text = True
     read_event = staticmethod(openai_events.read_event)
+
+    def asking_for(self, choices: int | None, logprobs: int | None, stop: list[str] | None) -> dict[str, object]:
+        return stated(n=choices, logprobs=logprobs, stop=stop)
 
     def body(self, prompt: Prompt, options: RequestOptions) -> Body:
         chunks: list[Chunk] = [b'"']

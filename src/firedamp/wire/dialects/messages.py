@@ -16,6 +16,7 @@ from firedamp.wire.dialect import (
     json_array,
     json_body,
     register_dialect,
+    stated,
     with_images,
     with_text,
 )
@@ -49,6 +50,9 @@ class Messages(Dialect):
     def headers(self, key: str | None) -> dict[str, str]:
         """Presents the key both ways, since vLLM and SGLang read only a bearer key."""
         return {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {}) | bearer_headers(key)
+
+    def asking_for(self, choices: int | None, logprobs: int | None, stop: list[str] | None) -> dict[str, object]:
+        return stated(stop_sequences=stop)
 
     def body(self, prompt: Prompt, options: RequestOptions) -> Body:
         fields = options.fields(max_tokens=options.output_tokens)

@@ -30,6 +30,7 @@ register_engine(
         read_info=_read_info,
         adapters_path="/lora-adapters",
         read_adapters=_read_adapters,
+        strain_metrics={"queue": r"llamacpp[:_]requests_deferred"},
         request_gauges=r"llamacpp[:_]requests_(?:processing|deferred)",
     )
 )

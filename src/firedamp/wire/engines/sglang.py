@@ -42,6 +42,11 @@ register_engine(
         read_info=_read_info,
         kv_use_gauges=r"sglang[:_]token_usage",
         request_gauges=r"sglang[:_]num_\w*(?:running|queue)_reqs",
+        strain_metrics={
+            "preemption": r"sglang[:_]num_retracted_(?:reqs|requests_total)",
+            "eviction": r"sglang[:_]evicted_tokens_total",
+            "queue": r"sglang[:_]num_\w*queue_reqs",
+        },
         address=lambda rank: Address({"X-Data-Parallel-Rank": rank.removeprefix("dp-")}),
         id_header="x-override-rid",
         id_field="rid",

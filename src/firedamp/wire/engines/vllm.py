@@ -32,6 +32,7 @@ register_engine(
         owner="vllm",
         context_field=("max_model_len",),
         kv_use_gauges=r"vllm[:_](?:kv|gpu)_cache_usage_perc",
+        strain_metrics={"preemption": r"vllm[:_]num_preemptions_total", "queue": r"vllm[:_]num_requests_waiting"},
         request_gauges=r"vllm[:_]num_requests_(?:running|waiting)",
         limit_gauges=r"vllm[:_]cache_config_info",
         read_limits=_read_limits,

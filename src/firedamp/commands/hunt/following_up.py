@@ -1,0 +1,135 @@
+"""Takes what went wrong in a play to a finding: confirms it, shrinks it, and writes its files."""
+
+import asyncio
+import math
+
+from msgspec.structs import replace
+
+from firedamp.chaos.faults.evict_and_revisit import flood_tokens
+from firedamp.commands.hunt.needs import needs
+from firedamp.commands.hunt.recorded import episode_of
+from firedamp.commands.hunt.shrinking import Shrinker
+from firedamp.commands.hunt.state import HuntState
+from firedamp.judge.stats.wilson import wilson
+from firedamp.record.hunt import HuntFinding, Rates
+from firedamp.report import hunt_words
+from firedamp.report.repro.race_files import remove_race_files, write_race_files
+from firedamp.report.repro.sighting import expected_and_received
+from firedamp.runner.episodes.confirming import Suspect, confirm
+from firedamp.runner.episodes.player import Play, Player, patience_s
+from firedamp.runner.episodes.regression import fill_caches
+
+_MOST_IN_VAIN = 0.35  # of the time goes to suspects that come to nothing, as a weak model's do
+_EXPECTED_HITS, _FEWEST_PLAYS, _MOST_PLAYS = 7, 10, 200  # of a script or a regression, at the lowest likely rate
+
+
+class FollowUp:
+    def __init__(self, player: Player, state: HuntState) -> None:
+        self._player, self._state = player, state
+        self._began_s, self._in_vain_s = player.clock_s, 0.0
+
+    async def of(self, play: Play, around: list[Play]) -> None:
+        """Follows up a play's gravest symptom. `around` are the plays beside it and just before, with itself."""
+        if self._state.is_over and not any(Suspect.of(self._player, play, s).is_proof for s in play.symptoms):
+            return
+        for symptom in play.symptoms:
+            suspect = Suspect.of(self._player, play, symptom)
+            if self._is_known(suspect):
+                return
+            has_time = self._in_vain_s <= _MOST_IN_VAIN * (self._player.clock_s - self._began_s)
+            is_new_proof = suspect.is_proof and all(found.symptom != symptom for found in self._state.hunt.findings)
+            if has_time or is_new_proof:
+                await self._of_suspect(suspect, around)
+                return
+
+    def _is_known(self, suspect: Suspect) -> bool:
+        """Whether the episode has all that a known fault needs. A proof is then counted as one more sighting of it."""
+        has, findings = needs(suspect.episode, self._player.geometry).keys(), list(self._state.hunt.findings)
+        for at, found in enumerate(findings):
+            is_alike = found.symptom == suspect.symptom or not suspect.is_proof
+            if found.rates.played.hits and found.needs.keys() <= has and is_alike:
+                findings[at] = replace(found, sightings=found.sightings + suspect.is_proof)
+                self._state.update(findings=findings)
+                return True
+        return False
+
+    async def _of_suspect(self, suspect: Suspect, around: list[Play]) -> None:
+        player, began_s = self._player, self._player.clock_s
+        found = self._found(suspect, Rates())
+        if suspect.is_proof and all(each.symptom != suspect.symptom for each in self._state.hunt.findings):
+            await self._keep(found)  # at once, since a wedged target may end the hunt
+        player.load.show(f"confirming {suspect.symptom}")
+        await player.await_service(around)
+        until_s = max(self._state.ends_s, player.clock_s + self._state.hunt.per_finding_s)
+        rates = await confirm(suspect, until_s)
+        if not rates and suspect.is_proof and len(around) > 1:
+            records = [record for play in around for record in play.records.values()]
+            suspect = suspect.in_episode(episode_of(records, player.manifest, player.geometry))
+            rates = await confirm(suspect, until_s)
+        if rates:
+            await self._shrink(suspect, rates, found)
+        else:
+            self._in_vain_s += player.clock_s - began_s
+            self._state.update(dismissed=self._state.hunt.dismissed + (not suspect.is_proof))
+
+    async def of_stored(self, suspect: Suspect) -> None:
+        """Follows up the traffic around a finding of an earlier run, whose caches may have been full."""
+        player = self._player
+        for fills in False, True:
+            if fills:
+                await fill_caches(player, flood_tokens(player.manifest))
+            player.load.show(f"confirming {suspect.symptom}")
+            if rates := await confirm(suspect, player.clock_s + self._state.hunt.per_finding_s):
+                await self._shrink(suspect, rates, self._found(suspect, rates))
+                return
+
+    async def _shrink(self, suspect: Suspect, rates: Rates, first: HuntFinding) -> None:
+        player, origin = self._player, ("first_events", "first_request", "after_requests")
+        kept = {name: getattr(first, name) for name in origin}
+        number = await self._keep(replace(self._found(suspect, rates), **kept))
+        player.load.watcher.say(f"Confirmed: {suspect.symptom} in {rates.played} replays. Shrinking it.")
+        player.load.show(f"shrinking, {suspect.episode.size} events")
+        shrunk = await Shrinker(suspect, rates, player.clock_s + self._state.hunt.per_finding_s).shrink()
+        found = replace(self._found(shrunk.suspect, shrunk.rates), is_minimal=shrunk.is_minimal, **kept)
+        number = await self._keep(found, number)
+        player.load.watcher.say(f"Finding {number + 1}: {hunt_words.finding(self._state.hunt.findings[number])}")
+
+    def _found(self, suspect: Suspect, rates: Rates) -> HuntFinding:
+        player, play = self._player, suspect.last_hit
+        assert play
+        victim, lowest = play.records[suspect.victims(play)[0]], wilson(rates.played.hits, rates.played.plays)[0]
+        plays = min(_MOST_PLAYS, max(_FEWEST_PLAYS, math.ceil(_EXPECTED_HITS / lowest))) if lowest else _MOST_PLAYS
+        fill_tokens = min(player.sent_tokens, flood_tokens(player.manifest))
+        expected, received = expected_and_received(player.manifest, victim, play.records, suspect.symptom)
+        return HuntFinding(
+            symptom=suspect.symptom,
+            watched=[name for name in suspect.watched if name in suspect.episode.sends],
+            episode=replace(suspect.episode, plays=plays, fill_tokens=fill_tokens),
+            rates=rates,
+            needs=needs(suspect.episode, player.geometry),
+            first_events=suspect.episode.size,
+            first_request=victim.request_id,
+            after_requests=self._state.hunt.requests,
+            expected=expected,
+            received=received,
+        )
+
+    async def _keep(self, found: HuntFinding, number: int | None = None) -> int:
+        """Stores a finding in place of an earlier form of it, or adds it to one with the same cause."""
+        player, findings = self._player, list(self._state.hunt.findings)
+        alike = (at for at, each in enumerate(findings) if at != number and each.needs.keys() == found.needs.keys())
+        if number is not None and number == len(findings) - 1 and (same := next(alike, None)) is not None:
+            findings[same] = replace(findings[same], sightings=findings[same].sightings + 1)
+            await asyncio.to_thread(remove_race_files, findings.pop(), player.load.folder)
+            number = same
+        else:
+            unreplayed = (at for at, f in enumerate(findings) if f.symptom == found.symptom and not f.rates.played.hits)
+            number = next(unreplayed, len(findings)) if number is None else number
+            patience = patience_s(found.episode, player.geometry)
+            files = await asyncio.to_thread(
+                write_race_files, found, number + 1, player.manifest, player.load.folder, patience
+            )
+            findings[number : number + 1] = [replace(found, files=files)]
+        self._state.update(findings=findings)
+        self._state.save()
+        return number

@@ -1,0 +1,98 @@
+"""Shrinks a confirmed episode, for as long as its symptom keeps its rate.
+
+One play proves nothing about a race. A simpler episode is played until a sequential test (Wald's) tells whether its
+rate is about that of the first or far lower. The first stays the standard, so the rate can't drift down step by step.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from firedamp.commands.hunt.simplifying import Simpler, Step
+from firedamp.judge.stats.wilson import wilson
+from firedamp.record.hunt import Rate, Rates
+from firedamp.runner.episodes.confirming import Suspect
+
+_KEPT_SHARE, _LOST_SHARE = 0.95, 0.3  # of the first rate
+_TO_ACCEPT, _TO_REJECT = 3.0, -2.2  # log-likelihood ratios
+_MOST_PLAYS = 40
+_MOST_TRIES = 2  # of one candidate, since a good one is rejected now and then
+_MEASURED_HITS, _CONTROLS = 10, 5
+
+
+class Shrunk(NamedTuple):
+    suspect: Suspect
+    rates: Rates
+    is_minimal: bool
+
+
+class Shrinker:
+    def __init__(self, suspect: Suspect, first: Rates, until_s: float) -> None:
+        self._accepted, self._first, self._until_s = [suspect], first, until_s
+        rate, player = (first.played.hits + 1) / (first.played.plays + 2), suspect.player
+        by_chance = player.usual_share(suspect.symptom) * len(suspect.watched or suspect.episode.sends)
+        self._kept = _KEPT_SHARE * rate
+        self._lost = min(max(_LOST_SHARE * rate, by_chance), self._kept / 2)
+        self._tries: Counter[bytes] = Counter()
+        self._simpler = Simpler(player.manifest, player.geometry)
+
+    @property
+    def _best(self) -> Suspect:
+        return self._accepted[-1]
+
+    @property
+    def _has_time(self) -> bool:
+        return self._best.player.clock_s < self._until_s
+
+    async def shrink(self) -> Shrunk:
+        simpler, steps_taken = self._simpler, 0
+        while steps_taken < (steps_taken := len(self._accepted)) and self._has_time:
+            best = self._best
+            await self._try(simpler.removals(best.episode, best.victims(best.last_hit) if best.last_hit else ()))
+            for steps_for in simpler.options, simpler.lengths, simpler.orders:
+                await self._try(steps_for(self._best.episode))
+        is_minimal = self._has_time
+        while len(self._accepted) > 1:
+            rate = await self._measure()
+            if rate.hits and wilson(rate.hits, rate.plays)[1] >= self._lost:
+                return Shrunk(self._best, await self._with_controls(Rates(rate)), is_minimal)
+            del self._accepted[(len(self._accepted) + 1) // 2 :]  # a fluke has lost the fault
+            is_minimal = False
+        return Shrunk(self._best, await self._with_controls(self._first), is_minimal)
+
+    async def _try(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            best, episode = self._best, step(self._best.episode)
+            key = msgspec.json.encode(episode)
+            loses_its_victims = best.watched and not set(best.watched) & episode.sends.keys()
+            if episode == best.episode or loses_its_victims or self._tries[key] >= _MOST_TRIES:
+                continue
+            self._tries[key] += 1
+            if await self._keeps_its_rate(candidate := best.in_episode(episode)):
+                self._tries[key] = self._tries[msgspec.json.encode(best.episode)] = _MOST_TRIES
+                self._accepted.append(candidate)
+                best.player.load.show(f"shrinking, {episode.size} events")
+
+    async def _keeps_its_rate(self, candidate: Suspect) -> bool:
+        hit, miss = math.log(self._kept / self._lost), math.log((1 - self._kept) / (1 - self._lost))
+        evidence = 0.0
+        for _ in range(_MOST_PLAYS):
+            if not (_TO_REJECT < evidence < _TO_ACCEPT and self._has_time):
+                break
+            evidence += hit if await candidate.shows() else miss
+        return evidence >= _TO_ACCEPT
+
+    async def _measure(self) -> Rate:
+        """Plays it afresh, since the plays that had it accepted were chosen for their hits. Late, it plays fewer."""
+        rate = Rate()
+        while rate.hits < _MEASURED_HITS and rate.plays < (_MOST_PLAYS if self._has_time else 2 / self._kept + 2):
+            rate = rate.plus(await self._best.shows())
+        return rate
+
+    async def _with_controls(self, rates: Rates) -> Rates:
+        while rates.one_at_a_time.plays < (_CONTROLS if self._has_time else 1):
+            rates = await self._best.with_controls(rates)
+        return rates

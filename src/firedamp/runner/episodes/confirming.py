@@ -1,0 +1,103 @@
+"""Replays a suspect episode with fresh marks, beside its controls, until it is confirmed or dismissed."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from firedamp.judge.checks.episodes import case_name
+from firedamp.judge.symptoms import NEED_A_CONTROL, chance, standing
+from firedamp.record.hunt import Rate, Rates
+from firedamp.runner.episodes.player import Play, Player
+from firedamp.spec.episode import Episode
+
+_MOST_SLIPS = 0.2  # that a whole play may be expected to have, for any of its requests to count
+_TRIAGE_HITS, _TRIAGE_LEAD = 3, 2
+_GOES_ON_UNDER = {4: 0.51, 10: 0.2, 20: 0.05, 40: 0.005, 60: 0.0}  # by replays: the chance of what they have shown
+_PROOF_HITS, _PROOF_PLAYS, _PLAYS_FOR_A_FIRST_HIT = 5, 40, 12
+
+
+@dataclass
+class Suspect:
+    """An episode, and the symptom that is looked for in it."""
+
+    player: Player
+    episode: Episode
+    symptom: str
+    last_hit: Play | None = None
+    watched: tuple[str, ...] = ()  # the requests in which it counts, if not all
+
+    @classmethod
+    def of(cls, player: Player, play: Play, symptom: str) -> Self:
+        """Where the model often slips, only the requests that went wrong are watched, or every play would be a hit."""
+        is_common = player.usual_share(symptom) * len(play.records) > _MOST_SLIPS
+        return cls(player, play.episode, symptom, play, tuple(play.symptoms[symptom]) if is_common else ())
+
+    @property
+    def is_proof(self) -> bool:
+        return self.symptom not in NEED_A_CONTROL
+
+    def in_episode(self, episode: Episode) -> Self:
+        return dataclasses.replace(self, episode=episode, last_hit=None)
+
+    def victims(self, play: Play) -> list[str]:
+        return [name for name in play.symptoms.get(self.symptom, ()) if not self.watched or name in self.watched]
+
+    async def _replay(self, episode: Episode, **how: Any) -> Play:
+        play = await self.player.replay(episode, expects_silence=self.symptom == "hang", watched=self.watched, **how)
+        if episode is self.episode and self.victims(play):
+            self.last_hit = play
+        await self.player.await_service([play])
+        return play
+
+    async def shows(self, case: str | None = None) -> bool:
+        return bool(self.victims(await self._replay(self.episode, case=case)))
+
+    async def with_controls(self, rates: Rates, case: str | None = None) -> Rates:
+        """Adds a play of the first control and, if the symptom shows there too, one of the second."""
+        in_turn = bool(self.victims(await self._replay(self.episode.one_at_a_time(), arm="control", case=case)))
+        rates = replace(rates, one_at_a_time=rates.one_at_a_time.plus(in_turn))
+        if not in_turn:
+            return rates
+        unshared = bool(self.victims(await self._replay(self.episode.unshared(), arm="cold", case=case)))
+        return replace(rates, unshared=rates.unshared.plus(unshared))
+
+
+async def confirm(suspect: Suspect, until_s: float) -> Rates | None:
+    """Returns the rates of a symptom that comes back, and is not the model's doing."""
+    if suspect.is_proof:
+        return await _comes_back(suspect, until_s)
+    return await _beats_its_controls(suspect, until_s) if await _is_worth_a_test(suspect, until_s) else None
+
+
+async def _comes_back(suspect: Suspect, until_s: float) -> Rates | None:
+    rate = Rate()
+    while rate.hits < _PROOF_HITS and rate.plays < (_PROOF_PLAYS if rate.hits else _PLAYS_FOR_A_FIRST_HIT):
+        if suspect.player.clock_s >= until_s:
+            break
+        rate = rate.plus(await suspect.shows())
+    return Rates(rate) if rate.hits else None
+
+
+async def _is_worth_a_test(suspect: Suspect, until_s: float) -> bool:
+    """Most suspects are a model's slips, which a few plays dismiss. These count for nothing in the test itself."""
+    rate = Rate()
+    while rate.hits < _TRIAGE_HITS:
+        if rate.plays - 2 * rate.hits >= _TRIAGE_LEAD or suspect.player.clock_s >= until_s:
+            return False
+        rate = rate.plus(is_hit := await suspect.shows())
+        if is_hit and rate.hits == 2 and (await suspect.with_controls(Rates())).unshared.hits:
+            return False
+    return True
+
+
+async def _beats_its_controls(suspect: Suspect, until_s: float) -> Rates | None:
+    """Plays episode and control by turns, so that whatever else changes meanwhile does so for both."""
+    assert suspect.last_hit
+    rates, case = Rates(), case_name(suspect.symptom, next(iter(suspect.last_hit.records.values())).number)
+    while chance(rates) <= _GOES_ON_UNDER.get(rates.played.plays, 1.0) and suspect.player.clock_s < until_s:
+        rates = await suspect.with_controls(replace(rates, played=rates.played.plus(await suspect.shows(case))), case)
+        if standing(rates) == "confirmed":
+            return rates
+    return None

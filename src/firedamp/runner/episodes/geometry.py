@@ -1,0 +1,87 @@
+"""Measures the idle target's speeds, and finds its page size from its counts of cached tokens."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from firedamp.drive.driver import Driver
+from firedamp.drive.sources import Batch
+from firedamp.judge.edge import safe_length
+from firedamp.record.hunt import Geometry
+from firedamp.record.rows import Part, Record
+from firedamp.spec.episode import SHORT_OUTPUT_TOKENS, SHORT_PROMPT_TOKENS
+from firedamp.traffic import costs
+from firedamp.traffic.episodes import GEOMETRY
+from firedamp.traffic.recipes import TICKET_TOKENS
+
+_LONG_TOKENS = 8192
+_REPEATS = 2
+_PREFIX_TOKENS = 300  # more than the largest page
+_LARGEST_PAGE_TOKENS = 256
+_COUNTED_OUTPUT_TOKENS = 4
+_LEAST_TOKEN_S = 1e-6
+
+
+@dataclass
+class MeasureGeometry:
+    calibrated_tokens: int
+
+    async def play(self, driver: Driver) -> Geometry:
+        limit = driver.manifest.target.limits.tokens or math.inf
+        short_tokens = min(SHORT_PROMPT_TOKENS, safe_length(limit / 2))
+        long_tokens = safe_length(min(_LONG_TOKENS, 0.8 * limit))
+        padded = {"padding": driver.manifest.padding}
+        shorts = [await _send(driver, short_tokens, SHORT_OUTPUT_TOKENS, **padded) for _ in range(_REPEATS)]
+        longs = [await _send(driver, long_tokens, TICKET_TOKENS) for _ in range(_REPEATS)]
+        short_s, long_s = (
+            min((each.first_token_s for each in timed if each.first_token_s), default=None) for timed in (shorts, longs)
+        )
+        guess = Geometry()
+        token_s = guess.prefill_token_s
+        if short_s and long_s:
+            token_s = max(_LEAST_TOKEN_S, (long_s - short_s) / max(1, long_tokens - short_tokens))
+        gaps_s = [
+            (each.last_token_s - each.first_token_s) / (each.server_output_tokens or each.output_tokens)
+            for each in shorts
+            if each.first_token_s and each.last_token_s
+        ]
+        overhead_s = max(0.0, short_s - short_tokens * token_s) if short_s else guess.overhead_s
+        gap_s = max(_LEAST_TOKEN_S, min(gaps_s, default=guess.output_token_s))
+        return Geometry(overhead_s, token_s, gap_s, *await _page_and_opening(driver), self.calibrated_tokens)
+
+
+async def _send(driver: Driver, prompt_tokens: int, output_tokens: int, **fields: Any) -> Record:
+    fields |= {"sent_by": GEOMETRY, "trial": driver.serial(), "arm": "flood"}
+    tenant = driver.manifest.lasting_tenants[0]
+    recipe = driver.recipes.chosen(driver.serial(), tenant, "audit", prompt_tokens, output_tokens, **fields)
+    recipe.new_tokens = 0
+    return (await Batch([recipe]).play(driver))[-1]
+
+
+async def _cached_tokens(driver: Driver, prefix_tokens: int) -> int:
+    """Sends two prompts with a new prefix of this length, and returns how much of the second was cached."""
+    tenant, document = driver.manifest.lasting_tenants[0], driver.serial()
+    prefix = costs.sized(driver.manifest, Part("shared", document, tenant), prefix_tokens)
+    for _ in range(2):
+        record = await _send(driver, 1, _COUNTED_OUTPUT_TOKENS, parts=[prefix], session=document, stream=False)
+    return record.server_cached_tokens or 0
+
+
+async def _page_and_opening(driver: Driver) -> tuple[int | None, int]:
+    """Finds the shortest prefix at which more is cached. What is cached there is exactly what the two prompts share."""
+    if (least := await _cached_tokens(driver, _PREFIX_TOKENS)) < _PREFIX_TOKENS - _LARGEST_PAGE_TOKENS:
+        return None, 0
+    low, step = 0, 1
+    while (cached := await _cached_tokens(driver, _PREFIX_TOKENS + step)) <= least:
+        if step >= _LARGEST_PAGE_TOKENS:
+            return None, 0
+        low, step = step, 2 * step
+    high = step
+    while high - low > 1:
+        middle = (low + high) // 2
+        if (there := await _cached_tokens(driver, _PREFIX_TOKENS + middle)) > least:
+            high, cached = middle, there
+        else:
+            low = middle
+    # Two codes that happen to begin alike add a token, which matters only to a page of one.
+    return math.gcd(least, cached) if cached - least > 2 else 1, cached - _PREFIX_TOKENS - high

@@ -1,0 +1,126 @@
+"""Plays episodes on a run's drivers, judges each play at once, and sees that the target still serves afterwards."""
+
+import asyncio
+from collections import Counter
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from firedamp.chaos.episode_injector import EpisodeInjector
+from firedamp.chaos.injector import RunAborted, require_recovery
+from firedamp.chaos.recovery import recover
+from firedamp.chaos.sender import FaultContext
+from firedamp.drive.episode_source import EpisodeSource
+from firedamp.drive.protocols import Stopped
+from firedamp.judge.columns import Columns
+from firedamp.judge.outcomes import judge, with_floor
+from firedamp.judge.symptoms import NEED_A_CONTROL, judged_answers, symptoms
+from firedamp.record.hunt import Geometry
+from firedamp.record.manifest import Manifest
+from firedamp.record.rows import Record, to_table
+from firedamp.runner.episodes.geometry import MeasureGeometry
+from firedamp.runner.load import Load
+from firedamp.spec.episode import ERROR, Episode
+from firedamp.spec.plan import Fault
+
+_LEAST_PATIENCE_S, _PATIENCE = 10.0, 4
+_PRIOR_SLIPS, _PRIOR_ANSWERS = 1, 50
+
+
+class Play(NamedTuple):
+    episode: Episode
+    records: dict[str, Record]  # by the name of each request
+    symptoms: dict[str, list[str]]  # the requests that showed each, the proofs first
+
+
+def patience_s(episode: Episode, geometry: Geometry) -> float:
+    """Returns how long a silence must last to be more than a queue: far longer than all its requests take in turn."""
+    requests = episode.requests.values()
+    work_s = (geometry.prefill_s(r.prompt_tokens) + geometry.decode_s(r.output_tokens * r.choices) for r in requests)
+    return _LEAST_PATIENCE_S + _PATIENCE * sum(work_s)
+
+
+class Player:
+    def __init__(self, load: Load, geometry: Geometry) -> None:
+        self.load, self.geometry = load, geometry
+        pool = self._pool = load.worker_pool
+        self._injector = pool.manifest.plan and EpisodeInjector(
+            pool, load.folder.journal, load.watcher, load.node_health()
+        )
+        self._seen: Counter[str] = Counter()  # of first plays: the answers, and those with each symptom
+        self.sent_tokens = 0
+
+    @classmethod
+    async def on(cls, load: Load, geometry: Geometry | None = None) -> Self:
+        pool = load.worker_pool
+        if not geometry:
+            load.show("measuring")
+            geometry = await pool.play(MeasureGeometry(max(pool.manifest.calibration.fastest_s, default=0)))
+        return cls(load, geometry)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self._pool.manifest
+
+    @property
+    def clock_s(self) -> float:
+        return self._pool.timeline.clock_s
+
+    def usual_share(self, symptom: str) -> float:
+        """Returns the share of all answers that have this symptom, which for a weak model is large."""
+        if symptom not in NEED_A_CONTROL:
+            return 0.0
+        return (self._seen[symptom] + _PRIOR_SLIPS) / (self._seen["answers"] + _PRIOR_ANSWERS)
+
+    async def replay(self, episode: Episode, **how: Any) -> Play:
+        return (await self.play([episode], **how))[0]
+
+    async def play(self, episodes: list[Episode], **how: Any) -> list[Play]:
+        """Plays each on a driver of its own, all at once. `how` has the other fields of their `EpisodeSource`."""
+        patience = sum(patience_s(episode, self.geometry) for episode in episodes)
+        plays: list[Play] = []
+
+        async def play_all() -> None:
+            sources = [EpisodeSource(episode, self.geometry, patience, **how) for episode in episodes]
+            results = await asyncio.gather(*(self._pool.drivers[at].play(each) for at, each in enumerate(sources)))
+            for source, records in zip(sources, results, strict=True):
+                if isinstance(records, Stopped):
+                    raise Stopped
+                plays.append(self._judged(source, records))
+
+        if self._injector and (fault := next((episode.fault for episode in episodes if episode.fault), None)):
+            await self._injector.during(fault, play_all)
+        else:
+            await play_all()
+        return plays
+
+    def _judged(self, source: EpisodeSource, records: dict[str, Record]) -> Play:
+        manifest, names = self.manifest, np.array(list(records))
+        rows = Columns(judge(with_floor(to_table(list(records.values())), manifest), manifest).rows, manifest)
+        shown = {symptom: names[found].tolist() for symptom, found in symptoms(rows).items() if found.any()}
+        self.sent_tokens += sum(record.prompt_tokens for record in records.values())
+        if not source.is_replay:
+            self._seen.update({symptom: len(found) for symptom, found in shown.items()})
+            self._seen["answers"] += int(judged_answers(rows).sum()) + len(shown.get(ERROR, ()))
+        return Play(source.episode, records, shown)
+
+    async def await_service(self, plays: list[Play]) -> None:
+        """After silence or an error, waits until the target serves again.
+
+        One that stays wedged fails the run. Its nodes are then restarted if the plan may kill them, or else this
+        raises RunAborted.
+        """
+        is_silent = any(record.ending == "deadline" for play in plays for record in play.records.values())
+        if not (is_silent or any(ERROR in play.symptoms for play in plays)):
+            return
+        step, within_s = self.load.step, self.manifest.target.recover_within_s
+        self.load.show("recovering")
+        progress = await self._pool.collector.progress()
+        context = FaultContext("recovery", Fault("force-rejections"), 0, progress.calibration, progress.slowest_calm_s)
+        recovery = await self._pool.play(recover(context, within_s, progress, self.manifest))
+        try:
+            require_recovery(recovery, self.load.folder.journal, "an episode", within_s)
+        except RunAborted:
+            if recovery.turned_away or not (self._injector and await self._injector.restart_nodes()):
+                raise
+        self.load.show(step)
