@@ -56,6 +56,7 @@ class HuntFinding(Struct, frozen=True, kw_only=True):
     first_events: int
     first_request: str
     after_requests: int  # of the search, when it first showed
+    after_s: float
     expected: str = ""
     received: str = ""
     sightings: int = 1  # episodes that are put down to this cause

@@ -84,7 +84,7 @@ class FollowUp:
                 return
 
     async def _shrink(self, suspect: Suspect, rates: Rates, first: HuntFinding) -> None:
-        player, origin = self._player, ("first_events", "first_request", "after_requests")
+        player, origin = self._player, ("first_events", "first_request", "after_requests", "after_s")
         kept = {name: getattr(first, name) for name in origin}
         number = await self._keep(replace(self._found(suspect, rates), **kept))
         player.load.watcher.say(f"Confirmed: {suspect.symptom} in {rates.played} replays. Shrinking it.")
@@ -110,6 +110,7 @@ class FollowUp:
             first_events=suspect.episode.size,
             first_request=victim.request_id,
             after_requests=self._state.hunt.requests,
+            after_s=round(self._state.spent_s, 1),
             expected=expected,
             received=received,
         )

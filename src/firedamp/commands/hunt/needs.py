@@ -57,7 +57,9 @@ def _of_request(request: Request, prefix_tokens: int, geometry: Geometry) -> Ite
     page = geometry.page_tokens or 1
     offset = (request.prompt_tokens + page // 2) % page - page // 2
     if page > 2 * _NEAR_TOKENS and abs(offset) <= _NEAR_TOKENS:
-        where = f"{abs(offset)} token(s) {'after' if offset > 0 else 'before'}" if offset else "on"
+        where = (
+            f"{abs(offset)} token{'s' * (abs(offset) > 1)} {'after' if offset > 0 else 'before'}" if offset else "on"
+        )
         yield "page edge", f"a prompt that ends {where} a page's edge"
     if request.prompt_tokens - prefix_tokens > _LONG * SHORT_PROMPT_TOKENS:
         yield "long prompt", f"a prompt of {request.prompt_tokens:,} tokens"

@@ -42,7 +42,7 @@ def race_case(found: HuntFinding, manifest: Manifest, patience_s: float) -> dict
 
 
 def _event(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if name not in ("request", "bystander")}
+    return {name: value for name, value in fields.items() if value and name not in ("request", "bystander")}
 
 
 class _Templates:

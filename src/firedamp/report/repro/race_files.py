@@ -61,4 +61,6 @@ def _scenario(found: HuntFinding, manifest: Manifest) -> str:
     fields = {"format": 1} | _changed(scenario, Scenario(phases=stated.phases))
     if "tenants" in fields:
         fields["tenants"] = [_changed(tenant, Tenant("")) for tenant in tenants]
-    return as_yaml(fields | {"episode": msgspec.to_builtins(found.episode)}) + "\n"
+    episode = msgspec.to_builtins(found.episode)
+    episode["events"] = [{name: value for name, value in event.items() if value} for event in episode["events"]]
+    return as_yaml(fields | {"episode": episode}) + "\n"

@@ -31,13 +31,13 @@ def _received(victim: Record, played: Mapping[str, Record], symptom: str) -> str
     if foreign:
         mark = foreign[0]
         source = names.get(mark.source_request or "", "an earlier request" if mark.source_request else "a request")
-        return f"got `{mark.text}`, which only the prompt of {source} held"
+        return f"got {mark.text}, which only the prompt of {source} held"
     if symptom == WRONG_ANSWER:
-        wrong = f"the damage `{victim.damage}`" if victim.damage else "neither its ticket nor its lines"
+        wrong = f"the damage {victim.damage.replace('_', ' ')}" if victim.damage else "neither its ticket nor its lines"
         return f"got an answer with {wrong}, with {ending} {written}"
     if symptom == ERROR:
-        return f"got HTTP {victim.status or '-'} and an error of the kind `{victim.refusal or 'cut short'}`"
+        return f"got HTTP {victim.status or '-'} and an error of the kind {victim.refusal or 'cut short'}"
     if symptom == "hang":
         return f"had no outcome in {victim.deadline_s:.0f} s"
-    forced = f", though it set `{victim.padding[0]}`" if victim.padding and victim.finish_reason == "stop" else ""
+    forced = f", though it set {victim.padding[0]}" if victim.padding and victim.finish_reason == "stop" else ""
     return f"got HTTP {victim.status}, with {ending} {written}{forced}"

@@ -14,12 +14,13 @@ from firedamp.traffic import costs
 from firedamp.traffic.episodes import GEOMETRY
 from firedamp.traffic.recipes import TICKET_TOKENS
 
-_LONG_TOKENS = 8192
+_LONGEST_WITH_NO_LIMIT = 8192
+_CLEAR_PREFILL_S, _GROWTH = 0.3, 4
 _REPEATS = 2
 _PREFIX_TOKENS = 300  # more than the largest page
 _LARGEST_PAGE_TOKENS = 256
 _COUNTED_OUTPUT_TOKENS = 4
-_LEAST_TOKEN_S = 1e-6
+_LEAST_TOKEN_S = 1e-4
 
 
 @dataclass
@@ -27,27 +28,30 @@ class MeasureGeometry:
     calibrated_tokens: int
 
     async def play(self, driver: Driver) -> Geometry:
-        limit = driver.manifest.target.limits.tokens or math.inf
-        short_tokens = min(SHORT_PROMPT_TOKENS, safe_length(limit / 2))
-        long_tokens = safe_length(min(_LONG_TOKENS, 0.8 * limit))
-        padded = {"padding": driver.manifest.padding}
-        shorts = [await _send(driver, short_tokens, SHORT_OUTPUT_TOKENS, **padded) for _ in range(_REPEATS)]
-        longs = [await _send(driver, long_tokens, TICKET_TOKENS) for _ in range(_REPEATS)]
-        short_s, long_s = (
-            min((each.first_token_s for each in timed if each.first_token_s), default=None) for timed in (shorts, longs)
-        )
-        guess = Geometry()
-        token_s = guess.prefill_token_s
-        if short_s and long_s:
-            token_s = max(_LEAST_TOKEN_S, (long_s - short_s) / max(1, long_tokens - short_tokens))
+        guess, padding = Geometry(), driver.manifest.padding
+        most = safe_length(0.8 * (driver.manifest.target.limits.tokens or _LONGEST_WITH_NO_LIMIT))
+        short_tokens = long_tokens = min(SHORT_PROMPT_TOKENS, most // 2)
+        shorts = [await _send(driver, short_tokens, SHORT_OUTPUT_TOKENS, padding=padding) for _ in range(_REPEATS)]
+        short_s = long_s = _soonest_s(shorts) or guess.prefill_s(short_tokens)
+        # Prefill must stand well out of the noise, or every length and time that is drawn would be far off.
+        while long_tokens < most and long_s < max(_CLEAR_PREFILL_S, 2 * short_s):
+            tokens = min(most, _GROWTH * long_tokens)
+            if not (timed_s := _soonest_s([await _send(driver, tokens, TICKET_TOKENS) for _ in range(_REPEATS)])):
+                break
+            long_tokens, long_s = tokens, timed_s
+        token_s = max(long_s - short_s, long_s / 4) / max(long_tokens - short_tokens, long_tokens / 2)
         gaps_s = [
             (each.last_token_s - each.first_token_s) / (each.server_output_tokens or each.output_tokens)
             for each in shorts
             if each.first_token_s and each.last_token_s
         ]
-        overhead_s = max(0.0, short_s - short_tokens * token_s) if short_s else guess.overhead_s
         gap_s = max(_LEAST_TOKEN_S, min(gaps_s, default=guess.output_token_s))
+        overhead_s = max(0.0, short_s - short_tokens * token_s)
         return Geometry(overhead_s, token_s, gap_s, *await _page_and_opening(driver), self.calibrated_tokens)
+
+
+def _soonest_s(records: list[Record]) -> float | None:
+    return min((record.first_token_s for record in records if record.first_token_s), default=None)
 
 
 async def _send(driver: Driver, prompt_tokens: int, output_tokens: int, **fields: Any) -> Record:
