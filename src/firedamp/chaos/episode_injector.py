@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import itertools
 from collections.abc import Callable, Coroutine
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -17,6 +18,8 @@ from firedamp.record.journal import Entry
 from firedamp.spec.episode import Episode, EpisodeFault
 from firedamp.spec.errors import InputError
 from firedamp.spec.plan import Fault, Plan
+
+T = TypeVar("T")
 
 _LASTS = "1s"
 
@@ -52,18 +55,21 @@ class EpisodeInjector(Injector):
     async def _context(self, scheduled: ScheduledFault) -> FaultContext:
         return dataclasses.replace(await super()._context(scheduled), has_traffic=True)
 
-    async def during(self, asked: EpisodeFault, play: Callable[[], Coroutine[None, None, None]]) -> None:
-        """Injects a fault into a play, and waits for the target to recover."""
+    async def during(self, asked: EpisodeFault, play: Callable[[], Coroutine[None, None, T]]) -> T:
+        """Injects a fault into a play, and returns the play's result once the target has recovered."""
         fault = next(each for each in self._plan.faults if as_asked_for(each) == replace(asked, at_s=0.0))
         group = FaultGroup(Due(0.0), schedule.choose_nodes([fault], self._worker_pool.manifest, self._numbers))
+        playing = asyncio.create_task(play())
 
-        async def both() -> None:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(play())
-                await asyncio.sleep(asked.at_s)
-                await self._inject_group(group)
+        async def inject() -> None:
+            await asyncio.sleep(asked.at_s)
+            await self._inject_group(group)
 
-        await self._run_and_recover(group, both())
+        try:
+            await self._run_and_recover(group, inject())
+            return await playing
+        finally:
+            playing.cancel()
 
     async def restart_nodes(self) -> bool:
         """Kills and starts each node that the plan may kill, one at a time. Returns whether there was any."""

@@ -11,6 +11,7 @@ class Geometry(Struct, frozen=True):
     overhead_s: float = 0.01
     prefill_token_s: float = 1e-4
     output_token_s: float = 0.02
+    at_once: int = 1  # episodes on each driver: more, where the target answers several requests as fast as one
     page_tokens: int | None = None  # unknown, where the target counts no cached tokens
     opening_tokens: int = 0  # that two prompts have in common beside their prefix, such as the chat template's
     calibrated_tokens: int = 0  # the longest prompt that the floor was timed on

@@ -15,11 +15,13 @@ from firedamp.record.hunt import Geometry
 from firedamp.record.manifest import Manifest
 from firedamp.spec.episode import Episode, EpisodeFault, Event, Request
 
-_FEWEST_REQUESTS, _MOST_REQUESTS = 2, 7
+_FEWEST_REQUESTS, _MOST_REQUESTS = 3, 8
 _SMALLEST_BURST, _LARGEST_BURST = 3, 20
 _SHORTEST_WAIT_S, _LONGEST_WAIT_S = 0.002, 0.25
 _BYSTANDERS = 2
 _SLOW_DECODE_S = 2.0  # of one answer; beyond it, episodes have fewer requests
+# The share of episodes in which a request may be sent at each stage of another. Stages too crowd each other out.
+_MOMENTS = {"at once": 0.5, "prefill": 0.6, "decode": 0.4, "end": 0.2}
 _FLOOD_SHARE, _MOST_FLOODS = 0.55, 8
 
 
@@ -34,6 +36,7 @@ class Draft:
         self._requests: dict[str, Request] = {}
         self._start: dict[str, Any] = {}  # of a request that waits for no other of its kind
         self._first_anchor = 0
+        self._moments = [name for name, share in _MOMENTS.items() if dice.chance(share)] or ["prefill"]
 
     def whole(self) -> Episode:
         dice, on = self._dice, self._on
@@ -130,7 +133,7 @@ class Draft:
     def _moment_in(self, name: str) -> dict[str, Any]:
         request, geometry = self._requests[name], self._geometry
         was_cancelled = any(event.cancel == name for event in self._events)
-        match self._dice.one_of(("at once", "prefill", "prefill", "decode", *["end"] * (1 + 2 * was_cancelled))):
+        match self._dice.one_of([*self._moments, *["end"] * was_cancelled]):
             case "at once":
                 return {"after": name}
             case "prefill":

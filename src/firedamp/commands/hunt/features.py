@@ -9,7 +9,7 @@ from firedamp.record.hunt import Geometry
 from firedamp.record.manifest import Manifest
 from firedamp.traffic.tasks import SMALLEST_CHUNK_TOKENS
 
-_USUAL_SHARES = 0.15, 0.6  # of the features that are on
+_USUAL_SHARES = 0.2, 0.7  # of the features that are on
 _CHEAP_S = 0.25  # of prefill; a feature that takes longer is drawn that much less often
 _FAULT_WEIGHT = 0.1
 
@@ -27,9 +27,10 @@ def weights(manifest: Manifest, geometry: Geometry) -> dict[str, float]:
         "chunk edges": 0.7 * ((limits.tokens or SMALLEST_CHUNK_TOKENS * 2) > SMALLEST_CHUNK_TOKENS),
         "pool edges": costly * bool(limits.tokens) / 2,
         "eviction": costly,
-        "long prompts": 0.7,
+        "long prompts": 0.3,
         "long answers": 0.5,
-        "equal lengths": 0.6,
+        "equal lengths": 0.8,
+        "short prompts": 0.8,
         "burst": 0.6,
         "cancel in upload": 0.4,
         "cancel in prefill": 1.3,

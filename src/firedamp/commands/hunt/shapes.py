@@ -14,7 +14,7 @@ from firedamp.wire.dialect import DIALECTS
 
 _USUAL_PAGE_TOKENS = 16  # where it is not known; the edges of larger pages are among its own
 _SHORTEST_PREFIX_TOKENS = 64
-_USUAL_PREFILL_S, _LONG_PREFILL_S, _CANCELLABLE_PREFILL_S, _LONG_DECODE_S = 0.1, 0.4, 0.03, 1.0
+_USUAL_PREFILL_S, _LONG_PREFILL_S, _CANCELLABLE_PREFILL_S, _LONG_DECODE_S = 0.15, 0.5, 0.05, 1.0
 _MOST_OUTPUT_TOKENS = 512
 _EDGE_OFFSETS = 0, 0, 0, -1, -1, 1, 1, -2, 2, -3, 3, -5, 5, -8, 8
 _ROOM_TOKENS = 128  # under the limit, which keeps all but the pool's own edge out of its last page
@@ -25,13 +25,14 @@ class Shapes:
 
     def __init__(self, manifest: Manifest, geometry: Geometry, dice: Dice, on: set[str]) -> None:
         self._manifest, self._geometry, self._dice, self._on = manifest, geometry, dice, on
-        self._share = dice.between(0.3, 0.9)
+        self._share = dice.between(0.4, 1.0)
         self._page = geometry.page_tokens or _USUAL_PAGE_TOKENS
         self._tenant = dice.one_of(manifest.lasting_tenants)
         longest = geometry.prefilled_in(_LONG_PREFILL_S if "long prompts" in on else _USUAL_PREFILL_S)
         self._longest = max(longest, SHORT_PROMPT_TOKENS * (4 if "long prompts" in on else 2))
-        is_timed = on & {"cancel in prefill", "long prompts"}
-        self._shortest = max(SHORT_PROMPT_TOKENS, geometry.prefilled_in(_CANCELLABLE_PREFILL_S) if is_timed else 0)
+        self._shortest = SHORT_PROMPT_TOKENS
+        if on & {"cancel in prefill", "long prompts"}:
+            self._shortest = max(SHORT_PROMPT_TOKENS, geometry.prefilled_in(_CANCELLABLE_PREFILL_S))
         self._usual = round(dice.scale(self._shortest, self._longest))
         self.prefixes: dict[str, int] = {}
         self._first_with: dict[str, Request] = {}  # by prefix
@@ -58,8 +59,8 @@ class Shapes:
         request = replace(request, **self._options(request))
         prefix_tokens = self.prefixes.get(request.prefix or "", 0)
         tokens = self._usual if self.has("equal lengths") else round(dice.scale(self._shortest, self._longest))
-        if request.prefix and dice.chance(0.5):
-            tokens = 0  # little more than the prefix
+        if "short prompts" in self._on and dice.chance(self._share / (2 if "cancel in prefill" in self._on else 1)):
+            tokens = 0  # little more than its prefix
         tokens = max(tokens, least_prompt_tokens(self._manifest, request, prefix_tokens))
         spots = [spot for spot in get_args(Spot) if request.prefix or "prefix" not in spot]
         request = replace(request, prompt_tokens=self._near_an_edge(tokens), asks_about=dice.one_of(spots))

@@ -45,7 +45,7 @@ class Suspect:
         return [name for name in play.symptoms.get(self.symptom, ()) if not self.watched or name in self.watched]
 
     async def _replay(self, episode: Episode, **how: Any) -> Play:
-        play = await self.player.replay(episode, expects_silence=self.symptom == "hang", watched=self.watched, **how)
+        play = await self.player.play(episode, expects_silence=self.symptom == "hang", watched=self.watched, **how)
         if episode is self.episode and self.victims(play):
             self.last_hit = play
         await self.player.await_service([play])

@@ -1,5 +1,6 @@
 """Measures the idle target's speeds, and finds its page size from its counts of cached tokens."""
 
+import asyncio
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from firedamp.traffic.recipes import TICKET_TOKENS
 _LONGEST_WITH_NO_LIMIT = 8192
 _CLEAR_PREFILL_S, _GROWTH = 0.3, 4
 _REPEATS = 2
+_BATCH, _EPISODES_AT_ONCE = 4, 3
 _PREFIX_TOKENS = 300  # more than the largest page
 _LARGEST_PAGE_TOKENS = 256
 _COUNTED_OUTPUT_TOKENS = 4
@@ -47,7 +49,10 @@ class MeasureGeometry:
         ]
         gap_s = max(_LEAST_TOKEN_S, min(gaps_s, default=guess.output_token_s))
         overhead_s = max(0.0, short_s - short_tokens * token_s)
-        return Geometry(overhead_s, token_s, gap_s, *await _page_and_opening(driver), self.calibrated_tokens)
+        batch = (_send(driver, short_tokens, SHORT_OUTPUT_TOKENS, padding=padding) for _ in range(_BATCH))
+        together_s, alone_s = (max(r.total_s or 0 for r in each) for each in (await asyncio.gather(*batch), shorts))
+        at_once = _EPISODES_AT_ONCE if together_s < _BATCH / 2 * alone_s else 1
+        return Geometry(overhead_s, token_s, gap_s, at_once, *await _page_and_opening(driver), self.calibrated_tokens)
 
 
 def _soonest_s(records: list[Record]) -> float | None:

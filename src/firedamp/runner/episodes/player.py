@@ -1,6 +1,5 @@
 """Plays episodes on a run's drivers, judges each play at once, and sees that the target still serves afterwards."""
 
-import asyncio
 from collections import Counter
 from typing import Any, NamedTuple, Self
 
@@ -24,6 +23,7 @@ from firedamp.spec.episode import ERROR, Episode
 from firedamp.spec.plan import Fault
 
 _LEAST_PATIENCE_S, _PATIENCE = 10.0, 4
+_JUST_BEFORE_S = 0.5
 _PRIOR_SLIPS, _PRIOR_ANSWERS = 1, 50
 
 
@@ -31,6 +31,19 @@ class Play(NamedTuple):
     episode: Episode
     records: dict[str, Record]  # by the name of each request
     symptoms: dict[str, list[str]]  # the requests that showed each, the proofs first
+
+    @property
+    def was_silent(self) -> bool:
+        return any(record.ending == "deadline" for record in self.records.values())
+
+    @property
+    def span_s(self) -> tuple[float, float]:
+        records = self.records.values()
+        return min(each.sent_s for each in records), max(each.sent_s + (each.total_s or 0.0) for each in records)
+
+    def is_near(self, other: "Play") -> bool:
+        """Whether it was under way during the other, or just before."""
+        return self.span_s[0] <= other.span_s[1] and self.span_s[1] >= other.span_s[0] - _JUST_BEFORE_S
 
 
 def patience_s(episode: Episode, geometry: Geometry) -> float:
@@ -72,27 +85,16 @@ class Player:
             return 0.0
         return (self._seen[symptom] + _PRIOR_SLIPS) / (self._seen["answers"] + _PRIOR_ANSWERS)
 
-    async def replay(self, episode: Episode, **how: Any) -> Play:
-        return (await self.play([episode], **how))[0]
+    async def play(self, episode: Episode, lane: int = 0, lanes: int = 1, **how: Any) -> Play:
+        """Plays it as one of so many at once. `how` has the other fields of its `EpisodeSource`."""
+        source = EpisodeSource(episode, self.geometry, lanes * patience_s(episode, self.geometry), **how)
 
-    async def play(self, episodes: list[Episode], **how: Any) -> list[Play]:
-        """Plays each on a driver of its own, all at once. `how` has the other fields of their `EpisodeSource`."""
-        patience = sum(patience_s(episode, self.geometry) for episode in episodes)
-        plays: list[Play] = []
+        async def play() -> Play:
+            if isinstance(records := await self._pool.drivers[lane % len(self._pool.drivers)].play(source), Stopped):
+                raise Stopped
+            return self._judged(source, records)
 
-        async def play_all() -> None:
-            sources = [EpisodeSource(episode, self.geometry, patience, **how) for episode in episodes]
-            results = await asyncio.gather(*(self._pool.drivers[at].play(each) for at, each in enumerate(sources)))
-            for source, records in zip(sources, results, strict=True):
-                if isinstance(records, Stopped):
-                    raise Stopped
-                plays.append(self._judged(source, records))
-
-        if self._injector and (fault := next((episode.fault for episode in episodes if episode.fault), None)):
-            await self._injector.during(fault, play_all)
-        else:
-            await play_all()
-        return plays
+        return await (self._injector.during(episode.fault, play) if self._injector and episode.fault else play())
 
     def _judged(self, source: EpisodeSource, records: dict[str, Record]) -> Play:
         manifest, names = self.manifest, np.array(list(records))
@@ -110,8 +112,7 @@ class Player:
         One that stays wedged fails the run. Its nodes are then restarted if the plan may kill them, or else this
         raises RunAborted.
         """
-        is_silent = any(record.ending == "deadline" for play in plays for record in play.records.values())
-        if not (is_silent or any(ERROR in play.symptoms for play in plays)):
+        if not any(play.was_silent or ERROR in play.symptoms for play in plays):
             return
         step, within_s = self.load.step, self.manifest.target.recover_within_s
         self.load.show("recovering")

@@ -16,13 +16,13 @@ async def play_regression(player: Player, episode: Episode) -> None:
 
 async def fill_caches(player: Player, tokens: int) -> None:
     player.load.show("filling the caches")
-    await player.replay(filling(player.manifest, tokens), arm="flood")
+    await player.play(filling(player.manifest, tokens), arm="flood")
 
 
 async def _fails(player: Player, episode: Episode) -> bool:
     player.load.show("episode")
     for _ in range(episode.plays):
-        (play,) = await player.play([episode], is_replay=False)
+        play = await player.play(episode, is_replay=False)
         await player.await_service([play])
         for symptom in play.symptoms:
             if (suspect := Suspect.of(player, play, symptom)).is_proof or await confirm(suspect, math.inf):
