@@ -1,6 +1,7 @@
 """Takes what went wrong in a play to a finding: confirms it, shrinks it, and writes its files."""
 
 import asyncio
+import dataclasses
 import math
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from firedamp.record.hunt import HuntFinding, Rates
 from firedamp.report import hunt_words
 from firedamp.report.repro.race_files import remove_race_files, write_race_files
 from firedamp.report.repro.sighting import expected_and_received
-from firedamp.runner.episodes.confirming import Suspect, confirm
+from firedamp.runner.episodes.confirming import Suspect, confirm, is_worth_a_test
 from firedamp.runner.episodes.player import Play, Player, patience_s
 from firedamp.runner.episodes.regression import fill_caches
 
@@ -28,19 +29,27 @@ class FollowUp:
         self._player, self._state = player, state
         self._began_s, self._in_vain_s = player.clock_s, 0.0
 
-    async def of(self, play: Play, around: list[Play]) -> None:
-        """Follows up a play's gravest symptom. `around` are the plays beside it and just before, with itself."""
-        if self._state.is_over and not any(Suspect.of(self._player, play, s).is_proof for s in play.symptoms):
-            return
+    async def triage(self, play: Play, lane: int) -> Suspect | None:
+        """Returns a play's gravest symptom if it is new and worth a test. Other episodes may go on meanwhile."""
+        player = self._player
         for symptom in play.symptoms:
-            suspect = Suspect.of(self._player, play, symptom)
+            suspect, began_s = dataclasses.replace(Suspect.of(player, play, symptom), lane=lane), player.clock_s
             if self._is_known(suspect):
-                return
-            has_time = self._in_vain_s <= _MOST_IN_VAIN * (self._player.clock_s - self._began_s)
-            is_new_proof = suspect.is_proof and all(found.symptom != symptom for found in self._state.hunt.findings)
-            if has_time or is_new_proof:
-                await self._of_suspect(suspect, around)
-                return
+                return None
+            has_time = self._in_vain_s <= _MOST_IN_VAIN * (player.clock_s - self._began_s)
+            if not (has_time or self._is_first_proof(suspect)):
+                continue
+            if await is_worth_a_test(suspect, self._state.ends_s):
+                return suspect
+            self._dismiss(suspect, (player.clock_s - began_s) / player.lanes)
+        return None
+
+    def _is_first_proof(self, suspect: Suspect) -> bool:
+        return suspect.is_proof and all(found.symptom != suspect.symptom for found in self._state.hunt.findings)
+
+    def _dismiss(self, suspect: Suspect, after_s: float) -> None:
+        self._in_vain_s += after_s
+        self._state.update(dismissed=self._state.hunt.dismissed + (not suspect.is_proof))
 
     def _is_known(self, suspect: Suspect) -> bool:
         """Whether the episode has all that a known fault needs. A proof is then counted as one more sighting of it."""
@@ -53,10 +62,14 @@ class FollowUp:
                 return True
         return False
 
-    async def _of_suspect(self, suspect: Suspect, around: list[Play]) -> None:
+    async def of(self, suspect: Suspect, plays: list[Play]) -> None:
+        """Tests a suspect on the idle target. `plays` are the latest, among which its cause may be."""
+        if self._is_known(suspect) or self._state.has_enough:
+            return
+        assert suspect.last_hit
         player, began_s = self._player, self._player.clock_s
-        found = self._found(suspect, Rates())
-        if suspect.is_proof and all(each.symptom != suspect.symptom for each in self._state.hunt.findings):
+        found, around = self._found(suspect, Rates()), [play for play in plays if play.is_near(suspect.last_hit)]
+        if self._is_first_proof(suspect):
             await self._keep(found)  # at once, since a wedged target may end the hunt
         player.load.show(f"confirming {suspect.symptom}")
         await player.await_service(around)
@@ -69,8 +82,7 @@ class FollowUp:
         if rates:
             await self._shrink(suspect, rates, found)
         else:
-            self._in_vain_s += player.clock_s - began_s
-            self._state.update(dismissed=self._state.hunt.dismissed + (not suspect.is_proof))
+            self._dismiss(suspect, player.clock_s - began_s)
 
     async def of_stored(self, suspect: Suspect) -> None:
         """Follows up the traffic around a finding of an earlier run, whose caches may have been full."""
@@ -84,6 +96,7 @@ class FollowUp:
                 return
 
     async def _shrink(self, suspect: Suspect, rates: Rates, first: HuntFinding) -> None:
+        suspect.takes_proof = False
         player, origin = self._player, ("first_events", "first_request", "after_requests", "after_s")
         kept = {name: getattr(first, name) for name in origin}
         number = await self._keep(replace(self._found(suspect, rates), **kept))

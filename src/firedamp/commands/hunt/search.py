@@ -37,43 +37,41 @@ class Search:
         self._player, self._state, self._follow_up = player, state, FollowUp(player, state)
         possible = situations.possible(features.weights(player.manifest, player.geometry))
         state.update(situations=dict.fromkeys(possible, 0) | state.hunt.situations)
-        self._numbers, self._must_pause = itertools.count(state.hunt.episodes), False
+        self._numbers = itertools.count(state.hunt.episodes)
+        self._plays = deque[Play](maxlen=_KEPT_PLAYS * player.lanes)
+        self._suspects: list[Suspect] = []
+        self._with_faults: list[Episode] = []
         self._pairs: set[tuple[str, str]] = set()
 
     async def run(self) -> None:
-        player, state = self._player, self._state
-        while not state.is_over:
+        """Plays several episodes at once. A test, a fault and a recovery each get the target to themselves."""
+        player, plays = self._player, self._plays
+        while not self._state.is_over:
             player.load.show("searching")
-            plays = await self._until_a_symptom()
-            for play in (play for play in plays if play.symptoms):
-                await self._follow_up.of(play, [other for other in plays if other.is_near(play)])
-            await player.await_service(plays)
+            plays.clear()
+            async with asyncio.TaskGroup() as tasks:
+                for lane in range(player.lanes):
+                    tasks.create_task(self._keep_playing(lane))
+            while self._with_faults:
+                await self._play(self._with_faults.pop(), 0)
+            while self._suspects:
+                await self._follow_up.of(self._suspects.pop(0), list(plays))
+            await player.await_service(list(plays))
 
-    async def _until_a_symptom(self) -> list[Play]:
-        """Plays several episodes at once, and returns the latest. Replays and faults need the target to themselves."""
-        player, lanes = self._player, self._player.manifest.workers * self._player.geometry.at_once
-        plays, waiting = deque[Play](maxlen=_KEPT_PLAYS * lanes), list[Episode]()
+    async def _keep_playing(self, lane: int) -> None:
+        while not (
+            self._suspects or self._with_faults or self._state.is_over or any(p.was_silent for p in self._plays)
+        ):
+            if (episode := self._draw()).fault:
+                self._with_faults.append(episode)
+            else:
+                await self._play(episode, lane)
 
-        async def play(episode: Episode, lane: int) -> None:
-            plays.append(played := await player.play(episode, lane, lanes, is_replay=False))
-            self._note(played)
-            self._must_pause |= bool(played.symptoms) or played.was_silent
-
-        async def keep_playing(lane: int) -> None:
-            while not (self._must_pause or waiting or self._state.is_over):
-                episode = self._draw()
-                if episode.fault:
-                    waiting.append(episode)
-                else:
-                    await play(episode, lane)
-
-        self._must_pause = False
-        async with asyncio.TaskGroup() as tasks:
-            for lane in range(lanes):
-                tasks.create_task(keep_playing(lane))
-        for episode in waiting:
-            await play(episode, 0)
-        return list(plays)
+    async def _play(self, episode: Episode, lane: int) -> None:
+        self._plays.append(play := await self._player.play(episode, lane, is_replay=False))
+        self._note(play)
+        if suspect := await self._follow_up.triage(play, lane):
+            self._suspects.append(suspect)
 
     def _draw(self) -> Episode:
         manifest, corpus = self._player.manifest, self._state.hunt.corpus

@@ -1,5 +1,6 @@
 """Keeps a hunt's progress in its run's manifest, from where `--resume` takes it up."""
 
+import math
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,9 +32,13 @@ class HuntState:
         return self._began_s + self.hunt.duration_s
 
     @property
+    def has_enough(self) -> bool:
+        """Only findings that came back in replays count, since any other gives no script."""
+        return sum(found.rates.played.hits > 0 for found in self.hunt.findings) >= (self.hunt.max_findings or math.inf)
+
+    @property
     def is_over(self) -> bool:
-        most = self.hunt.max_findings
-        return self.spent_s >= self.hunt.duration_s or (most is not None and len(self.hunt.findings) >= most)
+        return self.spent_s >= self.hunt.duration_s or self.has_enough
 
     def update(self, **changes: Any) -> None:
         self._pool.manifest = replace(self._pool.manifest, hunt=replace(self.hunt, spent_s=self.spent_s, **changes))

@@ -27,10 +27,12 @@ class Suspect:
     symptom: str
     last_hit: Play | None = None
     watched: tuple[str, ...] = ()  # the requests in which it counts, if not all
+    lane: int = 0
+    takes_proof: bool = True  # a replay that gives proof of a fault makes that the symptom
 
     @classmethod
     def of(cls, player: Player, play: Play, symptom: str) -> Self:
-        """Where the model often slips, only the requests that went wrong are watched, or every play would be a hit."""
+        """Where the model often slips, only the requests that went wrong are watched, or each play would be a hit."""
         is_common = player.usual_share(symptom) * len(play.records) > _MOST_SLIPS
         return cls(player, play.episode, symptom, play, tuple(play.symptoms[symptom]) if is_common else ())
 
@@ -39,13 +41,17 @@ class Suspect:
         return self.symptom not in NEED_A_CONTROL
 
     def in_episode(self, episode: Episode) -> Self:
-        return dataclasses.replace(self, episode=episode, last_hit=None)
+        return dataclasses.replace(self, episode=episode, last_hit=None, takes_proof=False)
 
     def victims(self, play: Play) -> list[str]:
         return [name for name in play.symptoms.get(self.symptom, ()) if not self.watched or name in self.watched]
 
     async def _replay(self, episode: Episode, **how: Any) -> Play:
-        play = await self.player.play(episode, expects_silence=self.symptom == "hang", watched=self.watched, **how)
+        play = await self.player.play(
+            episode, self.lane, expects_silence=self.symptom == "hang", watched=self.watched, **how
+        )
+        if episode is self.episode and self.takes_proof and (proof := play.proof) and not self.is_proof:
+            self.symptom, self.watched = proof, ()
         if episode is self.episode and self.victims(play):
             self.last_hit = play
         await self.player.await_service([play])
@@ -64,11 +70,22 @@ class Suspect:
         return replace(rates, unshared=rates.unshared.plus(unshared))
 
 
+async def is_worth_a_test(suspect: Suspect, until_s: float) -> bool:
+    """Most suspects are a model's slips, which a few plays dismiss. These count for nothing in the test itself."""
+    rate = Rate()
+    while rate.hits < _TRIAGE_HITS and not suspect.is_proof:
+        if rate.plays - 2 * rate.hits >= _TRIAGE_LEAD or suspect.player.clock_s >= until_s:
+            return False
+        rate = rate.plus(is_hit := await suspect.shows())
+        if is_hit and rate.hits == 2 and (await suspect.with_controls(Rates())).unshared.hits:
+            return False
+    return True
+
+
 async def confirm(suspect: Suspect, until_s: float) -> Rates | None:
     """Returns the rates of a symptom that comes back, and is not the model's doing."""
-    if suspect.is_proof:
-        return await _comes_back(suspect, until_s)
-    return await _beats_its_controls(suspect, until_s) if await _is_worth_a_test(suspect, until_s) else None
+    rates = None if suspect.is_proof else await _beats_its_controls(suspect, until_s)
+    return await _comes_back(suspect, until_s) if suspect.is_proof else rates  # a replay may have given proof
 
 
 async def _comes_back(suspect: Suspect, until_s: float) -> Rates | None:
@@ -80,24 +97,11 @@ async def _comes_back(suspect: Suspect, until_s: float) -> Rates | None:
     return Rates(rate) if rate.hits else None
 
 
-async def _is_worth_a_test(suspect: Suspect, until_s: float) -> bool:
-    """Most suspects are a model's slips, which a few plays dismiss. These count for nothing in the test itself."""
-    rate = Rate()
-    while rate.hits < _TRIAGE_HITS:
-        if rate.plays - 2 * rate.hits >= _TRIAGE_LEAD or suspect.player.clock_s >= until_s:
-            return False
-        rate = rate.plus(is_hit := await suspect.shows())
-        if is_hit and rate.hits == 2 and (await suspect.with_controls(Rates())).unshared.hits:
-            return False
-    return True
-
-
 async def _beats_its_controls(suspect: Suspect, until_s: float) -> Rates | None:
     """Plays episode and control by turns, so that whatever else changes meanwhile does so for both."""
-    assert suspect.last_hit
-    rates, case = Rates(), case_name(suspect.symptom, next(iter(suspect.last_hit.records.values())).number)
+    rates, case = Rates(), case_name(suspect.symptom, round(1000 * suspect.player.clock_s))
     while chance(rates) <= _GOES_ON_UNDER.get(rates.played.plays, 1.0) and suspect.player.clock_s < until_s:
         rates = await suspect.with_controls(replace(rates, played=rates.played.plus(await suspect.shows(case))), case)
-        if standing(rates) == "confirmed":
+        if standing(rates) == "confirmed" or suspect.is_proof:
             return rates
     return None

@@ -1,5 +1,6 @@
 """Plays episodes on a run's drivers, judges each play at once, and sees that the target still serves afterwards."""
 
+import asyncio
 from collections import Counter
 from typing import Any, NamedTuple, Self
 
@@ -33,6 +34,10 @@ class Play(NamedTuple):
     symptoms: dict[str, list[str]]  # the requests that showed each, the proofs first
 
     @property
+    def proof(self) -> str | None:
+        return next((symptom for symptom in self.symptoms if symptom not in NEED_A_CONTROL), None)
+
+    @property
     def was_silent(self) -> bool:
         return any(record.ending == "deadline" for record in self.records.values())
 
@@ -61,6 +66,7 @@ class Player:
             pool, load.folder.journal, load.watcher, load.node_health()
         )
         self._seen: Counter[str] = Counter()  # of first plays: the answers, and those with each symptom
+        self._recovering = asyncio.Lock()
         self.sent_tokens = 0
 
     @classmethod
@@ -85,9 +91,14 @@ class Player:
             return 0.0
         return (self._seen[symptom] + _PRIOR_SLIPS) / (self._seen["answers"] + _PRIOR_ANSWERS)
 
-    async def play(self, episode: Episode, lane: int = 0, lanes: int = 1, **how: Any) -> Play:
-        """Plays it as one of so many at once. `how` has the other fields of its `EpisodeSource`."""
-        source = EpisodeSource(episode, self.geometry, lanes * patience_s(episode, self.geometry), **how)
+    @property
+    def lanes(self) -> int:
+        """How many episodes may be played at once."""
+        return self.manifest.workers * self.geometry.at_once
+
+    async def play(self, episode: Episode, lane: int = 0, **how: Any) -> Play:
+        """`lane` chooses the driver, and `how` has the other fields of the `EpisodeSource`."""
+        source = EpisodeSource(episode, self.geometry, self.lanes * patience_s(episode, self.geometry), **how)
 
         async def play() -> Play:
             if isinstance(records := await self._pool.drivers[lane % len(self._pool.drivers)].play(source), Stopped):
@@ -114,6 +125,10 @@ class Player:
         """
         if not any(play.was_silent or ERROR in play.symptoms for play in plays):
             return
+        async with self._recovering:
+            await self._recover()
+
+    async def _recover(self) -> None:
         step, within_s = self.load.step, self.manifest.target.recover_within_s
         self.load.show("recovering")
         progress = await self._pool.collector.progress()

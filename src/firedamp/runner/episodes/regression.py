@@ -2,7 +2,7 @@
 
 import math
 
-from firedamp.runner.episodes.confirming import Suspect, confirm
+from firedamp.runner.episodes.confirming import Suspect, confirm, is_worth_a_test
 from firedamp.runner.episodes.player import Player
 from firedamp.spec.episode import Episode
 from firedamp.traffic.episodes import filling
@@ -25,6 +25,7 @@ async def _fails(player: Player, episode: Episode) -> bool:
         play = await player.play(episode, is_replay=False)
         await player.await_service([play])
         for symptom in play.symptoms:
-            if (suspect := Suspect.of(player, play, symptom)).is_proof or await confirm(suspect, math.inf):
+            suspect = Suspect.of(player, play, symptom)
+            if await is_worth_a_test(suspect, math.inf) and (suspect.is_proof or await confirm(suspect, math.inf)):
                 return True
     return False
