@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import firedamp
 
 _TERMINAL_SETTINGS = ("FORCE_COLOR", "NO_COLOR", "COLUMNS", "LINES", "TTY_COMPATIBLE", "TTY_INTERACTIVE")
-_PRINT_RESULTS = ("run", "check", "capacity", "watch", "locust", "report", "compare")
+_PRINT_RESULTS = ("run", "check", "hunt", "capacity", "watch", "locust", "report", "compare")
 
 
 class Run:

@@ -37,8 +37,6 @@ def episode_plan(plan: Plan | None, episode: Episode | None) -> Plan | None:
     }
     if episode and episode.fault and replace(episode.fault, at_s=0.0) not in faults:
         raise InputError(f"the episode has the fault {episode.fault}; give --chaos a plan that has it too")
-    if plan and episode and not episode.fault:
-        raise InputError("the episode has no fault, so it takes no --chaos")
     if plan and not faults:
         raise InputError(
             f"the faults of {plan.name} are made of traffic, as episodes are; give a plan with faults on nodes, like "

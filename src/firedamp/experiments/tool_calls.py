@@ -15,6 +15,7 @@ from firedamp.judge.columns import Columns
 from firedamp.judge.outcomes import judge, with_floor
 from firedamp.record.manifest import CallTask, Manifest
 from firedamp.record.rows import Record, to_table
+from firedamp.traffic.mix import wants_tools
 from firedamp.traffic.tool_calls import CALL_TOKENS
 
 ROUND_REQUESTS, MOST_ROUNDS = 24, 12
@@ -52,7 +53,8 @@ class ToolCalls(Experiment):
 
     @classmethod
     def applies_to(cls, manifest: Manifest) -> bool:
-        return may_add_requests(manifest) and any(use.calls for use in manifest.tool_use.values())
+        makes_calls = any(use.calls for use in manifest.tool_use.values())
+        return may_add_requests(manifest) and makes_calls and (wants_tools(manifest) or not manifest.plays_episodes)
 
     async def after_load(self) -> None:
         pool, records = self.context.worker_pool, []

@@ -20,7 +20,7 @@ _MOST_TEMPLATE_TOKENS = 64  # any more that an API leaves out of its count are o
 
 def other_apis(manifest: Manifest) -> list[str]:
     """Lists those that the scenario mixes in, or for `check` and episodes all that take a conversation."""
-    wanted = list(manifest.scenario.endpoints)
+    wanted = manifest.scenario.needed_apis
     wanted += ["responses"] if "stored-responses" in manifest.scenario.experiments else []
     if manifest.tries_all_features:
         wanted += sorted(name for name, dialect in DIALECTS.items() if not dialect.continues_text)
@@ -53,7 +53,7 @@ class ApiProber:
 
     async def _probe(self, name: str) -> Api | None:
         """Returns nothing once the run is stopping."""
-        manifest, is_needed = self._manifest, name in self._manifest.scenario.endpoints
+        manifest, is_needed = self._manifest, name in self._manifest.scenario.needed_apis
         # Unstreamed, since a gateway may count a stream's tokens itself.
         ask = functools.partial(self._ask, endpoint=name, omitted=[], stream=False)
         greeting, rejected = await ask(), []
@@ -69,7 +69,8 @@ class ApiProber:
             if is_needed:
                 said = ": ".join(filter(None, (_what_it_met(greeting), " ".join((greeting.error or "").split())[:300])))
                 url = route(manifest.target.shown_url, DIALECTS[name].path)
-                raise InputError(f"the scenario's `endpoints` has {name}, but {url} served no short request ({said})")
+                key = "endpoints" if name in manifest.scenario.endpoints else "episode"
+                raise InputError(f"the scenario's `{key}` has {name}, but {url} served no short request ({said})")
             return Api(unserved=_what_it_met(greeting))
         ask = functools.partial(ask, stream=True)
         streamed = await ask()

@@ -21,6 +21,7 @@ from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Manifest, ModelFacts
 from firedamp.record.rows import Record, to_table
 from firedamp.runner import consent
+from firedamp.runner.episodes.fit import check_episode
 from firedamp.runner.file_limit import check_file_limit
 from firedamp.runner.first_probes import Prober
 from firedamp.runner.interrupts import Interrupts
@@ -60,8 +61,7 @@ class Runner:
         """Completes the manifest of a new run, and raises if that run can't or may not be made."""
         target, scenario = _in_full(self.options.target), _in_full(self.options.scenario or "")
         manifest = replace(prepared.manifest, target_given=target, scenario_given=scenario)
-        if manifest.scenario.episode and manifest.command != "run":
-            raise InputError(f"{manifest.scenario.name} has an episode, which only `firedamp run` plays")
+        check_episode(manifest)
         if manifest.scenario.corpus:
             sizes = sizes_for(max(Recipes(each).longest_prompt for each in manifest.by_model().values()))
             manifest = replace(manifest, corpus=read_corpus(manifest.scenario.corpus, sizes))

@@ -5,7 +5,7 @@ still holds on a target that is faster or slower.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct, field
@@ -128,10 +128,14 @@ class Episode(Struct, frozen=True, kw_only=True, omit_defaults=True):
         used = {event.request.prefix for event in events}
         return replace(self, events=events, prefixes={p: n for p, n in prefixes.items() if p in used}, **changes)
 
-    def one_at_a_time(self) -> Self:
-        """Returns its control: the same requests, each sent once the last has ended, with no cancel and no fault."""
-        events: list[Event] = []
-        for event in self.sends.values():
+    def one_at_a_time(self, until: Collection[str] = ()) -> Self:
+        """Returns its control: the same requests, each sent once the last has ended, with no cancel and no fault.
+
+        With `until`, it ends at the last of those requests, which no later one could affect.
+        """
+        sends, events = list(self.sends.values()), list[Event]()
+        end = max((at + 1 for at, event in enumerate(sends) if event.send in until), default=None)
+        for event in sends[:end]:
             last = events[-1].send if events else None
             events.append(replace(event, after=last, stage="ended" if last else "sent", wait_s=0.0))
         return self.with_events(events, fault=None)

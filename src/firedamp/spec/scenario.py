@@ -222,6 +222,11 @@ class Scenario(Struct, frozen=True, kw_only=True):
         return [tenant.name for tenant in self.tenants if tenant.name not in revoked]
 
     @property
+    def needed_apis(self) -> list[str]:
+        requests = self.episode.requests.values() if self.episode else ()
+        return [*self.endpoints, *(request.api for request in requests if request.api)]
+
+    @property
     def names_models(self) -> bool:
         return bool(self.models) or any(tenant.model for tenant in self.tenants)
 
@@ -264,9 +269,10 @@ def load_scenario(name: str) -> Scenario:
         for tenant in scenario.tenants
     ]
     trace = scenario.trace and replace(scenario.trace, file=scenario.trace.file and beside(path, scenario.trace.file))
-    for api in scenario.endpoints:
+    for api in scenario.needed_apis:
         if api not in ENDPOINTS:
-            raise InputError(f"{path}: endpoints: {api!r} is not known; {suggestion(api, ENDPOINTS)}")
+            key = "endpoints" if api in scenario.endpoints else "episode"
+            raise InputError(f"{path}: {key}: {api!r} is not known; {suggestion(api, ENDPOINTS)}")
     if trace and scenario.phases:
         raise InputError(f"{path}: give 'trace' or 'phases', not both")
     if not (trace or scenario.phases):

@@ -56,15 +56,16 @@ class EpisodeRecipes:
 
     def _new(self, request: Request, episode: Episode) -> Recipe:
         recipes = self._recipes.of(request.model)
+        api = None if request.api == recipes.manifest.target.dialect else request.api
         manifest, tenant = recipes.manifest, request.tenant or recipes.manifest.lasting_tenants[0]
         prefix_tokens = episode.prefixes.get(request.prefix or "", 0)
         tokens = max(request.prompt_tokens, least_prompt_tokens(manifest, request, prefix_tokens))
         may_pad = request.padded and request.choices == 1 and not request.stop
         fields: dict[str, Any] = {
             "parts": [self._prefix(request.prefix, prefix_tokens, tenant, manifest)] if request.prefix else [],
-            "padding": manifest.api(request.api).padding if may_pad else [],
+            "padding": manifest.api(api).padding if may_pad else [],
             "temperature": max(manifest.scenario.temperature, _SAMPLING_TEMPERATURE * (request.choices > 1)),
-            "endpoint": request.api,
+            "endpoint": api,
             "choices": request.choices if request.choices > 1 else None,
             "logprobs": request.logprobs or None,
             "stop": STOPS[request.stop] if request.stop else None,
@@ -72,7 +73,7 @@ class EpisodeRecipes:
         }
         lengths, serial = (tokens, request.output_tokens), self._serial()
         aim, hardest = _aim(request, tokens, prefix_tokens), tasks.hardest_task(manifest, tokens)
-        may_call = request.tools and manifest.tools_on(request.api).calls and request.choices == 1 and not request.stop
+        may_call = request.tools and manifest.tools_on(api).calls and request.choices == 1 and not request.stop
         if hardest == "echo":
             recipe = recipes.chosen(serial, tenant, "audit", *lengths, ticket_word=True, **fields)
         elif hardest == "repeat":

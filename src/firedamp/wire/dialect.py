@@ -108,6 +108,16 @@ class Dialect(Protocol):
         """Adds one event of a stream, or a whole unstreamed reply, to the transcript. It must never raise."""
 
 
+def options_of(dialect: Dialect) -> set[str]:
+    """Returns which of `choices`, `logprobs` and `stop` an API has."""
+    fields = {
+        "choices": dialect.asking_for(2, None, None),
+        "logprobs": dialect.asking_for(None, 1, None),
+        "stop": dialect.asking_for(None, None, ["."]),
+    }
+    return {option for option in fields if fields[option]}
+
+
 DIALECTS: Registry[Dialect] = ENDPOINTS
 
 

@@ -21,7 +21,7 @@ from firedamp.runner.episodes.player import Play, Player, patience_s
 from firedamp.runner.episodes.regression import fill_caches
 
 _MOST_IN_VAIN = 0.35  # of the time goes to suspects that come to nothing, as a weak model's do
-_EXPECTED_HITS, _FEWEST_PLAYS, _MOST_PLAYS = 7, 10, 200  # of a script or a regression, at the lowest likely rate
+_EXPECTED_HITS, _FEWEST_PLAYS, _MOST_PLAYS = 5, 10, 100  # of a script or a regression, at the lowest likely rate
 
 
 class FollowUp:
@@ -113,11 +113,12 @@ class FollowUp:
         victim, lowest = play.records[suspect.victims(play)[0]], wilson(rates.played.hits, rates.played.plays)[0]
         plays = min(_MOST_PLAYS, max(_FEWEST_PLAYS, math.ceil(_EXPECTED_HITS / lowest))) if lowest else _MOST_PLAYS
         fill_tokens = min(player.sent_tokens, flood_tokens(player.manifest))
+        events = [replace(event, bystander=False) for event in suspect.episode.events]
         expected, received = expected_and_received(player.manifest, victim, play.records, suspect.symptom)
         return HuntFinding(
             symptom=suspect.symptom,
             watched=[name for name in suspect.watched if name in suspect.episode.sends],
-            episode=replace(suspect.episode, plays=plays, fill_tokens=fill_tokens),
+            episode=suspect.episode.with_events(events, plays=plays, fill_tokens=fill_tokens),
             rates=rates,
             needs=needs(suspect.episode, player.geometry),
             first_events=suspect.episode.size,

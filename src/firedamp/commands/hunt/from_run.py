@@ -10,18 +10,19 @@ from firedamp.commands.conclusion import Result
 from firedamp.commands.hunt.command import run_hunt
 from firedamp.commands.hunt.recorded import episode_of
 from firedamp.commands.restore import given_again, restored_scenario
-from firedamp.judge.check import row_checks
 from firedamp.judge.columns import Columns
+from firedamp.judge.outcomes import judge, with_floor
+from firedamp.judge.symptoms import symptoms
 from firedamp.record.folder import RunFolder
 from firedamp.record.hunt import Geometry
 from firedamp.record.manifest import Manifest
-from firedamp.record.rows import Record, to_record
+from firedamp.record.rows import Record, to_record, to_table
 from firedamp.record.store import Location
 from firedamp.report.repro.evidence import gather
 from firedamp.runner.options import Options
 from firedamp.runner.preparation import Files
 from firedamp.runner.targets import is_lab
-from firedamp.spec.episode import WRONG_ANSWER, EpisodeFault
+from firedamp.spec.episode import EpisodeFault
 from firedamp.spec.errors import InputError
 from firedamp.spec.stored_form import holds_hidden
 
@@ -34,12 +35,10 @@ def shrink_finding(run: Location, request: str, options: Options) -> Result:
     folder = RunFolder(run)
     stored = folder.read_manifest()
     evidence = gather(folder, stored, request)
-    proofs = [check.name for check in row_checks() if check.name in evidence.findings]
-    victim = evidence.probe
-    if not (proofs or victim.damage or victim.trial is not None):
-        raise InputError(
-            f"{victim.request_id} has {evidence.findings[0]}, which no single answer shows, so it can't be shrunk"
-        )
+    victim, judged = evidence.probe, judge(with_floor(to_table([evidence.probe]), stored), stored).rows
+    if not (shown := [symptom for symptom, found in symptoms(Columns(judged, stored)).items() if found.any()]):
+        kind = evidence.findings[0]
+        raise InputError(f"{victim.request_id} has {kind}, which no single answer shows, so it can't be shrunk")
     records, fault = _around(folder, stored, victim), _fault_met(folder, stored, victim)
     if fault:
         fault = replace(fault, at_s=round(max(0.0, fault.at_s - records[0].sent_s), 3))
@@ -55,7 +54,7 @@ def shrink_finding(run: Location, request: str, options: Options) -> Result:
         api_key_env=options.api_key_env or stored.target.api_key_env,
         groups_by=stored.target.groups_by,
         live=stored.target.live and not given_again(options),
-        hunt=replace(options.hunt, suspect=episode, suspected=proofs[0] if proofs else WRONG_ANSWER),
+        hunt=replace(options.hunt, suspect=episode, suspected=shown[0]),
         **sizes if is_lab(target) or not given_again(options) else {},
     )
     scenario = restored_scenario(stored.scenario, stored.scenario_given, options)

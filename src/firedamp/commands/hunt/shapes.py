@@ -10,7 +10,7 @@ from firedamp.record.manifest import Manifest
 from firedamp.spec.episode import SHORT_OUTPUT_TOKENS, SHORT_PROMPT_TOKENS, Request, Spot
 from firedamp.traffic.episodes import least_prompt_tokens
 from firedamp.traffic.tasks import AUDITED_TOKENS, SMALLEST_CHUNK_TOKENS
-from firedamp.wire.dialect import DIALECTS
+from firedamp.wire.dialect import DIALECTS, options_of
 
 _USUAL_PAGE_TOKENS = 16  # where it is not known; the edges of larger pages are among its own
 _SHORTEST_PREFIX_TOKENS = 64
@@ -102,17 +102,17 @@ class Shapes:
         return request
 
     def _options(self, request: Request) -> dict[str, Any]:
-        dice, dialect = self._dice, DIALECTS[self._manifest.api_name(request.api)]
+        dice, offered = self._dice, options_of(DIALECTS[self._manifest.api_name(request.api)])
         options: dict[str, Any] = {"stream": not self.has("unstreamed"), "padded": not self.has("unpadded")}
         options["slow_reader"] = options["stream"] and self.has("slow reader")
         if self.has("long answers"):
             most = min(_MOST_OUTPUT_TOKENS, _LONG_DECODE_S / self._geometry.output_token_s)
             options["output_tokens"] = round(dice.between(SHORT_OUTPUT_TOKENS, max(most, 2 * SHORT_OUTPUT_TOKENS)))
-        if self.has("choices") and dialect.asking_for(2, None, None):
+        if self.has("choices") and "choices" in offered:
             options["choices"] = dice.one_of((2, 2, 3, 4))
-        if self.has("log-probabilities") and dialect.asking_for(None, 1, None):
+        if self.has("log-probabilities") and "logprobs" in offered:
             options["logprobs"] = dice.one_of((1, 2, 5, 20))
-        if self.has("stop strings") and dialect.asking_for(None, None, ["."]):
+        if self.has("stop strings") and "stop" in offered:
             options["stop"] = dice.one_of(("hit", "near-miss"))
         return options
 

@@ -20,7 +20,7 @@ _KEPT_SHARE, _LOST_SHARE = 0.95, 0.3  # of the first rate
 _TO_ACCEPT, _TO_REJECT = 3.0, -2.2  # log-likelihood ratios
 _MOST_PLAYS = 40
 _MOST_TRIES = 2  # of one candidate, since a good one is rejected now and then
-_MEASURED_HITS, _CONTROLS = 10, 5
+_MEASURED_HITS, _LATE_HITS, _CONTROLS = 10, 4, 5
 
 
 class Shrunk(NamedTuple):
@@ -33,9 +33,8 @@ class Shrinker:
     def __init__(self, suspect: Suspect, first: Rates, until_s: float) -> None:
         self._accepted, self._first, self._until_s = [suspect], first, until_s
         rate, player = (first.played.hits + 1) / (first.played.plays + 2), suspect.player
-        by_chance = player.usual_share(suspect.symptom) * len(suspect.watched or suspect.episode.sends)
         self._kept = _KEPT_SHARE * rate
-        self._lost = min(max(_LOST_SHARE * rate, by_chance), self._kept / 2)
+        self._lost = min(max(_LOST_SHARE * rate, suspect.by_chance), self._kept / 2)
         self._tries: Counter[bytes] = Counter()
         self._simpler = Simpler(player.manifest, player.geometry)
 
@@ -88,7 +87,7 @@ class Shrinker:
     async def _measure(self) -> Rate:
         """Plays it afresh, since the plays that had it accepted were chosen for their hits. Late, it plays fewer."""
         rate = Rate()
-        while rate.hits < _MEASURED_HITS and rate.plays < (_MOST_PLAYS if self._has_time else 2 / self._kept + 2):
+        while rate.hits < (_MEASURED_HITS if self._has_time else _LATE_HITS) and rate.plays < _MOST_PLAYS:
             rate = rate.plus(await self._best.shows())
         return rate
 

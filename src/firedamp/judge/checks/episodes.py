@@ -14,7 +14,7 @@ from firedamp.judge.symptoms import standing, symptoms
 from firedamp.record.hunt import Rate, Rates
 from firedamp.record.summary import Finding, HuntResult
 from firedamp.spec.episode import ERROR, WRONG_ANSWER
-from firedamp.traffic.episodes import EPISODE, REPLAY
+from firedamp.traffic.episodes import REPLAY
 
 _WORDS = {WRONG_ANSWER: "a wrong answer", ERROR: "an error"}
 
@@ -52,8 +52,11 @@ class Episodes(Check):
     def update(self, rows: Columns) -> None:
         if rows.rows["episode"].null_count == len(rows.rows):
             return
-        shown, first_plays = symptoms(rows), rows.among("sent_by", EPISODE) & rows.heard & rows.calm
-        errors = first_plays & shown[ERROR]
+        shown, first_plays = (
+            symptoms(rows),
+            rows.has("episode") & ~rows.among("sent_by", REPLAY) & rows.heard & rows.calm,
+        )
+        errors = first_plays & rows.has("trial") & shown[ERROR]  # those of bystanders count among the workload's
         self._errors = rows.request_ids(errors, MAX_REQUESTS)
         answered = first_plays & rows.has("finish_reason") & ~rows.has("refusal")
         self._counts.update(sent=int(first_plays.sum()), answered=int(answered.sum()), errors=int(errors.sum()))

@@ -67,7 +67,12 @@ def missing_evidence(results: list[FaultResult], manifest: Manifest) -> list[Mis
     if manifest.plan and manifest.plays_episodes:  # a fault may well come when its episode has ended
         took_effect = any(result.took_effect for result in results)
         advice = "Check that the plan aims at the right nodes, or go on for longer."
-        return [] if took_effect or manifest.stopped else [Missing("No episode's fault took effect.", advice)]
+        is_asked_for = bool(results or manifest.hunt)  # or else the plan only lets a wedged node be restarted
+        return (
+            []
+            if took_effect or manifest.stopped or not is_asked_for
+            else [Missing("No episode's fault took effect.", advice)]
+        )
     if manifest.plan and not results:
         return [
             Missing("The fault journal is empty, so no fault is known to have taken effect.", "Run the plan again.")

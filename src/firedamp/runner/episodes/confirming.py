@@ -1,6 +1,7 @@
 """Replays a suspect episode with fresh marks, beside its controls, until it is confirmed or dismissed."""
 
 import dataclasses
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from firedamp.runner.episodes.player import Play, Player
 from firedamp.spec.episode import Episode
 
 _MOST_SLIPS = 0.2  # that a whole play may be expected to have, for any of its requests to count
+_RARE_SLIPS = 0.12  # and for hits that fall on other requests each time to be worth a test
 _TRIAGE_HITS, _TRIAGE_LEAD = 3, 2
 _GOES_ON_UNDER = {4: 0.51, 10: 0.2, 20: 0.05, 40: 0.005, 60: 0.0}  # by replays: the chance of what they have shown
 _PROOF_HITS, _PROOF_PLAYS, _PLAYS_FOR_A_FIRST_HIT = 5, 40, 12
@@ -33,12 +35,19 @@ class Suspect:
     @classmethod
     def of(cls, player: Player, play: Play, symptom: str) -> Self:
         """Where the model often slips, only the requests that went wrong are watched, or each play would be a hit."""
-        is_common = player.usual_share(symptom) * len(play.records) > _MOST_SLIPS
-        return cls(player, play.episode, symptom, play, tuple(play.symptoms[symptom]) if is_common else ())
+        suspect = cls(player, play.episode, symptom, play)
+        if suspect.by_chance > _MOST_SLIPS:
+            suspect.watched = tuple(play.symptoms[symptom])
+        return suspect
 
     @property
     def is_proof(self) -> bool:
         return self.symptom not in NEED_A_CONTROL
+
+    @property
+    def by_chance(self) -> float:
+        """About how often a play would be a hit on a sound target."""
+        return self.player.usual_share(self.symptom) * len(self.watched or self.episode.sends)
 
     def in_episode(self, episode: Episode) -> Self:
         return dataclasses.replace(self, episode=episode, last_hit=None, takes_proof=False)
@@ -62,24 +71,31 @@ class Suspect:
 
     async def with_controls(self, rates: Rates, case: str | None = None) -> Rates:
         """Adds a play of the first control and, if the symptom shows there too, one of the second."""
-        in_turn = bool(self.victims(await self._replay(self.episode.one_at_a_time(), arm="control", case=case)))
+        control = self.episode.one_at_a_time(self.watched)
+        in_turn = bool(self.victims(await self._replay(control, arm="control", case=case)))
         rates = replace(rates, one_at_a_time=rates.one_at_a_time.plus(in_turn))
         if not in_turn:
             return rates
-        unshared = bool(self.victims(await self._replay(self.episode.unshared(), arm="cold", case=case)))
+        unshared = bool(self.victims(await self._replay(control.unshared(), arm="cold", case=case)))
         return replace(rates, unshared=rates.unshared.plus(unshared))
 
 
 async def is_worth_a_test(suspect: Suspect, until_s: float) -> bool:
     """Most suspects are a model's slips, which a few plays dismiss. These count for nothing in the test itself."""
-    rate = Rate()
+    rate, victims = Rate(), Counter(suspect.victims(suspect.last_hit) if suspect.last_hit else ())
     while rate.hits < _TRIAGE_HITS and not suspect.is_proof:
         if rate.plays - 2 * rate.hits >= _TRIAGE_LEAD or suspect.player.clock_s >= until_s:
             return False
         rate = rate.plus(is_hit := await suspect.shows())
+        victims.update(suspect.victims(suspect.last_hit) if is_hit and suspect.last_hit else ())
         if is_hit and rate.hits == 2 and (await suspect.with_controls(Rates())).unshared.hits:
             return False
-    return True
+    if suspect.is_proof:
+        return True
+    # A race has its victims, and slips fall anywhere. Watching fewer requests makes the test far shorter.
+    if again := tuple(name for name, times in victims.items() if times > 1):
+        suspect.watched = again
+    return bool(again) or suspect.by_chance < _RARE_SLIPS
 
 
 async def confirm(suspect: Suspect, until_s: float) -> Rates | None:

@@ -1,0 +1,164 @@
+"""The check of episodes on guilty, innocent and empty records, and the shrinker on a race of known rate."""
+
+import asyncio
+import itertools
+import random
+from types import SimpleNamespace
+
+import pytest
+from support import tiny
+
+from firedamp.commands.hunt.shrinking import Shrinker
+from firedamp.judge.columns import Columns
+from firedamp.judge.stats.wilson import wilson
+from firedamp.judge.symptoms import symptoms
+from firedamp.record.hunt import Geometry, Hunt, Rate, Rates
+from firedamp.record.rows import Mark
+from firedamp.runner.episodes.confirming import Suspect, confirm, is_worth_a_test
+from firedamp.runner.episodes.player import Play
+from firedamp.spec.episode import Episode, Event, Request
+
+HUNT = tiny.manifest(hunt=Hunt(episodes=1, situations={"a queue": 1, "a preemption": 0}))
+WRONG = {"damage": "wrong_line", "verified_tokens": 10}
+_plays = itertools.count(1)
+
+
+def played(sent_by, arm, wrong, of):
+    marks = {
+        "role": "audit",
+        "sent_by": sent_by,
+        "arm": arm,
+        "variant": "wrong_answer 1" if sent_by == "replay" else None,
+    }
+    return [
+        tiny.record(episode=(play := next(_plays)), trial=play, **marks, **(WRONG if at < wrong else {}))
+        for at in range(of)
+    ]
+
+
+def summary(cross=(0, 0), control=(0, 0), cold=(0, 0)):
+    records = [*(tiny.record(phase="load") for _ in range(20)), *played("episode", "cross", 0, 10)]
+    for arm, counts in {"cross": cross, "control": control, "cold": cold}.items():
+        records += played("replay", arm, *counts)
+    return tiny.summary(records, HUNT)
+
+
+@pytest.mark.parametrize(
+    ("arms", "verdict"),
+    [
+        ({}, "pass"),
+        ({"cross": (10, 10), "control": (0, 10)}, "fail"),
+        ({"cross": (10, 10), "control": (10, 10), "cold": (0, 10)}, "fail"),
+        ({"cross": (10, 10), "control": (10, 10), "cold": (9, 10)}, "pass"),
+        ({"cross": (3, 10), "control": (1, 10)}, "pass"),
+        ({"cross": (4, 4), "control": (0, 4)}, "inconclusive"),
+    ],
+)
+def test_replays_fail_a_run_only_where_they_beat_a_control(arms, verdict):
+    result = summary(**arms)
+    assert (result.verdict, [each.kind for each in result.findings]) == (
+        verdict,
+        ["episode_fault"] * (verdict == "fail"),
+    )
+
+
+def test_what_was_never_reached_is_not_covered():
+    assert "situations that no episode was seen to reach (a preemption)" in summary().not_covered
+
+
+def test_a_hunt_whose_episodes_were_refused_is_no_pass():
+    refused = [
+        tiny.refused("request", role="audit", sent_by="episode", arm="cross", trial=1, episode=1) for _ in range(9)
+    ]
+    result = tiny.summary([*(tiny.record(phase="load") for _ in range(20)), *refused], HUNT)
+    assert result.missing_evidence[0].startswith("Only 0 of the 9 requests of episodes were answered")
+
+
+@pytest.mark.parametrize(
+    ("record", "shown"),
+    [
+        (tiny.record(), []),
+        (tiny.record(own_code=False, verified_tokens=60), []),
+        (tiny.record(own_code=False, ending="cancelled", finish_reason=None), []),
+        (tiny.refused("overload", status=503), []),
+        (tiny.refused("server", status=500, faults=["kill-prefill-1"]), []),
+        (tiny.record(own_code=False), ["wrong_answer"]),
+        (tiny.record(**WRONG), ["wrong_answer"]),
+        (tiny.refused("server", status=500), ["error"]),
+        (tiny.record(marks=[Mark("2b" * 8, "code", "bob", "r8", False)]), ["foreign_canary"]),
+    ],
+)
+def test_symptoms(record, shown):
+    assert [name for name, found in symptoms(Columns(tiny.judged([record]).rows, HUNT)).items() if found.any()] == shown
+
+
+def test_wilsons_interval():
+    assert [round(end, 3) for counts in ((10, 10), (5, 20)) for end in wilson(*counts)] == [0.722, 1, 0.112, 0.469]
+
+
+class Gambler:
+    """Stands in for a player, on a target that goes wrong as often as `rate_of` says."""
+
+    manifest, geometry, load = HUNT, Geometry(page_tokens=64), SimpleNamespace(show=lambda step: None)
+
+    def __init__(self, rate_of, seed):
+        self._rate_of, self._random, self.clock_s = rate_of, random.Random(seed), 0
+
+    def usual_share(self, symptom):
+        return 0.01
+
+    async def play(self, episode, lane, **how):
+        self.clock_s += 1
+        is_hit = self._random.random() < self._rate_of(episode)
+        return Play(episode, {}, {"wrong_answer": list(episode.sends)[:1]} if is_hit else {})
+
+    async def await_service(self, plays):
+        pass
+
+
+def race(rate):
+    def rate_of(episode):
+        has_choices = any(request.choices > 1 for request in episode.requests.values())
+        return rate if has_choices and episode.cancelled else 0.02
+
+    return rate_of
+
+
+CROWDED = Episode(
+    events=[
+        *(
+            Event(send=f"q{at}", request=Request(prompt_tokens=5000, tools=True, choices=1 + (at == 3)))
+            for at in range(12)
+        ),
+        *(Event(cancel=f"q{at}", wait_s=0.1) for at in (5, 8)),
+    ]
+)
+
+
+async def follow_up(rate_of, seed):
+    suspect = Suspect(Gambler(rate_of, seed), CROWDED, "wrong_answer")
+    return await is_worth_a_test(suspect, 1e9) and await confirm(suspect, 1e9)
+
+
+@pytest.mark.parametrize(
+    ("rate_of", "least", "most"), [(race(0.9), 36, 40), (lambda _: 0.1, 0, 0), (lambda _: 0.7, 0, 0)]
+)
+def test_a_race_is_confirmed_and_a_weak_model_never_is(rate_of, least, most):
+    assert least <= sum(bool(asyncio.run(follow_up(rate_of, seed))) for seed in range(40)) <= most
+
+
+@pytest.mark.parametrize("rate", [1.0, 0.4])
+def test_a_race_that_often_hides_is_shrunk_and_not_lost(rate):
+    for seed in range(10):
+        suspect = Suspect(Gambler(race(rate), seed), CROWDED, "wrong_answer")
+        shrunk = asyncio.run(Shrinker(suspect, Rates(Rate(round(20 * rate), 20)), 1e9).shrink())
+        episode = shrunk.suspect.episode
+        assert (race(rate)(episode), shrunk.is_minimal) == (rate, True)
+        assert episode.size <= 3
+        assert all(not each.tools and each.prompt_tokens < 500 for each in episode.requests.values())
+
+
+def test_shrinking_ends_with_its_time_and_says_so():
+    suspect = Suspect(Gambler(race(1.0), 0), CROWDED, "wrong_answer")
+    shrunk = asyncio.run(Shrinker(suspect, Rates(Rate(10, 10)), 10).shrink())
+    assert (shrunk.is_minimal, shrunk.rates.played.hits > 0, suspect.player.clock_s < 20) == (False, True, True)
