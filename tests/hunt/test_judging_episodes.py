@@ -84,6 +84,7 @@ def test_a_hunt_whose_episodes_were_refused_is_no_pass():
         (tiny.refused("server", status=500, faults=["kill-prefill-1"]), []),
         (tiny.record(own_code=False), ["wrong_answer"]),
         (tiny.record(**WRONG), ["wrong_answer"]),
+        (tiny.record(damage="garbage", verified_tokens=0), ["garbled_answer", "wrong_answer"]),
         (tiny.refused("server", status=500), ["error"]),
         (tiny.record(marks=[Mark("2b" * 8, "code", "bob", "r8", False)]), ["foreign_canary"]),
     ],

@@ -9,9 +9,11 @@ from typing import Literal
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.stats.exact import chance_of_excess
 from firedamp.record.hunt import Rates
-from firedamp.spec.episode import ERROR, WRONG_ANSWER
+from firedamp.record.rows import IMPOSSIBLE_DAMAGE
+from firedamp.spec.episode import ERROR, GARBLED_ANSWER, WRONG_ANSWER
 
-NEED_A_CONTROL = WRONG_ANSWER, ERROR
+NEED_A_CONTROL = GARBLED_ANSWER, WRONG_ANSWER, ERROR
+_UNLIKE_A_SLIP = (*IMPOSSIBLE_DAMAGE, "broken_arguments", "mixed_calls")
 _FALSE_ALARMS, _SUSPECT = 1e-5, 1e-3
 _LEAST_PLAYS = 3
 
@@ -28,8 +30,10 @@ def symptoms(rows: Columns) -> dict[str, Mask]:
     lacks_only_its_ticket = (rows["verified_tokens"] > 0) & ~rows["own_code"] & ~rows.has("damage")
     failed = rows.among("refusal", "server", "abort", "transport", "gateway_timeout") & ~rows.refused_for_length
     failed |= rows.rows_with("warnings", "false_success") & ~rows.has("finish_reason")
+    wrong = judged_answers(rows) & rows.among("outcome", "unproven") & ~lacks_only_its_ticket
     return proofs | {
-        WRONG_ANSWER: judged_answers(rows) & rows.among("outcome", "unproven") & ~lacks_only_its_ticket,
+        GARBLED_ANSWER: wrong & rows.among("damage", *_UNLIKE_A_SLIP),
+        WRONG_ANSWER: wrong,
         ERROR: failed & rows.calm & rows.within_limit & ~rows.maybe_our_failure & ~rows.among("outcome", "cancelled"),
     }
 

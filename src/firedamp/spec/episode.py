@@ -16,7 +16,8 @@ from firedamp.spec.roles import Role
 from firedamp.spec.units import Count, Name, Seconds, Tokens
 
 MOST_EVENTS = 500
-WRONG_ANSWER, ERROR = "wrong_answer", "error"  # the symptoms that need a control; any other is a kind of finding
+# The symptoms that need a control. Any other is a kind of finding.
+GARBLED_ANSWER, WRONG_ANSWER, ERROR = "garbled_answer", "wrong_answer", "error"
 SHORT_PROMPT_TOKENS, SHORT_OUTPUT_TOKENS = 400, 72
 
 Stage = Literal["sent", "answering", "ended"]

@@ -24,6 +24,10 @@ _MOST_IN_VAIN = 0.35  # of the time goes to suspects that come to nothing, as a 
 _EXPECTED_HITS, _FEWEST_PLAYS, _MOST_PLAYS = 5, 10, 100  # of a script or a regression, at the lowest likely rate
 
 
+async def _triage_and_confirm(suspect: Suspect, until_s: float) -> Rates | None:
+    return await confirm(suspect, until_s) if await is_worth_a_test(suspect, until_s) else None
+
+
 class FollowUp:
     def __init__(self, player: Player, state: HuntState) -> None:
         self._player, self._state = player, state
@@ -39,7 +43,8 @@ class FollowUp:
             has_time = self._in_vain_s <= _MOST_IN_VAIN * (player.clock_s - self._began_s)
             if not (has_time or self._is_first_proof(suspect)):
                 continue
-            if await is_worth_a_test(suspect, self._state.ends_s):
+            # Its cause may be in the episodes beside it, which can't be replayed while others go on.
+            if (suspect.is_rare and player.lanes > 1) or await is_worth_a_test(suspect, self._state.ends_s):
                 return suspect
             self._dismiss(suspect, (player.clock_s - began_s) / player.lanes)
         return None
@@ -74,11 +79,12 @@ class FollowUp:
         player.load.show(f"confirming {suspect.symptom}")
         await player.await_service(around)
         until_s = max(self._state.ends_s, player.clock_s + self._state.hunt.per_finding_s)
-        rates = await confirm(suspect, until_s)
-        if not rates and suspect.is_proof and len(around) > 1:
+        is_untried = suspect.is_rare and player.lanes > 1
+        rates = await (_triage_and_confirm if is_untried else confirm)(suspect, until_s)
+        if not rates and suspect.is_rare and len(around) > 1:
             records = [record for play in around for record in play.records.values()]
-            suspect = suspect.in_episode(episode_of(records, player.manifest, player.geometry))
-            rates = await confirm(suspect, until_s)
+            suspect = Suspect(player, episode_of(records, player.manifest, player.geometry), suspect.symptom)
+            rates = await _triage_and_confirm(suspect, until_s)
         if rates:
             await self._shrink(suspect, rates, found)
         else:

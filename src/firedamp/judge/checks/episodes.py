@@ -13,10 +13,10 @@ from firedamp.judge.stats.breakdown import MAX_REQUESTS
 from firedamp.judge.symptoms import standing, symptoms
 from firedamp.record.hunt import Rate, Rates
 from firedamp.record.summary import Finding, HuntResult
-from firedamp.spec.episode import ERROR, WRONG_ANSWER
+from firedamp.spec.episode import ERROR, GARBLED_ANSWER, WRONG_ANSWER
 from firedamp.traffic.episodes import REPLAY
 
-_WORDS = {WRONG_ANSWER: "a wrong answer", ERROR: "an error"}
+_WORDS = {GARBLED_ANSWER: "a garbled answer", WRONG_ANSWER: "a wrong answer", ERROR: "an error"}
 
 
 def case_name(symptom: str, number: int) -> str:

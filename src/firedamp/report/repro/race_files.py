@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
+from firedamp.judge.symptoms import NEED_A_CONTROL
 from firedamp.record.folder import RunFolder, stored_manifest
 from firedamp.record.hunt import HuntFinding
 from firedamp.record.manifest import Manifest
@@ -16,10 +17,9 @@ from firedamp.report.repro.race_report import race_report
 from firedamp.report.repro.rerun import tenants_with_variables
 from firedamp.report.repro.writer import SCRIPT_DIALECTS, filled_in
 from firedamp.report.repro.yaml_text import as_yaml
-from firedamp.spec.episode import ERROR, WRONG_ANSWER
 from firedamp.spec.scenario import Scenario, Tenant
 
-_SCRIPTED = "foreign_canary", "false_success", "hang", WRONG_ANSWER, ERROR
+_SCRIPTED = "foreign_canary", "false_success", "hang", *NEED_A_CONTROL
 
 
 def write_race_files(

@@ -6,13 +6,14 @@ from firedamp.record.hunt import HuntFinding
 from firedamp.record.manifest import Manifest
 from firedamp.report import hunt_words
 from firedamp.report.markdown import inert
-from firedamp.spec.episode import ERROR, WRONG_ANSWER, Episode, Event, Request
+from firedamp.spec.episode import ERROR, GARBLED_ANSWER, WRONG_ANSWER, Episode, Event, Request
 
 _TITLES = {
     "foreign_canary": "A reply holds text from another request",
     "false_success": "A reply is cut short, and reported as complete",
     "hang": "A request never gets a reply",
-    WRONG_ANSWER: "A reply is corrupt",
+    GARBLED_ANSWER: "A reply is garbled",
+    WRONG_ANSWER: "A reply is wrong",
     ERROR: "A valid request fails",
 }
 _STAGES = {"sent": "is sent", "answering": "has its first token", "ended": "has ended"}

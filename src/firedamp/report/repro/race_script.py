@@ -150,12 +150,19 @@ class Call(Transcript):
         is_short = self.finish_reason == "stop" and written < request["least_tokens"]
         if symptom == "false_success" and self.is_answered and (is_short or not self.text.strip()):
             return f"was marked as finished after {written} tokens, of {request['least_tokens']} that it was held to"
-        return "was wrong" if symptom == "wrong_answer" and self.is_answered and self._is_wrong() else None
+        return "was wrong" if symptom.endswith("_answer") and self.is_answered and self._is_wrong() else None
+
+    def _is_the_call(self) -> bool:
+        """Whether the arguments are one JSON object, with the ticket and the line that was asked for."""
+        with contextlib.suppress(ValueError):
+            arguments = json.dumps(json.loads(self.arguments))
+            return self.prompt.ticket in arguments and self.prompt.asked[0][10:-1] in arguments
+        return False
 
     def _is_wrong(self) -> bool:
         request, asked = self.prompt.request, self.prompt.asked
         if request["calls"]:
-            return not all(line[10:] in self.text for line in asked[:1])
+            return not self._is_the_call()
         was_cut = self.finish_reason == "length" or request["may_stop_anywhere"]
         was_cut |= self.counts()[2] >= request["body"].get("max_output_tokens", math.inf)
         answers = [re.sub(r"(?s)^.*</think>|<think>.*", "", each) for each in self.choices.values()] or [""]

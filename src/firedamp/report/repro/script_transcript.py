@@ -12,11 +12,20 @@ FINISHES = {"end_turn": "stop", "completed": "stop", "max_tokens": "length", "in
 OTHER_TEXT = "reasoning reasoning_content thinking refusal tool_calls partial_json input arguments summary"
 
 
+def arguments_in(part: dict[str, Any]) -> str:
+    """Returns the piece of a tool call's arguments that a part of a reply holds."""
+    item = part.get("reasoning") if isinstance(part.get("reasoning"), dict) else part
+    pieces = [(call.get("function") or {}).get("arguments") for call in part.get("tool_calls") or []]
+    pieces += [(item or {}).get(name) for name in ("partial_json", "input", "arguments")]
+    return "".join(piece if isinstance(piece, str) else json.dumps(piece) for piece in pieces if piece)
+
+
 class Transcript:
     """What a reply has said so far, on any API. Its `text` is its `content`, its reasoning and its tool calls."""
 
     def __init__(self) -> None:
         self.text = self.content = self.error = ""
+        self.arguments = ""  # of its tool calls
         self.choices: dict[int, str] = {}  # the content of each, since they may be interleaved
         self.first_token_s = float("inf")
         self.finish_reason: str | None = None
@@ -38,7 +47,8 @@ class Transcript:
             self.usage.update({name: n for name, n in (whole.get("usage") or {}).items() if n is not None})
             parts, ends = [], [whole.get("stop_reason"), whole.get("output") is not None and whole.get("status")]
             if kind.startswith("response.") and kind.endswith(".delta"):
-                parts = [{"text" if "output_text" in kind else "reasoning": event["delta"]}]
+                name = "text" if "output_text" in kind else "arguments" if "arguments" in kind else "reasoning"
+                parts = [{name: event["delta"]}]
             elif kind.endswith("_delta"):
                 parts, ends = [event["delta"]], [event["delta"].get("stop_reason")]
             elif not self.text:  # the end of a stream repeats its text
@@ -54,6 +64,7 @@ class Transcript:
                     self.finish_reason = FINISHES.get(end, end)
                     self.error += end if end in FAILED_FINISHES else ""
             for part in parts:
+                self.arguments += arguments_in(part)
                 for name in filter(part.get, ["content", "text", *OTHER_TEXT.split()]):
                     text = part[name] if isinstance(part[name], str) else json.dumps(part[name])
                     self.text += text

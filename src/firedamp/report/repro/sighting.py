@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from firedamp.drive.bodies import Bodies
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record
-from firedamp.spec.episode import ERROR, WRONG_ANSWER
+from firedamp.spec.episode import ERROR, GARBLED_ANSWER, WRONG_ANSWER
 from firedamp.traffic.lines import line_of
 from firedamp.traffic.tasks import asked_lines
 
@@ -32,7 +32,7 @@ def _received(victim: Record, played: Mapping[str, Record], symptom: str) -> str
         mark = foreign[0]
         source = names.get(mark.source_request or "", "an earlier request" if mark.source_request else "a request")
         return f"got {mark.text}, which only the prompt of {source} held"
-    if symptom == WRONG_ANSWER:
+    if symptom in (GARBLED_ANSWER, WRONG_ANSWER):
         wrong = f"the damage {victim.damage.replace('_', ' ')}" if victim.damage else "neither its ticket nor its lines"
         return f"got an answer with {wrong}, with {ending} {written}"
     if symptom == ERROR:

@@ -20,12 +20,12 @@ from firedamp.record.manifest import Manifest
 from firedamp.record.rows import Record, to_table
 from firedamp.runner.episodes.geometry import MeasureGeometry
 from firedamp.runner.load import Load
-from firedamp.spec.episode import ERROR, Episode
+from firedamp.spec.episode import ERROR, WRONG_ANSWER, Episode
 from firedamp.spec.plan import Fault
 
 _LEAST_PATIENCE_S, _PATIENCE = 10.0, 4
 _JUST_BEFORE_S = 0.5
-_PRIOR_SLIPS, _PRIOR_ANSWERS = 1, 50
+_PRIOR_SLIPS, _PRIOR_RARITIES, _PRIOR_ANSWERS = 1.0, 0.1, 50
 
 
 class Play(NamedTuple):
@@ -89,7 +89,8 @@ class Player:
         """Returns the share of all answers that have this symptom, which for a weak model is large."""
         if symptom not in NEED_A_CONTROL:
             return 0.0
-        return (self._seen[symptom] + _PRIOR_SLIPS) / (self._seen["answers"] + _PRIOR_ANSWERS)
+        prior = _PRIOR_SLIPS if symptom == WRONG_ANSWER else _PRIOR_RARITIES
+        return (self._seen[symptom] + prior) / (self._seen["answers"] + _PRIOR_ANSWERS)
 
     @property
     def lanes(self) -> int:
