@@ -9,11 +9,10 @@ from typing import Literal
 from firedamp.judge.columns import Columns, Mask
 from firedamp.judge.stats.exact import chance_of_excess
 from firedamp.record.hunt import Rates
-from firedamp.record.rows import IMPOSSIBLE_DAMAGE
+from firedamp.record.rows import IMPOSSIBLE_DAMAGE, PARSERS_DAMAGE
 from firedamp.spec.episode import ERROR, GARBLED_ANSWER, WRONG_ANSWER
 
 NEED_A_CONTROL = GARBLED_ANSWER, WRONG_ANSWER, ERROR
-_UNLIKE_A_SLIP = (*IMPOSSIBLE_DAMAGE, "broken_arguments", "mixed_calls")
 _FALSE_ALARMS, _SUSPECT = 1e-5, 1e-3
 _LEAST_PLAYS = 3
 
@@ -32,7 +31,7 @@ def symptoms(rows: Columns) -> dict[str, Mask]:
     failed |= rows.rows_with("warnings", "false_success") & ~rows.has("finish_reason")
     wrong = judged_answers(rows) & rows.among("outcome", "unproven") & ~lacks_only_its_ticket
     return proofs | {
-        GARBLED_ANSWER: wrong & rows.among("damage", *_UNLIKE_A_SLIP),
+        GARBLED_ANSWER: wrong & rows.among("damage", *IMPOSSIBLE_DAMAGE, *PARSERS_DAMAGE),
         WRONG_ANSWER: wrong,
         ERROR: failed & rows.calm & rows.within_limit & ~rows.maybe_our_failure & ~rows.among("outcome", "cancelled"),
     }

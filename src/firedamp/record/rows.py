@@ -37,6 +37,7 @@ Damage = Literal[
     CallDamage,
 ]
 IMPOSSIBLE_DAMAGE = ("garbage", "broken_word")  # which no sound model does
+PARSERS_DAMAGE = ("broken_arguments", "mixed_calls", "unparsed_call")
 MOST_REPLICAS, OTHER_REPLICAS = 64, "(others)"
 OUTCOMES = ("useful", "refused", "forbidden", "unproven", "cancelled", "unsent", "lost")
 

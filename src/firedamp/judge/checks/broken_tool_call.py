@@ -18,12 +18,12 @@ from firedamp.judge.missing import Missing
 from firedamp.judge.stats.breakdown import Breakdown
 from firedamp.judge.stats.buckets import counts
 from firedamp.record.manifest import Manifest
+from firedamp.record.rows import PARSERS_DAMAGE
 from firedamp.record.summary import Finding, ToolCalls
 from firedamp.traffic.mix import wants_tools
 from firedamp.traffic.tasks import looks_lines_up
 from firedamp.wire.dialect import AUTO_TOOL_CHOICE
 
-_PARSERS_DAMAGE = ("broken_arguments", "mixed_calls", "unparsed_call")
 _UNSEEN_MARGIN = 0.25  # at most, of a condition that changes nothing in what the model reads
 _TELLING_GAP = 0.2  # a fault in the streams of one API of three gives a third
 
@@ -56,7 +56,7 @@ class BrokenToolCall(Check):
             rows = rows.only(wanted)
             wrong = rows.has("damage")
             self._contrasts.count(
-                rows, np.select([rows.among("damage", *_PARSERS_DAMAGE), wrong], [IMPOSSIBLE, SLIP], RIGHT)
+                rows, np.select([rows.among("damage", *PARSERS_DAMAGE), wrong], [IMPOSSIBLE, SLIP], RIGHT)
             )
             self._wrong.count(rows, ~rows.nothing, wrong)
             self._damage.update(counts(rows.rows["endpoint"], rows.rows["damage"]))

@@ -11,7 +11,7 @@ from firedamp.judge.checks.episodes import case_name
 from firedamp.judge.symptoms import NEED_A_CONTROL, chance, standing
 from firedamp.record.hunt import Rate, Rates
 from firedamp.runner.episodes.player import Play, Player
-from firedamp.spec.episode import Episode
+from firedamp.spec.episode import WRONG_ANSWER, Episode
 
 _MOST_SLIPS = 0.2  # that a whole play may be expected to have, for any of its requests to count
 _RARE_SLIPS = 0.06  # and for hits that fall on other requests each time to be worth a test
