@@ -52,8 +52,8 @@ def test_a_wrong_answer_that_needs_only_a_cache_hit_is_told_from_the_model_by_th
     events = [{"send": "a", "request": sharing}, {"send": "b", "after": "a", "stage": "ended", "request": sharing}]
     scenario = write_yaml(tmp_path / "hit.yaml", episode={"prefixes": {"p": 500}, "events": events})
     run = run_api(scribe("hit-blank").url, tmp_path / "run", scenario, no_floor=True)
-    assert "10 of 10 replays of an episode had a wrong answer" in run.finding("episode_fault")["message"]
-    assert "0 of 10 with nothing shared either" in run.finding("episode_fault")["message"]
+    assert "8 of 8 replays of an episode had a" in run.finding("episode_fault")["message"]
+    assert "0 of 8 with nothing shared either" in run.finding("episode_fault")["message"]
     assert firedamp.rejudge(run.folder).verdict == "fail"
 
 
@@ -65,7 +65,7 @@ def test_a_finding_of_a_plain_run_is_shrunk_from_the_traffic_around_it(scribe, r
     output = cli("repro", loaded.folder, request, "--shrink", "--ray=off", "--per-finding=20s", "--out=shrunk")
     assert output.status == 0, output.text
     (found,) = findings(Run("shrunk"))
-    assert (found["symptom"], "overlap" in found["needs"]) == ("wrong_answer", True)
+    assert (found["symptom"], "overlap" in found["needs"]) == ("garbled_answer", True)
     assert len(found["episode"]["events"]) <= 10 < found["first_events"]
     assert script("shrunk/finding-1.py", defective.url).returncode == 1
 

@@ -9,6 +9,7 @@ import pytest
 from support import tiny
 
 from firedamp.commands.hunt.shrinking import Shrinker
+from firedamp.commands.hunt.strengthening import strengthened
 from firedamp.judge.columns import Columns
 from firedamp.judge.stats.wilson import wilson
 from firedamp.judge.symptoms import symptoms
@@ -84,6 +85,7 @@ def test_a_hunt_whose_episodes_were_refused_is_no_pass():
         (tiny.refused("server", status=500, faults=["kill-prefill-1"]), []),
         (tiny.record(own_code=False), ["wrong_answer"]),
         (tiny.record(**WRONG), ["wrong_answer"]),
+        (tiny.record(ask="copy", own_code=False, **WRONG), ["garbled_answer", "wrong_answer"]),
         (tiny.record(damage="garbage", verified_tokens=0), ["garbled_answer", "wrong_answer"]),
         (tiny.refused("server", status=500), ["error"]),
         (tiny.record(marks=[Mark("2b" * 8, "code", "bob", "r8", False)]), ["foreign_canary"]),
@@ -111,7 +113,11 @@ class Gambler:
     async def play(self, episode, lane, **how):
         self.clock_s += 1
         is_hit = self._random.random() < self._rate_of(episode)
-        return Play(episode, {}, {"wrong_answer": list(episode.sends)[:1]} if is_hit else {})
+        return Play(
+            episode,
+            dict.fromkeys(episode.sends, tiny.record()),
+            {"wrong_answer": list(episode.sends)[:1]} if is_hit else {},
+        )
 
     async def await_service(self, plays):
         pass
@@ -157,6 +163,16 @@ def test_a_race_that_often_hides_is_shrunk_and_not_lost(rate):
         assert (race(rate)(episode), shrunk.is_minimal) == (rate, True)
         assert episode.size <= 3
         assert all(not each.tools and each.prompt_tokens < 500 for each in episode.requests.values())
+
+
+def test_a_window_that_was_hit_by_luck_is_found_again_by_variations():
+    def rate_of(episode):
+        return 0.95 * any(0.03 <= event.wait_s <= 0.06 for event in episode.sends.values())
+
+    lucky = Episode(events=[Event(send="a"), Event(send="b", after="a", wait_s=0.02)])
+    sighting = Play(lucky, {"a": tiny.record(), "b": tiny.record()}, {"wrong_answer": ["b"]})
+    strong = asyncio.run(strengthened(Suspect(Gambler(rate_of, 0), lucky, "wrong_answer", sighting), [sighting], 1e9))
+    assert (rate_of(lucky), rate_of(strong.episode)) == (0, 0.95)
 
 
 def test_shrinking_ends_with_its_time_and_says_so():

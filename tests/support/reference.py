@@ -19,6 +19,7 @@ import typer
 from firedamp.cli.app import app
 from firedamp.judge.check import RowCheck, in_order
 from firedamp.record.rows import SCHEMA
+from firedamp.spec.episode import Episode, Event, Request
 from firedamp.spec.objectives import Drift, Objective
 from firedamp.spec.plan import Fault, Plan
 from firedamp.spec.scenario import Scenario
@@ -27,6 +28,7 @@ from firedamp.spec.workloads import Conversations, Sessions
 
 PAGES = sorted((Path(__file__).parents[2] / "docs").glob("*.md"))
 STRUCTS = {kind.__name__: kind for kind in (Target, Scenario, Conversations, Sessions, Objective, Drift, Plan, Fault)}
+STRUCTS |= {kind.__name__: kind for kind in (Episode, Event, Request)}
 TABLE = re.compile(r"(?m)^(<!-- generated from (\w+) -->\n\n.*\n.*\n)((?:\|.*\n)*)")
 SECTION = re.compile(r"(?ms)^(<!-- begin generated (\w+) -->\n)(.*?)(?=^<!-- end generated -->)")
 FINDING_LABELS = ("Meaning", "Effect", "Details", "Likely causes", "Next step")
@@ -46,7 +48,7 @@ def _default(field):
     value = field.default
     if field.required:
         return "required"
-    if isinstance(value, msgspec.Struct):
+    if isinstance(value, msgspec.Struct) and not isinstance(value, Request):  # which has a table of its own
         inner = {each.encode_name: _default(each).strip("`") for each in msgspec.structs.fields(value)}
         return ", ".join(f"`{name}: {text}`" for name, text in inner.items() if text)
     if not isinstance(value, str | int | float) or value == "":

@@ -13,7 +13,7 @@ from firedamp.record.rows import IMPOSSIBLE_DAMAGE, PARSERS_DAMAGE
 from firedamp.spec.episode import ERROR, GARBLED_ANSWER, WRONG_ANSWER
 
 NEED_A_CONTROL = GARBLED_ANSWER, WRONG_ANSWER, ERROR
-_FALSE_ALARMS, _SUSPECT = 1e-5, 1e-3
+_FALSE_ALARMS, _SUSPECT = 1e-4, 2e-3
 _LEAST_PLAYS = 3
 
 
@@ -30,8 +30,9 @@ def symptoms(rows: Columns) -> dict[str, Mask]:
     failed = rows.among("refusal", "server", "abort", "transport", "gateway_timeout") & ~rows.refused_for_length
     failed |= rows.rows_with("warnings", "false_success") & ~rows.has("finish_reason")
     wrong = judged_answers(rows) & rows.among("outcome", "unproven") & ~lacks_only_its_ticket
+    is_wrong_twice = rows.among("ask", "copy") & ~rows["own_code"]  # in its lines, and in its ticket
     return proofs | {
-        GARBLED_ANSWER: wrong & rows.among("damage", *IMPOSSIBLE_DAMAGE, *PARSERS_DAMAGE),
+        GARBLED_ANSWER: wrong & (rows.among("damage", *IMPOSSIBLE_DAMAGE, *PARSERS_DAMAGE) | is_wrong_twice),
         WRONG_ANSWER: wrong,
         ERROR: failed & rows.calm & rows.within_limit & ~rows.maybe_our_failure & ~rows.among("outcome", "cancelled"),
     }

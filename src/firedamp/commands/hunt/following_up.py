@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from firedamp.chaos.faults.evict_and_revisit import flood_tokens
 from firedamp.commands.hunt.needs import needs
-from firedamp.commands.hunt.recorded import episode_of
 from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.state import HuntState
+from firedamp.commands.hunt.strengthening import strengthened
 from firedamp.judge.stats.wilson import wilson
 from firedamp.record.hunt import HuntFinding, Rates
 from firedamp.report import hunt_words
@@ -20,18 +20,15 @@ from firedamp.runner.episodes.confirming import Suspect, confirm, is_worth_a_tes
 from firedamp.runner.episodes.player import Play, Player, patience_s
 from firedamp.runner.episodes.regression import fill_caches
 
-_MOST_IN_VAIN = 0.35  # of the time goes to suspects that come to nothing, as a weak model's do
+_MOST_IN_VAIN = 0.3  # of the time goes to usual suspects that come to nothing, and as much to rare ones
 _EXPECTED_HITS, _FEWEST_PLAYS, _MOST_PLAYS = 5, 10, 100  # of a script or a regression, at the lowest likely rate
-
-
-async def _triage_and_confirm(suspect: Suspect, until_s: float) -> Rates | None:
-    return await confirm(suspect, until_s) if await is_worth_a_test(suspect, until_s) else None
 
 
 class FollowUp:
     def __init__(self, player: Player, state: HuntState) -> None:
         self._player, self._state = player, state
-        self._began_s, self._in_vain_s = player.clock_s, 0.0
+        self._began_s = player.clock_s
+        self._in_vain_s = {False: 0.0, True: 0.0}  # by whether the symptom is rare
 
     async def triage(self, play: Play, lane: int) -> Suspect | None:
         """Returns a play's gravest symptom if it is new and worth a test. Other episodes may go on meanwhile."""
@@ -40,20 +37,21 @@ class FollowUp:
             suspect, began_s = dataclasses.replace(Suspect.of(player, play, symptom), lane=lane), player.clock_s
             if self._is_known(suspect):
                 return None
-            has_time = self._in_vain_s <= _MOST_IN_VAIN * (player.clock_s - self._began_s)
-            if not (has_time or self._is_first_proof(suspect)):
+            if not (self._has_time_for(suspect) or self._is_first_proof(suspect)):
                 continue
-            # Its cause may be in the episodes beside it, which can't be replayed while others go on.
-            if (suspect.is_rare and player.lanes > 1) or await is_worth_a_test(suspect, self._state.ends_s):
+            if suspect.is_rare or await is_worth_a_test(suspect, self._state.ends_s):
                 return suspect
             self._dismiss(suspect, (player.clock_s - began_s) / player.lanes)
         return None
+
+    def _has_time_for(self, suspect: Suspect) -> bool:
+        return self._in_vain_s[suspect.is_rare] <= _MOST_IN_VAIN * (self._player.clock_s - self._began_s)
 
     def _is_first_proof(self, suspect: Suspect) -> bool:
         return suspect.is_proof and all(found.symptom != suspect.symptom for found in self._state.hunt.findings)
 
     def _dismiss(self, suspect: Suspect, after_s: float) -> None:
-        self._in_vain_s += after_s
+        self._in_vain_s[suspect.is_rare] += after_s
         self._state.update(dismissed=self._state.hunt.dismissed + (not suspect.is_proof))
 
     def _is_known(self, suspect: Suspect) -> bool:
@@ -79,14 +77,9 @@ class FollowUp:
         player.load.show(f"confirming {suspect.symptom}")
         await player.await_service(around)
         until_s = max(self._state.ends_s, player.clock_s + self._state.hunt.per_finding_s)
-        is_untried = suspect.is_rare and player.lanes > 1
-        rates = await (_triage_and_confirm if is_untried else confirm)(suspect, until_s)
-        if not rates and suspect.is_rare and len(around) > 1:
-            records = [record for play in around for record in play.records.values()]
-            suspect = Suspect(player, episode_of(records, player.manifest, player.geometry), suspect.symptom)
-            rates = await _triage_and_confirm(suspect, until_s)
-        if rates:
-            await self._shrink(suspect, rates, found)
+        strong = await strengthened(suspect, around, until_s) if suspect.is_rare else suspect
+        if strong and (rates := await confirm(strong, until_s)):
+            await self._shrink(strong, rates, found)
         else:
             self._dismiss(suspect, player.clock_s - began_s)
 
@@ -103,8 +96,8 @@ class FollowUp:
 
     async def _shrink(self, suspect: Suspect, rates: Rates, first: HuntFinding) -> None:
         suspect.takes_proof = False
-        player, origin = self._player, ("first_events", "first_request", "after_requests", "after_s")
-        kept = {name: getattr(first, name) for name in origin}
+        player, origin = self._player, ("first_request", "after_requests", "after_s")
+        kept = {name: getattr(first, name) for name in origin} | {"first_events": suspect.episode.size}
         number = await self._keep(replace(self._found(suspect, rates), **kept))
         player.load.watcher.say(f"Confirmed: {suspect.symptom} in {rates.played} replays. Shrinking it.")
         player.load.show(f"shrinking, {suspect.episode.size} events")

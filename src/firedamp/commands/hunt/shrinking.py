@@ -29,6 +29,16 @@ class Shrunk(NamedTuple):
     is_minimal: bool
 
 
+def _likeliest_needed(suspect: Suspect) -> list[str]:
+    """Returns the last victim, and any request whose text it got."""
+    if not (play := suspect.last_hit):
+        return []
+    victim = suspect.victims(play)[0]
+    marks = play.records[victim].marks
+    sources = {mark.source_request for mark in marks if not mark.in_prompt}
+    return [victim, *(name for name, record in play.records.items() if record.request_id in sources)]
+
+
 class Shrinker:
     def __init__(self, suspect: Suspect, first: Rates, until_s: float) -> None:
         self._accepted, self._first, self._until_s = [suspect], first, until_s
@@ -49,8 +59,7 @@ class Shrinker:
     async def shrink(self) -> Shrunk:
         simpler, steps_taken = self._simpler, 0
         while steps_taken < (steps_taken := len(self._accepted)) and self._has_time:
-            best = self._best
-            await self._try(simpler.removals(best.episode, best.victims(best.last_hit) if best.last_hit else ()))
+            await self._try(simpler.removals(self._best.episode, _likeliest_needed(self._best)))
             for steps_for in simpler.options, simpler.lengths, simpler.orders:
                 await self._try(steps_for(self._best.episode))
         is_minimal = self._has_time

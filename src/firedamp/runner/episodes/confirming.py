@@ -15,10 +15,10 @@ from firedamp.spec.episode import WRONG_ANSWER, Episode
 
 _MOST_SLIPS = 0.2  # that a whole play may be expected to have, for any of its requests to count
 _RARE_SLIPS = 0.06  # and for hits that fall on other requests each time to be worth a test
-_TRIAGE_HITS, _USUAL_LEAD, _RARE_LEAD = 3, 2, 4
-_RARE_SHARE = 0.01
-_GOES_ON_UNDER = {4: 0.51, 10: 0.2, 20: 0.05, 40: 0.005, 60: 0.0}  # by replays: the chance of what they have shown
-_PROOF_HITS, _PROOF_PLAYS, _PLAYS_FOR_A_FIRST_HIT = 5, 40, 12
+_TRIAGE_HITS, _TRIAGE_LEAD = 3, 2  # it is dismissed once its misses are so far ahead of its hits
+_RARE_SHARE = 0.02
+_GOES_ON_UNDER = {5: 0.51, 10: 0.25, 20: 0.06, 40: 0.006, 60: 0.0}  # by replays: the chance of what they have shown
+_PROOF_HITS, _PROOF_PLAYS, _PLAYS_FOR_A_FIRST_HIT = 4, 40, 12
 
 
 @dataclass
@@ -89,9 +89,8 @@ class Suspect:
 async def is_worth_a_test(suspect: Suspect, until_s: float) -> bool:
     """Most suspects are a model's slips, which a few plays dismiss. These count for nothing in the test itself."""
     rate, victims = Rate(), Counter(suspect.victims(suspect.last_hit) if suspect.last_hit else ())
-    lead = _RARE_LEAD if suspect.is_rare else _USUAL_LEAD  # the misses that dismiss it, and that each hit makes up for
     while rate.hits < _TRIAGE_HITS and not suspect.is_proof:
-        if rate.plays - lead * rate.hits >= lead or suspect.player.clock_s >= until_s:
+        if rate.plays - 2 * rate.hits >= _TRIAGE_LEAD or suspect.player.clock_s >= until_s:
             return False
         rate = rate.plus(is_hit := await suspect.shows())
         victims.update(suspect.victims(suspect.last_hit) if is_hit and suspect.last_hit else ())

@@ -65,7 +65,7 @@ class Player:
         self._injector = pool.manifest.plan and EpisodeInjector(
             pool, load.folder.journal, load.watcher, load.node_health()
         )
-        self._seen: Counter[str] = Counter()  # of first plays: the answers, and those with each symptom
+        self._seen: Counter[str] = Counter()  # of bystanders and controls: the answers, and those with each symptom
         self._recovering = asyncio.Lock()
         self.sent_tokens = 0
 
@@ -86,7 +86,7 @@ class Player:
         return self._pool.timeline.clock_s
 
     def usual_share(self, symptom: str) -> float:
-        """Returns the share of all answers that have this symptom, which for a weak model is large."""
+        """Returns the share of plain answers that have this symptom, which for a weak model is large."""
         if symptom not in NEED_A_CONTROL:
             return 0.0
         prior = _PRIOR_SLIPS if symptom == WRONG_ANSWER else _PRIOR_RARITIES
@@ -111,11 +111,13 @@ class Player:
     def _judged(self, source: EpisodeSource, records: dict[str, Record]) -> Play:
         manifest, names = self.manifest, np.array(list(records))
         rows = Columns(judge(with_floor(to_table(list(records.values())), manifest), manifest).rows, manifest)
-        shown = {symptom: names[found].tolist() for symptom, found in symptoms(rows).items() if found.any()}
+        masks = symptoms(rows)
+        shown = {symptom: names[found].tolist() for symptom, found in masks.items() if found.any()}
         self.sent_tokens += sum(record.prompt_tokens for record in records.values())
-        if not source.is_replay:
-            self._seen.update({symptom: len(found) for symptom, found in shown.items()})
-            self._seen["answers"] += int(judged_answers(rows).sum()) + len(shown.get(ERROR, ()))
+        # A fault must not make its own symptom seem usual.
+        is_plain = rows.ordinary | rows.among("arm", "control", "cold")
+        self._seen.update({symptom: int((found & is_plain).sum()) for symptom, found in masks.items()})
+        self._seen["answers"] += int(((judged_answers(rows) | masks[ERROR]) & is_plain).sum())
         return Play(source.episode, records, shown)
 
     async def await_service(self, plays: list[Play]) -> None:
