@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from support import tiny
 
+from firedamp.commands.hunt.needs import needs
 from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.strengthening import strengthened
 from firedamp.judge.columns import Columns
@@ -102,7 +103,7 @@ def test_wilsons_interval():
 class Gambler:
     """Stands in for a player, on a target that goes wrong as often as `rate_of` says."""
 
-    manifest, geometry, load = HUNT, Geometry(page_tokens=64), SimpleNamespace(show=lambda step: None)
+    manifest, geometry, load = HUNT, Geometry(page_tokens=64), SimpleNamespace(show=lambda step: None, step="")
 
     def __init__(self, rate_of, seed):
         self._rate_of, self._random, self.clock_s = rate_of, random.Random(seed), 0
@@ -165,9 +166,16 @@ def test_a_race_that_often_hides_is_shrunk_and_not_lost(rate):
         assert all(not each.tools and each.prompt_tokens < 500 for each in episode.requests.values())
 
 
+def test_a_first_rate_that_was_too_high_does_not_make_needless_features_seem_needed():
+    for seed in range(10):
+        suspect = Suspect(Gambler(race(0.6), seed), CROWDED, "wrong_answer")
+        shrunk = asyncio.run(Shrinker(suspect, Rates(Rate(5, 6)), 1e9).shrink())
+        assert needs(shrunk.suspect.episode, Gambler.geometry).keys() <= {"choices", "cancel in prefill", "overlap"}
+
+
 def test_a_window_that_was_hit_by_luck_is_found_again_by_variations():
     def rate_of(episode):
-        return 0.95 * any(0.03 <= event.wait_s <= 0.06 for event in episode.sends.values())
+        return 0.95 * any(0.03 <= event.wait_s <= 0.06 for event in episode.sends.values())  # and no control waits
 
     lucky = Episode(events=[Event(send="a"), Event(send="b", after="a", wait_s=0.02)])
     sighting = Play(lucky, {"a": tiny.record(), "b": tiny.record()}, {"wrong_answer": ["b"]})

@@ -95,9 +95,10 @@ class FollowUp:
                 return
 
     async def _shrink(self, suspect: Suspect, rates: Rates, first: HuntFinding) -> None:
-        suspect.takes_proof = False
         player, origin = self._player, ("first_request", "after_requests", "after_s")
-        kept = {name: getattr(first, name) for name in origin} | {"first_events": suspect.episode.size}
+        kept = {name: getattr(first, name) for name in origin} | {
+            "first_events": max(first.first_events, suspect.episode.size)
+        }
         number = await self._keep(replace(self._found(suspect, rates), **kept))
         player.load.watcher.say(f"Confirmed: {suspect.symptom} in {rates.played} replays. Shrinking it.")
         player.load.show(f"shrinking, {suspect.episode.size} events")

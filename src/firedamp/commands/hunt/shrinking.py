@@ -5,21 +5,21 @@ rate is about that of the first or far lower. The first stays the standard, so t
 """
 
 import math
-from collections import Counter
+import string
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from firedamp.commands.hunt.simplifying import Simpler, Step
 from firedamp.judge.stats.wilson import wilson
 from firedamp.record.hunt import Rate, Rates
 from firedamp.runner.episodes.confirming import Suspect
 
-_KEPT_SHARE, _LOST_SHARE = 0.95, 0.3  # of the first rate
-_TO_ACCEPT, _TO_REJECT = 3.0, -2.2  # log-likelihood ratios
+_KEPT_SHARE, _LOST_SHARE = 0.75, 0.15  # of the first rate
+_TO_ACCEPT, _TO_REJECT = 4.2, -2.6  # log-likelihood ratios
 _MOST_PLAYS = 40
-_MOST_TRIES = 2  # of one candidate, since a good one is rejected now and then
 _MEASURED_HITS, _LATE_HITS, _CONTROLS = 10, 4, 5
 
 
@@ -39,13 +39,28 @@ def _likeliest_needed(suspect: Suspect) -> list[str]:
     return [victim, *(name for name, record in play.records.items() if record.request_id in sources)]
 
 
+def _renamed(suspect: Suspect) -> Suspect:
+    """Calls the requests a, b, c, if they are few."""
+    if len(sends := suspect.episode.sends) > len(string.ascii_lowercase):
+        return suspect.in_episode(suspect.episode)
+    names = dict(zip(sends, string.ascii_lowercase, strict=False))
+    events = (
+        replace(event, **{key: names.get(getattr(event, key)) for key in ("send", "cancel", "after", "retry_of")})
+        for event in suspect.episode.events
+    )
+    renamed = suspect.in_episode(suspect.episode.with_events(events))
+    renamed.watched = tuple(names[name] for name in suspect.watched if name in names)
+    return renamed
+
+
 class Shrinker:
     def __init__(self, suspect: Suspect, first: Rates, until_s: float) -> None:
         self._accepted, self._first, self._until_s = [suspect], first, until_s
+        suspect.takes_proof = False
         rate, player = (first.played.hits + 1) / (first.played.plays + 2), suspect.player
         self._kept = _KEPT_SHARE * rate
         self._lost = min(max(_LOST_SHARE * rate, suspect.by_chance), self._kept / 2)
-        self._tries: Counter[bytes] = Counter()
+        self._tried: set[bytes] = set()
         self._simpler = Simpler(player.manifest, player.geometry)
 
     @property
@@ -56,16 +71,23 @@ class Shrinker:
     def _has_time(self) -> bool:
         return self._best.player.clock_s < self._until_s
 
+    async def with_fewer_events(self) -> Suspect:
+        await self._try(self._simpler.removals(self._best.episode, _likeliest_needed(self._best)))
+        return self._best
+
     async def shrink(self) -> Shrunk:
         simpler, steps_taken = self._simpler, 0
         while steps_taken < (steps_taken := len(self._accepted)) and self._has_time:
-            await self._try(simpler.removals(self._best.episode, _likeliest_needed(self._best)))
+            await self.with_fewer_events()
             for steps_for in simpler.options, simpler.lengths, simpler.orders:
                 await self._try(steps_for(self._best.episode))
         is_minimal = self._has_time
+        self._accepted.append(_renamed(self._best))
         while len(self._accepted) > 1:
             rate = await self._measure()
             if rate.hits and wilson(rate.hits, rate.plays)[1] >= self._lost:
+                # At a rate that has sunk, steps that took nothing away may have been rejected.
+                is_minimal &= wilson(rate.hits, rate.plays)[1] >= self._kept
                 return Shrunk(self._best, await self._with_controls(Rates(rate)), is_minimal)
             del self._accepted[(len(self._accepted) + 1) // 2 :]  # a fluke has lost the fault
             is_minimal = False
@@ -76,13 +98,12 @@ class Shrinker:
             best, episode = self._best, step(self._best.episode)
             key = msgspec.json.encode(episode)
             loses_its_victims = best.watched and not set(best.watched) & episode.sends.keys()
-            if episode == best.episode or loses_its_victims or self._tries[key] >= _MOST_TRIES:
+            if episode == best.episode or loses_its_victims or key in self._tried:
                 continue
-            self._tries[key] += 1
+            self._tried |= {key, msgspec.json.encode(best.episode)}
             if await self._keeps_its_rate(candidate := best.in_episode(episode)):
-                self._tries[key] = self._tries[msgspec.json.encode(best.episode)] = _MOST_TRIES
                 self._accepted.append(candidate)
-                best.player.load.show(f"shrinking, {episode.size} events")
+                best.player.load.show(f"{best.player.load.step.partition(',')[0]}, {episode.size} events")
 
     async def _keeps_its_rate(self, candidate: Suspect) -> bool:
         hit, miss = math.log(self._kept / self._lost), math.log((1 - self._kept) / (1 - self._lost))

@@ -11,15 +11,16 @@ from msgspec.structs import replace
 
 from firedamp.commands.hunt.dice import Dice
 from firedamp.commands.hunt.recorded import episode_of
+from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.simplifying import without
-from firedamp.record.hunt import Geometry, Rate
+from firedamp.record.hunt import Geometry, Rate, Rates
 from firedamp.record.rows import Record
 from firedamp.runner.episodes.confirming import Suspect
 from firedamp.runner.episodes.player import Play
 from firedamp.spec.episode import Episode, Event
 
 _VARIATIONS = 12
-_STRONG_HITS, _MOST_MISSES = 4, 3
+_STRONG_HITS, _LEAST_HITS, _MOST_MISSES = 4, 2, 3
 _COPIES, _MOST_EVENTS = 3, 48
 _JUST_BEFORE_S, _JITTER_S = 0.3, 0.06
 
@@ -29,7 +30,7 @@ def _ended_s(record: Record) -> float:
 
 
 def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[tuple[Episode, str]]:
-    """Yields the episode up to its victim's end, and then all that was in flight with it, each with the victim's name."""
+    """Yields the episode up to its victim's end, then all that was in flight with it, each with the victim's name."""
     assert suspect.last_hit
     play, name, player = suspect.last_hit, suspect.victims(suspect.last_hit)[0], suspect.player
     victim = play.records[name]
@@ -75,9 +76,12 @@ async def _screen(candidate: Suspect, tries: int, until_s: float) -> Rate:
 
 
 async def strengthened(suspect: Suspect, around: list[Play], until_s: float) -> Suspect | None:
-    """Returns the form that showed the symptom most often, if any did. `around` are the plays beside the first."""
+    """Returns the form that showed the symptom most often, if any did. `around` are the plays beside the first.
+
+    One that is to be tested beside controls is cut down first, since those send its requests in turn.
+    """
     player, sighted = suspect.player, list(_as_sighted(suspect, around))
-    dice, best, most_hits = Dice(player.manifest.seed, "variations", sighted[0][1], round(player.clock_s)), None, 0
+    dice, best, best_rate = Dice(player.manifest.seed, "variations", round(player.clock_s)), None, Rate()
     for at in range(len(sighted) + _VARIATIONS):
         episode, victim = sighted[at % len(sighted)]
         if at >= len(sighted):
@@ -86,8 +90,14 @@ async def strengthened(suspect: Suspect, around: list[Play], until_s: float) -> 
             episode = varied(episode, victim, player.geometry, dice)
         candidate = Suspect(player, episode, suspect.symptom)
         rate = await _screen(candidate, 2 if at < len(sighted) else 1, until_s)
-        if rate.hits > most_hits or candidate.symptom != suspect.symptom:
-            best, most_hits = candidate, rate.hits
-        if most_hits >= _STRONG_HITS or candidate.symptom != suspect.symptom:
+        if candidate.symptom != suspect.symptom:  # a replay has given proof
+            return candidate
+        if rate.hits > best_rate.hits:
+            best, best_rate = candidate, rate
+        if best_rate.hits >= _STRONG_HITS:
             break
-    return best if best and (best.is_proof or most_hits > 1) else None
+    if not best or best.is_proof:
+        return best
+    if best_rate.hits < _LEAST_HITS or (await best.with_controls(Rates())).unshared.hits:
+        return None
+    return await Shrinker(best, Rates(best_rate), until_s).with_fewer_events()
