@@ -37,7 +37,8 @@ from firedamp.report.repro.script_transcript import Transcript
 
 CASE: dict[str, Any] = {}
 
-FALSE_ALARMS, IN_DOUBT = 1e-4, 1e-2
+FALSE_ALARMS, IN_DOUBT, PROMISING = 2e-4, 5e-3, 0.13
+MOST_PLAYS = 150
 CONTROLS = "one at a time", "with nothing shared"
 MOST_REPLY_BYTES = 32 << 20
 SLOW_READ_PAUSE_S = 0.5
@@ -150,25 +151,31 @@ class Call(Transcript):
         is_short = self.finish_reason == "stop" and written < request["least_tokens"]
         if symptom == "false_success" and self.is_answered and (is_short or not self.text.strip()):
             return f"was marked as finished after {written} tokens, of {request['least_tokens']} that it was held to"
-        return "was wrong" if symptom.endswith("_answer") and self.is_answered and self._is_wrong() else None
+        judged = {"wrong_answer": ("wrong", "garbled"), "garbled_answer": ("garbled",)}.get(symptom, ())
+        outcome = self.is_answered and judged and (self._of_call() if request["calls"] else self._of_text())
+        return f"was {outcome}" if outcome in judged else None
 
-    def _is_the_call(self) -> bool:
-        """Whether the arguments are one JSON object, with the ticket and the line that was asked for."""
-        with contextlib.suppress(ValueError):
-            arguments = json.dumps(json.loads(self.arguments))
-            return self.prompt.ticket in arguments and self.prompt.asked[0][10:-1] in arguments
-        return False
+    def _of_call(self) -> str:
+        """The arguments must be one JSON object, with the ticket and the line that was asked for."""
+        try:
+            arguments = json.dumps(json.loads(self.arguments or "{}"))
+        except ValueError:
+            return "garbled"
+        return "right" if self.prompt.ticket in arguments and self.prompt.asked[0][10:-1] in arguments else "wrong"
 
-    def _is_wrong(self) -> bool:
+    def _of_text(self) -> str:
+        """Models slip on a line, or miss a ticket. Salad, or both at once, is unlike them."""
         request, asked = self.prompt.request, self.prompt.asked
-        if request["calls"]:
-            return not self._is_the_call()
         was_cut = self.finish_reason == "length" or request["may_stop_anywhere"]
         was_cut |= self.counts()[2] >= request["body"].get("max_output_tokens", math.inf)
         answers = [re.sub(r"(?s)^.*</think>|<think>.*", "", each) for each in self.choices.values()] or [""]
         grades = [grade(answer, asked, was_cut) for answer in answers] if asked else []
-        has_proof = any(lines for lines, _ in grades) or any(self.prompt.ticket in each.lower() for each in answers)
-        return not has_proof or any(outcome != "right" for _, outcome in grades)
+        has_ticket = any(self.prompt.ticket in answer.lower() for answer in answers)
+        outcomes = {outcome for _, outcome in grades} - {"right"}
+        if not outcomes and (has_ticket or any(lines for lines, _ in grades)):
+            return "right"
+        lacks_ticket = asked and self.prompt.ticket in self.prompt.text and not has_ticket
+        return "garbled" if "salad" in outcomes or lacks_ticket else "wrong"
 
 
 def play(url: str, events: list[dict[str, Any]], *, shares: bool = True) -> dict[str, Call]:
@@ -225,7 +232,7 @@ def attempt(url: str) -> str | None:
     control = in_turn([event for event in CASE["events"] if "send" in event])
     hits: dict[str, list[bool]] = defaultdict(list)
     answered, by_chance = 0, 1.0
-    while (count := len(hits["played"])) < CASE["plays"] or (by_chance <= 10 * IN_DOUBT and count < 4 * CASE["plays"]):
+    while (count := len(hits["played"])) < CASE["plays"] or (by_chance <= PROMISING and count < MOST_PLAYS):
         calls = play(url, CASE["events"])
         if leak := next((f"the reply to {name} {leak}" for name in calls if (leak := calls[name].leak())), None):
             return leak
