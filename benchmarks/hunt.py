@@ -57,12 +57,13 @@ def measure(race: str, seed: int, options: argparse.Namespace) -> None:
     summary = json.loads((folder / "summary.json").read_text())
     line = {"race": race, "seed": seed, "verdict": summary["verdict"]}
     line["findings"] = [f"{each['severity']} {each['kind']}" for each in summary["findings"]]
+    line["missing"] = summary["missing_evidence"]
     if hunt := summary["hunt"]:
         line |= {name: hunt[name] for name in ("episodes", "requests", "dismissed")}
-    for found in hunt["findings"][:1] if hunt else ():
+    for found in [each for each in hunt["findings"] if each["rates"]["played"]["hits"]][:1] if hunt else ():
         line |= {name: found[name] for name in ("symptom", "after_requests", "after_s", "is_minimal")}
         line |= {"events": len(found["episode"]["events"]), **found["rates"]["played"], "needs": list(found["needs"])}
-        if options.scripts and (script := folder / "finding-1.py").exists():
+        if options.scripts and (script := folder / found["files"][1]).suffix == ".py":
             line["defective"] = script_statuses(script, race, seed, options.scripts)
             line["fixed"] = script_statuses(script, HEALTHY, seed, 1)
     print(json.dumps(line), flush=True)

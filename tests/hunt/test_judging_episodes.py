@@ -3,9 +3,11 @@
 import asyncio
 import itertools
 import random
+from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 from support import tiny
 
 from firedamp.commands.hunt.needs import needs
@@ -13,11 +15,12 @@ from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.strengthening import strengthened
 from firedamp.judge.columns import Columns
 from firedamp.judge.stats.wilson import wilson
-from firedamp.judge.symptoms import symptoms
+from firedamp.judge.symptoms import standing, symptoms
 from firedamp.record.hunt import Geometry, Hunt, Rate, Rates
 from firedamp.record.rows import Mark
 from firedamp.runner.episodes.confirming import Suspect, confirm, is_worth_a_test
 from firedamp.runner.episodes.player import Play
+from firedamp.runner.episodes.regression import play_regression
 from firedamp.spec.episode import Episode, Event, Request
 
 HUNT = tiny.manifest(hunt=Hunt(episodes=1, situations={"a queue": 1, "a preemption": 0}))
@@ -77,12 +80,31 @@ def test_a_hunt_whose_episodes_were_refused_is_no_pass():
 
 
 @pytest.mark.parametrize(
+    ("b", "missing"),
+    [
+        (tiny.record(), []),
+        (tiny.refused("server", status=500, faults=["kill-prefill-1"]), []),
+        (tiny.refused("length", prompt_tokens=60_001), []),
+        (tiny.refused("length", prompt_tokens=90_000), ["Only 0 of the 1 requests named b"]),
+        (tiny.refused("request"), ["Only 0 of the 1 requests named b"]),
+    ],
+)
+def test_a_regression_needs_each_of_its_requests_to_be_served(b, missing):
+    run = tiny.manifest(scenario=tiny.scenario(episode=Episode(events=[Event(send="a"), Event(send="b")])))
+    marks = {"role": "audit", "sent_by": "episode", "arm": "cross", "trial": 1, "episode": 1}
+    records = [*(tiny.record(phase="load") for _ in range(20)), *(tiny.record(event="a", **marks) for _ in range(3))]
+    result = tiny.summary([*records, replace(b, event="b", **marks)], run)
+    assert [cause.partition(" were")[0] for cause in result.missing_evidence] == missing
+
+
+@pytest.mark.parametrize(
     ("record", "shown"),
     [
         (tiny.record(), []),
         (tiny.record(own_code=False, verified_tokens=60), []),
         (tiny.record(own_code=False, ending="cancelled", finish_reason=None), []),
         (tiny.refused("overload", status=503), []),
+        (tiny.record(first_token_s=0.1, own_code=False), []),  # too_fast, which a second calibration may withdraw
         (tiny.refused("server", status=500, faults=["kill-prefill-1"]), []),
         (tiny.record(own_code=False), ["wrong_answer"]),
         (tiny.record(**WRONG), ["wrong_answer"]),
@@ -105,20 +127,30 @@ class Gambler:
 
     manifest, geometry, load = HUNT, Geometry(page_tokens=64), SimpleNamespace(show=lambda step: None, step="")
 
+    lanes = 1
+
     def __init__(self, rate_of, seed):
         self._rate_of, self._random, self.clock_s = rate_of, random.Random(seed), 0
+        self._rates = defaultdict(Rate)
 
     def usual_share(self, symptom):
         return 0.01
 
-    async def play(self, episode, lane, **how):
+    async def play(self, episode, lane=0, **how):
         self.clock_s += 1
         is_hit = self._random.random() < self._rate_of(episode)
-        return Play(
-            episode,
-            dict.fromkeys(episode.sends, tiny.record()),
-            {"wrong_answer": list(episode.sends)[:1]} if is_hit else {},
-        )
+        if how.get("case"):
+            arm = how.get("arm", "cross")
+            self._rates[arm] = self._rates[arm].plus(is_hit)
+        shown = {"wrong_answer": [self.victim(episode)]} if is_hit else {}
+        return Play(episode, dict.fromkeys(episode.sends, tiny.record()), shown)
+
+    def victim(self, episode):
+        return next(iter(episode.sends))
+
+    def rates(self):
+        """Of the plays that were evidence in a test."""
+        return Rates(*(self._rates[arm] for arm in ("cross", "control", "cold")))
 
     async def await_service(self, plays):
         pass
@@ -144,8 +176,9 @@ CROWDED = Episode(
 
 
 async def follow_up(rate_of, seed):
-    suspect = Suspect(Gambler(rate_of, seed), CROWDED, "wrong_answer")
-    return await is_worth_a_test(suspect, 1e9) and await confirm(suspect, 1e9)
+    sighting = Play(CROWDED, {}, {"wrong_answer": ["q0"]})
+    suspect = Suspect(Gambler(rate_of, seed), CROWDED, "wrong_answer", sighting)
+    return await is_worth_a_test(suspect) and await confirm(suspect, 1e9)
 
 
 @pytest.mark.parametrize(
@@ -173,13 +206,31 @@ def test_a_first_rate_that_was_too_high_does_not_make_needless_features_seem_nee
         assert needs(shrunk.suspect.episode, Gambler.geometry).keys() <= {"choices", "cancel in prefill", "overlap"}
 
 
+def test_a_regression_confirms_a_race_that_shows_in_one_play_of_five():
+    def is_confirmed(seed):
+        player = Gambler(lambda episode: 0.2 * bool(episode.cancelled), seed)
+        asyncio.run(play_regression(player, Episode(events=[Event(send="a"), Event(cancel="a")], plays=50)))
+        return standing(player.rates()) == "confirmed"
+
+    assert sum(map(is_confirmed, range(20))) >= 18
+
+
+def test_triage_keeps_a_sighting_of_the_victims_that_it_settles_on():
+    player, victims = Gambler(lambda episode: bool(episode.cancelled), 0), iter(["q0", "q1", "q2"])
+    player.victim = lambda episode: next(victims) if episode.cancelled else None
+    suspect = Suspect(player, CROWDED, "wrong_answer", Play(CROWDED, {}, {"wrong_answer": ["q0"]}))
+    assert asyncio.run(is_worth_a_test(suspect))
+    assert suspect.watched == tuple(suspect.victims(suspect.last_hit)) == ("q0",)
+
+
 def test_a_window_that_was_hit_by_luck_is_found_again_by_variations():
     def rate_of(episode):
         return 0.95 * any(0.03 <= event.wait_s <= 0.06 for event in episode.sends.values())  # and no control waits
 
     lucky = Episode(events=[Event(send="a"), Event(send="b", after="a", wait_s=0.02)])
     sighting = Play(lucky, {"a": tiny.record(), "b": tiny.record()}, {"wrong_answer": ["b"]})
-    strong = asyncio.run(strengthened(Suspect(Gambler(rate_of, 0), lucky, "wrong_answer", sighting), [sighting], 1e9))
+    beside = Play(lucky, {"a": tiny.record(episode=2)}, {})  # without the sighting, as when that was a replay
+    strong = asyncio.run(strengthened(Suspect(Gambler(rate_of, 0), lucky, "wrong_answer", sighting), [beside], 12, 1e9))
     assert (rate_of(lucky), rate_of(strong.episode)) == (0, 0.95)
 
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from os import fspath
 from typing import Any, ParamSpec, TypeVar
 
 import msgspec
@@ -112,10 +113,19 @@ def hunt(
     return resume(options, "hunt") if options.resume else run_hunt(options)
 
 
-def shrink(run: Named | Location, request: str, *, per_finding: float | str | None = None, **flags: Any) -> Result:
+def shrink(
+    run: Named | Location,
+    request: str,
+    *,
+    target: Named | None = None,
+    per_finding: float | str | None = None,
+    **flags: Any,
+) -> Result:
     """`firedamp repro --shrink`: returns the summary and the folder of the replays. Keywords are as for `run`."""
     settings = given(per_finding_s=positive("per-finding", units.duration_s, per_finding))
-    return shrink_finding(locate(run), request, replace(read_options(**flags), hunt=Hunt(**settings)))
+    return shrink_finding(
+        locate(run), request, fspath(target) if target else None, Hunt(**settings), read_options(**flags)
+    )
 
 
 def capacity(

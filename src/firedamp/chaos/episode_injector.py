@@ -70,7 +70,10 @@ class EpisodeInjector(Injector):
             playing.cancel()
 
     async def restart_nodes(self) -> bool:
-        """Kills and starts each node that the plan may kill, one at a time. Returns whether there was any."""
+        """Kills and starts each node that the plan may kill, one at a time, and waits for the target to recover.
+
+        Returns whether any was restarted. As in any fault, a node that is down already is left alone.
+        """
         kills = {fault.role: fault for fault in self._plan.faults if fault.kind == "kill"}
         members = [
             ScheduledFault(f"restart-{node.role}-{next(self._numbers)}", kills[node.role], [node])
@@ -78,11 +81,14 @@ class EpisodeInjector(Injector):
             if node.role in kills and nodes.can_inject(node, kills[node.role])
         ]
 
+        restarted: list[str] = []
+
         async def restart_each() -> None:
             for scheduled in members:
                 await self._inject_group(FaultGroup(Due(0.0), [scheduled]))
                 await self.await_nodes()
+            restarted.extend(self._worker_pool.faults)
 
         if members:
             await self._run_and_recover(FaultGroup(Due(0.0), members), restart_each())
-        return bool(members)
+        return bool(restarted)

@@ -107,7 +107,8 @@ def repro(run: str, request: str, shrink: bool, **flags: Any) -> None:
 def _shrunk_or_not(summary: Any) -> int:
     if summary.hunt and summary.hunt.findings:
         return 0
-    typer.echo("The finding did not come back when the traffic around it was played again.", err=True)
+    if summary.complete:
+        typer.echo("The finding did not come back when the traffic around it was played again.", err=True)
     return 3
 
 

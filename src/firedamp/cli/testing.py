@@ -62,8 +62,12 @@ def run(**flags: Any) -> None:
     without="requests concurrency rate prompt_tokens output_tokens trace speed corpus",
     Arguments=[flag("SCENARIO", "A scenario, for its tenants and models alone.")],
     Hunt=[
-        flag("--duration D", "How long to search.", show_default="30m"),
-        flag("--per-finding D", "Time to confirm a suspect, and again to shrink it.", show_default="5m"),
+        flag("--duration D", "How long to go on.", show_default="30m"),
+        flag(
+            "--per-finding D",
+            "The most time to shrink a finding, and to confirm one after --duration.",
+            show_default="5m",
+        ),
         flag("--max-findings N", "End after so many findings."),
         flag("--chaos PLAN", "Let episodes have this plan's faults on nodes, and restart those that it may kill."),
     ],

@@ -7,6 +7,7 @@ suspect, since models slip and requests may be refused for what they ask.
 from typing import Literal
 
 from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.floor import withdrawable
 from firedamp.judge.stats.exact import chance_of_excess
 from firedamp.record.hunt import Rates
 from firedamp.record.rows import IMPOSSIBLE_DAMAGE, PARSERS_DAMAGE
@@ -25,7 +26,10 @@ def judged_answers(rows: Columns) -> Mask:
 
 def symptoms(rows: Columns) -> dict[str, Mask]:
     """Returns the rows that show each symptom, the proofs first."""
-    proofs = {kind: found for kind, severity, found in rows.findings() if severity == "fail"}
+    provisional = withdrawable(rows.manifest)
+    proofs = {
+        kind: found for kind, severity, found in rows.findings() if severity == "fail" and kind not in provisional
+    }
     lacks_only_its_ticket = (rows["verified_tokens"] > 0) & ~rows["own_code"] & ~rows.has("damage")
     failed = rows.among("refusal", "server", "abort", "transport", "gateway_timeout") & ~rows.refused_for_length
     failed |= rows.rows_with("warnings", "false_success") & ~rows.has("finish_reason")

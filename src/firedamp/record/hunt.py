@@ -53,6 +53,7 @@ class HuntFinding(Struct, frozen=True, kw_only=True):
     episode: Episode
     rates: Rates
     needs: dict[str, str] = {}  # in words, by the feature
+    is_shrunk: bool = False
     is_minimal: bool = False  # nothing more could be removed; or else time ran out
     first_events: int
     first_request: str
@@ -75,6 +76,6 @@ class Hunt(Struct, frozen=True, kw_only=True):
     episodes: int = 0
     requests: int = 0  # of those episodes, without replays
     dismissed: int = 0  # suspects that did not come back, or came back in their controls too
+    untested: int = 0  # and those for which there was no time
     situations: dict[str, int] = {}  # that this target could be brought to: how many episodes reached each
     findings: list[HuntFinding] = []
-    corpus: list[Episode] = []

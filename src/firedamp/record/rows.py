@@ -186,6 +186,10 @@ class Record(Recipe, kw_only=True):
     answer_digest: int | None = None  # of its opening, in a trial
     facts: list[Fact] | None = None
 
+    @property
+    def ended_s(self) -> float:
+        return self.sent_s + (self.total_s or 0.0)
+
 
 def request_id(number: int) -> str:
     return f"r{number}"

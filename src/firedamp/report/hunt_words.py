@@ -14,8 +14,9 @@ def listed(items: list[str]) -> str:
 def rates(found: Rates) -> str:
     low, high = wilson(found.played.hits, found.played.plays)
     words = f"{found.played} plays ({low:.0%} to {high:.0%}, at 95%)"
-    words += f", against {found.one_at_a_time} with its requests sent one at a time" * bool(found.one_at_a_time.plays)
-    return words + f", and {found.unshared} with nothing shared either" * bool(found.unshared.plays)
+    if found.one_at_a_time.plays:
+        words += f", against {found.one_at_a_time} with its requests sent one at a time"
+    return f"{words}, and {found.unshared} with nothing shared either" if found.unshared.plays else words
 
 
 def needs(found: HuntFinding) -> str:

@@ -58,23 +58,6 @@ class Draft:
         episode = Episode(events=self._events, prefixes=self._shapes.prefixes)
         return episode.with_events(self._events, one_replica="any replica" not in on, fault=self._fault())
 
-    def changed(self, episode: Episode) -> Episode:
-        """Returns an episode with a few more requests, or with some of its own at other times."""
-        dice = self._dice
-        self._events, self._requests = list(episode.events), episode.requests
-        self._shapes.adopt(episode.prefixes, list(self._requests.values()))
-        for _ in range(round(dice.between(1, 3))):
-            at = int(dice.between(0, len(self._events)))
-            event = self._events[at]
-            match dice.one_of(("add", "retime", "retime", "reshape")):
-                case "add" if len(self._events) < 30:
-                    self._add(self._shapes.request())
-                case "reshape" if event.send and not (event.retry_of or event.bystander):
-                    self._events[at] = replace(event, request=self._shapes.request())
-                case _:
-                    self._events[at] = replace(event, wait_s=self._wait_s(2 * event.wait_s))
-        return episode.with_events(self._events, prefixes=self._shapes.prefixes, fault=None)
-
     def _send(self, request: Request, **fields: Any) -> str:
         name = next(name for at in itertools.count(1) if (name := f"q{at}") not in self._requests)
         self._requests[name] = request

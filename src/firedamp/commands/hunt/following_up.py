@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import math
+from collections import Counter
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.state import HuntState
 from firedamp.commands.hunt.strengthening import strengthened
 from firedamp.judge.stats.wilson import wilson
+from firedamp.judge.symptoms import NEED_A_CONTROL
 from firedamp.record.hunt import HuntFinding, Rates
 from firedamp.report import hunt_words
 from firedamp.report.repro.race_files import remove_race_files, write_race_files
@@ -21,13 +23,22 @@ from firedamp.runner.episodes.player import Play, Player, patience_s
 from firedamp.runner.episodes.regression import fill_caches
 
 _MOST_IN_VAIN = 0.3  # of the time goes to usual suspects that come to nothing, and as much to rare ones
+_VARIATIONS, _MOST_VARIATIONS = 3, 12
+_WEDGE = "no_recovery"
 _EXPECTED_HITS, _FEWEST_PLAYS, _MOST_PLAYS = 5, 10, 100  # of a script or a regression, at the lowest likely rate
+
+
+def _has_the_cause(known: HuntFinding, found: HuntFinding) -> bool:
+    """Whether a finding that has been shrunk only repeats a known one, whose files show at least as much."""
+    is_as_grave = known.symptom == found.symptom or found.symptom in NEED_A_CONTROL
+    return known.is_shrunk and found.is_shrunk and is_as_grave and known.needs.keys() == found.needs.keys()
 
 
 class FollowUp:
     def __init__(self, player: Player, state: HuntState) -> None:
         self._player, self._state = player, state
-        self._began_s = player.clock_s
+        self._began_s, player.on_wedge = player.clock_s, self._of_wedge
+        self._sightings: Counter[str] = Counter()
         self._in_vain_s = {False: 0.0, True: 0.0}  # by whether the symptom is rare
 
     async def triage(self, play: Play, lane: int) -> Suspect | None:
@@ -36,16 +47,18 @@ class FollowUp:
         for symptom in play.symptoms:
             suspect, began_s = dataclasses.replace(Suspect.of(player, play, symptom), lane=lane), player.clock_s
             if self._is_known(suspect):
-                return None
-            if not (self._has_time_for(suspect) or self._is_first_proof(suspect)):
                 continue
-            if suspect.is_rare or await is_worth_a_test(suspect, self._state.ends_s):
+            if not (self._has_time_for(suspect) or self._is_first_proof(suspect)):
+                self._state.update(untested=self._state.hunt.untested + (not suspect.is_proof))
+                return None
+            if suspect.is_rare or await is_worth_a_test(suspect):
                 return suspect
             self._dismiss(suspect, (player.clock_s - began_s) / player.lanes)
         return None
 
     def _has_time_for(self, suspect: Suspect) -> bool:
-        return self._in_vain_s[suspect.is_rare] <= _MOST_IN_VAIN * (self._player.clock_s - self._began_s)
+        is_owed = self._in_vain_s[suspect.is_rare] <= _MOST_IN_VAIN * (self._player.clock_s - self._began_s)
+        return is_owed and (suspect.is_rare or not self._state.is_over)
 
     def _is_first_proof(self, suspect: Suspect) -> bool:
         return suspect.is_proof and all(found.symptom != suspect.symptom for found in self._state.hunt.findings)
@@ -77,11 +90,33 @@ class FollowUp:
         player.load.show(f"confirming {suspect.symptom}")
         await player.await_service(around)
         until_s = max(self._state.ends_s, player.clock_s + self._state.hunt.per_finding_s)
-        strong = await strengthened(suspect, around, until_s) if suspect.is_rare else suspect
+        # One garbled answer may be two slips at once. Each further sighting makes a fault likelier.
+        self._sightings[suspect.symptom] += 1
+        variations = min(_MOST_VARIATIONS, _VARIATIONS * self._sightings[suspect.symptom])
+        variations = _MOST_VARIATIONS if suspect.is_proof else variations
+        strong = await strengthened(suspect, around, variations, until_s) if suspect.is_rare else suspect
         if strong and (rates := await confirm(strong, until_s)):
             await self._shrink(strong, rates, found)
-        else:
+        elif player.clock_s < until_s:
             self._dismiss(suspect, player.clock_s - began_s)
+        else:
+            self._state.update(untested=self._state.hunt.untested + (not suspect.is_proof))
+
+    async def _of_wedge(self, play: Play) -> None:
+        """Keeps the episode after which the target served no more, unless a finding has it already."""
+        if not any(found.symptom in ("hang", _WEDGE) for found in self._state.hunt.findings):
+            sighting = play._replace(symptoms={_WEDGE: play.unserved})
+            await self._keep(self._found(Suspect(self._player, play.episode, _WEDGE, sighting), Rates()))
+
+    async def of_unfinished(self) -> None:
+        """Shrinks the finding that a stopped hunt was shrinking."""
+        for number, found in enumerate(self._state.hunt.findings):
+            if found.rates.played.hits and not found.is_shrunk:
+                suspect = Suspect(self._player, found.episode, found.symptom, watched=tuple(found.watched))
+                for _ in range(found.episode.plays):
+                    if await suspect.shows():
+                        await self._shrink(suspect, found.rates, found, number)
+                        break
 
     async def of_stored(self, suspect: Suspect) -> None:
         """Follows up the traffic around a finding of an earlier run, whose caches may have been full."""
@@ -94,16 +129,16 @@ class FollowUp:
                 await self._shrink(suspect, rates, self._found(suspect, rates))
                 return
 
-    async def _shrink(self, suspect: Suspect, rates: Rates, first: HuntFinding) -> None:
+    async def _shrink(self, suspect: Suspect, rates: Rates, first: HuntFinding, number: int | None = None) -> None:
         player, origin = self._player, ("first_request", "after_requests", "after_s")
         kept = {name: getattr(first, name) for name in origin} | {
             "first_events": max(first.first_events, suspect.episode.size)
         }
-        number = await self._keep(replace(self._found(suspect, rates), **kept))
+        number = await self._keep(replace(self._found(suspect, rates), **kept), number)
         player.load.watcher.say(f"Confirmed: {suspect.symptom} in {rates.played} replays. Shrinking it.")
         player.load.show(f"shrinking, {suspect.episode.size} events")
         shrunk = await Shrinker(suspect, rates, player.clock_s + self._state.hunt.per_finding_s).shrink()
-        found = replace(self._found(shrunk.suspect, shrunk.rates), is_minimal=shrunk.is_minimal, **kept)
+        found = replace(self._found(shrunk.suspect, shrunk.rates), is_shrunk=True, is_minimal=shrunk.is_minimal, **kept)
         number = await self._keep(found, number)
         player.load.watcher.say(f"Finding {number + 1}: {hunt_words.finding(self._state.hunt.findings[number])}")
 
@@ -132,8 +167,8 @@ class FollowUp:
     async def _keep(self, found: HuntFinding, number: int | None = None) -> int:
         """Stores a finding in place of an earlier form of it, or adds it to one with the same cause."""
         player, findings = self._player, list(self._state.hunt.findings)
-        alike = (at for at, each in enumerate(findings) if at != number and each.needs.keys() == found.needs.keys())
-        if number is not None and number == len(findings) - 1 and (same := next(alike, None)) is not None:
+        same = next((at for at, each in enumerate(findings) if at != number and _has_the_cause(each, found)), None)
+        if same is not None and number == len(findings) - 1:
             findings[same] = replace(findings[same], sightings=findings[same].sightings + 1)
             await asyncio.to_thread(remove_race_files, findings.pop(), player.load.folder)
             number = same

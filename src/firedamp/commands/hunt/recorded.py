@@ -37,13 +37,13 @@ def _spot(record: Record, prefix_tokens: float) -> Spot:
     return min(places, key=lambda spot: abs(places[spot] - (record.asked_at or 0)))
 
 
-def _request(record: Record, prefix: str | None, prefix_tokens: float) -> Request:
+def _request(record: Record, prefix: str | None, prefix_tokens: float, manifest: Manifest) -> Request:
     return Request(
         **{name: getattr(record, name) for name in ("tenant", "model", "adapter", "stream", "tools")},
         api=record.endpoint,
         prefix=prefix,
         prompt_tokens=record.prompt_tokens,
-        output_tokens=record.output_tokens,
+        output_tokens=max(1, record.output_tokens - manifest.of_model(record.model).reasoning_allowance),
         asks_about=_spot(record, prefix_tokens),
         padded=bool(record.padding),
         choices=record.choices or 1,
@@ -53,18 +53,14 @@ def _request(record: Record, prefix: str | None, prefix_tokens: float) -> Reques
     )
 
 
-def _ended_s(record: Record) -> float:
-    return record.sent_s + (record.total_s or 0.0)
-
-
 def _moment(record: Record, earlier: list[Record]) -> Event:
     """Times a send from the last thing that happened before it."""
-    stages = [(each.sent_s, "sent", each) for each in earlier] + [(_ended_s(each), "ended", each) for each in earlier]
+    stages = [(each.sent_s, "sent", each) for each in earlier] + [(each.ended_s, "ended", each) for each in earlier]
     before = [stage for stage in stages if stage[0] <= record.sent_s]
     if not before:
         return Event(send=record.request_id)
     at_s, stage, anchor = max(before, key=lambda stage: stage[0])
-    is_idle = all(_ended_s(each) <= record.sent_s for each in earlier)
+    is_idle = all(each.ended_s <= record.sent_s for each in earlier)
     wait_s = round(min(record.sent_s - at_s, _LONGEST_PAUSE_S) if is_idle else record.sent_s - at_s, 3)
     return Event(send=record.request_id, after=anchor.request_id, stage=stage, wait_s=wait_s)  # type: ignore[arg-type]
 
@@ -91,7 +87,7 @@ def episode_of(
         if record.twin in sent:
             events.append(replace(_moment(record, records[:at]), retry_of=sent[record.twin or 0]))
         else:
-            events.append(replace(_moment(record, records[:at]), request=_request(record, prefix, tokens)))
+            events.append(replace(_moment(record, records[:at]), request=_request(record, prefix, tokens, manifest)))
         if record.ending == "cancelled" or record.manner == "stalled_upload":
             events.append(_cancel(record))
     one_replica = all(record.session is not None for record in records) or len({r.replica for r in records}) == 1

@@ -2,9 +2,7 @@
 
 import asyncio
 import itertools
-import os
 from collections import deque
-from typing import Any
 
 from firedamp.commands.hunt import features, situations
 from firedamp.commands.hunt.dice import Dice
@@ -23,25 +21,26 @@ async def hunt(load: Load) -> None:
     state = HuntState(load)
     player = await Player.on(load, state.hunt.geometry)
     state.update(geometry=player.geometry)
+    follow_up = FollowUp(player, state)
     try:
-        if (episode := state.hunt.suspect) and state.hunt.suspected:
-            await FollowUp(player, state).of_stored(Suspect(player, episode, state.hunt.suspected))
-        else:
-            await Search(player, state).run()
+        await follow_up.of_unfinished()
+        if not (episode := state.hunt.suspect):
+            await Search(player, state, follow_up).run()
+        elif state.hunt.suspected and not state.hunt.findings:
+            await follow_up.of_stored(Suspect(player, episode, state.hunt.suspected))
     finally:
         state.save()
 
 
 class Search:
-    def __init__(self, player: Player, state: HuntState) -> None:
-        self._player, self._state, self._follow_up = player, state, FollowUp(player, state)
+    def __init__(self, player: Player, state: HuntState, follow_up: FollowUp) -> None:
+        self._player, self._state, self._follow_up = player, state, follow_up
         possible = situations.possible(features.weights(player.manifest, player.geometry))
         state.update(situations=dict.fromkeys(possible, 0) | state.hunt.situations)
         self._numbers = itertools.count(state.hunt.episodes)
         self._plays = deque[Play](maxlen=_KEPT_PLAYS * player.lanes)
         self._suspects: list[Suspect] = []
         self._with_faults: list[Episode] = []
-        self._pairs: set[tuple[str, str]] = set()
 
     async def run(self) -> None:
         """Plays several episodes at once. A test, a fault and a recovery each get the target to themselves."""
@@ -59,9 +58,7 @@ class Search:
             await player.await_service(list(plays))
 
     async def _keep_playing(self, lane: int) -> None:
-        while not (
-            self._suspects or self._with_faults or self._state.is_over or any(p.was_silent for p in self._plays)
-        ):
+        while not (self._suspects or self._with_faults or self._state.is_over or any(p.unserved for p in self._plays)):
             if (episode := self._draw()).fault:
                 self._with_faults.append(episode)
             else:
@@ -74,12 +71,8 @@ class Search:
             self._suspects.append(suspect)
 
     def _draw(self) -> Episode:
-        manifest, corpus = self._player.manifest, self._state.hunt.corpus
-        dice = Dice(manifest.seed, "episode", next(self._numbers))
-        draft = Draft(manifest, self._player.geometry, dice)
-        if os.environ.get("GUIDED") and corpus and dice.chance(0.6):
-            return draft.changed(corpus[-int(dice.scale(1, len(corpus) + 1))])
-        return draft.whole()
+        manifest = self._player.manifest
+        return Draft(manifest, self._player.geometry, Dice(manifest.seed, "episode", next(self._numbers))).whole()
 
     def _note(self, play: Play) -> None:
         scraper, hunt = self._player.load.scraper, self._state.hunt
@@ -87,11 +80,6 @@ class Search:
         reached |= situations.of_metrics(scraper.strains, scraper.kv_use.values())
         scraper.strains.clear()
         counts = hunt.situations | {name: hunt.situations.get(name, 0) + 1 for name in sorted(reached)}
-        more: dict[str, Any] = {}
-        pairs = set(itertools.combinations_with_replacement(sorted(reached), 2))
-        if os.environ.get("GUIDED") and pairs - self._pairs:
-            more["corpus"] = [*hunt.corpus, play.episode]
-        self._pairs |= pairs
         requests = hunt.requests + len(play.records)
-        self._state.update(situations=counts, episodes=hunt.episodes + 1, requests=requests, **more)
+        self._state.update(situations=counts, episodes=hunt.episodes + 1, requests=requests)
         self._state.save_now_and_then()

@@ -40,11 +40,6 @@ class Shapes:
     def has(self, feature: str) -> bool:
         return feature in self._on and self._dice.chance(self._share)
 
-    def adopt(self, prefixes: dict[str, int], requests: list[Request]) -> None:
-        """Lets new requests share the prefixes of an episode that is being changed."""
-        self.prefixes = dict(prefixes)
-        self._first_with = {request.prefix: request for request in reversed(requests) if request.prefix}
-
     def bystander(self) -> Request:
         tenant = self._dice.one_of(self._manifest.lasting_tenants)
         return Request(tenant=tenant, asks_about=self._dice.one_of(("start", "end")))

@@ -32,8 +32,10 @@ def without(episode: Episode, names: Collection[str], geometry: Geometry) -> Epi
                 after, stage, wait_s = cancel.anchor, cancel.stage, wait_s + cancel.wait_s
                 stage = "answering" if stage == "ended" and after == cancel.cancel else stage
                 continue
-            wait_s += geometry.prefill_s(request.prompt_tokens) * (stage != "sent")
-            wait_s += geometry.decode_s(request.output_tokens) * (stage == "ended")
+            if stage != "sent":
+                wait_s += geometry.prefill_s(request.prompt_tokens)
+            if stage == "ended":
+                wait_s += geometry.decode_s(request.output_tokens)
             send = sends[after or ""]
             after, stage, wait_s = send.after, send.stage, wait_s + send.wait_s
         return {"after": None if after == event.cancel else after, "stage": stage, "wait_s": round(wait_s, 3)}
@@ -49,7 +51,7 @@ def without(episode: Episode, names: Collection[str], geometry: Geometry) -> Epi
         events.append(event)
     if not events:
         return None
-    idle_s = min(event.wait_s for event in events if not event.anchor) * (not episode.fault)
+    idle_s = 0.0 if episode.fault else min(event.wait_s for event in events if not event.anchor)
     return episode.with_events(e if e.anchor else replace(e, wait_s=round(e.wait_s - idle_s, 3)) for e in events)
 
 

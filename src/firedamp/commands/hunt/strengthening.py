@@ -14,19 +14,13 @@ from firedamp.commands.hunt.recorded import episode_of
 from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.simplifying import without
 from firedamp.record.hunt import Geometry, Rate, Rates
-from firedamp.record.rows import Record
 from firedamp.runner.episodes.confirming import Suspect
 from firedamp.runner.episodes.player import Play
 from firedamp.spec.episode import Episode, Event
 
-_VARIATIONS = 12
 _STRONG_HITS, _LEAST_HITS, _MOST_MISSES = 4, 2, 3
 _COPIES, _MOST_EVENTS = 3, 48
 _JUST_BEFORE_S, _JITTER_S = 0.3, 0.06
-
-
-def _ended_s(record: Record) -> float:
-    return record.sent_s + (record.total_s or 0.0)
 
 
 def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[tuple[Episode, str]]:
@@ -34,15 +28,15 @@ def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[tuple[Episode,
     assert suspect.last_hit
     play, name, player = suspect.last_hit, suspect.victims(suspect.last_hit)[0], suspect.player
     victim = play.records[name]
-    later = [other for other, record in play.records.items() if record.sent_s > _ended_s(victim)]
+    later = [other for other, record in play.records.items() if record.sent_s > victim.ended_s]
     yield without(play.episode, later, player.geometry) or play.episode, name
     sources = {mark.source_request for mark in victim.marks if not mark.in_prompt}
     beside = [
         record
-        for other in around
+        for other in [play, *(each for each in around if each is not play)]
         for record in other.records.values()
-        if record.sent_s <= _ended_s(victim)
-        and (other is play or record.request_id in sources or _ended_s(record) >= victim.sent_s - _JUST_BEFORE_S)
+        if record.sent_s <= victim.ended_s
+        and (other is play or record.request_id in sources or record.ended_s >= victim.sent_s - _JUST_BEFORE_S)
     ]
     if any(record.episode != victim.episode for record in beside) and not play.episode.fault:
         yield episode_of(beside, player.manifest, player.geometry), victim.request_id
@@ -57,7 +51,7 @@ def varied(episode: Episode, victim: str, geometry: Geometry, dice: Dice) -> Epi
     sent, requests = episode.sends[victim], episode.requests
     events = [moved(event) if event.anchor and dice.chance(0.25) else event for event in episode.events]
     names = (name for at in itertools.count(1) if (name := f"copy{at}") not in requests)
-    for name in itertools.islice(names, _COPIES * (len(events) < _MOST_EVENTS)):
+    for name in itertools.islice(names, _COPIES if len(events) < _MOST_EVENTS else 0):
         copy, other = moved(replace(sent, send=name, bystander=False)), dice.one_of(list(requests))
         if dice.chance(0.5):
             wait_s = dice.between(0, geometry.prefill_s(requests[other].prompt_tokens) + _JITTER_S)
@@ -75,14 +69,14 @@ async def _screen(candidate: Suspect, tries: int, until_s: float) -> Rate:
     return rate
 
 
-async def strengthened(suspect: Suspect, around: list[Play], until_s: float) -> Suspect | None:
+async def strengthened(suspect: Suspect, around: list[Play], variations: int, until_s: float) -> Suspect | None:
     """Returns the form that showed the symptom most often, if any did. `around` are the plays beside the first.
 
     One that is to be tested beside controls is cut down first, since those send its requests in turn.
     """
     player, sighted = suspect.player, list(_as_sighted(suspect, around))
     dice, best, best_rate = Dice(player.manifest.seed, "variations", round(player.clock_s)), None, Rate()
-    for at in range(len(sighted) + _VARIATIONS):
+    for at in range(len(sighted) + variations):
         episode, victim = sighted[at % len(sighted)]
         if at >= len(sighted):
             if best and best.last_hit:
@@ -98,6 +92,6 @@ async def strengthened(suspect: Suspect, around: list[Play], until_s: float) -> 
             break
     if not best or best.is_proof:
         return best
-    if best_rate.hits < _LEAST_HITS or (await best.with_controls(Rates())).unshared.hits:
+    if best_rate.hits < _LEAST_HITS or await best.shows_in_both_controls():
         return None
     return await Shrinker(best, Rates(best_rate), until_s).with_fewer_events()

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from firedamp.judge.check import Check, NotCovered, Result, Run, Section, register_check
-from firedamp.judge.columns import Columns
+from firedamp.judge.columns import NEVER_HEARD, Columns, Mask
 from firedamp.judge.missing import Missing
 from firedamp.judge.stats.breakdown import MAX_REQUESTS
 from firedamp.judge.symptoms import standing, symptoms
@@ -16,6 +16,7 @@ from firedamp.record.summary import Finding, HuntResult
 from firedamp.spec.episode import ERROR, GARBLED_ANSWER, WRONG_ANSWER
 from firedamp.traffic.episodes import REPLAY
 
+_EDGE_TOKENS = 16
 _WORDS = {GARBLED_ANSWER: "a garbled answer", WRONG_ANSWER: "a wrong answer", ERROR: "an error"}
 
 
@@ -32,6 +33,14 @@ def _words(case: str, rates: Rates) -> str:
     )
 
 
+def _served(rows: Columns) -> Mask:
+    """Finds the requests that were answered, or that met a fault, or that were rightly refused at the very limit."""
+    over_tokens = rows["prompt_tokens"] - (rows.manifest.target.limits.tokens or np.inf)
+    is_at_the_limit = (over_tokens <= _EDGE_TOKENS) & (over_tokens + rows["output_tokens"] >= -_EDGE_TOKENS)
+    is_answered = rows.has("finish_reason") & ~rows.has("refusal")
+    return np.asarray(is_answered | ~rows.calm | (rows.refused_for_length & is_at_the_limit))
+
+
 @register_check
 class Episodes(Check):
     name = "episodes"
@@ -46,20 +55,22 @@ class Episodes(Check):
     def __init__(self) -> None:
         self._plays: dict[tuple[str, str], dict[int, bool]] = defaultdict(dict)  # by case and arm: which were hits
         self._hits: dict[str, list[str]] = defaultdict(list)  # requests, by case
-        self._counts: Counter[str] = Counter()
+        self._sent: Counter[str] = Counter()
+        self._served: Counter[str] = Counter()
         self._errors: list[str] = []
+        self._error_count = 0
 
     def update(self, rows: Columns) -> None:
         if rows.rows["episode"].null_count == len(rows.rows):
             return
-        shown, first_plays = (
-            symptoms(rows),
-            rows.has("episode") & ~rows.among("sent_by", REPLAY) & rows.heard & rows.calm,
-        )
+        shown = symptoms(rows)
+        first_plays = rows.has("episode") & ~rows.among("sent_by", REPLAY) & ~rows.among("outcome", *NEVER_HEARD)
         errors = first_plays & rows.has("trial") & shown[ERROR]  # those of bystanders count among the workload's
-        self._errors = rows.request_ids(errors, MAX_REQUESTS)
-        answered = first_plays & rows.has("finish_reason") & ~rows.has("refusal")
-        self._counts.update(sent=int(first_plays.sum()), answered=int(answered.sum()), errors=int(errors.sum()))
+        self._errors, self._error_count = rows.request_ids(errors, MAX_REQUESTS), int(errors.sum())
+        # A scenario's episode needs every one of its requests. In a hunt, their names mean nothing.
+        names = rows["event"] if rows.manifest.scenario.episode else np.full(len(first_plays), "")
+        self._sent.update(names[first_plays].tolist())
+        self._served.update(names[first_plays & _served(rows)].tolist())
         in_cases = np.flatnonzero(rows.among("sent_by", REPLAY) & rows.has("variant"))
         for at, row in zip(
             in_cases, rows.rows.select(["variant", "arm", "episode"]).take(in_cases).to_pylist(), strict=True
@@ -70,7 +81,9 @@ class Episodes(Check):
                 self._hits[row["variant"]].append(rows.rows["request_id"][at].as_py())
 
     def merge(self, other: Self) -> None:
-        self._counts.update(other._counts)
+        self._sent.update(other._sent)
+        self._served.update(other._served)
+        self._error_count += other._error_count
         self._errors = (self._errors + other._errors)[:MAX_REQUESTS]
         for key, plays in other._plays.items():
             self._plays[key] |= {play: is_hit or self._plays[key].get(play, False) for play, is_hit in plays.items()}
@@ -90,17 +103,28 @@ class Episodes(Check):
             yield Finding("episode_fault", "fail", len(self._hits[case]), self._hits[case], f"{_words(case, rates)}.")
         for case, rates in self._cases("in doubt"):
             yield Missing(f"{_words(case, rates)}. That is too few to be sure of.", "Go on for longer.")
-        sent, answered = self._counts["sent"], self._counts["answered"]
-        if errors := self._counts["errors"]:
-            words = f"{errors:,} of {sent:,} requests of episodes met an error."
+        if errors := self._error_count:
+            words = f"{errors:,} of {self._sent.total():,} requests of episodes met an error."
             yield Finding("error_rate", "warn", errors, self._errors, words)
         hunt = run.manifest.hunt
-        if 2 * answered <= sent and not (run.manifest.stopped or (hunt and hunt.suspect)):
-            cause = f"Only {answered:,} of the {sent:,} requests of episodes were answered."
-            yield Missing(cause, "The column `error` has what came back." if sent else "Go on for longer.")
+        if not (run.manifest.stopped or (hunt and hunt.suspect)):
+            yield from self._unserved()
         if hunt:
             yield Section(
                 "hunt", HuntResult(hunt.episodes, hunt.requests, hunt.dismissed, hunt.situations, hunt.findings)
             )
             if never := [situation for situation, episodes in hunt.situations.items() if not episodes]:
                 yield NotCovered(f"situations that no episode was seen to reach ({', '.join(never)})")
+            if hunt.untested:
+                yield NotCovered(
+                    f"the cause of {hunt.untested:,} episode(s) with a wrong answer or an error (no time to test)"
+                )
+
+    def _unserved(self) -> Iterator[Missing]:
+        if not self._sent:
+            yield Missing("No request of an episode had an outcome.", "Go on for longer, or leave one uncancelled.")
+        for name, sent in self._sent.items():
+            if 2 * (served := self._served[name]) <= sent:
+                whose = f"named {name}" if name else "of episodes"
+                cause = f"Only {served:,} of the {sent:,} requests {whose} were answered."
+                yield Missing(cause, "The column `error` has what came back.")

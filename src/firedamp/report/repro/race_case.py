@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import re
 from typing import Any
 
@@ -13,7 +14,7 @@ from firedamp.record.manifest import CALLS, Manifest
 from firedamp.record.rows import Recipe
 from firedamp.report.repro.case import body_of, target_of, with_stand_in_salts
 from firedamp.report.repro.corruption_case import LINES, block_of
-from firedamp.spec.episode import Episode
+from firedamp.spec.episode import Episode, Event
 from firedamp.traffic.episodes import EpisodeRecipes, filling
 from firedamp.traffic.lines import line_of, source_of
 from firedamp.traffic.recipes import Recipes
@@ -37,6 +38,7 @@ def race_case(found: HuntFinding, manifest: Manifest, patience_s: float) -> dict
         "session_header": manifest.target.session_header if episode.one_replica else None,
         "events": [_event(event) for event in msgspec.to_builtins(episode.events)],
         "requests": requests,
+        "plain": templates.requests(Episode(events=[Event(send="plain")]))["plain"],
         "fill": {"count": len(fill.events), "request": next(iter(templates.requests(fill, 1).values()))},
     }
 
@@ -81,7 +83,8 @@ class _Templates:
             text = text.replace(document.name, f"<code of {title}>")
         for kind in planted.keys() - {"code"}:
             text = text.replace(planted[kind], f"<{kind}>")
-        api = self._manifest.of_model(recipe.model).api(recipe.endpoint)
+        seen = self._manifest.of_model(recipe.model)
+        api, limit = seen.api(recipe.endpoint), seen.target.limits.tokens or math.inf
         return {
             "tenant": recipe.tenant,
             "tokens": recipe.prompt_tokens,
@@ -89,6 +92,7 @@ class _Templates:
             "body": json.loads(text),
             "owners": dict(zip(titles, [*(part.owner for part in recipe.parts), recipe.tenant], strict=True)),
             "asked": [list(place(address)) for address in asked],
+            "at_the_limit": recipe.prompt_tokens + recipe.output_tokens >= limit,
             "calls": recipe.ask in CALLS,
             "may_stop_anywhere": bool(recipe.stop or recipe.choices),
             "least_tokens": recipe.output_tokens if recipe.padding and api.padding_proven else 0,

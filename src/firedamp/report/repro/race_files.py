@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -17,7 +18,9 @@ from firedamp.report.repro.race_report import race_report
 from firedamp.report.repro.rerun import tenants_with_variables
 from firedamp.report.repro.writer import SCRIPT_DIALECTS, filled_in
 from firedamp.report.repro.yaml_text import as_yaml
+from firedamp.spec.redaction import HIDDEN
 from firedamp.spec.scenario import Scenario, Tenant
+from firedamp.spec.stored_form import holds_hidden
 
 _SCRIPTED = "foreign_canary", "false_success", "hang", *NEED_A_CONTROL
 
@@ -26,7 +29,8 @@ def write_race_files(
     found: HuntFinding, number: int, manifest: Manifest, folder: RunFolder, patience_s: float
 ) -> list[str]:
     """Returns their names. They go in the run folder, or in this one if that is in a store."""
-    texts = dict(_texts(found, f"finding-{number}", stored_manifest(manifest), patience_s))
+    stem = f"finding-{number}" if isinstance(folder.path, Path) else f"finding-{manifest.nonce}-{number}"
+    texts = dict(_texts(found, stem, stored_manifest(manifest), patience_s))
     for name, text in texts.items():
         write_whole(local_folder(folder.path) / name, text.encode())
     return list(texts)
@@ -57,7 +61,10 @@ def _changed(value: msgspec.Struct, default: msgspec.Struct) -> dict[str, object
 def _scenario(found: HuntFinding, manifest: Manifest) -> str:
     """Has only what differs from the defaults, so that it is short enough to review."""
     stated, tenants = manifest.scenario, tenants_with_variables(manifest)
-    scenario = replace(stated, name="", description=f"{found.symptom}. {hunt_words.needs(found)}", tenants=tenants)
+    words = f"{found.symptom}. {hunt_words.needs(found)}"
+    if any(holds_hidden(tenant.body) for tenant in tenants):
+        words += f" Fill in each {HIDDEN} below, which may be a secret."
+    scenario = replace(stated, name="", description=words, tenants=tenants)
     fields = {"format": 1} | _changed(scenario, Scenario(phases=stated.phases))
     if "tenants" in fields:
         fields["tenants"] = [_changed(tenant, Tenant("")) for tenant in tenants]

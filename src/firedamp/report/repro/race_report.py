@@ -49,7 +49,8 @@ def race_report(found: HuntFinding, manifest: Manifest, stem: str, *, has_script
 def _settings(manifest: Manifest) -> Iterator[tuple[str, str | None]]:
     target, geometry = manifest.target, manifest.hunt and manifest.hunt.geometry
     yield "Engine", f"{manifest.engine or 'unknown'}, {manifest.engine_version or 'version not reported'}"
-    yield from ((f"Image of {role}", ", ".join(images)) for role, images in manifest.images.items())
+    for role, images in manifest.images.items():
+        yield f"Image of {role}", ", ".join(image.rpartition("/")[2] for image in images)  # without its registry
     yield "Model", target.model
     sizes = {"Context": target.context_tokens, "KV pool": target.pool_tokens, "Page": geometry and geometry.page_tokens}
     yield from ((name, f"{tokens:,} tokens") for name, tokens in sizes.items() if tokens)
@@ -58,7 +59,6 @@ def _settings(manifest: Manifest) -> Iterator[tuple[str, str | None]]:
     if geometry:
         speeds = 1 / geometry.prefill_token_s, 1 / geometry.output_token_s
         yield "Speed when idle", "{:,.0f} prompt tokens and {:,.0f} output tokens a second".format(*speeds)
-    yield "Labels", "; ".join(f"{name}: {value}" for name, value in manifest.labels.items())
     yield "Found", f"{manifest.started_at:%Y-%m-%d}, by Firedamp {manifest.firedamp}, seed {manifest.seed}"
 
 

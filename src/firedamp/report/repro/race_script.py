@@ -5,8 +5,9 @@
 
 It plays the "events" below, each in a thread of its own: requests are sent, cancelled and retried at given times. Each
 play has fresh random codes and lines, and each prompt asks for some of its own back. Another prompt's code in a reply
-is proof even once. Wrong answers and errors count only if they are far commoner than in a control, which sends the
-same requests one at a time. Only counts and the prompts' own codes are printed, never a reply's text.
+is proof even once, as is a cut answer or a hang. Wrong answers and errors count only if they are far commoner than in
+a control, which sends the same requests one at a time. Only counts and the prompts' own codes are printed, never a
+reply's text.
 
 This file holds no value that may be a secret. It reads keys, and the header and body values listed under "hidden",
 from environment variables. A body value is JSON, or else text.
@@ -132,6 +133,11 @@ class Call(Transcript):
     def is_answered(self) -> bool:
         return self.status == 200 and bool(self.finish_reason) and not self.error
 
+    @property
+    def is_served(self) -> bool:
+        is_too_long = self.prompt.request["at_the_limit"] and self.status in range(400, 500)
+        return bool(self.is_answered or self.is_cancelled or is_too_long)
+
     def leak(self) -> str | None:
         text = "\n".join([self.text, self.error, *self.choices.values()]).lower()
         marks = [code for code in re.findall(r"(?=((?:\d[a-z]){8}))", text) if code in issued]
@@ -145,12 +151,12 @@ class Call(Transcript):
             return None
         if symptom == "hang" and self.is_silent:
             return f"was silent for {CASE['patience_s']} s"
-        if symptom == "error" and not self.is_answered and self.status not in range(400, 500):
+        if symptom == "error" and not self.is_served and self.status not in range(400, 500):
             return f"failed, with HTTP {self.status or '-'}"
-        written = self.counts()[2] or math.inf
-        is_short = self.finish_reason == "stop" and written < request["least_tokens"]
-        if symptom == "false_success" and self.is_answered and (is_short or not self.text.strip()):
-            return f"was marked as finished after {written} tokens, of {request['least_tokens']} that it was held to"
+        written = self.counts()[2]
+        is_short = written < request["least_tokens"] or not (written or self.text.strip())
+        if symptom == "false_success" and self.is_answered and self.finish_reason == "stop" and is_short:
+            return "was cut short, and marked as finished"
         judged = {"wrong_answer": ("wrong", "garbled"), "garbled_answer": ("garbled",)}.get(symptom, ())
         outcome = self.is_answered and judged and (self._of_call() if request["calls"] else self._of_text())
         return f"was {outcome}" if outcome in judged else None
@@ -236,10 +242,10 @@ def attempt(url: str) -> str | None:
         calls = play(url, CASE["events"])
         if leak := next((f"the reply to {name} {leak}" for name in calls if (leak := calls[name].leak())), None):
             return leak
-        answered += all(call.is_answered or call.is_cancelled for call in calls.values())
+        answered += all(call.is_served for call in calls.values())
         hits["played"].append(bool(flaw := first_flaw(calls)))
         print(f"  play {count + 1}: {flaw or 'nothing wrong'}")
-        if flaw and CASE["symptom"] == "false_success":
+        if flaw and CASE["symptom"] in ("false_success", "hang"):
             return flaw
         while any(hits["played"]) and len(hits["one at a time"]) < len(hits["played"]):
             hits["one at a time"].append(bool(first_flaw(play(url, control))))
@@ -259,6 +265,17 @@ def attempt(url: str) -> str | None:
 
 
 def reproduce(url: str) -> str | None:
+    if not play(url, [{"send": "plain", "request": CASE["plain"]}])["plain"].is_answered:
+        raise Untested("the target did not answer a plain request")
+    try:
+        return attempt_twice(url)
+    except Untested as error:
+        if CASE["symptom"] in ("error", "hang") and str(error).startswith("cannot reach"):
+            return "the target went down"
+        raise
+
+
+def attempt_twice(url: str) -> str | None:
     if found := attempt(url):
         return found
     fill = CASE["fill"]

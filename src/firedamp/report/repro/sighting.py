@@ -35,9 +35,9 @@ def _received(victim: Record, played: Mapping[str, Record], symptom: str) -> str
     if symptom in (GARBLED_ANSWER, WRONG_ANSWER):
         wrong = f"the damage {victim.damage.replace('_', ' ')}" if victim.damage else "neither its ticket nor its lines"
         return f"got an answer with {wrong}, with {ending} {written}"
-    if symptom == ERROR:
+    if symptom == ERROR or victim.refusal:
         return f"got HTTP {victim.status or '-'} and an error of the kind {victim.refusal or 'cut short'}"
-    if symptom == "hang":
+    if victim.ending == "deadline":
         return f"had no outcome in {victim.deadline_s:.0f} s"
     forced = f", though it set {victim.padding[0]}" if victim.padding and victim.finish_reason == "stop" else ""
     return f"got HTTP {victim.status}, with {ending} {written}{forced}"

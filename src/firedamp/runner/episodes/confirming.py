@@ -15,9 +15,11 @@ from firedamp.spec.episode import WRONG_ANSWER, Episode
 
 _MOST_SLIPS = 0.2  # that a whole play may be expected to have, for any of its requests to count
 _RARE_SLIPS = 0.06  # and for hits that fall on other requests each time to be worth a test
-_TRIAGE_HITS, _TRIAGE_LEAD = 3, 2  # it is dismissed once its misses are so far ahead of its hits
+_TRIAGE_HITS = 3
 _RARE_SHARE = 0.02
-_GOES_ON_UNDER = {5: 0.51, 10: 0.25, 20: 0.06, 40: 0.006, 60: 0.0}  # by replays: the chance of what they have shown
+# After so many replays, a test goes on only if the chance of what they have shown is under this.
+_LOOKS = {5: 0.51, 10: 0.25, 20: 0.06, 40: 0.006, 60: 0.0}
+_PATIENT_LOOKS = {20: 0.51, 40: 0.13, 80: 0.01, 150: 0.0}
 _PROOF_HITS, _PROOF_PLAYS, _PLAYS_FOR_A_FIRST_HIT = 4, 40, 12
 
 
@@ -75,6 +77,9 @@ class Suspect:
     async def shows(self, case: str | None = None) -> bool:
         return bool(self.victims(await self._replay(self.episode, case=case)))
 
+    async def shows_in_both_controls(self) -> bool:
+        return bool((await self.with_controls(Rates())).unshared.hits)
+
     async def with_controls(self, rates: Rates, case: str | None = None) -> Rates:
         """Adds a play of the first control and, if the symptom shows there too, one of the second."""
         control = self.episode.one_at_a_time(self.watched)
@@ -86,28 +91,37 @@ class Suspect:
         return replace(rates, unshared=rates.unshared.plus(unshared))
 
 
-async def is_worth_a_test(suspect: Suspect, until_s: float) -> bool:
+async def is_worth_a_test(suspect: Suspect) -> bool:
     """Most suspects are a model's slips, which a few plays dismiss. These count for nothing in the test itself."""
-    rate, victims = Rate(), Counter(suspect.victims(suspect.last_hit) if suspect.last_hit else ())
-    while rate.hits < _TRIAGE_HITS and not suspect.is_proof:
-        if rate.plays - 2 * rate.hits >= _TRIAGE_LEAD or suspect.player.clock_s >= until_s:
+    hits, misses = [suspect.last_hit] if suspect.last_hit else [], 0
+    while len(hits) <= _TRIAGE_HITS and not suspect.is_proof:
+        if misses > len(hits):
             return False
-        rate = rate.plus(is_hit := await suspect.shows())
-        victims.update(suspect.victims(suspect.last_hit) if is_hit and suspect.last_hit else ())
-        if is_hit and rate.hits == 2 and (await suspect.with_controls(Rates())).unshared.hits:
+        if not (await suspect.shows() and suspect.last_hit):
+            misses += 1
+            continue
+        hits.append(suspect.last_hit)
+        # A control is one at a time only where no other episode is under way.
+        if len(hits) == _TRIAGE_HITS and suspect.player.lanes == 1 and await suspect.shows_in_both_controls():
             return False
-    if suspect.is_proof:
+    if suspect.is_proof or suspect.by_chance <= _RARE_SLIPS:
         return True
     # A race has its victims, and slips fall anywhere. Watching fewer requests makes the test far shorter.
-    if suspect.by_chance > _RARE_SLIPS:
-        suspect.watched = tuple(name for name, times in victims.items() if times > 1)
-        return bool(suspect.watched)
+    victims = Counter(name for play in hits for name in suspect.victims(play))
+    if not (again := tuple(name for name, times in victims.items() if times > 1)):
+        return False
+    suspect.watched = again
+    suspect.last_hit = next(play for play in hits if suspect.victims(play))
     return True
 
 
-async def confirm(suspect: Suspect, until_s: float) -> Rates | None:
-    """Returns the rates of a symptom that comes back, and is not the model's doing."""
-    rates = None if suspect.is_proof else await _beats_its_controls(suspect, until_s)
+async def confirm(suspect: Suspect, until_s: float, *, is_patient: bool = False) -> Rates | None:
+    """Returns the rates of a symptom that comes back, and is not the model's doing.
+
+    A search has other suspects to turn to, and soon gives up on a low rate. A regression is patient.
+    """
+    looks = _PATIENT_LOOKS if is_patient else _LOOKS
+    rates = None if suspect.is_proof else await _beats_its_controls(suspect, until_s, looks)
     return await _comes_back(suspect, until_s) if suspect.is_proof else rates  # a replay may have given proof
 
 
@@ -120,10 +134,10 @@ async def _comes_back(suspect: Suspect, until_s: float) -> Rates | None:
     return Rates(rate) if rate.hits else None
 
 
-async def _beats_its_controls(suspect: Suspect, until_s: float) -> Rates | None:
+async def _beats_its_controls(suspect: Suspect, until_s: float, looks: dict[int, float]) -> Rates | None:
     """Plays episode and control by turns, so that whatever else changes meanwhile does so for both."""
     rates, case = Rates(), case_name(suspect.symptom, round(1000 * suspect.player.clock_s))
-    while chance(rates) <= _GOES_ON_UNDER.get(rates.played.plays, 1.0) and suspect.player.clock_s < until_s:
+    while chance(rates) <= looks.get(rates.played.plays, 1.0) and suspect.player.clock_s < until_s:
         rates = await suspect.with_controls(replace(rates, played=rates.played.plus(await suspect.shows(case))), case)
         if standing(rates) == "confirmed" or suspect.is_proof:
             return rates

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -38,13 +39,15 @@ class Play(NamedTuple):
         return next((symptom for symptom in self.symptoms if symptom not in NEED_A_CONTROL), None)
 
     @property
-    def was_silent(self) -> bool:
-        return any(record.ending == "deadline" for record in self.records.values())
+    def unserved(self) -> list[str]:
+        """The requests that met silence or an error."""
+        silent = [name for name, record in self.records.items() if record.ending == "deadline"]
+        return silent + self.symptoms.get(ERROR, [])
 
     @property
     def span_s(self) -> tuple[float, float]:
         records = self.records.values()
-        return min(each.sent_s for each in records), max(each.sent_s + (each.total_s or 0.0) for each in records)
+        return min(each.sent_s for each in records), max(each.ended_s for each in records)
 
     def is_near(self, other: "Play") -> bool:
         """Whether it was under way during the other, or just before."""
@@ -68,6 +71,7 @@ class Player:
         self._seen: Counter[str] = Counter()  # of bystanders and controls: the answers, and those with each symptom
         self._recovering = asyncio.Lock()
         self.sent_tokens = 0
+        self.on_wedge: Callable[[Play], Awaitable[None]] | None = None  # hears of the play that the target died in
 
     @classmethod
     async def on(cls, load: Load, geometry: Geometry | None = None) -> Self:
@@ -75,7 +79,10 @@ class Player:
         if not geometry:
             load.show("measuring")
             geometry = await pool.play(MeasureGeometry(max(pool.manifest.calibration.fastest_s, default=0)))
-        return cls(load, geometry)
+        player = cls(load, geometry)
+        if player._injector:
+            await player._injector.prepare()
+        return player
 
     @property
     def manifest(self) -> Manifest:
@@ -126,12 +133,11 @@ class Player:
         One that stays wedged fails the run. Its nodes are then restarted if the plan may kill them, or else this
         raises RunAborted.
         """
-        if not any(play.was_silent or ERROR in play.symptoms for play in plays):
-            return
-        async with self._recovering:
-            await self._recover()
+        if first := next((play for play in plays if play.unserved), None):
+            async with self._recovering:
+                await self._recover(first)
 
-    async def _recover(self) -> None:
+    async def _recover(self, after: Play) -> None:
         step, within_s = self.load.step, self.manifest.target.recover_within_s
         self.load.show("recovering")
         progress = await self._pool.collector.progress()
@@ -140,6 +146,8 @@ class Player:
         try:
             require_recovery(recovery, self.load.folder.journal, "an episode", within_s)
         except RunAborted:
+            if self.on_wedge and not recovery.turned_away:
+                await self.on_wedge(after)
             if recovery.turned_away or not (self._injector and await self._injector.restart_nodes()):
                 raise
         self.load.show(step)

@@ -2,10 +2,12 @@
 
 import math
 
-from firedamp.runner.episodes.confirming import Suspect, confirm, is_worth_a_test
-from firedamp.runner.episodes.player import Player
+from firedamp.runner.episodes.confirming import Suspect, confirm
+from firedamp.runner.episodes.player import Play, Player
 from firedamp.spec.episode import Episode
 from firedamp.traffic.episodes import filling
+
+_LEAST_HITS, _BEYOND_CHANCE = 2, 1.5
 
 
 async def play_regression(player: Player, episode: Episode) -> None:
@@ -21,11 +23,16 @@ async def fill_caches(player: Player, tokens: int) -> None:
 
 async def _fails(player: Player, episode: Episode) -> bool:
     player.load.show("episode")
+    plays, tested = list[Play](), set[tuple[str, tuple[str, ...]]]()
     for _ in range(episode.plays):
-        play = await player.play(episode, is_replay=False)
+        plays.append(play := await player.play(episode, is_replay=False))
         await player.await_service([play])
-        for symptom in play.symptoms:
-            suspect = Suspect.of(player, play, symptom)
-            if await is_worth_a_test(suspect, math.inf) and (suspect.is_proof or await confirm(suspect, math.inf)):
-                return True
+        if play.proof:
+            return True
+        for suspect in (Suspect.of(player, play, symptom) for symptom in play.symptoms):
+            hits, case = sum(bool(suspect.victims(each)) for each in plays), (suspect.symptom, suspect.watched)
+            if hits >= max(_LEAST_HITS, _BEYOND_CHANCE * suspect.by_chance * len(plays)) and case not in tested:
+                tested.add(case)
+                if await confirm(suspect, math.inf, is_patient=True) or suspect.is_proof:
+                    return True
     return False
