@@ -44,7 +44,9 @@ def test_a_leak_is_shrunk_to_a_script_a_report_and_a_regression(scribe, tmp_path
     assert ("foreign_canary", "fail") in run_api(defective.url, tmp_path / "a", regression, no_floor=True).findings
     again = run_api(fixed.url, tmp_path / "b", regression, no_floor=True)
     assert again.verdict == "pass"
-    assert len({row["episode"] for row in again.rows if row["sent_by"] == "episode"}) == 2 * found["episode"]["plays"]
+    assert len({row["episode"] for row in again.rows if row["sent_by"] == "episode"}) == 2 * found["episode"].get(
+        "plays", 20
+    )
 
 
 def test_a_wrong_answer_that_needs_only_a_cache_hit_is_told_from_the_model_by_the_second_control(scribe, tmp_path):
@@ -68,6 +70,16 @@ def test_a_finding_of_a_plain_run_is_shrunk_from_the_traffic_around_it(scribe, r
     assert (found["symptom"], "overlap" in found["needs"]) == ("garbled_answer", True)
     assert len(found["episode"]["events"]) <= 10 < found["first_events"]
     assert script("shrunk/finding-1.py", defective.url).returncode == 1
+
+
+def test_the_finding_of_a_live_run_is_not_played_again_on_that_target(scribe, run):
+    defective = scribe("stale-slot")
+    leaking = run(defective, requests=24, live=True)
+    request, sent = leaking.finding("foreign_canary")["requests"][0], len(defective.asks)
+    for target in None, defective.url:
+        with pytest.raises(firedamp.InputError, match="the target is live"):
+            firedamp.shrink(leaking.folder, request, target=target, ray="off")
+    assert len(defective.asks) == sent
 
 
 def test_a_stopped_hunt_carries_on_and_a_healthy_target_passes(scribe, tmp_path):

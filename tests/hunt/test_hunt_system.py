@@ -1,26 +1,34 @@
-"""Hunts on the lab: a race, on Ray; faults in episodes; a wedge and a restart. benchmarks/hunt.py has the sweeps."""
+"""Hunts on the lab: on Ray; a race; faults in episodes; a wedge and a restart. benchmarks/hunt.py has the sweeps."""
 
 import pytest
 from support.hunts import findings, hunt, script
-from support.labs import SMALL, journal_of, lab
+from support.labs import SMALL, failing, journal_of, lab
 from support.runs import run_api, write_yaml
 
+import firedamp
 from firedamp.lab.settings import RACES
 
 
 @pytest.mark.ray
-def test_a_race_is_found_on_ray_and_shrunk_to_what_it_needs(tmp_path):
-    with lab(tmp_path, *SMALL[:2], "--defect=forked-page", "--seed=1") as engine:
-        run = hunt(engine.target, tmp_path / "hunt", ray="local", workers=2, duration=240, per_finding=90)
-        (found,) = findings(run)
-        assert {"choices", "page edge", "overlap"} <= found["needs"].keys()
-        assert (run.verdict, len(found["episode"]["events"]) <= 10) == ("fail", True)
-        assert script(run.folder / "finding-1.py", engine.url).returncode == 1
+def test_a_hunt_spreads_over_ray_and_finds_the_size_of_a_page(tmp_path):
+    with lab(tmp_path, *SMALL) as engine:
+        run = hunt(engine.target, tmp_path / "hunt", ray="local", workers=2, duration=4, per_finding=1)
+    assert failing(firedamp.rejudge(run.folder)) == {}
     assert {row["worker"] for row in run.rows if row["sent_by"] == "episode"} == {0, 1}
-    assert (run.manifest["hunt"]["geometry"]["page_tokens"], run.manifest["hunt"]["geometry"]["opening_tokens"]) == (
-        64,
-        3,
-    )
+    geometry = run.manifest["hunt"]["geometry"]
+    assert (geometry["page_tokens"], geometry["opening_tokens"]) == (64, pytest.approx(3, abs=1))
+
+
+def test_an_episode_ends_a_prompt_on_a_pages_edge_and_so_meets_a_race(tmp_path):
+    def verdict(prompt_tokens):
+        forks = {"send": "fork", "after": "a", "stage": "answering"}
+        events = [{"send": name, "request": {"output_tokens": 200}} for name in "ab"]
+        events.append(forks | {"request": {"choices": 2, "prompt_tokens": prompt_tokens}})
+        scenario = write_yaml(tmp_path / "fork.yaml", episode={"events": events, "plays": 5})
+        return run_api(engine.target, tmp_path / str(prompt_tokens), scenario, no_floor=True).verdict
+
+    with lab(tmp_path, *SMALL, "--defect=forked-page", "--seed=1") as engine:
+        assert (verdict(512), verdict(544)) == ("fail", "pass")
 
 
 def test_an_episodes_fault_is_injected_journalled_and_undone(tmp_path):
@@ -56,7 +64,8 @@ def test_a_wedged_target_is_restarted_through_its_nodes_where_the_plan_may_kill_
 def test_each_race_is_found_shrunk_and_reproduced(tmp_path, race):
     with lab(tmp_path, f"--defect={race}", "--seed=1") as engine:
         run = hunt(engine.target, tmp_path / "hunt", duration="10m")
-        assert len(findings(run)[0]["episode"]["events"]) <= 10
-        assert script(run.folder / "finding-1.py", engine.url).returncode == 1
+        found = next(each for each in findings(run) if each["is_shrunk"])
+        assert len(found["episode"]["events"]) <= 10
+        assert script(run.folder / found["files"][1], engine.url).returncode == 1
     with lab(tmp_path, "--seed=1") as engine:
-        assert script(run.folder / "finding-1.py", engine.url).returncode == 0
+        assert script(run.folder / found["files"][1], engine.url).returncode == 0

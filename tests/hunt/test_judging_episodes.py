@@ -2,13 +2,11 @@
 
 import asyncio
 import itertools
-import random
-from collections import defaultdict
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 from support import tiny
+from support.hunts import Gambler
 
 from firedamp.commands.hunt.needs import needs
 from firedamp.commands.hunt.shrinking import Shrinker
@@ -122,40 +120,6 @@ def test_wilsons_interval():
     assert [round(end, 3) for counts in ((10, 10), (5, 20)) for end in wilson(*counts)] == [0.722, 1, 0.112, 0.469]
 
 
-class Gambler:
-    """Stands in for a player, on a target that goes wrong as often as `rate_of` says."""
-
-    manifest, geometry, load = HUNT, Geometry(page_tokens=64), SimpleNamespace(show=lambda step: None, step="")
-
-    lanes = 1
-
-    def __init__(self, rate_of, seed):
-        self._rate_of, self._random, self.clock_s = rate_of, random.Random(seed), 0
-        self._rates = defaultdict(Rate)
-
-    def usual_share(self, symptom):
-        return 0.01
-
-    async def play(self, episode, lane=0, **how):
-        self.clock_s += 1
-        is_hit = self._random.random() < self._rate_of(episode)
-        if how.get("case"):
-            arm = how.get("arm", "cross")
-            self._rates[arm] = self._rates[arm].plus(is_hit)
-        shown = {"wrong_answer": [self.victim(episode)]} if is_hit else {}
-        return Play(episode, dict.fromkeys(episode.sends, tiny.record()), shown)
-
-    def victim(self, episode):
-        return next(iter(episode.sends))
-
-    def rates(self):
-        """Of the plays that were evidence in a test."""
-        return Rates(*(self._rates[arm] for arm in ("cross", "control", "cold")))
-
-    async def await_service(self, plays):
-        pass
-
-
 def race(rate):
     def rate_of(episode):
         has_choices = any(request.choices > 1 for request in episode.requests.values())
@@ -203,7 +167,11 @@ def test_a_first_rate_that_was_too_high_does_not_make_needless_features_seem_nee
     for seed in range(10):
         suspect = Suspect(Gambler(race(0.6), seed), CROWDED, "wrong_answer")
         shrunk = asyncio.run(Shrinker(suspect, Rates(Rate(5, 6)), 1e9).shrink())
-        assert needs(shrunk.suspect.episode, Gambler.geometry).keys() <= {"choices", "cancel in prefill", "overlap"}
+        assert needs(shrunk.suspect.episode, Geometry(page_tokens=64)).keys() <= {
+            "choices",
+            "cancel in prefill",
+            "overlap",
+        }
 
 
 def test_a_regression_confirms_a_race_that_shows_in_one_play_of_five():

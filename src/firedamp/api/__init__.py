@@ -124,7 +124,11 @@ def shrink(
     """`firedamp repro --shrink`: returns the summary and the folder of the replays. Keywords are as for `run`."""
     settings = given(per_finding_s=positive("per-finding", units.duration_s, per_finding))
     return shrink_finding(
-        locate(run), request, fspath(target) if target else None, Hunt(**settings), read_options(**flags)
+        locate(run),
+        request,
+        fspath(target) if target else None,
+        Hunt(duration_s=0.0, **settings),
+        read_options(**flags),
     )
 
 

@@ -75,7 +75,7 @@ def compare(
     ],
     Shrinking=[
         flag("--shrink", "Play the traffic around it again, and cut that down to a script for the race."),
-        flag("--per-finding D", "Time to confirm it, and again to shrink it.", show_default="5m"),
+        flag("--per-finding D", "The most time for each step: to vary, confirm and shrink it.", show_default="5m"),
         flag("--target TARGET", "Where to play it.", show_default="the run's"),
     ],
 )
@@ -105,10 +105,10 @@ def repro(run: str, request: str, shrink: bool, **flags: Any) -> None:
 
 
 def _shrunk_or_not(summary: Any) -> int:
-    if summary.hunt and summary.hunt.findings:
+    if summary.hunt and any(found.rates.played.hits for found in summary.hunt.findings):
         return 0
     if summary.complete:
-        typer.echo("The finding did not come back when the traffic around it was played again.", err=True)
+        typer.echo("The finding was not confirmed when the traffic around it was played again.", err=True)
     return 3
 
 

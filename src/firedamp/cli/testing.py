@@ -65,7 +65,7 @@ def run(**flags: Any) -> None:
         flag("--duration D", "How long to go on.", show_default="30m"),
         flag(
             "--per-finding D",
-            "The most time to shrink a finding, and to confirm one after --duration.",
+            "The most time to shrink a finding, and after --duration for each earlier step.",
             show_default="5m",
         ),
         flag("--max-findings N", "End after so many findings."),

@@ -67,7 +67,7 @@ class HuntFinding(Struct, frozen=True, kw_only=True):
 
 class Hunt(Struct, frozen=True, kw_only=True):
     duration_s: float = 1800.0
-    per_finding_s: float = 300.0  # to confirm it, and again to shrink it
+    per_finding_s: float = 300.0  # for each step: to vary, confirm and shrink it
     max_findings: int | None = None
     suspect: Episode | None = None  # `repro --shrink` follows this one up, and searches for no other
     suspected: str | None = None  # its symptom

@@ -60,8 +60,8 @@ def describe_hunt(manifest: Manifest) -> Iterator[str]:
     what = f"Replays of {hunt.suspect.size} events" if hunt.suspect else f"A hunt of {seconds(hunt.duration_s)}"
     tenants = f"{len(manifest.scenario.tenants)} tenant(s)"
     yield f"{what} on {target.shown_url} ({target.model}), {tenants}, seed {manifest.seed}."
-    more = seconds(2 * hunt.per_finding_s)
-    yield f"A suspect that is under way at the end may take about {more} more, to confirm and to shrink."
+    more = seconds(3 * hunt.per_finding_s)
+    yield f"A suspect that is under way at the end may take up to {more} more, to vary, confirm and shrink."
     yield "It keeps the target busy throughout, so its cost follows from the target's speed."
     if manifest.plan:
         faults = ", ".join(str(as_asked_for(fault)) for fault in manifest.plan.faults)

@@ -24,6 +24,7 @@ from firedamp.runner.episodes.regression import fill_caches
 
 _MOST_IN_VAIN = 0.3  # of the time goes to usual suspects that come to nothing, and as much to rare ones
 _VARIATIONS, _MOST_VARIATIONS = 3, 12
+_STORED_PLAYS = 10
 _WEDGE = "no_recovery"
 _EXPECTED_HITS, _FEWEST_PLAYS, _MOST_PLAYS = 5, 10, 100  # of a script or a regression, at the lowest likely rate
 
@@ -89,18 +90,21 @@ class FollowUp:
             await self._keep(found)  # at once, since a wedged target may end the hunt
         player.load.show(f"confirming {suspect.symptom}")
         await player.await_service(around)
-        until_s = max(self._state.ends_s, player.clock_s + self._state.hunt.per_finding_s)
         # One garbled answer may be two slips at once. Each further sighting makes a fault likelier.
         self._sightings[suspect.symptom] += 1
         variations = min(_MOST_VARIATIONS, _VARIATIONS * self._sightings[suspect.symptom])
         variations = _MOST_VARIATIONS if suspect.is_proof else variations
-        strong = await strengthened(suspect, around, variations, until_s) if suspect.is_rare else suspect
+        strong = await strengthened(suspect, around, variations, self._until_s()) if suspect.is_rare else suspect
+        until_s = self._until_s()
         if strong and (rates := await confirm(strong, until_s)):
             await self._shrink(strong, rates, found)
         elif player.clock_s < until_s:
             self._dismiss(suspect, player.clock_s - began_s)
         else:
             self._state.update(untested=self._state.hunt.untested + (not suspect.is_proof))
+
+    def _until_s(self) -> float:
+        return max(self._state.ends_s, self._player.clock_s + self._state.hunt.per_finding_s)
 
     async def _of_wedge(self, play: Play) -> None:
         """Keeps the episode after which the target served no more, unless a finding has it already."""
@@ -113,10 +117,8 @@ class FollowUp:
         for number, found in enumerate(self._state.hunt.findings):
             if found.rates.played.hits and not found.is_shrunk:
                 suspect = Suspect(self._player, found.episode, found.symptom, watched=tuple(found.watched))
-                for _ in range(found.episode.plays):
-                    if await suspect.shows():
-                        await self._shrink(suspect, found.rates, found, number)
-                        break
+                if await suspect.shows_within(found.episode.plays):
+                    await self._shrink(suspect, found.rates, found, number)
 
     async def of_stored(self, suspect: Suspect) -> None:
         """Follows up the traffic around a finding of an earlier run, whose caches may have been full."""
@@ -125,8 +127,9 @@ class FollowUp:
             if fills:
                 await fill_caches(player, flood_tokens(player.manifest))
             player.load.show(f"confirming {suspect.symptom}")
-            if rates := await confirm(suspect, player.clock_s + self._state.hunt.per_finding_s):
-                await self._shrink(suspect, rates, self._found(suspect, rates))
+            if await suspect.shows_within(_STORED_PLAYS):
+                await self.of(suspect, [])
+            if any(found.rates.played.hits for found in self._state.hunt.findings):
                 return
 
     async def _shrink(self, suspect: Suspect, rates: Rates, first: HuntFinding, number: int | None = None) -> None:

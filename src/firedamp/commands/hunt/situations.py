@@ -9,7 +9,7 @@ from firedamp.runner.episodes.player import Play
 
 _TEMPLATE_TOKENS = 64
 _WHOLE_SHARE = 0.9
-_OUTLYING = 10  # times as long as on the idle target
+_OUTLYING = 10  # times as long as all of its play's prefills take in turn, on the idle target
 _FULL_POOL = 0.9
 _OF_METRICS = {"preemption": "a preemption", "eviction": "an eviction by the metrics", "queue": "a queue"}
 _A_FULL_POOL = "a full pool"
@@ -20,7 +20,7 @@ class Seen(NamedTuple):
 
     record: Record
     sharers: list[Record]
-    geometry: Geometry
+    outlying_s: float
 
     @property
     def hit_share(self) -> float:
@@ -54,9 +54,7 @@ class Seen(NamedTuple):
 
     @property
     def is_outlier(self) -> bool:
-        return (self.record.first_token_s or 0) * self.record.stream > _OUTLYING * self.geometry.prefill_s(
-            self.record.prompt_tokens
-        )
+        return self.record.stream and (self.record.first_token_s or 0) > self.outlying_s
 
 
 # Each with the feature without which it can't be reached.
@@ -99,5 +97,8 @@ def of_replies(play: Play, geometry: Geometry) -> set[str]:
 
 def _each(play: Play, geometry: Geometry) -> Iterator[Seen]:
     records = sorted(play.records.values(), key=lambda record: record.sent_s)
+    outlying_s = _OUTLYING * sum(geometry.prefill_s(record.prompt_tokens) for record in records)
     for at, record in enumerate(records):
-        yield Seen(record, [other for other in records[:at] if record.parts and other.parts == record.parts], geometry)
+        yield Seen(
+            record, [other for other in records[:at] if record.parts and other.parts == record.parts], outlying_s
+        )

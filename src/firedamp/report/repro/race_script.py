@@ -79,7 +79,7 @@ class Call(Transcript):
 
     def __init__(self, prompt: Prompt) -> None:
         super().__init__()
-        self.prompt, self.status = prompt, 0
+        self.prompt, self.status, self.id = prompt, 0, f"race-{fresh_code(6)}"
         self.reached: dict[str, threading.Event] = {
             stage: threading.Event() for stage in ("sent", "answering", "ended")
         }
@@ -97,7 +97,7 @@ class Call(Transcript):
         request, body = self.prompt.request, self.prompt.text.encode()
         tenant = CASE["tenants"][request["tenant"]]
         try:
-            headers = {**session, **headers_of(tenant), "Content-Length": str(len(body))}
+            headers = {**session, **headers_of(tenant), "Content-Length": str(len(body)), "X-Request-Id": self.id}
             connection, asked = connect(url, request["path"], headers, CASE["ca_pem"])
             self._socket = connection.sock
             connection.sock.settimeout(CASE["patience_s"])
@@ -230,7 +230,9 @@ def chance(played: list[bool], control: list[bool]) -> float:
 
 def first_flaw(calls: dict[str, Call]) -> str | None:
     watched = [name for name in calls if name in CASE["watched"] or not CASE["watched"]]
-    return next((f"the reply to {name} {flaw}" for name in watched if (flaw := calls[name].flaw())), None)
+    return next(
+        (f"the reply to {name} ({calls[name].id}) {flaw}" for name in watched if (flaw := calls[name].flaw())), None
+    )
 
 
 def attempt(url: str) -> str | None:
@@ -240,8 +242,9 @@ def attempt(url: str) -> str | None:
     answered, by_chance = 0, 1.0
     while (count := len(hits["played"])) < CASE["plays"] or (by_chance <= PROMISING and count < MOST_PLAYS):
         calls = play(url, CASE["events"])
-        if leak := next((f"the reply to {name} {leak}" for name in calls if (leak := calls[name].leak())), None):
-            return leak
+        for name, call in calls.items():
+            if leak := call.leak():
+                return f"the reply to {name} ({call.id}) {leak}"
         answered += all(call.is_served for call in calls.values())
         hits["played"].append(bool(flaw := first_flaw(calls)))
         print(f"  play {count + 1}: {flaw or 'nothing wrong'}")

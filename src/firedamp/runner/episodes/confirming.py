@@ -77,6 +77,12 @@ class Suspect:
     async def shows(self, case: str | None = None) -> bool:
         return bool(self.victims(await self._replay(self.episode, case=case)))
 
+    async def shows_within(self, plays: int) -> bool:
+        for _ in range(plays):
+            if await self.shows():
+                return True
+        return False
+
     async def shows_in_both_controls(self) -> bool:
         return bool((await self.with_controls(Rates())).unshared.hits)
 

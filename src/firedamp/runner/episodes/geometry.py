@@ -21,6 +21,8 @@ _REPEATS = 2
 _BATCH, _EPISODES_AT_ONCE = 4, 3
 _PREFIX_TOKENS = 300  # more than the largest page
 _LARGEST_PAGE_TOKENS = 256
+_LEAST_HIT_TOKENS = 128  # of that prefix, under any size of page
+_MOST_SENDS = 4  # where a router ignores the session's header
 _COUNTED_OUTPUT_TOKENS = 4
 _LEAST_TOKEN_S = 1e-4
 
@@ -68,17 +70,19 @@ async def _send(driver: Driver, prompt_tokens: int, output_tokens: int, **fields
 
 
 async def _cached_tokens(driver: Driver, prefix_tokens: int) -> int:
-    """Sends two prompts with a new prefix of this length, and returns how much of the second was cached."""
+    """Sends prompts with a new prefix of this length until one meets it, and returns how much of that was cached."""
     tenant, document = driver.manifest.lasting_tenants[0], driver.serial()
     prefix = costs.sized(driver.manifest, Part("shared", document, tenant), prefix_tokens)
-    for _ in range(2):
+    for sent in range(_MOST_SENDS):
         record = await _send(driver, 1, _COUNTED_OUTPUT_TOKENS, parts=[prefix], session=document, stream=False)
+        if sent and (record.server_cached_tokens is None or record.server_cached_tokens >= _LEAST_HIT_TOKENS):
+            break
     return record.server_cached_tokens or 0
 
 
 async def _page_and_opening(driver: Driver) -> tuple[int | None, int]:
     """Finds the shortest prefix at which more is cached. What is cached there is exactly what the two prompts share."""
-    if (least := await _cached_tokens(driver, _PREFIX_TOKENS)) < _PREFIX_TOKENS - _LARGEST_PAGE_TOKENS:
+    if (least := await _cached_tokens(driver, _PREFIX_TOKENS)) < _LEAST_HIT_TOKENS:
         return None, 0
     low, step = 0, 1
     while (cached := await _cached_tokens(driver, _PREFIX_TOKENS + step)) <= least:

@@ -1,0 +1,64 @@
+"""The script of a finding, on servers that have its symptom, that lack it, and that only come near it."""
+
+import pytest
+from support import tiny
+from support.hunts import script
+from support.mock import DONE, SILENCE, delta, refusal, says, stream
+
+from firedamp.record.folder import RunFolder
+from firedamp.record.hunt import Geometry, Hunt, HuntFinding, Rate, Rates
+from firedamp.report.repro.race_files import write_race_files
+from firedamp.spec.episode import Episode, Event, Request
+from firedamp.spec.target import Target
+
+CANCELLED_AND_RETRIED = [
+    Event(send="a", request=Request(logprobs=1)),
+    Event(cancel="a", wait_s=0.01),
+    Event(send="b", retry_of="a", after="a", stage="ended", wait_s=0.02),
+]
+
+
+def status(folder, url, symptom, events=CANCELLED_AND_RETRIED):
+    target = Target(url="http://127.0.0.1:1", model="mock", context_tokens=2048)
+    episode = Episode(events=events, plays=3, fill_tokens=1000)
+    sighting = {"first_events": 3, "first_request": "r1", "after_requests": 1, "after_s": 1}
+    found = HuntFinding(symptom=symptom, episode=episode, rates=Rates(Rate(9, 10)), **sighting)
+    write_race_files(found, 1, tiny.manifest(target=target, hunt=Hunt(geometry=Geometry())), RunFolder(folder), 1)
+    return script(folder / "finding-1.py", url).returncode
+
+
+def to_a_quick_retry(reply):
+    """Goes wrong on the second of two like requests, if the first was given no time to end."""
+    began = {}
+
+    def answer(request):
+        if request.prompt in began:
+            return reply if request.at - began[request.prompt] < 0.25 else None
+        began[request.prompt] = request.at
+        return stream(0.3, DONE) if "logprobs" in request.body and reply.status != 200 else None
+
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("symptom", "reply", "expected"),
+    [
+        ("hang", stream(SILENCE), 1),
+        ("false_success", says("Ticket"), 1),  # with no count of tokens
+        ("false_success", stream(delta(finish="content_filter"), DONE), 0),
+        ("error", refusal(500, "boom"), 1),
+        ("error", refusal(429, "slow down"), 2),
+    ],
+)
+def test_it_exits_1_only_on_its_symptom(serve, tmp_path, symptom, reply, expected):
+    mock = serve(to_a_quick_retry(reply), honours=("min_tokens",))
+    assert status(tmp_path, mock.url, symptom) == expected
+
+
+def test_a_right_refusal_at_the_limit_is_no_fault(serve, tmp_path):
+    events = [Event(send="a", request=Request(prompt_tokens=2050))]
+    assert status(tmp_path, serve(context_tokens=1500).url, "hang", events) == 0
+
+
+def test_a_target_that_answers_nothing_is_not_tested(serve, tmp_path):
+    assert status(tmp_path, serve(lambda request: stream(SILENCE)).url, "hang") == 2
