@@ -35,7 +35,7 @@ def to_a_quick_retry(reply):
         if request.prompt in began:
             return reply if request.at - began[request.prompt] < 0.25 else None
         began[request.prompt] = request.at
-        return stream(0.3, DONE) if "logprobs" in request.body and reply.status != 200 else None
+        return says(request.answer, after_s=0.3) if "logprobs" in request.body and reply.status != 200 else None
 
     return answer
 
