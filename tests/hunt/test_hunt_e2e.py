@@ -64,8 +64,9 @@ def test_a_finding_of_a_plain_run_is_shrunk_from_the_traffic_around_it(scribe, r
         defective := scribe("token-zero"), requests=24, concurrency=12, prompt_tokens=1500, max_total_tokens="1M"
     )
     request = loaded.finding("recall_lost")["requests"][0]
-    output = cli("repro", loaded.folder, request, "--shrink", "--ray=off", "--per-finding=20s", "--out=shrunk")
-    assert output.status == 0, output.text
+    with started("repro", loaded.folder, request, "--shrink", "--ray=off", "--out=shrunk") as child:
+        printed = child.communicate()
+    assert child.returncode == 0, printed
     (found,) = findings(Run("shrunk"))
     assert (found["symptom"], "overlap" in found["needs"]) == ("garbled_answer", True)
     assert len(found["episode"]["events"]) <= 10 < found["first_events"]

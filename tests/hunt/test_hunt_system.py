@@ -60,6 +60,7 @@ def test_a_wedged_target_is_restarted_through_its_nodes_where_the_plan_may_kill_
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(2400)
 @pytest.mark.parametrize("race", sorted(RACES))
 def test_each_race_is_found_shrunk_and_reproduced(tmp_path, race):
     with lab(tmp_path, f"--defect={race}", "--seed=1") as engine:

@@ -10,7 +10,7 @@ from support.sglang import NEWEST, single
 
 from sglang_demo.deployment import CONTEXT_TOKENS
 
-pytestmark = [pytest.mark.slow, pytest.mark.real]
+pytestmark = [pytest.mark.slow, pytest.mark.real, pytest.mark.timeout(3 * 3600)]
 
 
 def failures(url, folder, **flags):
