@@ -15,6 +15,7 @@ from firedamp.commands.hunt.drawing import Draft
 from firedamp.commands.hunt.needs import needs
 from firedamp.commands.hunt.recorded import episode_of
 from firedamp.commands.hunt.simplifying import Simpler, without
+from firedamp.commands.hunt.varying import varied
 from firedamp.drive.bodies import Bodies
 from firedamp.record.hunt import Geometry
 from firedamp.record.manifest import Api, ToolUse
@@ -158,6 +159,12 @@ class TestSimplifying:
             kinds = simpler.options, simpler.lengths, simpler.orders
             for step in [*simpler.removals(episode, []), *(step for kind in kinds for step in kind(episode))]:
                 assert 0 < step(episode).size <= episode.size  # which has passed its own checks
+
+    def test_every_variation_can_be_played_and_keeps_the_victim_and_its_prefix(self):
+        for at, episode in enumerate(drawn(40)):
+            victim, request = list(episode.requests.items())[at % len(episode.sends)]
+            sharers = {name for name, each in episode.requests.items() if each.prefix and each.prefix == request.prefix}
+            assert {victim, *sharers} < varied(episode, [victim], RUN, GEOMETRY, Dice(at)).sends.keys()
 
     def test_a_shorter_prompt_keeps_its_place_in_its_page_and_a_cancel_its_place_in_the_prefill(self):
         long = Episode(events=[Event(send="a", request=Request(prompt_tokens=64_001)), Event(cancel="a", wait_s=0.325)])

@@ -10,7 +10,7 @@ from firedamp.lab.tokens import Tokens, render
 
 SEEDS = (1, 2)
 # A busy machine may miss a window, so a trigger gets several tries.
-TRIES = 6
+TRIES = 12
 _serials = itertools.count(1000)
 
 

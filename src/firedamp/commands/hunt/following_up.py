@@ -23,7 +23,7 @@ from firedamp.runner.episodes.player import Play, Player, patience_s
 from firedamp.runner.episodes.regression import fill_caches
 
 _MOST_IN_VAIN = 0.3  # of the time goes to usual suspects that come to nothing, and as much to rare ones
-_VARIATIONS, _MOST_VARIATIONS = 3, 12
+_VARIATIONS, _MOST_VARIATIONS = 5, 60
 _STORED_PLAYS = 10
 _WEDGE = "no_recovery"
 _EXPECTED_HITS, _FEWEST_PLAYS, _MOST_PLAYS = 5, 10, 100  # of a script or a regression, at the lowest likely rate
@@ -92,7 +92,7 @@ class FollowUp:
         await player.await_service(around)
         # One garbled answer may be two slips at once. Each further sighting makes a fault likelier.
         self._sightings[suspect.symptom] += 1
-        variations = min(_MOST_VARIATIONS, _VARIATIONS * self._sightings[suspect.symptom])
+        variations = min(_MOST_VARIATIONS, _VARIATIONS * self._sightings[suspect.symptom] ** 2)
         variations = _MOST_VARIATIONS if suspect.is_proof else variations
         strong = await strengthened(suspect, around, variations, self._until_s()) if suspect.is_rare else suspect
         until_s = self._until_s()

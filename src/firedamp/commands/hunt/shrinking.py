@@ -29,16 +29,6 @@ class Shrunk(NamedTuple):
     is_minimal: bool
 
 
-def _likeliest_needed(suspect: Suspect) -> list[str]:
-    """Returns the last victim, and any request whose text it got."""
-    if not (play := suspect.last_hit):
-        return []
-    victim = suspect.victims(play)[0]
-    marks = play.records[victim].marks
-    sources = {mark.source_request for mark in marks if not mark.in_prompt}
-    return [victim, *(name for name, record in play.records.items() if record.request_id in sources)]
-
-
 def _renamed(suspect: Suspect) -> Suspect:
     """Calls the requests a, b, c, if they are few."""
     if len(sends := suspect.episode.sends) > len(string.ascii_lowercase):
@@ -72,7 +62,7 @@ class Shrinker:
         return self._best.player.clock_s < self._until_s
 
     async def with_fewer_events(self) -> Suspect:
-        await self._try(self._simpler.removals(self._best.episode, _likeliest_needed(self._best)))
+        await self._try(self._simpler.removals(self._best.episode, self._best.involved))
         return self._best
 
     async def shrink(self) -> Shrunk:

@@ -113,13 +113,13 @@ class Simpler:
 
     def lengths(self, episode: Episode) -> Iterator[Step]:
         """Tries each length at its least, or else an eighth or half, and then away from a page's edge."""
-        yield lambda now: self._shortened(now, now.sends, 0.0, keeps_offset=False)
+        yield lambda now: self.shortened(now, now.sends, 0.0, keeps_offset=False)
         for prefix in episode.prefixes:
             for share, keeps_offset in (0.0, False), (0.0, True), (0.125, True), (0.5, True), (1.0, False):
                 yield lambda now, p=prefix, s=share, k=keeps_offset: self._with_prefix_cut(now, p, s, k)  # type: ignore[misc]
         for name in episode.sends:
             for share, keeps_offset in (0.0, False), (0.0, True), (0.125, True), (0.5, True), (1.0, False):
-                yield lambda now, n=name, s=share, k=keeps_offset: self._shortened(now, [n], s, keeps_offset=k)  # type: ignore[misc]
+                yield lambda now, n=name, s=share, k=keeps_offset: self.shortened(now, [n], s, keeps_offset=k)  # type: ignore[misc]
 
     def _length(self, tokens: int, least: int, share: float, keeps_offset: bool) -> int:
         """Returns about that share of a length, at the same place in its page or else in the middle of one."""
@@ -129,7 +129,7 @@ class Simpler:
         length = wanted + (offset - wanted) % self._page
         return length - self._page if length > tokens and length - self._page >= least else length
 
-    def _shortened(self, episode: Episode, names: Collection[str], share: float, *, keeps_offset: bool) -> Episode:
+    def shortened(self, episode: Episode, names: Collection[str], share: float, *, keeps_offset: bool) -> Episode:
         def shorter(name: str, request: Request) -> Request:
             least = least_prompt_tokens(self._manifest, request, episode.prefixes.get(request.prefix or "", 0))
             tokens = self._length(request.prompt_tokens, least, share, keeps_offset)

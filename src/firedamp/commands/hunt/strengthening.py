@@ -4,32 +4,30 @@ A first sighting may owe much to luck: a window that was hit by a queue's delay,
 Confirming and shrinking cost many plays for each hit, so it pays to try a few variations first.
 """
 
-import itertools
 from collections.abc import Iterator
-
-from msgspec.structs import replace
 
 from firedamp.commands.hunt.dice import Dice
 from firedamp.commands.hunt.recorded import episode_of
 from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.simplifying import without
-from firedamp.record.hunt import Geometry, Rate, Rates
+from firedamp.commands.hunt.varying import varied
+from firedamp.record.hunt import Rate, Rates
 from firedamp.runner.episodes.confirming import Suspect
 from firedamp.runner.episodes.player import Play
-from firedamp.spec.episode import Episode, Event
+from firedamp.spec.episode import Episode
 
-_STRONG_HITS, _LEAST_HITS, _MOST_MISSES = 4, 2, 3
-_COPIES, _MOST_EVENTS = 3, 48
-_JUST_BEFORE_S, _JITTER_S = 0.3, 0.06
+_STRONG_HITS, _LEAST_HITS, _MOST_MISSES = 5, 2, 3
+_JUST_BEFORE_S = 0.3
 
 
-def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[tuple[Episode, str]]:
-    """Yields the episode up to its victim's end, then all that was in flight with it, each with the victim's name."""
+def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[tuple[Episode, list[str]]]:
+    """Yields the episode up to its victim's end, then all that was in flight with it, each with who was involved."""
     assert suspect.last_hit
     play, name, player = suspect.last_hit, suspect.victims(suspect.last_hit)[0], suspect.player
     victim = play.records[name]
     later = [other for other, record in play.records.items() if record.sent_s > victim.ended_s]
-    yield without(play.episode, later, player.geometry) or play.episode, name
+    later = [other for other in later if other not in suspect.involved]
+    yield without(play.episode, later, player.geometry) or play.episode, suspect.involved
     sources = {mark.source_request for mark in victim.marks if not mark.in_prompt}
     beside = [
         record
@@ -38,26 +36,9 @@ def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[tuple[Episode,
         if record.sent_s <= victim.ended_s
         and (other is play or record.request_id in sources or record.ended_s >= victim.sent_s - _JUST_BEFORE_S)
     ]
+    known = [record.request_id for record in beside if record.request_id in sources]
     if any(record.episode != victim.episode for record in beside) and not play.episode.fault:
-        yield episode_of(beside, player.manifest, player.geometry), victim.request_id
-
-
-def varied(episode: Episode, victim: str, geometry: Geometry, dice: Dice) -> Episode:
-    """Moves some events a little, and adds copies of the victim at other moments, which sweep a narrow window."""
-
-    def moved(event: Event) -> Event:
-        return replace(event, wait_s=round(dice.between(0, 2 * event.wait_s + _JITTER_S), 3))
-
-    sent, requests = episode.sends[victim], episode.requests
-    events = [moved(event) if event.anchor and dice.chance(0.25) else event for event in episode.events]
-    names = (name for at in itertools.count(1) if (name := f"copy{at}") not in requests)
-    for name in itertools.islice(names, _COPIES if len(events) < _MOST_EVENTS else 0):
-        copy, other = moved(replace(sent, send=name, bystander=False)), dice.one_of(list(requests))
-        if dice.chance(0.5):
-            wait_s = dice.between(0, geometry.prefill_s(requests[other].prompt_tokens) + _JITTER_S)
-            copy = replace(copy, after=other, stage=dice.one_of(("sent", "sent", "answering")), wait_s=round(wait_s, 3))
-        events.append(copy)
-    return episode.with_events(events)
+        yield episode_of(beside, player.manifest, player.geometry), [victim.request_id, *known]
 
 
 async def _screen(candidate: Suspect, tries: int, until_s: float) -> Rate:
@@ -77,18 +58,20 @@ async def strengthened(suspect: Suspect, around: list[Play], variations: int, un
     player, sighted = suspect.player, list(_as_sighted(suspect, around))
     dice, best, best_rate = Dice(player.manifest.seed, "variations", round(player.clock_s)), None, Rate()
     for at in range(len(sighted) + variations):
-        episode, victim = sighted[at % len(sighted)]
+        episode, involved = sighted[at % len(sighted)]
         if at >= len(sighted):
-            if best and best.last_hit:
-                episode, victim = best.episode, best.victims(best.last_hit)[0]
-            episode = varied(episode, victim, player.geometry, dice)
+            if best and dice.chance(0.6):
+                episode, involved = best.episode, best.involved
+            episode = varied(episode, involved, player.manifest, player.geometry, dice)
         candidate = Suspect(player, episode, suspect.symptom)
         rate = await _screen(candidate, 2 if at < len(sighted) else 1, until_s)
         if candidate.symptom != suspect.symptom:  # a replay has given proof
             return candidate
-        if rate.hits > best_rate.hits:
+        if rate.hits > best_rate.hits or (
+            0 < rate.hits == best_rate.hits and best and episode.size < best.episode.size
+        ):
             best, best_rate = candidate, rate
-        if best_rate.hits >= _STRONG_HITS:
+        if best_rate.hits >= _STRONG_HITS or player.clock_s >= until_s:
             break
     if not best or best.is_proof:
         return best

@@ -63,6 +63,15 @@ class Suspect:
     def victims(self, play: Play) -> list[str]:
         return [name for name in play.symptoms.get(self.symptom, ()) if not self.watched or name in self.watched]
 
+    @property
+    def involved(self) -> list[str]:
+        """The last victim, and any request of its play whose text it got."""
+        if not (play := self.last_hit):
+            return []
+        victim = self.victims(play)[0]
+        sources = {mark.source_request for mark in play.records[victim].marks if not mark.in_prompt}
+        return [victim, *(name for name, record in play.records.items() if record.request_id in sources)]
+
     async def _replay(self, episode: Episode, **how: Any) -> Play:
         play = await self.player.play(
             episode, self.lane, expects_silence=self.symptom == "hang", watched=self.watched, **how
