@@ -15,7 +15,7 @@ from firedamp.commands.hunt.drawing import Draft
 from firedamp.commands.hunt.needs import needs
 from firedamp.commands.hunt.recorded import episode_of
 from firedamp.commands.hunt.simplifying import Simpler, without
-from firedamp.commands.hunt.varying import varied
+from firedamp.commands.hunt.varying import Sighting, varied
 from firedamp.drive.bodies import Bodies
 from firedamp.record.hunt import Geometry
 from firedamp.record.manifest import Api, ToolUse
@@ -164,7 +164,17 @@ class TestSimplifying:
         for at, episode in enumerate(drawn(40)):
             victim, request = list(episode.requests.items())[at % len(episode.sends)]
             sharers = {name for name, each in episode.requests.items() if each.prefix and each.prefix == request.prefix}
-            assert {victim, *sharers} < varied(episode, [victim], RUN, GEOMETRY, Dice(at)).sends.keys()
+            sighting = Sighting(episode, {name: tiny.record(sent_s=len(name)) for name in episode.sends}, [victim])
+            assert {victim, *sharers} < varied(sighting, RUN, GEOMETRY, Dice(at)).sends.keys()
+
+    def test_a_variation_makes_the_same_stages_coincide_as_a_queue_had(self):
+        """The victim's end met the other's first token only because that one had queued for two seconds."""
+        episode = Episode(events=[Event(send="other"), Event(send="victim", after="other", wait_s=1.7)])
+        other = tiny.record(sent_s=0.0, first_token_s=2.0, total_s=2.3)
+        victim = tiny.record(sent_s=1.7, first_token_s=0.014, total_s=0.302, server_output_tokens=72)
+        sighting = Sighting(episode, {"other": other, "victim": victim}, ["victim", "other"])
+        sends = [varied(sighting, RUN, GEOMETRY, Dice(at)).sends for at in range(20)]
+        assert sum(abs(each["other"].wait_s - each["victim"].wait_s - 0.286) < 0.005 for each in sends) >= 10
 
     def test_a_shorter_prompt_keeps_its_place_in_its_page_and_a_cancel_its_place_in_the_prefill(self):
         long = Episode(events=[Event(send="a", request=Request(prompt_tokens=64_001)), Event(cancel="a", wait_s=0.325)])

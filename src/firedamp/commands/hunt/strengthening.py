@@ -10,24 +10,23 @@ from firedamp.commands.hunt.dice import Dice
 from firedamp.commands.hunt.recorded import episode_of
 from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.simplifying import without
-from firedamp.commands.hunt.varying import varied
+from firedamp.commands.hunt.varying import Sighting, varied
 from firedamp.record.hunt import Rate, Rates
 from firedamp.runner.episodes.confirming import Suspect
 from firedamp.runner.episodes.player import Play
-from firedamp.spec.episode import Episode
 
 _STRONG_HITS, _LEAST_HITS, _MOST_MISSES = 5, 2, 3
 _JUST_BEFORE_S = 0.3
 
 
-def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[tuple[Episode, list[str]]]:
-    """Yields the episode up to its victim's end, then all that was in flight with it, each with who was involved."""
+def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[Sighting]:
+    """Yields the episode up to its victim's end, then all that was in flight with it."""
     assert suspect.last_hit
     play, name, player = suspect.last_hit, suspect.victims(suspect.last_hit)[0], suspect.player
     victim = play.records[name]
     later = [other for other, record in play.records.items() if record.sent_s > victim.ended_s]
     later = [other for other in later if other not in suspect.involved]
-    yield without(play.episode, later, player.geometry) or play.episode, suspect.involved
+    yield Sighting(without(play.episode, later, player.geometry) or play.episode, play.records, suspect.involved)
     sources = {mark.source_request for mark in victim.marks if not mark.in_prompt}
     beside = [
         record
@@ -38,7 +37,8 @@ def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[tuple[Episode,
     ]
     known = [record.request_id for record in beside if record.request_id in sources]
     if any(record.episode != victim.episode for record in beside) and not play.episode.fault:
-        yield episode_of(beside, player.manifest, player.geometry), [victim.request_id, *known]
+        episode = episode_of(beside, player.manifest, player.geometry)
+        yield Sighting(episode, {record.request_id: record for record in beside}, [victim.request_id, *known])
 
 
 async def _screen(candidate: Suspect, tries: int, until_s: float) -> Rate:
@@ -58,11 +58,10 @@ async def strengthened(suspect: Suspect, around: list[Play], variations: int, un
     player, sighted = suspect.player, list(_as_sighted(suspect, around))
     dice, best, best_rate = Dice(player.manifest.seed, "variations", round(player.clock_s)), None, Rate()
     for at in range(len(sighted) + variations):
-        episode, involved = sighted[at % len(sighted)]
-        if at >= len(sighted):
-            if best and dice.chance(0.6):
-                episode, involved = best.episode, best.involved
-            episode = varied(episode, involved, player.manifest, player.geometry, dice)
+        sighting = sighted[at % len(sighted)]
+        if at >= len(sighted) and best and best.last_hit and dice.chance(0.6):
+            sighting = Sighting(best.episode, best.last_hit.records, best.involved)
+        episode = sighting.episode if at < len(sighted) else varied(sighting, player.manifest, player.geometry, dice)
         candidate = Suspect(player, episode, suspect.symptom)
         rate = await _screen(candidate, 2 if at < len(sighted) else 1, until_s)
         if candidate.symptom != suspect.symptom:  # a replay has given proof
