@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from collections import deque
 
 from firedamp.commands.hunt import features, situations
 from firedamp.commands.hunt.dice import Dice
@@ -13,8 +12,6 @@ from firedamp.runner.episodes.confirming import Suspect
 from firedamp.runner.episodes.player import Play, Player
 from firedamp.runner.load import Load
 from firedamp.spec.episode import Episode
-
-_KEPT_PLAYS = 8  # for each that is played at once
 
 
 async def hunt(load: Load) -> None:
@@ -38,35 +35,36 @@ class Search:
         possible = situations.possible(features.weights(player.manifest, player.geometry))
         state.update(situations=dict.fromkeys(possible, 0) | state.hunt.situations)
         self._numbers = itertools.count(state.hunt.episodes)
-        self._plays = deque[Play](maxlen=_KEPT_PLAYS * player.lanes)
         self._suspects: list[Suspect] = []
         self._with_faults: list[Episode] = []
 
     async def run(self) -> None:
         """Plays several episodes at once. A test, a fault and a recovery each get the target to themselves."""
-        player, plays = self._player, self._plays
+        player = self._player
         while not self._state.is_over:
             player.load.show("searching")
-            plays.clear()
+            player.latest.clear()
             async with asyncio.TaskGroup() as tasks:
                 for lane in range(player.lanes):
                     tasks.create_task(self._keep_playing(lane))
             while self._with_faults:
                 await self._play(self._with_faults.pop(), 0)
+            plays = list(player.latest)
             while self._suspects:
-                await self._follow_up.of(self._suspects.pop(0), list(plays))
-            await player.await_service(list(plays))
+                await self._follow_up.of(self._suspects.pop(0), plays)
+            await player.await_service(plays)
 
     async def _keep_playing(self, lane: int) -> None:
-        while not (self._suspects or self._with_faults or self._state.is_over or any(p.unserved for p in self._plays)):
+        while not (
+            self._suspects or self._with_faults or self._state.is_over or any(p.unserved for p in self._player.latest)
+        ):
             if (episode := self._draw()).fault:
                 self._with_faults.append(episode)
             else:
                 await self._play(episode, lane)
 
     async def _play(self, episode: Episode, lane: int) -> None:
-        self._plays.append(play := await self._player.play(episode, lane, is_replay=False))
-        self._note(play)
+        self._note(play := await self._player.play(episode, lane, is_replay=False))
         if suspect := await self._follow_up.triage(play, lane):
             self._suspects.append(suspect)
 

@@ -1,7 +1,7 @@
 """Plays episodes on a run's drivers, judges each play at once, and sees that the target still serves afterwards."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Self
 
@@ -26,6 +26,7 @@ from firedamp.spec.plan import Fault
 
 _LEAST_PATIENCE_S, _PATIENCE = 10.0, 4
 _JUST_BEFORE_S = 0.5
+_KEPT_PLAYS = 12  # for each that is played at once
 _PRIOR_SLIPS, _PRIOR_RARITIES, _PRIOR_ANSWERS = 1.0, 0.1, 50
 
 
@@ -71,6 +72,7 @@ class Player:
         self._seen: Counter[str] = Counter()  # of bystanders and controls: the answers, and those with each symptom
         self._recovering = asyncio.Lock()
         self.sent_tokens = 0
+        self.latest = deque[Play](maxlen=_KEPT_PLAYS * self.lanes)  # replays too, since any may harm another
         self.on_wedge: Callable[[Play], Awaitable[None]] | None = None  # hears of the play that the target died in
 
     @classmethod
@@ -111,7 +113,8 @@ class Player:
         async def play() -> Play:
             if isinstance(records := await self._pool.drivers[lane % len(self._pool.drivers)].play(source), Stopped):
                 raise Stopped
-            return self._judged(source, records)
+            self.latest.append(played := self._judged(source, records))
+            return played
 
         return await (self._injector.during(episode.fault, play) if self._injector and episode.fault else play())
 
