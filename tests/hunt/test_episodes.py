@@ -137,6 +137,10 @@ class TestDrawing:
         assert max(len(episode.sends) for episode in episodes) > 20
         assert all(any(event.bystander for event in episode.events) for episode in episodes)
 
+    def test_a_slow_target_gets_fewer_requests(self):
+        slow = Geometry(0.4, 0.003, 0.08)
+        assert max(len(Draft(RUN, slow, Dice(number)).whole().sends) for number in range(100)) <= 14
+
     def test_lengths_are_as_drawn_and_only_the_pools_edge_goes_near_the_limit(self):
         for episode in drawn(60):
             recipes = EpisodeRecipes(Recipes(RUN), GEOMETRY, itertools.count().__next__).of(episode)

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import signal
+import threading
+import time
 
 import pytest
 from support.hunts import findings, hunt, script
@@ -116,6 +118,18 @@ def test_a_wedged_target_ends_the_hunt_with_what_was_found(serve, tmp_path):
     assert {("hang", "fail"), ("no_recovery", "fail")} <= run.findings
     assert run.manifest["stopped"] == "the target did not recover"
     assert (run.folder / findings(run)[0]["files"][0]).exists()
+
+
+def test_a_queue_that_the_episode_made_itself_is_no_hang(serve, tmp_path):
+    def one_at_a_time(request):
+        with turn:
+            time.sleep(0.1)
+
+    turn, events = threading.Lock(), [{"send": f"q{at}"} for at in range(20)]
+    scenario = write_yaml(tmp_path / "burst.yaml", answers="echo", episode={"events": events, "plays": 1})
+    run = run_api(serve(one_at_a_time).url, tmp_path / "run", scenario, no_floor=True, deadline="1.5s")
+    assert max(row["total_s"] for row in run.rows) > 1.5
+    assert (run.verdict, run.findings) == ("pass", set())
 
 
 def test_the_token_budget_holds(scribe, tmp_path):

@@ -12,6 +12,8 @@ from firedamp.record.rows import Arm, Recipe, Record
 from firedamp.spec.episode import Episode, Event
 from firedamp.traffic.episodes import EPISODE, REPLAY, EpisodeRecipes
 
+LEAST_PATIENCE_S = 10.0  # for silence, where that is to be expected
+
 
 @dataclass
 class EpisodeSource:
@@ -19,7 +21,7 @@ class EpisodeSource:
 
     episode: Episode
     geometry: Geometry
-    patience_s: float  # for silence, where that is to be expected
+    queue_s: float  # that a request may wait behind all the others, which is our doing and no hang
     arm: Arm = "cross"
     is_replay: bool = True  # or else its bystanders are requests of the workload
     expects_silence: bool = False
@@ -42,6 +44,8 @@ class EpisodeSource:
                 exchanges[event.cancel].hang_up()
             elif name := event.send:
                 exchange = exchanges[name] = driver.launch(self._tagged(recipes[name], event, driver))
+                if not exchange.record.patience_s:
+                    exchange.allow_more(self.queue_s)
                 exchange.on_answering = reached[name, "answering"].set
                 reached[name, "sent"].set()
                 await asyncio.shield(exchange.done)
@@ -59,7 +63,7 @@ class EpisodeSource:
     def _tagged(self, recipe: Recipe, event: Event, driver: Driver) -> Recipe:
         limit = driver.manifest.of_model(recipe.model).target.limits.tokens
         if self.expects_silence or (limit and recipe.prompt_tokens > limit):
-            recipe.patience_s = self.patience_s
+            recipe.patience_s = LEAST_PATIENCE_S + self.queue_s
         if event.bystander and not self.is_replay:
             recipe.role, recipe.phase = "workload", driver.manifest.scenario.phases[-1].name
             return recipe

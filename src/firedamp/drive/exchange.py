@@ -119,6 +119,11 @@ class Exchange:
             excused_s = LEASE_S
         self._deadline_at = max(self._deadline_at, time.monotonic() + excused_s + self.record.deadline_s)
 
+    def allow_more(self, seconds: float) -> None:
+        """Puts its deadline off."""
+        self.record.deadline_s += seconds
+        self._deadline_at += seconds
+
     def _on_runs_calendar(self, at: float) -> datetime:
         if self._zero_unix_s is None:  # this is the run's own process
             return datetime.now(UTC)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from firedamp.spec.episode import Episode
+from firedamp.spec.episode import Episode, Request
 
 
 class Geometry(Struct, frozen=True):
@@ -21,6 +21,10 @@ class Geometry(Struct, frozen=True):
 
     def decode_s(self, output_tokens: int) -> float:
         return output_tokens * self.output_token_s
+
+    def work_s(self, request: Request) -> float:
+        """Returns how long a request takes if nothing is cached, and its choices are written in turn."""
+        return self.prefill_s(request.prompt_tokens) + request.choices * self.decode_s(request.output_tokens)
 
     def prefilled_in(self, seconds: float) -> int:
         return round(seconds / self.prefill_token_s)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ _FEWEST_REQUESTS, _MOST_REQUESTS = 3, 8
 _SMALLEST_BURST, _LARGEST_BURST = 3, 20
 _SHORTEST_WAIT_S, _LONGEST_WAIT_S = 0.002, 0.25
 _BYSTANDERS = 2
-_SLOW_DECODE_S = 2.0  # of one answer; beyond it, episodes have fewer requests
+_MOST_WORK_S = 30.0  # beyond which an episode gets no more requests, on a target that doesn't batch
 # The share of episodes in which a request may be sent at each stage of another. Stages too crowd each other out.
 _MOMENTS = {"at once": 0.5, "prefill": 0.6, "decode": 0.4, "end": 0.2}
 _FLOOD_SHARE, _MOST_FLOODS = 0.55, 8
@@ -40,23 +41,30 @@ class Draft:
 
     def whole(self) -> Episode:
         dice, on = self._dice, self._on
-        is_slow = self._geometry.decode_s(Request().output_tokens) > _SLOW_DECODE_S
         if {"prefix", "warm prefix"} <= on:
             self._wait_for(self._send(self._shapes.request(must_share=True)))
         if "eviction" in on:
             self._flood()
         if "pool edges" in on:
             self._add(self._shapes.at_the_limit())
-        for _ in range(round(dice.between(_FEWEST_REQUESTS, _MOST_REQUESTS / (2 if is_slow else 1)))):
+        for _ in self._up_to(dice.between(_FEWEST_REQUESTS, _MOST_REQUESTS), least=2):
             self._add(self._shapes.request())
         if "burst" in on:
             when = self._moment()
-            for _ in range(round(dice.scale(_SMALLEST_BURST, _LARGEST_BURST / (3 if is_slow else 1)))):
+            for _ in self._up_to(dice.scale(_SMALLEST_BURST, _LARGEST_BURST), least=2):
                 self._send(self._shapes.request(), **when)
-        for _ in range(1 if is_slow else _BYSTANDERS):
+        for _ in self._up_to(_BYSTANDERS, least=1):
             self._send(self._shapes.bystander(), bystander=True, **self._moment())
         episode = Episode(events=self._events, prefixes=self._shapes.prefixes)
         return episode.with_events(self._events, one_replica="any replica" not in on, fault=self._fault())
+
+    def _up_to(self, count: float, least: int) -> Iterator[int]:
+        """Counts requests to add, for as long as the episode stays short."""
+        for at in range(round(count)):
+            work_s = sum(map(self._geometry.work_s, self._requests.values()))
+            if at >= least and self._geometry.at_once == 1 and work_s > _MOST_WORK_S:
+                return
+            yield at
 
     def _send(self, request: Request, **fields: Any) -> str:
         name = next(name for at in itertools.count(1) if (name := f"q{at}") not in self._requests)

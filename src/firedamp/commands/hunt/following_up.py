@@ -12,6 +12,7 @@ from firedamp.commands.hunt.needs import needs
 from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.state import HuntState
 from firedamp.commands.hunt.strengthening import strengthened
+from firedamp.drive.episode_source import LEAST_PATIENCE_S
 from firedamp.judge.stats.wilson import wilson
 from firedamp.judge.symptoms import NEED_A_CONTROL
 from firedamp.record.hunt import HuntFinding, Rates
@@ -19,7 +20,7 @@ from firedamp.report import hunt_words
 from firedamp.report.repro.race_files import remove_race_files, write_race_files
 from firedamp.report.repro.sighting import expected_and_received
 from firedamp.runner.episodes.confirming import Suspect, confirm, is_worth_a_test
-from firedamp.runner.episodes.player import Play, Player, patience_s
+from firedamp.runner.episodes.player import Play, Player, queue_s
 from firedamp.runner.episodes.regression import fill_caches
 
 _MOST_IN_VAIN = 0.3  # of the time goes to usual suspects that come to nothing, and as much to rare ones
@@ -178,7 +179,7 @@ class FollowUp:
         else:
             unreplayed = (at for at, f in enumerate(findings) if f.symptom == found.symptom and not f.rates.played.hits)
             number = next(unreplayed, len(findings)) if number is None else number
-            patience = patience_s(found.episode, player.geometry)
+            patience = LEAST_PATIENCE_S + queue_s(found.episode, player.geometry)
             files = await asyncio.to_thread(
                 write_race_files, found, number + 1, player.manifest, player.load.folder, patience
             )

@@ -24,7 +24,7 @@ from firedamp.runner.load import Load
 from firedamp.spec.episode import ERROR, WRONG_ANSWER, Episode
 from firedamp.spec.plan import Fault
 
-_LEAST_PATIENCE_S, _PATIENCE = 10.0, 4
+_QUEUE_MARGIN = 4
 _JUST_BEFORE_S = 0.5
 _KEPT_PLAYS = 12  # for each that is played at once
 _PRIOR_SLIPS, _PRIOR_RARITIES, _PRIOR_ANSWERS = 1.0, 0.1, 50
@@ -55,11 +55,9 @@ class Play(NamedTuple):
         return self.span_s[0] <= other.span_s[1] and self.span_s[1] >= other.span_s[0] - _JUST_BEFORE_S
 
 
-def patience_s(episode: Episode, geometry: Geometry) -> float:
-    """Returns how long a silence must last to be more than a queue: far longer than all its requests take in turn."""
-    requests = episode.requests.values()
-    work_s = (geometry.prefill_s(r.prompt_tokens) + geometry.decode_s(r.output_tokens * r.choices) for r in requests)
-    return _LEAST_PATIENCE_S + _PATIENCE * sum(work_s)
+def queue_s(episode: Episode, geometry: Geometry) -> float:
+    """Returns the longest that its own requests may keep one waiting: far longer than they take in turn when idle."""
+    return _QUEUE_MARGIN * sum(map(geometry.work_s, episode.requests.values()))
 
 
 class Player:
@@ -108,7 +106,7 @@ class Player:
 
     async def play(self, episode: Episode, lane: int = 0, **how: Any) -> Play:
         """`lane` chooses the driver, and `how` has the other fields of the `EpisodeSource`."""
-        source = EpisodeSource(episode, self.geometry, self.lanes * patience_s(episode, self.geometry), **how)
+        source = EpisodeSource(episode, self.geometry, self.lanes * queue_s(episode, self.geometry), **how)
 
         async def play() -> Play:
             if isinstance(records := await self._pool.drivers[lane % len(self._pool.drivers)].play(source), Stopped):
