@@ -17,8 +17,8 @@ import firedamp
 from firedamp.record.folder import RunFolder
 from firedamp.record.manifest import Reference
 from firedamp.record.rows import with_columns
-from firedamp.report.repro.corruption_script import Reply, grade
 from firedamp.report.repro.rerun import rerun_command, rerun_needs
+from firedamp.report.repro.script_grading import grade
 from firedamp.report.repro.writer import reproduce
 
 FAST = ("--context-tokens=16384", "--prefill-tokens-per-s=200000", "--token-s=0.0005", "--prefill-nodes=1")
@@ -150,7 +150,7 @@ def test_wrong_answers_that_needed_time_get_the_command_that_repeats_the_run(tmp
     ],
 )
 def test_the_script_grades_an_answer(answer, finish_reason, outcome):
-    assert grade(Reply(answer, finish_reason, None), LINES)[1] == outcome
+    assert grade(answer, LINES, finish_reason == "length")[1] == outcome
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """The script of a finding, on servers that have its symptom, that lack it, and that only come near it."""
 
+import ast
+
 import pytest
 from support import tiny
 from support.hunts import script
@@ -24,6 +26,7 @@ def status(folder, url, symptom, events=CANCELLED_AND_RETRIED):
     sighting = {"first_events": 3, "first_request": "r1", "after_requests": 1, "after_s": 1}
     found = HuntFinding(symptom=symptom, episode=episode, rates=Rates(Rate(9, 10)), **sighting)
     write_race_files(found, 1, tiny.manifest(target=target, hunt=Hunt(geometry=Geometry())), RunFolder(folder), 1)
+    ast.parse((folder / "finding-1.py").read_text(), feature_version=(3, 8))
     return script(folder / "finding-1.py", url).returncode
 
 

@@ -133,7 +133,7 @@ def test_what_cannot_be_resumed_is_refused_and_left_as_it_is(tmp_path):
         files, sent = Run(out).files(), len(mock.requests)
         with pytest.raises(InputError, match="beside it, give only"):
             firedamp.run(resume=out, ray="off", rate=5)
-        with pytest.raises(InputError, match="belongs to `run` alone"):
+        with pytest.raises(InputError, match="belongs to `run` and `hunt` alone"):
             firedamp.plan(resume=out)
         mock.pages["/version"] = document({"version": "2"})
         with pytest.raises(InputError, match="version was 1, and is now 2"):
