@@ -1,6 +1,7 @@
 """The script of a finding, on servers that have its symptom, that lack it, and that only come near it."""
 
 import ast
+import itertools
 
 import pytest
 from support import tiny
@@ -56,6 +57,17 @@ def to_a_quick_retry(reply):
 def test_it_exits_1_only_on_its_symptom(serve, tmp_path, symptom, reply, expected):
     mock = serve(to_a_quick_retry(reply), honours=("min_tokens",))
     assert status(tmp_path, mock.url, symptom) == expected
+
+
+def test_a_fault_that_is_rarer_than_it_was_in_the_hunt_still_shows(serve, tmp_path):
+    """Three plays are asked for, and only every third goes wrong."""
+    retries, failing = itertools.count(1), to_a_quick_retry(refusal(500, "boom"))
+
+    def answer(request):
+        reply = failing(request)
+        return None if reply and reply.status == 500 and next(retries) % 3 else reply
+
+    assert status(tmp_path, serve(answer).url, "error") == 1
 
 
 def test_a_right_refusal_at_the_limit_is_no_fault(serve, tmp_path):

@@ -18,6 +18,7 @@ from firedamp.record.hunt import Rate, Rates
 from firedamp.runner.episodes.confirming import Suspect
 
 _KEPT_SHARE, _LOST_SHARE = 0.75, 0.15  # of the first rate
+_LEAST_SHARE = 0.3  # of it, that the result must have when it is measured
 _TO_ACCEPT, _TO_REJECT = 4.2, -2.6  # log-likelihood ratios
 _MOST_PLAYS = 40
 _MEASURED_HITS, _LATE_HITS, _CONTROLS = 10, 4, 5
@@ -48,7 +49,7 @@ class Shrinker:
         self._accepted, self._first, self._until_s = [suspect], first, until_s
         suspect.takes_proof = False
         rate, player = (first.played.hits + 1) / (first.played.plays + 2), suspect.player
-        self._kept = _KEPT_SHARE * rate
+        self._kept, self._least = _KEPT_SHARE * rate, _LEAST_SHARE * rate
         self._lost = min(max(_LOST_SHARE * rate, suspect.by_chance), self._kept / 2)
         self._tried: set[bytes] = set()
         self._simpler = Simpler(player.manifest, player.geometry)
@@ -75,11 +76,11 @@ class Shrinker:
         self._accepted.append(_renamed(self._best))
         while len(self._accepted) > 1:
             rate = await self._measure()
-            if rate.hits and wilson(rate.hits, rate.plays)[1] >= self._lost:
+            if rate.hits > max(self._least, self._best.by_chance) * rate.plays:
                 # At a rate that has sunk, steps that took nothing away may have been rejected.
                 is_minimal &= wilson(rate.hits, rate.plays)[1] >= self._kept
                 return Shrunk(self._best, await self._with_controls(Rates(rate)), is_minimal)
-            del self._accepted[(len(self._accepted) + 1) // 2 :]  # a fluke has lost the fault
+            del self._accepted[(len(self._accepted) + 1) // 2 :]  # flukes have let its rate sink
             is_minimal = False
         return Shrunk(self._best, await self._with_controls(self._first), is_minimal)
 

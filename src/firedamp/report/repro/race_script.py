@@ -38,7 +38,7 @@ from firedamp.report.repro.script_transcript import Transcript
 
 CASE: dict[str, Any] = {}
 
-FALSE_ALARMS, IN_DOUBT, PROMISING = 2e-4, 5e-3, 0.13
+FALSE_ALARMS, IN_DOUBT, PROMISING = 2e-4, 0.02, 0.26
 MOST_PLAYS = 150
 CONTROLS = "one at a time", "with nothing shared"
 MOST_REPLY_BYTES = 32 << 20
@@ -235,12 +235,14 @@ def first_flaw(calls: dict[str, Call]) -> str | None:
     )
 
 
-def attempt(url: str) -> str | None:
-    """Plays the episode until there is evidence of the fault, and for longer while that is in doubt."""
+def attempt(url: str, hits: dict[str, list[bool]]) -> str | None:
+    """Plays the episode until there is evidence of the fault, and for longer while that is in doubt.
+
+    `hits` says which plays of each arm went wrong, those of an earlier attempt included.
+    """
     control = in_turn([event for event in CASE["events"] if "send" in event])
-    hits: dict[str, list[bool]] = defaultdict(list)
-    answered, by_chance = 0, 1.0
-    while (count := len(hits["played"])) < CASE["plays"] or (by_chance <= PROMISING and count < MOST_PLAYS):
+    answered, by_chance, earlier = 0, 1.0, len(hits["played"])
+    while (count := len(hits["played"]) - earlier) < CASE["plays"] or (by_chance <= PROMISING and count < MOST_PLAYS):
         calls = play(url, CASE["events"])
         for name, call in calls.items():
             if leak := call.leak():
@@ -259,10 +261,12 @@ def attempt(url: str) -> str | None:
             counts = [f"{sum(hits[arm])} of {len(hits[arm])}" for arm in ("played", name)]
             return f"{counts[0]} plays went wrong, against {counts[1]} sent {name}"
     if by_chance <= IN_DOUBT:
-        raise Untested(f"{sum(hits['played'])} of {count} plays went wrong, which may be chance; run it again")
+        raise Untested(
+            f"{sum(hits['played'])} of {earlier + count} plays went wrong, which may be chance; run it again"
+        )
     if 2 * answered < count:
         raise Untested(f"only {answered} of {count} plays had all their requests answered")
-    if 2 * sum(hits["with nothing shared"]) > count:
+    if 2 * sum(hits["with nothing shared"]) > earlier + count:
         raise Untested("most plays went wrong, and so did their controls: the model, or a fault that needs no race")
     return None
 
@@ -279,12 +283,13 @@ def reproduce(url: str) -> str | None:
 
 
 def attempt_twice(url: str) -> str | None:
-    if found := attempt(url):
+    hits: dict[str, list[bool]] = defaultdict(list)
+    if found := attempt(url, hits):
         return found
     fill = CASE["fill"]
     print(f"Filling the caches with {fill['count']} prompts of {fill['request']['tokens']:,} tokens, to try again.")
     play(url, in_turn([{"send": str(at), "request": fill["request"]} for at in range(fill["count"])], at_once=4))
-    return attempt(url)
+    return attempt(url, hits)
 
 
 if __name__ == "__main__":

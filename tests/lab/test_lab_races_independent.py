@@ -1,4 +1,4 @@
-"""The held-out races show when all their conditions meet, and neither without one of them nor on the healthy lab."""
+"""The independent races show when all their conditions meet, and neither without one of them nor on the healthy lab."""
 
 import json
 import time
