@@ -122,6 +122,10 @@ class Decode(Engine):
         self._generations.append(request)
         try:
             await self._emit(request, budget)
+        except (asyncio.CancelledError, ConnectionError):
+            for race in self._races:
+                race.cancelled(request)
+            raise
         finally:
             self._generations.remove(request)
         for race in self._races:

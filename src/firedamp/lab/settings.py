@@ -81,6 +81,9 @@ class Defect(enum.StrEnum):
     SHIFTED_OFFSET = "shifted-offset"
     CROSSED_BUFFERS = "crossed-buffers"
     BORROWED_PARSER = "borrowed-parser"
+    ORPHANED_CHOICE = "orphaned-choice"
+    MERGED_PREFILLS = "merged-prefills"
+    OUTGROWN_MASK = "outgrown-mask"
 
     @classmethod
     def named(cls, name: str) -> "Defect":
@@ -100,6 +103,9 @@ RACES = frozenset(
         Defect.SHIFTED_OFFSET,
         Defect.CROSSED_BUFFERS,
         Defect.BORROWED_PARSER,
+        Defect.ORPHANED_CHOICE,
+        Defect.MERGED_PREFILLS,
+        Defect.OUTGROWN_MASK,
     }
 )
 

@@ -68,5 +68,8 @@ class DecodeRace(Race):
     def joined(self, request: Generation, others: Sequence[Generation], pool: Pool) -> None:
         """A request has joined the others' batch."""
 
+    def cancelled(self, request: Generation) -> None:
+        """A request was given up before its last token."""
+
     async def finished(self, request: Generation, others: Sequence[Generation]) -> None:
         """A request has had its last token, and its reply has yet to end."""
