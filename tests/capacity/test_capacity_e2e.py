@@ -94,15 +94,19 @@ def test_a_crossed_boundary_fails_the_search():
 
 
 def test_a_node_is_down_for_each_step_and_back_after_ctrl_c(tmp_path):
-    with lab(tmp_path, "--context-tokens=8192", "--decode-nodes=1", "--token-s=0.001") as running:
+    # The first step has two requests. If the model missed both tickets, or a busy machine held one up, the search
+    # would end there.
+    with lab(tmp_path, "--context-tokens=8192", "--decode-nodes=1", "--token-s=0.001", "--miss-rate=0") as running:
         flags = f"--target={running.target}", "--chaos=prefill-down", "--sharing=everyone", "--no-floor", "--ray=off"
+        flags += ("--first-token=1m",)
         asked = []
         with pytest.raises(firedamp.InputError, match="consent"):
             search(running.target, chaos="prefill-down", confirm=asked.extend)
         assert "overloads the target on purpose" in asked[0]
         with started("capacity", *flags, "--rate=3", "--duration=0.5", "--yes", "--out=out") as child:
             second = tmp_path / "out/step-02/faults.jsonl"
-            wait_until(lambda: second.exists() and '"injected"' in second.read_text())
+            wait_until(lambda: child.poll() is not None or (second.exists() and '"injected"' in second.read_text()))
+            assert child.poll() is None, finished(child).text
             child.send_signal(signal.SIGINT)
             assert finished(child).status == 3
     first = tmp_path / "out/step-01"
