@@ -16,20 +16,16 @@ Exit status: 1 the fault showed, 0 it didn't, 2 it could not be tested.
 
 from __future__ import annotations
 
-import argparse
 import contextlib
 import http.client
 import json
-import os
 import re
-import secrets
-import string
 import sys
 import time
 from typing import Any
-from urllib.parse import urlsplit
 
 from firedamp.report.repro.script_connection import Untested, connect
+from firedamp.report.repro.script_parts import body_of, fresh_code, headers_of, main
 from firedamp.report.repro.script_transcript import Transcript
 
 CASE: dict[str, Any] = {}
@@ -62,11 +58,6 @@ class Reply(Transcript):
         return [kind for kind, code in self.codes.items() if kind != "code" and code not in self.text.lower()]
 
 
-def fresh_code(pairs: int) -> str:
-    """Digits and letters alternate, so that every code of one length costs the same number of tokens."""
-    return "".join(secrets.choice(string.digits) + secrets.choice(string.ascii_lowercase) for _ in range(pairs))
-
-
 def prompt_of(request: dict[str, Any], codes: dict[str, str]) -> str:
     blocks = CASE["tenants"][request["tenant"]]["blocks"]
     lines = [blocks[at % len(blocks)] for at in range(request["blocks"])]
@@ -78,39 +69,13 @@ def prompt_of(request: dict[str, Any], codes: dict[str, str]) -> str:
     return re.sub("<address>", lambda _: fresh_code(4), text)
 
 
-def headers_of(request: dict[str, Any]) -> dict[str, str]:
-    tenant = CASE["tenants"][request["tenant"]]
-    headers = {"Content-Type": "application/json", "User-Agent": "firedamp-repro"}
-    own_key = os.environ.get(tenant["key_env"]) or os.environ.get("API_KEY", "")
-    manner = request.get("key", "own")
-    if key := {"own": own_key.strip(), "wrong": f"wrong-{secrets.token_hex(5)}", "none": ""}[manner]:
-        headers["Authorization"] = f"Bearer {key}"
-    for name, value in tenant["headers"].items():
-        with contextlib.suppress(KeyError):  # one with a $VARIABLE goes only where that is set, and with a good key
-            headers[name] = string.Template(value).substitute(os.environ if manner == "own" else {})
-    if not all(value.isascii() and value.isprintable() for value in headers.values()):
-        raise Untested("a key or header is not one line of ASCII text")  # Python's own error would quote it
-    return headers
-
-
-def body_of(request: dict[str, Any]) -> dict[str, Any]:
-    """A field whose value was not stored goes only where its variable is set."""
-    body = dict(request["body"])
-    for name, variable in CASE["tenants"][request["tenant"]]["body_env"].items():
-        if body.pop(name, None) is not None and variable in os.environ:
-            try:
-                body[name] = json.loads(os.environ[variable])
-            except ValueError:
-                body[name] = os.environ[variable]
-    return body
-
-
 def send(url: str, request: dict[str, Any]) -> Reply:
     """http.client follows no redirect, so a key goes only to this URL, through any proxy that the environment names."""
     codes = {kind: fresh_code(8) for kind in ("code", "ticket", *(["needle"] if "needle" in request else []))}
     issued.update(dict.fromkeys(codes.values(), f"{request['id']} of {request['tenant']}"))
-    body = json.dumps(body_of(request)).replace("<prompt>", json.dumps(prompt_of(request, codes))[1:-1]).encode()
-    reply, headers = Reply(codes), headers_of(request)
+    tenant, prompt = CASE["tenants"][request["tenant"]], json.dumps(prompt_of(request, codes))[1:-1]
+    body = json.dumps(body_of(request, tenant)).replace("<prompt>", prompt).encode()
+    reply, headers = Reply(codes), headers_of(tenant, request.get("key", "own"))
     if request.get("key", "own") != "own":  # any other parameter may be a credential
         url = "?".join([url.partition("?")[0], *re.findall(r"[?&](api-version=[^&]*)", url)[:1]])
     connection, asked = connect(url, request["path"], headers, CASE["ca_pem"])
@@ -150,8 +115,7 @@ def send(url: str, request: dict[str, Any]) -> Reply:
     if reply.status == 407:
         raise Untested("the proxy wants a user name and password, or rejected them")
     if reply.status in (401, 403) and request.get("key", "own") == "own":
-        variable = CASE["tenants"][request["tenant"]]["key_env"]
-        raise Untested(f"the key of {request['tenant']} is missing or was rejected; put it in ${variable}")
+        raise Untested(f"the key of {request['tenant']} is missing or was rejected; put it in ${tenant['key_env']}")
     return reply
 
 
@@ -242,24 +206,5 @@ def reproduce(url: str) -> list[str]:
     return unread([reply for reply in heard if reply.answered])
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("url", nargs="?", default=CASE.get("url"), help="default: %(default)s")
-    url = parser.parse_args().url
-    try:
-        if not url:
-            raise Untested("give the target's URL as the argument; it may hold a secret, so it is not here")
-        if unset := [f"${name}" for name in CASE["hidden"] if name not in os.environ]:
-            print(f"Unlike the run, this sends no header or body field for what is not set: {', '.join(unset)}")
-        if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname or "@" in url:
-            raise Untested("give a URL like http://host:8000")
-        found = reproduce(url)
-        print("\n  ".join(["THE FAULT SHOWED:", *found]) if found else "The fault did not show.")
-        return 1 if found else 0
-    except (Exception, KeyboardInterrupt) as error:  # Python's own status for a crash is 1, which would be a verdict
-        print(f"COULD NOT TEST: {error if isinstance(error, Untested) else repr(error)}", file=sys.stderr)
-        return 2
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(CASE, __doc__, lambda url: "; ".join(reproduce(url))))

@@ -1,4 +1,4 @@
-"""What the scripts for wrong answers and for episodes share. The writer pastes all that follows the first import."""
+"""What all repro scripts share. The writer pastes all that follows the first import."""
 
 from __future__ import annotations
 
@@ -42,13 +42,14 @@ def body_of(request: dict[str, Any], tenant: dict[str, Any]) -> dict[str, Any]:
     return body
 
 
-def headers_of(tenant: dict[str, Any]) -> dict[str, str]:
+def headers_of(tenant: dict[str, Any], which_key: str = "own") -> dict[str, str]:
     headers = {"Content-Type": "application/json", "User-Agent": "firedamp-repro"}
-    if key := (os.environ.get(tenant["key_env"]) or os.environ.get("API_KEY", "")).strip():
+    own_key = os.environ.get(tenant["key_env"]) or os.environ.get("API_KEY", "")
+    if key := {"own": own_key.strip(), "wrong": f"wrong-{fresh_code(5)}", "none": ""}[which_key]:
         headers["Authorization"] = f"Bearer {key}"
     for name, value in tenant["headers"].items():
-        with contextlib.suppress(KeyError):  # one with a $VARIABLE goes only where that is set
-            headers[name] = string.Template(value).substitute(os.environ)
+        with contextlib.suppress(KeyError):  # one with a $VARIABLE goes only where that is set, and with a good key
+            headers[name] = string.Template(value).substitute(os.environ if which_key == "own" else {})
     if not all(value.isascii() and value.isprintable() for value in headers.values()):
         raise Untested("a key or header is not one line of ASCII text")  # Python's own error would quote it
     return headers
