@@ -1,6 +1,6 @@
 """Hunts on the lab's races, or on the healthy lab, and prints a line of JSON for each hunt.
 
-    python benchmarks/hunt.py forked-page retry-meets-abort --seeds 10 --until-confirmed
+    python benchmarks/hunt.py forked-page retry-meets-abort --seeds 10 --until-found
     python benchmarks/hunt.py forked-page --seeds 1 --scripts 10
     python benchmarks/hunt.py healthy --seeds 30 --duration 2m
     python benchmarks/hunt.py forked-page --seeds 1 --soak
@@ -51,17 +51,17 @@ def script_statuses(script: Path, race: str, seed: int, times: int) -> list[int]
         return [subprocess.run(command, stdout=log, stderr=log, check=False).returncode for _ in range(times)]
 
 
-def run(command: list[str], log: TextIO, until_confirmed: bool) -> int | None:
-    """Returns how long after the command's start a fault was first confirmed."""
-    began, confirmed_s = time.monotonic(), None
+def run(command: list[str], log: TextIO, until_found: bool) -> int | None:
+    """Returns how long after the command's start a fault was first proved by a row, or confirmed by replays."""
+    began, found_s = time.monotonic(), None
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         for line in process.stdout or ():
             print(line, end="", file=log, flush=True)
-            if "Confirmed: " in line and confirmed_s is None:
-                confirmed_s = round(time.monotonic() - began)
-                if until_confirmed:
+            if line.startswith(("Confirmed: ", "fail ")) and found_s is None:
+                found_s = round(time.monotonic() - began)
+                if until_found:
                     process.send_signal(signal.SIGINT)
-    return confirmed_s
+    return found_s
 
 
 def measure(race: str, seed: int, options: argparse.Namespace) -> None:
@@ -70,9 +70,9 @@ def measure(race: str, seed: int, options: argparse.Namespace) -> None:
     command = ["run", "soak", "--chaos=game-day", "--yes"] if options.soak else command
     command += [f"--duration={options.duration}", f"--seed={seed}", "--ray=off", f"--out={folder}"]
     with lab(race, seed) as (_, target), folder.with_suffix(".log").open("w") as log:
-        confirmed_s = run([*FIREDAMP, *command, f"--target={target}"], log, options.until_confirmed)
+        found_s = run([*FIREDAMP, *command, f"--target={target}"], log, options.until_found)
     summary = json.loads((folder / "summary.json").read_text())
-    line = {"race": race, "seed": seed, "verdict": summary["verdict"], "confirmed_s": confirmed_s}
+    line = {"race": race, "seed": seed, "verdict": summary["verdict"], "found_s": found_s}
     line["findings"] = [f"{each['severity']} {each['kind']}" for each in summary["findings"]]
     line["missing"] = summary["missing_evidence"]
     if hunt := summary["hunt"]:
@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("--duration", default="5m")
     parser.add_argument("--per-finding", default="5m")
     parser.add_argument("--scripts", type=int, default=0, help="how often to run each script on the defective lab")
-    parser.add_argument("--until-confirmed", action="store_true", help="stop each hunt before it shrinks")
+    parser.add_argument("--until-found", action="store_true", help="stop each hunt at its first failure")
     parser.add_argument("--soak", action="store_true")
     parser.add_argument("--at-once", type=int, default=2)
     parser.add_argument("--out", type=Path)
