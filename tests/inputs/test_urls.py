@@ -21,10 +21,10 @@ from firedamp.spec.proxies import Proxies
 from firedamp.spec.stored_form import stored_target
 from firedamp.spec.target import Target
 from firedamp.spec.urls import base_url, route
-from firedamp.wire import proxy as wire_proxy
 from firedamp.wire.client import Client
 from firedamp.wire.engine import Health
-from firedamp.wire.proxy import ProxyFailure
+from firedamp.wire.http import proxy as wire_proxy
+from firedamp.wire.http.errors import ProxyFailure
 
 CHAT, AZURE, VERSION = "/chat/completions", "/openai/deployments/gpt", "?api-version=2024-10-21"
 SHAPES = [  # as given, where prompts go, and where models are listed

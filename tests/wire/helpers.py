@@ -68,10 +68,10 @@ def body_of(*chunks, stream=True, max_tokens=8, model="smol", extra=None):
     return CHAT.body(prompt, RequestOptions(model, max_tokens, stream, 0, extra or {}))
 
 
-async def ask(client, body=None, *, key=None, parser=None):
+async def ask(client, body=None, *, key=None, parser=None, **how):
     parser = parser or ReplyParser(CHAT)
     started_at = time.monotonic()
-    await client.chat(body or body_of(b"hi"), parser, key=key, request_id="r-1", started_at=started_at)
+    await client.chat(body or body_of(b"hi"), parser, key=key, request_id="r-1", started_at=started_at, **how)
     return parser.finish(time.monotonic() - started_at)
 
 

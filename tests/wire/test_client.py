@@ -1,25 +1,22 @@
 import asyncio
 import contextlib
 import errno
-import itertools
 import json
-import os
 import socket
 import ssl
 import struct
 import subprocess
 import threading
-from pathlib import Path
 
-import aiohttp
 import psutil
 import pytest
 import uvloop
 from aiohttp import web
 from wire.helpers import CHAT, ask, body_of, delta, http_server, raw_server, refusing_url
 
-from firedamp.wire.client import Client, OutOfResources
+from firedamp.wire.client import Client
 from firedamp.wire.dialect import Body
+from firedamp.wire.http.errors import OutOfResources
 from firedamp.wire.reply import DEFAULT_LIMITS, ReplyParser
 
 ANSWER = delta("stop", content="hi")
@@ -107,21 +104,6 @@ def test_no_redirect_is_followed_and_loopback_takes_no_proxy(run, monkeypatch):
     assert (reply.status, reply.refusal, paths) == (307, "request", ["/v1/chat/completions"])
 
 
-def test_a_post_is_not_sent_again_when_a_reused_connection_drops(run):
-    requests = []
-
-    async def handler(request):
-        requests.append(await request.read())
-        if len(requests) == 2:
-            request.transport.abort()
-        return web.Response(body=ANSWER)
-
-    async def twice(client):
-        return [(await ask(client)).refusal for _ in range(2)]
-
-    assert (run(on(http_server(handler), twice)), len(requests)) == ([None, "transport"], 2)
-
-
 def test_cancelling_closes_the_connection_and_keeps_the_text(run):
     closed = asyncio.Event()
 
@@ -146,23 +128,17 @@ def test_cancelling_closes_the_connection_and_keeps_the_text(run):
     assert (reply.content, reply.refusal) == ("so far", None)
 
 
-def test_cancelling_a_stalled_upload_frees_its_socket(run, monkeypatch):
-    transports = []
-    write = aiohttp.http.StreamWriter.write
-
-    def spy(writer, chunk):
-        transports.append(writer.transport)
-        return write(writer, chunk)
-
-    monkeypatch.setattr(aiohttp.http.StreamWriter, "write", spy)
+def test_cancelling_a_stalled_upload_frees_its_socket(run):
+    def ours(port):
+        return [held for held in psutil.Process().net_connections() if held.raddr and held.raddr.port == port]
 
     async def cancel(port):
         async with Client(f"http://127.0.0.1:{port}") as client:
             task = asyncio.create_task(ask(client, body_of(*[b"x" * 2**20] * 64)))
-            await until(lambda: transports and transports[0].get_write_buffer_size() > 2**16)
-            ours = transports[0].get_extra_info("sockname")
+            await until(lambda: ours(port))
+            await asyncio.sleep(0.05)
             await hang_up(task)
-            await until(lambda: ours not in [held.laddr for held in psutil.Process().net_connections()])
+            assert not ours(port)
 
     with socket.create_server(("127.0.0.1", 0)) as deaf:
         run(cancel(deaf.getsockname()[1]))
@@ -180,10 +156,9 @@ def certificate(tmp_path_factory):
 @pytest.mark.parametrize("scheme", ["http", "https"])
 @pytest.mark.parametrize("head_first", [False, True])
 @pytest.mark.parametrize(("status", "cause"), [(413, "body_size"), (401, "credentials")])
-def test_a_refusal_during_the_upload_is_kept(run, monkeypatch, certificate, scheme, head_first, status, cause):
+def test_a_refusal_during_the_upload_is_kept(run, certificate, scheme, head_first, status, cause):
     head = b"HTTP/1.1 %d No\r\nContent-Length: 2\r\n\r\n" % status
     writing, parser = threading.Event(), ReplyParser(CHAT)
-    write, writes = aiohttp.http.StreamWriter.write, itertools.count()
 
     def refuse(listener):
         connection, _ = listener.accept()
@@ -200,19 +175,16 @@ def test_a_refusal_during_the_upload_is_kept(run, monkeypatch, certificate, sche
             writing.wait(30)
             connection.sendall(b"no" if head_first else head + b"no")
 
-    async def write_after_the_reset(writer, chunk):
-        if next(writes) == 2:
-            await until(lambda: not writer.transport.get_write_buffer_size())
-            await until(lambda: not head_first or parser.finish(0).status)
-            writing.set()
-            server.join()  # The refusal and the reset are now in our socket, and the loop has had no turn to read.
-        await write(writer, chunk, drain=False)
+    def chunks():
+        yield b"x" * 2**16
+        writing.set()
+        server.join()  # The refusal and the reset are now in our socket, and the loop has had no turn to read.
+        yield from [b"x" * 2**16] * 63
 
     async def upload(port):
         async with Client(f"{scheme}://127.0.0.1:{port}", ca_pem=certificate[0].read_text()) as client:
-            return await ask(client, body_of(*[b"x" * 2**16] * 64), parser=parser)
+            return await ask(client, Body(2**22, chunks()), parser=parser)
 
-    monkeypatch.setattr(aiohttp.http.StreamWriter, "write", write_after_the_reset)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**18)
         server = threading.Thread(target=refuse, args=[listener], daemon=True)
@@ -221,33 +193,31 @@ def test_a_refusal_during_the_upload_is_kept(run, monkeypatch, certificate, sche
     assert (reply.status, reply.refusal, reply.error) == (status, cause, "no")
 
 
-@pytest.mark.parametrize(("size", "descriptors"), [(100, 1), (2**20, 2)])
-def test_only_a_large_upload_holds_a_second_descriptor_and_only_until_its_answer(run, size, descriptors):
-    parser, held = ReplyParser(CHAT), []
+def test_a_refusal_ends_an_upload_that_the_server_has_stopped_reading(run):
+    async def exchange():
+        async def answer(reader, writer):
+            with contextlib.closing(writer):
+                await asyncio.sleep(0.05)
+                writer.write(b"HTTP/1.1 413 No\r\nContent-Length: 2\r\n\r\nno")
+                await done.wait()
 
-    async def handler(request):
-        def count():
-            peer = request.transport.get_extra_info("peername")
-            inodes = [os.fstat(one.fd).st_ino for one in psutil.Process().net_connections() if one.laddr == peer]
-            held.append(sum(inode in inodes for inode in open_inodes()))
+        done = asyncio.Event()
+        async with (
+            await asyncio.start_server(answer, "127.0.0.1", 0) as server,
+            Client(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}") as client,
+        ):
+            try:
+                return await asyncio.wait_for(ask(client, body_of(*[b"x" * 2**20] * 64)), 30)
+            finally:
+                done.set()
 
-        await request.read()
-        count()
-        response = web.StreamResponse()
-        await response.prepare(request)
-        await response.write(ANSWER)
-        await until(lambda: parser.answering)
-        count()
-        return response
-
-    run(on(http_server(handler), lambda client: ask(client, body_of(b"x" * size), parser=parser)))
-    assert held == [descriptors, 1]
+    assert run(exchange()).refusal == "body_size"
 
 
-def open_inodes():
-    for entry in Path("/dev/fd").iterdir():
-        with contextlib.suppress(OSError):
-            yield os.fstat(int(entry.name)).st_ino
+def test_a_key_cannot_add_a_header(run):
+    with pytest.raises(ValueError, match="not one line") as raised:
+        run(on(raw_server(b""), lambda client: ask(client, key="secret\r\nX-Admin: 1")))
+    assert "secret" not in str(raised.value)
 
 
 @pytest.mark.parametrize("raw", [b"", b"not HTTP\r\n\r\n", CHUNKED, b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{"])

@@ -59,6 +59,7 @@ def test_one_event_can_hold_everything():
         reasoning_tokens=500,
         first_token_s=1.0,
         last_token_s=1.0,
+        first_answer_s=1.0,
         chunks=1,
     )
 

@@ -25,8 +25,8 @@ from firedamp.traffic.lines import Document, Line, line_of
 from firedamp.traffic.own_answers import is_sound
 from firedamp.traffic.tasks import CODE_LINES, asked_lines, line_tokens
 from firedamp.traffic.tool_calls import grade_calls
-from firedamp.wire.client import Client, OutOfResources
-from firedamp.wire.proxy import ProxyFailure
+from firedamp.wire.client import Client
+from firedamp.wire.http.errors import NotSent, StaleConnection
 from firedamp.wire.replicas import direct_nodes
 from firedamp.wire.reply import Reply, ReplyParser
 from firedamp.wire.reply_limits import extras_of, reply_limits
@@ -145,6 +145,7 @@ class Exchange:
         added = self._additions.fields or context.bodies.asking_for(record)
         extras = extras_of(added) if added else context.extras[record.tenant]
         self.parser.replica_header = context.manifest.target.replica_header
+        self.parser.opens_in_reasoning = self._manifest.opens_in_reasoning
         self.parser.limits = reply_limits(record.output_tokens, record.prompt_tokens, body.size, extras)
         stall_at = body.size // 2 if record.manner == "stalled_upload" else None
         body = body._replace(stall_at=stall_at, on_begun=self._note_begun, on_sent=self._note_uploaded)
@@ -166,6 +167,8 @@ class Exchange:
                 headers=context.bodies.headers(record, headers(record.tenant)),
                 public_query=record.credential in bad_keys,
                 read_path=self._additions.read_path,
+                # Any other request may be one of a few probes, which a balancer must be free to spread.
+                keep_alive=context.manifest.target.keep_alive and record.role == "workload" and not record.resent,
             )
         )
         await self._until_deadline(transfer)
@@ -179,7 +182,11 @@ class Exchange:
             ending = "cancelled"
             uploading = not self.uploaded or stall_at is not None
             record.hung_up_in = "decode" if self.parser.answering else "upload" if uploading else "prefill"
-        elif isinstance(error := transfer.exception(), OutOfResources | ProxyFailure):
+        elif isinstance(error := transfer.exception(), StaleConnection):
+            record.resent = True
+            await self._run_again(due_at)
+            return
+        elif isinstance(error, NotSent):
             record.ending, record.error = "unsent", str(error)
             return
         elif error:
@@ -189,9 +196,8 @@ class Exchange:
         total_s, stalled_s = time.monotonic() - started_at, self._delay.so_far_s
         reply, no_key = self.parser.finish(total_s), None
         if ending == "replied" and context.padding[record.model].mend(record, reply):
-            self.parser = ReplyParser(self.parser.dialect, on_first_token=self._note_first_token)
-            self._padding_error, self._upload_began, self.uploaded = reply.error, False, False
-            await self.run(due_at)
+            self._padding_error = reply.error
+            await self._run_again(due_at)
             return
         if self._padding_error:  # which is searched and stored, like any other text
             reply.error = f"{reply.error}\n(sent again without min_tokens, after: {self._padding_error})".lstrip()
@@ -208,6 +214,11 @@ class Exchange:
             record.credential = "expired"
         if no_key:
             record.error = f"{record.error or 'refused'} (no new key could be fetched: {no_key})"
+
+    async def _run_again(self, due_at: float | None) -> None:
+        self.parser = ReplyParser(self.parser.dialect, on_first_token=self._note_first_token)
+        self._upload_began = self.uploaded = False
+        await self.run(due_at)
 
     async def _until_deadline(self, transfer: asyncio.Task[None]) -> None:
         """The target gets back the time that we may have cost it. Its answer may be waiting to be read."""
@@ -267,9 +278,7 @@ class Exchange:
         record.refusal = reply.refusal
         record.refused_by = reply.refused_by
         record.retry_after_s = reply.retry_after_s
-        # A slow handshake must not pass for prefill.
-        record.first_token_s = reply.first_token_s and max(_SOONEST_S, reply.first_token_s - record.connect_s)
-        record.last_token_s = reply.last_token_s and max(_SOONEST_S, reply.last_token_s - record.connect_s)
+        self._note_times(reply)
         record.server_prompt_tokens = reply.prompt_tokens
         record.server_cached_tokens = reply.cached_tokens
         record.server_output_tokens = reply.completion_tokens
@@ -299,6 +308,17 @@ class Exchange:
                     break
         if record.session is not None and is_sound(record):
             self.answer = self._to_send_back(reply, answer)
+
+    def _note_times(self, reply: Reply) -> None:
+        record = self.record
+        # A slow handshake must not pass for prefill.
+        record.first_token_s, record.first_answer_s, record.last_token_s = (
+            None if at_s is None else max(_SOONEST_S, at_s - record.connect_s)
+            for at_s in (reply.first_token_s, reply.first_answer_s, reply.last_token_s)
+        )
+        if record.stream and (gaps := reply.gaps):
+            record.gap_steps, record.gap_counts = list(gaps.by_step), list(gaps.by_step.values())
+            record.longest_gap_s, record.longest_gap_unseen_s = gaps.longest_s, gaps.unseen_s
 
     def _to_send_back(self, reply: Reply, content: str) -> Answer | None:
         """Returns nothing if any call that it made is not one that was asked for, whole."""

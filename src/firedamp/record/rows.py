@@ -154,6 +154,7 @@ class Record(Recipe, kw_only=True):
     credential_refused_before: bool = False
     in_grace: bool = False  # its key was revoked too lately to be refused yet
     neighbours: int | None = None  # other requests of its driver in flight, as it began or ended
+    resent: bool | None = None  # on a new connection, since a kept one had gone stale
     hung_up_in: Literal["upload", "prefill", "decode"] | None = None
 
     status: int | None = None
@@ -162,7 +163,13 @@ class Record(Recipe, kw_only=True):
     retry_after_s: float | None = None
     finish_reason: str | None = None
     first_token_s: float | None = None
+    first_answer_s: float | None = None  # of the first token that is not reasoning
     last_token_s: float | None = None
+    # The gaps between a stream's chunks, as a histogram on the scale of steps.py.
+    gap_steps: list[int] | None = None
+    gap_counts: list[int] | None = None
+    longest_gap_s: float | None = None  # that the target surely made
+    longest_gap_unseen_s: float | None = None  # how much longer it may have been, while the driver stood still
     total_s: float | None = None
     server_request_id: str | None = None
     server_model: str | None = None
@@ -231,6 +238,7 @@ ADDED_COLUMNS = frozenset(
     | {"trial", "variant", "twin", "client_id", "image", "image_id", "adapter", "pin"}
     | {"replica", "replayed", "answer_digest"}
     | {"episode", "event", "choices", "logprobs", "stop"}
+    | {"resent", "first_answer_s", "gap_steps", "gap_counts", "longest_gap_s", "longest_gap_unseen_s"}
 )
 
 

@@ -79,7 +79,7 @@ def hidden_parts(url: str) -> Iterator[str]:
 
 
 def _as_sent(character: re.Match[str]) -> str:
-    """aiohttp escapes only what a query can't hold, and undoes other escapes."""
+    """yarl escapes only what a query can't hold, and undoes other escapes."""
     return quote(unquote_to_bytes(character[0]), safe="?/:@!$'()*,")
 
 

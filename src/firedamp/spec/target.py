@@ -100,6 +100,11 @@ class Price(Struct, frozen=True):
     per_million_output_tokens: Money = 0.0
 
 
+class Gpus(Struct, frozen=True):
+    count: Annotated[int, Meta(ge=1)]  # in the whole deployment
+    price_per_hour: Money | None = None  # of one
+
+
 class ModelLimits(Struct, frozen=True):
     context_tokens: Tokens | None = None
     pool_tokens: Tokens | None = None
@@ -125,6 +130,7 @@ class Target(Struct, frozen=True, kw_only=True):
     access: Access = Access()
     headers: dict[str, str] = {}
     body: dict[str, Any] = {}
+    keep_alive: bool = True  # for the workload
     ca_file: str | None = None
     ca_pem: str | None = None  # that file's certificates, since workers share no disk
     context_tokens: Tokens | None = None
@@ -133,6 +139,7 @@ class Target(Struct, frozen=True, kw_only=True):
     models: dict[str, ModelLimits] = {}  # by name, where they differ from those three
     recover_within_s: PositiveSeconds = field(default=900.0, name="recover_within")
     price: Price | None = None
+    gpus: Gpus | None = None
     live: bool = False
     allow: list[Hazard] = []
     nodes: list[Node] = []

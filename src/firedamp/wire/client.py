@@ -1,51 +1,58 @@
 """Sends HTTP requests to one target, each once, and adds no limit of its own."""
 
-import errno
+import asyncio
+import functools
 import time
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from http import HTTPStatus
-from typing import Any, Self
+from typing import Self
 
-import aiohttp
-from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError
+import msgspec
+from yarl import URL
 
+from firedamp.spec.extras import merged_headers
 from firedamp.spec.keys import Keys
 from firedamp.spec.proxies import Proxies
 from firedamp.spec.redaction import with_public_query
 from firedamp.spec.target import Target
 from firedamp.spec.urls import is_azure, route
 from firedamp.wire.dialect import DIALECTS, Body, bearer_headers
-from firedamp.wire.proxy import ProxyConnector, ProxyFailure, check_forwarded
-from firedamp.wire.relay import Relay
+from firedamp.wire.http.connector import Connector
+from firedamp.wire.http.errors import NotSent, StaleConnection, TransportError
+from firedamp.wire.http.pool import Pool
+from firedamp.wire.http.proxy import check_forwarded
+from firedamp.wire.http.response import OnHead, Reader, Response
+from firedamp.wire.http.upload import head_of, upload
 from firedamp.wire.reply import ReplyParser
-from firedamp.wire.tls import context_trusting
-from firedamp.wire.upload import Upload
 
 MAX_GET_BYTES = 8 * 2**20
 
-_CONNECT_TIMEOUT_S = 10
-_SURELY_BUFFERED_BYTES = 2**16  # a smaller body is written before any refusal can come
-_OUR_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.EADDRNOTAVAIL})
+# A compressing proxy holds tokens back, which would spoil their times.
+_USUAL_HEADERS = {"User-Agent": "firedamp", "Accept": "*/*", "Accept-Encoding": "identity"}
 
 
-class OutOfResources(Exception):
-    """The tester ran out of files, buffers or ports. Nothing was sent, and the target is not to blame."""
+class _Page:
+    """Reads a reply that is no answer to a prompt."""
+
+    answering = False
+
+    def __init__(self, most_bytes: int) -> None:
+        self.status, self.body, self._most_bytes = 0, bytearray(), most_bytes
+
+    @property
+    def has_enough(self) -> bool:
+        return len(self.body) >= self._most_bytes
+
+    def start(self, status: int, _: Mapping[str, str]) -> None:
+        self.status = status
+
+    def feed(self, data: bytes, at_s: float, since_s: float | None = None) -> None:
+        self.body += data[: self._most_bytes - len(self.body)]
 
 
-class _Connector(aiohttp.TCPConnector):
-    """Attaches an upload's relay to its connection, before a byte is sent."""
-
-    async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
-        connection = await super().connect(req, *arguments, **options)
-        if isinstance(upload := req.body, Upload):
-            upload.relay.attach(connection.transport, hold_spare=upload.size > _SURELY_BUFFERED_BYTES)
-        return connection
-
-
-class _ProxyConnector(_Connector, ProxyConnector):
-    """Attaches the relay once the proxy has opened its tunnel."""
+@functools.lru_cache(maxsize=1024)
+def _host_and_path(url: str) -> tuple[str, str]:
+    return (parsed := URL(url)).host_port_subcomponent or "", parsed.raw_path_qs
 
 
 class Client:
@@ -53,8 +60,6 @@ class Client:
 
     `headers` and `key_headers` serve every call but `chat`, which is given its tenant's and its dialect's.
     """
-
-    _session: aiohttp.ClientSession
 
     def __init__(
         self,
@@ -64,18 +69,16 @@ class Client:
         ca_pem: str | None = None,
         headers: Mapping[str, str] | None = None,
         proxies: Proxies | None = None,
-        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.url = url if "?" in url else url.rstrip("/")
-        self._is_tls, self._is_azure = url.lower().startswith("https:"), is_azure(self.url)
+        self._is_azure = is_azure(self.url)
         self._proxy = (proxies or Proxies()).for_url(url)
         # A proxy reads a plain request's own headers. Within a tunnel, those go on to the target.
-        for_proxy = self._proxy.headers if self._proxy else {}
-        self._tunnel_headers, self._forwarding_headers = (for_proxy, {}) if self._is_tls else ({}, for_proxy)
+        self._forwarder = None if url.lower().startswith("https:") else self._proxy
         self._key_headers = key_headers
         self._ca_pem = ca_pem
         self._headers = headers or {}
-        self._clock = clock
+        self._pool: Pool | None = None
 
     @classmethod
     def to(cls, target: Target, keys: Keys | None, node_url: str | None = None) -> Self:
@@ -86,23 +89,12 @@ class Client:
         return cls(url, key_headers=key_headers, ca_pem=target.ca_pem, headers=headers, proxies=proxies)
 
     async def __aenter__(self) -> Self:
-        tls = context_trusting(self._ca_pem or None) if self._is_tls else True
-        options: dict[str, Any] = {"limit": 0, "force_close": True, "ssl": tls}
-        self._session = aiohttp.ClientSession(
-            # A connection for each request. llama.cpp may close one just as it is used again, which would look like its
-            # fault, and a balancer that spreads connections would keep all our probes on one replica.
-            connector=_ProxyConnector(self._proxy, **options) if self._proxy else _Connector(**options),
-            proxy=self._proxy.url if self._proxy else None,
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
-            cookie_jar=aiohttp.DummyCookieJar(),  # Tenants share this session.
-            # A compressing proxy holds tokens back, which would spoil their times.
-            headers={"User-Agent": "firedamp", "Accept-Encoding": "identity", **self._forwarding_headers},
-            trust_env=False,  # It would read ~/.netrc, and look the proxy up in a thread for each request.
-        )
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self._session.close()
+        if self._pool:
+            self._pool.close()
+        self._pool = None
 
     async def chat(
         self,
@@ -116,41 +108,31 @@ class Client:
         headers: Mapping[str, str] | None = None,
         public_query: bool = False,
         read_path: str | None = None,
+        keep_alive: bool = False,
     ) -> None:
         """Posts `body` in the parser's dialect, and feeds `parser` until the reply ends. Cancel the task to hang up.
 
-        `started_at` is the clock's reading from which the reply's times count. A slow reader pauses for
+        `started_at` is the monotonic time from which the reply's times count. A slow reader pauses for
         `read_pause_s` after each read, from the first token on. `public_query` leaves out the URL's parameters that
-        may be credentials. With `read_path`, it gets a stored reply from there, and posts nothing. Raises
-        `OutOfResources` or `ProxyFailure` if the request did not get to the target.
+        may be credentials. With `read_path`, it gets a stored reply from there, and posts nothing. Raises `NotSent`
+        if the request did not get to the target, and with `keep_alive` perhaps `StaleConnection`.
         """
-        relay = Relay(parser, self._clock, started_at, read_pause_s)
-        upload = Upload(body._replace(size=0, chunks=()) if read_path else body, relay)
         try:
-            async with self._session.request(
+            await self._request(
                 "GET" if read_path else "POST",
                 route(with_public_query(self.url) if public_query else self.url, read_path or parser.dialect.path),
-                data=upload,
-                headers={"X-Request-Id": request_id, **self._with_key(headers or {}, parser.dialect.headers, key)},
-                proxy_headers=self._tunnel_headers,
-                allow_redirects=False,
-            ) as response:
-                self._check_answerer(response)
-                if response.status == HTTPStatus.OK:  # An answer may stream for minutes, and needs one descriptor.
-                    relay.early_reply.release()
-                parser.start(response.status, response.headers, datetime.now(UTC))
-                await relay.read(response)
-        except ProxyFailure:
+                {"X-Request-Id": request_id, **self._with_key(headers or {}, parser.dialect.headers, key)},
+                body._replace(size=0, chunks=()) if read_path else body,
+                lambda status, named: parser.start(status, named, datetime.now(UTC)),
+                parser,
+                started_at=started_at,
+                pause_s=read_pause_s,
+                keep_alive=keep_alive,
+            )
+        except (NotSent, StaleConnection):
             raise
-        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
-            if upload.own_error is not None:
-                raise upload.own_error from None
-            if isinstance(error, aiohttp.ClientConnectorError) and error.errno in _OUR_ERRNOS:
-                raise OutOfResources(error.strerror) from error
-            # Never repr(): some of aiohttp's errors show the request's headers there, the key among them.
-            parser.fail(f"{type(error).__name__}: {error}")
-        finally:
-            relay.close()
+        except TransportError as error:
+            parser.fail(str(error))
 
     async def call(
         self,
@@ -162,24 +144,57 @@ class Client:
         timeout_s: float = 5,
         most_bytes: int = MAX_GET_BYTES,
     ) -> tuple[int, bytes]:
-        """Returns the status, and the body up to `most_bytes`. Raises `aiohttp.ClientError` or `TimeoutError`."""
-        async with self._session.request(
-            method,
-            route(self.url, path),
-            json=json,
-            headers=self._with_key(self._headers, self._key_headers, key),
-            proxy_headers=self._tunnel_headers,
-            allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(total=timeout_s),
-        ) as response:
-            self._check_answerer(response)
-            body = bytearray()
-            try:
-                while len(body) < most_bytes and (data := await response.content.readany()):
-                    body += data
-            except HttpProcessingError as error:
-                raise aiohttp.ClientPayloadError(error.message) from error
-            return response.status, bytes(body[:most_bytes])
+        """Returns the status, and the body up to `most_bytes`. Raises `TransportError` or `TimeoutError`."""
+        page, data = _Page(most_bytes), b"" if json is None else msgspec.json.encode(json)
+        headers = self._with_key(self._headers, self._key_headers, key)
+        async with asyncio.timeout(timeout_s):
+            await self._request(method, route(self.url, path), headers, Body(len(data), [data]), page.start, page)
+        return page.status, bytes(page.body)
+
+    async def _request(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: Body,
+        on_head: OnHead,
+        reader: Reader,
+        *,
+        started_at: float = 0.0,
+        pause_s: float = 0.0,
+        keep_alive: bool = False,
+    ) -> None:
+        def check_head(status: int, named: Mapping[str, str]) -> None:
+            if self._forwarder:
+                check_forwarded(self._forwarder, status, named)
+            on_head(status, named)
+
+        head = self._head(method, url, headers, body.size, keep_alive=keep_alive)
+        pool = self._pool = self._pool or Pool(Connector(URL(self.url), self._proxy, self._ca_pem or None))
+        connection, is_reusable = await pool.take(may_reuse=keep_alive), False
+        response, used_at = Response(check_head, reader, started_at), time.monotonic()
+        try:
+            with connection.awaiting(response, pause_s):
+                is_sent = await upload(connection, head, body)
+                await connection.until_over()
+            is_reusable = keep_alive and is_sent and response.keeps_alive
+        finally:
+            if is_reusable:
+                pool.give_back(connection)
+            else:
+                connection.close()
+        if response.error and not response.has_begun and pool.went_stale(connection, used_at):
+            raise StaleConnection(str(response.error))
+        if response.error:
+            raise response.error
+
+    def _head(self, method: str, url: str, stated: Mapping[str, str], size: int, *, keep_alive: bool) -> bytes:
+        host, path = _host_and_path(url)
+        own = {"Host": host, **_USUAL_HEADERS, **(self._forwarder.headers if self._forwarder else {})}
+        own |= {} if keep_alive else {"Connection": "close"}
+        own |= {"Content-Type": "application/json"} if size else {}
+        own |= {} if method == "GET" else {"Content-Length": str(size)}
+        return head_of(method, f"http://{host}{path}" if self._forwarder else path, merged_headers(own, stated))
 
     def _with_key(
         self, headers: Mapping[str, str], key_headers: Callable[[str | None], dict[str, str]], key: str | None
@@ -193,7 +208,3 @@ class Client:
         if self._is_azure and key and not key.startswith("eyJ") and "api-key" not in map(str.lower, sent):
             sent["api-key"] = key
         return sent
-
-    def _check_answerer(self, response: aiohttp.ClientResponse) -> None:
-        if self._proxy and not self._is_tls:
-            check_forwarded(self._proxy, response)

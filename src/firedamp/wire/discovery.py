@@ -1,10 +1,8 @@
 """Asks a target which models it serves and what their limits are, on the pages that the engines' profiles name."""
 
 import asyncio
-import os
 from typing import Any, NamedTuple
 
-import aiohttp
 import msgspec
 
 from firedamp.spec.errors import InputError, Unreachable
@@ -13,7 +11,7 @@ from firedamp.spec.urls import route
 from firedamp.wire import engine
 from firedamp.wire.client import Client
 from firedamp.wire.engine_profile import BASE_MODEL, EngineProfile, Stated, owned_by, profiles
-from firedamp.wire.proxy import ProxyError
+from firedamp.wire.http.errors import TransportError
 from firedamp.wire.values import as_count, as_list, as_name, dig, load_object
 
 _VERSION_PATH = "/version"
@@ -106,30 +104,11 @@ async def _fetch(client: Client, path: str, key: str | None, timeout_s: float) -
         status, body = await client.call("GET", path, key=key, timeout_s=timeout_s)
     except TimeoutError:
         return _Page(failure=f"timed out after {timeout_s:g} s")
-    except (aiohttp.ClientError, ValueError) as error:
-        return _Page(failure=_explain(error))
+    except TransportError as error:
+        return _Page(failure=str(error))
+    except ValueError:
+        return _Page(failure="the URL is not valid")
     return _Page(status, body if status == 200 else b"")
-
-
-def _explain(error: Exception) -> str:
-    """Describes a failure in our own words, since aiohttp's may quote a password or whatever the server sent."""
-    match error:
-        case ProxyError():
-            return str(error)
-        case aiohttp.ClientConnectorDNSError():
-            return "its host name does not resolve"
-        case aiohttp.ClientConnectorCertificateError():
-            return "its TLS certificate is not trusted; name a private CA with ca_file in a target file"
-        case aiohttp.ClientSSLError():
-            return "the TLS handshake failed; does it speak plain http?"
-        case aiohttp.ClientConnectorError():
-            return os.strerror(error.errno).lower() if error.errno else "the connection was refused or failed"
-        case ValueError():
-            return "the URL is not valid, or holds a password as well as a key being given"
-        case aiohttp.ClientResponseError():
-            return "its reply is not HTTP"
-        case _:
-            return "it closed the connection without a whole reply"
 
 
 def _only_model(models: list[str], listing: _Page, url: str, key: str | None) -> str:

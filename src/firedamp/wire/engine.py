@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from firedamp.wire.client import Client
 from firedamp.wire.engine_profile import EngineProfile, Hook, Strain, owned_by, profiles
-from firedamp.wire.proxy import ProxyFailure
+from firedamp.wire.http.errors import NotSent, TransportError
 from firedamp.wire.refusals import refused_by
 from firedamp.wire.values import as_list, dig, load_object
 
@@ -38,7 +37,7 @@ _NOT_BUCKETS = lines_of([r"[a-zA-Z_:][\w:]*+(?<!_bucket)"])
 class Page(NamedTuple):
     status: int | None = None  # none if nothing came
     body: bytes = b""
-    was_sent: bool = True  # not if our own proxy failed
+    was_sent: bool = True  # not if our own proxy failed, or we ran out of files
 
     @property
     def is_servers_own(self) -> bool:
@@ -51,8 +50,8 @@ class Page(NamedTuple):
 async def _call(client: Client, method: str, path: str, key: str | None, timeout_s: float = 5) -> Page:
     try:
         return Page(*await client.call(method, path, key=key, timeout_s=timeout_s))
-    except (aiohttp.ClientError, TimeoutError) as error:
-        return Page(was_sent=not isinstance(error, ProxyFailure))
+    except (TransportError, TimeoutError) as error:
+        return Page(was_sent=not isinstance(error, NotSent))
 
 
 class Health:
@@ -176,7 +175,7 @@ async def call_hook(client: Client, hook: Hook, key: str | None) -> tuple[bool, 
         status, body = await client.call(
             "POST", hook.path + hook.query, key=key, json=hook.body, timeout_s=_HOOK_TIMEOUT_S
         )
-    except (aiohttp.ClientError, TimeoutError) as error:
-        return False, type(error).__name__
+    except (TransportError, TimeoutError) as error:
+        return False, str(error) or "timed out"
     declined = re.search(rb'"success"\s*:\s*false', body)
     return status == 200 and not declined, " ".join([str(status), *body.decode(errors="replace").split()])

@@ -10,7 +10,7 @@ import sys
 import psutil
 
 _OWN_FILES = 64  # that may yet be opened: segments, the journal, metrics, the pipes of commands
-_FILES_PER_SPARE = 16
+_FILES_PER_NODE = 4  # two clients, each with a socket and its poller
 _MOST_ON_MACOS = (1 << 20, 24_576, 10_240)  # it refuses its own "unlimited", and each release has its own ceiling
 
 
@@ -32,7 +32,6 @@ class Quota:
 
 
 SOCKETS = Quota()  # one for each request in flight
-SPARES = Quota()  # the second descriptors of large uploads, which a request can do without
 
 
 def limit() -> int:
@@ -51,21 +50,19 @@ def raise_limit() -> int:
 
 
 def _own_files(nodes: int) -> int:
-    """Counts the files that are not for requests: open now, yet to come, and two sockets for each node."""
-    in_requests = len(SOCKETS.holders) + len(SPARES.holders)
-    return max(0, psutil.Process().num_fds() - in_requests) + _OWN_FILES + 2 * nodes
+    """Counts the files that are not for requests: open now, yet to come, and those for each node."""
+    return max(0, psutil.Process().num_fds() - len(SOCKETS.holders)) + _OWN_FILES + _FILES_PER_NODE * nodes
 
 
 def most_sockets(files: int, nodes: int) -> int:
     """Returns how many requests can be in flight under a limit of so many files, for a target of so many nodes."""
-    return files - files // _FILES_PER_SPARE - _own_files(nodes)
+    return files - _own_files(nodes)
 
 
 def files_for(sockets: int, nodes: int) -> int:
     """Returns a limit on open files under which so many requests can be in flight."""
-    return (sockets + _own_files(nodes)) * _FILES_PER_SPARE // (_FILES_PER_SPARE - 1) + 1
+    return sockets + _own_files(nodes)
 
 
 def set_quotas(nodes: int) -> None:
-    files = raise_limit()
-    SOCKETS.size, SPARES.size = max(1, most_sockets(files, nodes)), files // _FILES_PER_SPARE
+    SOCKETS.size = max(1, most_sockets(raise_limit(), nodes))

@@ -15,6 +15,7 @@ from datetime import datetime
 import msgspec
 
 from firedamp.wire.dialect import Dialect
+from firedamp.wire.gaps import Gaps, gaps_between
 from firedamp.wire.refusals import Cause, Refuser, classify, refused_by, retry_after_s
 from firedamp.wire.replicas import replica_in, says_cache_hit
 from firedamp.wire.reply_limits import ReplyLimits
@@ -58,6 +59,8 @@ class Reply(msgspec.Struct):
     reasoning_tokens: int | None = None
     first_token_s: float | None = None
     last_token_s: float | None = None
+    first_answer_s: float | None = None  # Of the first token that is not reasoning.
+    gaps: Gaps | None = None
     chunks: int = 0  # Deltas that held text.
     spent_unseen: bool = False  # An error says that the output budget was used up, and no text came.
     oversize: bool = False  # The body went on beyond its limits, and we stopped reading.
@@ -73,6 +76,7 @@ class ReplyParser:
         self.dialect = dialect
         self.limits = limits  # may be set until it is fed
         self.replica_header: str | None = None  # likewise
+        self.opens_in_reasoning = False  # likewise: the chat template opens `<think>`
         self._on_first_token = on_first_token
         self._reply = Reply()
         self._transcript = Transcript()
@@ -81,6 +85,9 @@ class ReplyParser:
         self._read_bytes = self._held_bytes = 0
         self._unchecked_bytes = 0  # that may be read before the limits are next checked
         self._fed_at_s: float | None = None
+        self._fed_since_s: float | None = None
+        self._times_s: list[float] = []  # of each chunk
+        self._since_s: dict[int, float] = {}  # by chunk, for those that were read late
         self._header_id: str | None = None
         self._errors: list[bytes] = []
         self._stated_error: bytes | None = None
@@ -110,12 +117,13 @@ class ReplyParser:
         elif "retry-after" in named:
             self._reply.retry_after_s = retry_after_s(named["retry-after"], named.get("date", ""), now)
 
-    def feed(self, data: bytes, at_s: float) -> None:
+    def feed(self, data: bytes, at_s: float, since_s: float | None = None) -> None:
+        """Takes bytes of the body. With `since_s`, they are only known to have come between the two times."""
         if len(data) > self._unchecked_bytes:
-            self._feed_in_slices(data, at_s)
+            self._feed_in_slices(data, at_s, since_s)
             return
         self._unchecked_bytes -= len(data)
-        self._fed_at_s = at_s
+        self._fed_at_s, self._fed_since_s = at_s, since_s
         if self._framer is None:
             if not self._document:
                 data = data.lstrip(_PADDING)
@@ -128,7 +136,7 @@ class ReplyParser:
             for kind, payload in self._framer.feed(data):
                 self._take(kind, payload, at_s)
 
-    def _feed_in_slices(self, data: bytes, at_s: float) -> None:
+    def _feed_in_slices(self, data: bytes, at_s: float, since_s: float | None) -> None:
         """Checks the limits every few kilobytes, since one read may hold a hundred thousand lines."""
         start = 0
         while start < len(data) and not self._reply.oversize:
@@ -138,7 +146,7 @@ class ReplyParser:
                 self._reply.oversize = not self._unchecked_bytes
             if piece := data[start : start + self._unchecked_bytes]:
                 start += len(piece)
-                self.feed(piece, at_s)
+                self.feed(piece, at_s, since_s)
 
     def _room_bytes(self, at_s: float) -> int:
         limits, framer = self.limits.after(at_s), self._framer
@@ -175,6 +183,7 @@ class ReplyParser:
             **transcript.usage,
             calls=[Call(well_formed(call.name), well_formed(call.arguments)) for call in transcript.calls.values()],
             choices=transcript.choices(),
+            gaps=gaps_between(self._times_s, self._since_s),
             finish_reason=transcript.finish_reason,
             model=transcript.model,
             replica=self._reply.replica or transcript.replica,
@@ -191,6 +200,11 @@ class ReplyParser:
         status, reply = self.dialect.read_event(payload, self._transcript), self._reply
         if (chunks := self._transcript.chunks) > reply.chunks:
             reply.chunks, reply.last_token_s = chunks, at_s
+            if self._fed_since_s is not None:
+                self._since_s[len(self._times_s)] = self._fed_since_s
+            self._times_s.append(at_s)
+            if reply.first_answer_s is None and self._transcript.has_answer(self.opens_in_reasoning):
+                reply.first_answer_s = at_s
             if reply.first_token_s is None:
                 reply.first_token_s = at_s
                 self._on_first_token()

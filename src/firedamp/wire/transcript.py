@@ -23,6 +23,9 @@ FAILED_FINISHES: dict[str | None, Cause] = {
     "insufficient_system_resource": "server",  # DeepSeek. It cuts an answer off, which is no honest shedding.
 }
 
+_THINK, _END_THINK = "<think>", "</think>"
+_TAG_PIECES = 16  # a tag may come a character at a time, with blank lines
+
 
 class Call(Struct):
     """A tool call, as a client would piece it together."""
@@ -75,6 +78,22 @@ class Transcript:
             self.chars += len(arguments)
         if first is not None and first != second:
             self.calls[index].arguments = arguments
+
+    def has_answer(self, opens_in_reasoning: bool) -> bool:
+        """Whether any text has come that is not reasoning, which an engine with no parser leaves in `<think>`.
+
+        It is asked after each chunk until it holds, so the latest pieces suffice.
+        """
+        if self._texts["tool_text"]:
+            return True
+        for pieces in self._texts["content"].values():
+            opening = "".join(pieces[:_TAG_PIECES]).lstrip()[: len(_THINK)]
+            if opens_in_reasoning or _THINK.startswith(opening):
+                if "".join(pieces[-_TAG_PIECES:]).partition(_END_THINK)[2].strip():
+                    return True
+            else:
+                return True
+        return False
 
     def run_together(self, kind: TextKind) -> str:
         return "".join(map("".join, self._texts[kind].values()))
