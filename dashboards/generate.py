@@ -117,12 +117,12 @@ def total(title: str, words: str, outcomes: str, steps: dict[float | None, str])
     return stat(title, f"{words} In every role, since the command started.", {title: query}, steps)
 
 
-def findings(severity: str, title: str, colour: str) -> Json:
+def findings(severity: str, title: str, colour: str, width: int = 8) -> Json:
     counts = f"""sum by (kind) ({latest("findings_total", f'severity="{severity}"')})"""
     # Zero with no name when there is none, so that "none" and "no data" differ.
     query = f"{counts} > 0 or on () sum({counts})"
     words = "Since the command started. Findings that compare many requests are added when a run ends."
-    return stat(title, words, {"{{kind}}": query}, {0: "green", 1: colour}, width=8, shows="value_and_name")
+    return stat(title, words, {"{{kind}}": query}, {0: "green", 1: colour}, width=width, shows="value_and_name")
 
 
 RED_IF_ANY: dict[float | None, str] = {0: "green", 1: "red"}
@@ -142,9 +142,16 @@ HEADLINE = [
     total("Unproven", "Answers with no proof that their prompt was read.", "unproven", NEUTRAL),
     total("Cancelled", "We hung up as planned.", "cancelled", NEUTRAL),
     total("Unsent or lost", "The tester's own failures.", "unsent|lost", ORANGE_IF_ANY),
-    findings("fail", "Failing findings", "red"),
-    findings("warn", "Warnings", "orange"),
+    findings("fail", "Failing findings", "red", 6),
+    findings("warn", "Warnings", "orange", 6),
     UNCONFIRMED,
+    stat(
+        "Answers",
+        "With --load-only, every complete answer counts as useful.",
+        {"load only": f"max({latest('load_only')})"},
+        {0: "blue", 1: "orange"},
+        names={0: "Verified", 1: "NOT VERIFIED"},
+    ),
     stat(
         "What is tested",
         "A pass is evidence for this configuration only.",
@@ -172,6 +179,35 @@ FIRST_TOKEN = graph(
     {"p50 {{band}}": quantile(0.5, "first_token_seconds"), "p99 {{band}}": quantile(0.99, "first_token_seconds")},
     "s",
 )
+GAPS = graph(
+    "Gaps",
+    "Between the chunks of useful answers. A stall shows in each answer's longest gap, and hardly in its mean.",
+    {
+        "p50 of all gaps": quantile(0.5, "gap_seconds", "instance"),
+        "p99 of all gaps": quantile(0.99, "gap_seconds", "instance"),
+        "p99 of the longest": quantile(0.99, "longest_gap_seconds", "instance"),
+    },
+    "s",
+)
+FIRST_ANSWER = graph(
+    "First answer token",
+    "The first token that is not reasoning, by prompt length.",
+    {"p50 {{band}}": quantile(0.5, "first_answer_seconds"), "p99 {{band}}": quantile(0.99, "first_answer_seconds")},
+    "s",
+)
+TOKENS = graph(
+    "Tokens",
+    "A second, of useful answers: prompt tokens computed and cached, by the target's count, and output.",
+    {"{{kind}}": rate("answered_tokens_total", "kind")},
+    "short",
+)
+
+
+def by_group(title: str, measure: str, breakdown: str) -> Json:
+    buckets = rate("group_seconds_bucket", "group, le", f'measure="{measure}"', f'breakdown="{breakdown}"')
+    return graph(title, "Of useful answers.", {"p90 {{group}}": f"histogram_quantile(0.9, {buckets}) >= 0"}, "s")
+
+
 FLOOR = graph(
     "Margin to the floor",
     "First-token time over the floor, for the quickest hundredth of answers. Under 1, prefill can't have run.",
@@ -327,6 +363,17 @@ SOAK = [
         "s",
     ),
     graph("Whole answers", "Useful ones, by prompt length.", {"p99 {{band}}": quantile(0.99, "answer_seconds")}, "s"),
+    FIRST_ANSWER,
+    GAPS,
+    graph(
+        "Tokens a second for a user",
+        "One over the time between tokens, by prompt length.",
+        {"median {{band}}": f"1 / ({quantile(0.5, 'between_tokens_seconds')})"},
+        "short",
+    ),
+    TOKENS,
+    by_group("First token, warm or cold", "first_token", "cache"),
+    by_group("First token by tenant", "first_token", "tenant"),
     FLOOR,
     OWN_CODES,
     KV_USE,
@@ -355,6 +402,9 @@ GAME_DAY = [
     REFUSALS,
     KNOWN_ANSWERS,
     FIRST_TOKEN,
+    GAPS,
+    TOKENS,
+    by_group("First token by phase", "first_token", "phase"),
     FLOOR,
     OWN_CODES,
     KV_USE,

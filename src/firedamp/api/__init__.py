@@ -26,6 +26,7 @@ from firedamp.record.hunt import Hunt
 from firedamp.record.search_folder import SearchFolder
 from firedamp.record.store import Location, locate, on_disk
 from firedamp.record.summary import Summary
+from firedamp.report.curve_csv import write_curves
 from firedamp.report.html.comparison import write_comparison
 from firedamp.report.stored import judge_folder, judge_search, read_entry
 from firedamp.runner.options import Options
@@ -143,8 +144,13 @@ def capacity(
     concurrency: int | str | None = None,
     max_concurrency: int | str | None = None,
     max_steps: int | str | None = None,
+    curve: bool = False,
+    gpus: int | str | None = None,
+    gpu_price: float | str | None = None,
     first_token: float | str | None = None,
+    first_answer: float | str | None = None,
     between_tokens: float | str | None = None,
+    longest_gap: float | str | None = None,
     total: float | str | None = None,
     met_by: float | str | None = None,
     useful_share: float | str | None = None,
@@ -154,10 +160,13 @@ def capacity(
     options = read_options(scenario, **flags)
     if options.overrides.requests or options.overrides.speed:
         raise InputError("capacity sets its own pace, so it takes no requests or speed")
-    if (counts_sessions := (concurrency, max_concurrency) != (None, None)) and (rate, max_rate) != (None, None):
-        raise InputError("give rates, or for a scenario with sessions their concurrency, not both")
+    if (is_closed := curve or (concurrency, max_concurrency) != (None, None)) and (rate, max_rate) != (None, None):
+        raise InputError("give rates, or for --curve or a scenario with sessions their concurrency, not both")
+    gpu_count, price = positive("gpus", units.scaled_count, gpus), positive("gpu-price", units.money, gpu_price)
+    options = replace(options, gpus=gpu_count, gpu_price=price)
     search = given(
-        counts_sessions=counts_sessions,
+        counts_sessions=is_closed and not curve,
+        draws_curve=curve,
         first_rate=positive("rate", units.rate_per_s, rate) or positive("concurrency", units.scaled_count, concurrency),
         step_s=positive("duration", units.duration_s, duration),
         warm_up_s=positive("warm-up", units.duration_s, warm_up),
@@ -168,11 +177,13 @@ def capacity(
     )
     times = given(
         first_token_s=positive("first-token", units.duration_s, first_token),
+        first_answer_s=positive("first-answer", units.duration_s, first_answer),
         between_tokens_s=positive("between-tokens", units.duration_s, between_tokens),
+        longest_gap_s=positive("longest-gap", units.duration_s, longest_gap),
         total_s=positive("total", units.duration_s, total),
     )
     if met_by is not None and not times:
-        raise InputError("--met-by goes with --first-token, --between-tokens or --total")
+        raise InputError("--met-by goes with a time, such as --first-token")
     stated = times | given(met_by=share("met-by", met_by), useful_share=share("useful-share", useful_share))
     overrides = msgspec.structs.replace(options.overrides, objective=Objective(**stated) if stated else None)
     return find_capacity(replace(options, overrides=overrides), Search(**search))
@@ -194,6 +205,8 @@ def watch(
     overrides = options.overrides
     if options.chaos or options.max_total_tokens or overrides.requests or overrides.concurrency or overrides.trace:
         raise InputError("watch takes no plan, trace, requests, concurrency or total of tokens; see --tokens-per-hour")
+    if options.load_only:
+        raise InputError("watch is there to verify answers, so it takes no --load-only")
     watch_options = given(
         duration_s=positive("duration", units.duration_s, duration),
         tokens_per_hour=positive("tokens-per-hour", units.tokens, tokens_per_hour),
@@ -228,7 +241,11 @@ def locust(
 
 
 def compare(
-    *runs: Named | Location, max_regression: float | str | None = None, html: Named | None = None, plugins: Names = None
+    *runs: Named | Location,
+    max_regression: float | str | None = None,
+    html: Named | None = None,
+    csv: Named | None = None,
+    plugins: Names = None,
 ) -> Comparison:
     """`firedamp compare`: sets runs and capacity searches against the first. It changes no folder."""
     load_plugins(plugins)
@@ -236,6 +253,8 @@ def compare(
     if len(runs) < 2:
         raise InputError("compare takes two runs or more, the baseline first")
     comparison = comparing.compare([read_entry(locate(run)) for run in runs], allowed)
+    if csv:
+        write_curves(on_disk(csv, "--csv"), comparison)
     if html:
         write_comparison(on_disk(html, "--html"), comparison)
     return comparison

@@ -53,6 +53,7 @@ SHARED = {
         flag("--context-tokens N", "The context, if it isn't discovered."),
         flag("--pool-tokens N", "The prefill KV pool, if it isn't discovered."),
         flag("--groups-by HOW", "How the target is told a sharing group: credential, cache_salt or header:NAME."),
+        flag("--new-connections", "Open a connection for each request of the workload too."),
     ],
     "Traffic": [
         flag("--chaos PLAN", "A fault plan's file, or its name."),
@@ -77,6 +78,7 @@ SHARED = {
         flag("--floor-from RUN", "Reuse that run's calibration."),
         flag("--reference RUN", "Fail if answers are wrong more often than in that trusted run."),
         flag("--strict", "Fail on warnings about the service too."),
+        flag("--load-only", "For simulators and dummy weights: count every complete answer, and verify none."),
         _PLUGIN,
     ],
     "Outputs": [

@@ -10,6 +10,7 @@ import typer
 from firedamp.cli.flags import Plugins, flag, takes
 from firedamp.cli.help import HelpCommand, HelpGroup
 from firedamp.cli.testing import run_and_show
+from firedamp.record.latency import Breakdown
 from firedamp.spec.errors import InputError
 from firedamp.spec.text import plain
 
@@ -19,6 +20,10 @@ def report(
     with_answers: Annotated[
         bool, typer.Option("--with-answers", help="Show kept answers in report.html. They may hold customers' text.")
     ] = False,
+    by: Annotated[
+        Breakdown | None,
+        typer.Option(metavar="GROUP", help="Also print latency by length, tenant, phase, replica or cache."),
+    ] = None,
     plugins: Plugins = None,
 ) -> None:
     """Judge a run again from its stored rows, rewrite its summary and reports, and exit with the verdict.
@@ -31,7 +36,7 @@ def report(
 
     folder = locate(run)
     result = api.rejudge(folder, with_answers=with_answers, plugins=plugins)
-    show(result, folder)
+    show(result, folder, by)
     raise typer.Exit(result.exit_status)
 
 
@@ -46,6 +51,7 @@ def compare(
         ),
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page, with curves.")] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the steps of searches.")] = None,
     plugins: Plugins = None,
 ) -> None:
     """Set runs side by side, with intervals. It sends nothing, and changes no folder.
@@ -55,7 +61,7 @@ def compare(
     from firedamp import api
     from firedamp.report.terminal.comparison import show
 
-    comparison = api.compare(*runs, max_regression=max_regression, html=html, plugins=plugins)
+    comparison = api.compare(*runs, max_regression=max_regression, html=html, csv=csv, plugins=plugins)
     show(comparison)
     raise typer.Exit(comparison.exit_status)
 

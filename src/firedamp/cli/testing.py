@@ -13,7 +13,7 @@ from firedamp.spec.text import plain
 
 @takes(
     without="scenario chaos requests duration concurrency rate prompt_tokens output_tokens trace speed corpus workers"
-    " floor_from resume",
+    " floor_from resume load_only",
     Arguments=[flag("TARGET", "A URL, a target file, lab or lab:DEFECT.", default="lab")],
     Parts=[
         flag("--only PARTS", "Run only these, such as edge-search,response-cache.", list[str]),
@@ -59,7 +59,7 @@ def run(**flags: Any) -> None:
 
 
 @takes(
-    without="requests concurrency rate prompt_tokens output_tokens trace speed corpus",
+    without="requests concurrency rate prompt_tokens output_tokens trace speed corpus load_only",
     Arguments=[flag("SCENARIO", "A scenario, for its tenants and models alone.")],
     Hunt=[
         flag("--duration D", "How long to go on.", show_default="30m"),
@@ -90,16 +90,27 @@ def hunt(**flags: Any) -> None:
         flag("--warm-up D", "Load before each measurement.", show_default="a quarter of --duration"),
         flag("--precision SHARE", "How narrow the interval gets.", show_default="5%"),
         flag("--max-rate R", "Never send more than this.", show_default="10000"),
-        flag("--concurrency C", "With sessions, the first number of them.", show_default="the scenario's, or 4"),
-        flag("--max-concurrency C", "Never keep more sessions than this.", show_default="10000"),
+        flag("--curve", "Sweep concurrency or sessions, and plot throughput against each user's speed."),
+        flag(
+            "--concurrency C",
+            "With --curve or sessions, the first number of them.",
+            show_default="1 for a curve; else the scenario's, or 4",
+        ),
+        flag("--max-concurrency C", "Never keep more than this.", show_default="10000"),
         flag("--max-steps N", "Never take more steps than this.", show_default="20"),
     ],
     Objectives=[
         flag("--first-token D", "The longest time to the first token."),
+        flag("--first-answer D", "The longest time to the first token that is not reasoning."),
         flag("--between-tokens D", "The longest mean time between tokens."),
+        flag("--longest-gap D", "The longest pause within an answer."),
         flag("--total D", "The longest time to the end of an answer."),
         flag("--met-by SHARE", "The share of useful answers that must meet each time.", show_default="95%"),
         flag("--useful-share SHARE", "The least share of useful answers."),
+    ],
+    Target=[
+        flag("--gpus N", "How many GPUs the deployment has, if its file doesn't say."),
+        flag("--gpu-price PRICE", "What one of them costs an hour."),
     ],
 )
 def capacity(**flags: Any) -> None:
@@ -115,7 +126,7 @@ def capacity(**flags: Any) -> None:
 
 
 @takes(
-    without="chaos requests concurrency trace speed corpus workers floor_from resume max_total_tokens",
+    without="chaos requests concurrency trace speed corpus workers floor_from resume max_total_tokens load_only",
     Watch=[
         flag("--tokens-per-hour N", "The most to spend in any hour.", show_default="what the probe needs"),
         flag("--rotate D", "Calibrate again and begin a new run folder this often.", show_default="1h"),

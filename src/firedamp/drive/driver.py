@@ -250,7 +250,10 @@ class Driver:
                 record.neighbours = len(self._exchanges) - 1
                 await exchange.run(due_at)
                 record.neighbours = max(record.neighbours, len(self._exchanges) - 1)
-            self.ordinary_served += record.phase is not None and record.own_code
+            is_served = (
+                bool(record.finish_reason and not record.refusal) if self.manifest.load_only else record.own_code
+            )
+            self.ordinary_served += record.phase is not None and is_served
             if record.refusal == "credentials" and record.credential not in ("own", "expired"):
                 self.outbox.refused_credentials |= {record.credential}
         finally:

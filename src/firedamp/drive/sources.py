@@ -58,6 +58,10 @@ async def _follow_ups(driver: Driver, phase: int, sent: Recipe, exchange: Exchan
         exchange = driver.launch(sent, due_at)
 
 
+async def _until_done(exchange: Exchange) -> None:
+    await asyncio.wait([exchange.done])
+
+
 async def _until_ended(sessions: Collection[asyncio.Task[None]], ends_at: float) -> None:
     if sessions and (left_s := ends_at - time.monotonic()) > 0:
         await asyncio.wait(sessions, timeout=left_s if left_s < _LONGEST_WAIT_S else None)
@@ -117,6 +121,7 @@ class Workload(Paced):
     first_index: int = 0
     # Where this is set, the phase lasts until so long after every session that started part-way had its first answer.
     settling_s: float | None = field(default=None, kw_only=True)
+    hands_on: bool = field(default=False, kw_only=True)  # its closed loop leaves its last requests to the next phase
 
     async def play(self, driver: Driver) -> int:
         await self._pace(driver, driver.manifest.scenario.phases[self.phase])
@@ -223,6 +228,10 @@ class Workload(Paced):
             if session:
                 await _until_ended([playing := driver.sessions.start(play_session(driver, session, exchange))], ends_at)
                 if not (playing.done() and exchange.done.done()):
+                    return
+            elif self.hands_on:
+                await _until_ended([driver.sessions.start(_until_done(exchange))], ends_at)
+                if not exchange.done.done():
                     return
             record = await asyncio.shield(exchange.done)
             resume_at = time.monotonic() + asked_wait_s(record)

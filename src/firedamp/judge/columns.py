@@ -38,6 +38,7 @@ _TICKET_CHARS, NEEDLE_CHARS = 128, 224  # an answer so long has had its chance t
 _REPLICA_SUFFIX = re.compile(r"[-_:/@#]((replica|worker|node|pod|instance|deployment)[-_]?)?\d+$")
 _FAIR_SHARE_OF_DEADLINE = 0.9
 _DISTURBING_S = 0.25
+_NOT_THE_TARGETS_S = 0.05  # a smaller bound on our delay is mostly slack, and taking it off would flatter the target
 
 
 def _of_its_model(mask: Callable[["Columns"], Mask]) -> Callable[["Columns"], Mask]:
@@ -185,7 +186,7 @@ class Columns:
     def substantial(self) -> Mask:
         """Proven answers with text enough to show a leak. One that is unproven may be a stranger's unmarked text."""
         is_long = self["answer_chars"] + self["reasoning_chars"] >= SUBSTANTIAL_CHARS
-        return np.asarray(self.among("outcome", "useful") & is_long)
+        return np.asarray(self.among("outcome", "useful") & is_long & (not self.manifest.load_only))
 
     @cached_property
     def reasoned(self) -> Mask:
@@ -269,8 +270,14 @@ class Columns:
 
     @cached_property
     def felt_s(self) -> dict[str, Floats]:
-        """Times as a user feels them: from when the first attempt was due. An unstreamed answer has only its total."""
-        return self._times_s(self["late_s"] + self["waited_s"], 0.0, 0.0, 0.0)
+        """Times as a user feels them: from when the first attempt was due. An unstreamed answer has only its total.
+
+        Where the tester was behind, all that it may have added is taken off, so no stall of ours is the target's.
+        """
+        times_s = self._times_s(self["late_s"] + self["waited_s"], 0.0, 0.0, 0.0)
+        if not (was_behind := self.own_delay_s > _NOT_THE_TARGETS_S).any():
+            return times_s
+        return {name: np.where(was_behind, np.maximum(self.least_s[name], 0.0), times_s[name]) for name in times_s}
 
     @cached_property
     def least_s(self) -> dict[str, Floats]:
@@ -281,7 +288,8 @@ class Columns:
     @cached_property
     def most_s(self) -> dict[str, Floats]:
         """And at their longest. A first token that was read late makes the others seem closer together."""
-        return self._times_s(self["late_s"] + self["waited_s"], 0.0, self["first_token_stalled_s"], 0.0)
+        times_s = self._times_s(self["late_s"] + self["waited_s"], 0.0, self["first_token_stalled_s"], 0.0)
+        return times_s | {"longest_gap": self["longest_gap_s"] + self["longest_gap_unseen_s"]}
 
     def _times_s(
         self,
@@ -295,9 +303,13 @@ class Columns:
         unseen_tokens = np.nan_to_num(self["server_reasoning_tokens"]) * (self["reasoning_chars"] == 0)
         gaps = self["server_output_tokens"] - unseen_tokens - 1
         gaps = np.where(gaps > 0, gaps, np.nan)
+        first_s, answer_s = self["first_token_s"], self["first_answer_s"]
+        to_answer_s = np.where(answer_s == first_s, to_first_s, to_total_s)
         return {
-            "first_token": (before_s + self["connect_s"] + self["first_token_s"] + to_first_s) * streamed,
+            "first_token": (before_s + self["connect_s"] + first_s + to_first_s) * streamed,
+            "first_answer": (before_s + self["connect_s"] + answer_s + to_answer_s) * streamed,
             "between_tokens": (self["last_token_s"] - self["first_token_s"] + to_stream_s) / gaps * streamed,
+            "longest_gap": self["longest_gap_s"],
             "total": before_s + self["total_s"] + to_total_s,
         }
 

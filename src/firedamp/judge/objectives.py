@@ -2,16 +2,25 @@
 
 import math
 
+import numpy as np
+
 from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.latency import times_of
 from firedamp.judge.stats.buckets import band_name
 from firedamp.record.summary import ObjectiveResult
 from firedamp.spec.objectives import Objective
+from firedamp.spec.text import amount, precise_s
 
 WORDS = {
     "first_token": "first token",
+    "first_answer": "first answer token",
     "between_tokens": "time between tokens",
+    "gap": "gap between chunks",
+    "longest_gap": "longest gap",
     "total": "total time",
     "useful_share": "useful share",
+    "cached_share": "cached share",
+    "output_tokens_per_s": "output tokens a second",
     "leak_rate": "leak rate",
 }
 
@@ -42,7 +51,9 @@ def too_slow(rows: Columns) -> Mask:
     for objective in rows.manifest.scenario.objectives:
         covered = covered_by(rows, objective)
         for measure, limit_s in objective.times_s.items():
-            slow |= covered & (rows.felt_s[measure] > limit_s)
+            at, seconds, counts = times_of(rows, measure, covered)
+            within, known = (np.bincount(at, each, len(slow)) for each in (counts * (seconds <= limit_s), counts))
+            slow |= within < objective.met_by * known - 1e-9
     return slow
 
 
@@ -61,6 +72,17 @@ def leak_bound(answers: int) -> float | None:
 def answers_for(leak_rate: float) -> int:
     """How many proven answers support this bound."""
     return math.ceil(3 / leak_rate - 1e-9)
+
+
+def shortfall(result: ObjectiveResult) -> str:
+    """Says by how much an objective was missed."""
+    assert result.got is not None
+    what = WORDS[result.measure]
+    if result.met_by is not None:
+        return f"p{100 * result.met_by:g} of the {what} was {precise_s(result.got)}, over {precise_s(result.limit)}"
+    if result.measure == "output_tokens_per_s":
+        return f"there were {amount(result.got)} {what}, under {amount(result.limit)}"
+    return f"the {what} was {result.got:.1%}, under {result.limit:.1%}"
 
 
 def doubt(result: ObjectiveResult) -> str:

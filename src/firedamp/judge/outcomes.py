@@ -51,16 +51,18 @@ def judge(rows: pa.Table, manifest: Manifest) -> Judged:
         if check.forbids:
             forbidden |= found & ~only_warns
     flawed = findings.get("false_success", columns.nothing) | columns.fallback | (columns["answer_chars"] == 0)
-    # Made to write on past its end, a healthy model may well repeat itself.
-    flawed |= columns["degenerate"] & ~(columns.padded & columns.full_length)
-    flawed |= columns.among("ending", "cut") | columns.has("damage")
+    flawed |= columns.among("ending", "cut")
+    if not manifest.load_only:
+        # Made to write on past its end, a healthy model may well repeat itself.
+        flawed |= columns["degenerate"] & ~(columns.padded & columns.full_length)
+        flawed |= ~columns["own_code"] | columns.has("damage")
     first_that_fits = {
         "forbidden": forbidden,
         "unsent": columns.among("ending", "unsent"),
         "lost": columns.among("ending", "lost"),
         "cancelled": columns.among("ending", "cancelled"),
         "refused": columns.has("refusal"),
-        "useful": columns.has("finish_reason") & columns["own_code"] & ~flawed,
+        "useful": columns.has("finish_reason") & ~flawed,
     }
     outcomes = [*first_that_fits, "unproven"]
     chosen = np.select(list(first_that_fits.values()), range(len(first_that_fits)), outcomes.index("unproven"))

@@ -119,6 +119,7 @@ class Totals:
         cramped = (rows["output_tokens"] < TICKET_TOKENS) | rows.out_of_room
         # A reuse audit asks in other words, and on another endpoint. `repeat` asks for no ticket.
         fair = finished & rows.within_limit & ~rows.fallback & ~rows.has("arm") & ~rows.among("ask", "repeat")
+        fair &= not rows.manifest.load_only
         fair &= ~rows.asks_for_calls  # a call that was not made has no ticket, and a check of its own
         # Probes and calibration are the first baseline, unless the workload's temperature makes it miss more.
         timed = fair & rows.calm & (rows["own_code"] | ~cramped)
@@ -159,7 +160,7 @@ class Totals:
         workload = rows.among("role", "workload")
         useful = workload & rows.among("outcome", "useful")
         for measure in "first_token", "total":
-            timed = useful & ~np.isnan(rows.felt_s[measure])
+            timed = useful & rows.measured & ~np.isnan(rows.felt_s[measure])
             bands, steps = band_of(rows["prompt_tokens"][timed]), step_of(rows.felt_s[measure][timed])
             self.times.update({(measure, band, step): n for (band, step), n in counts(bands, steps).items()})
         heard = rows.heard
@@ -173,8 +174,9 @@ class Totals:
         self.locked_out = set(rows.rows["tenant"].filter(refused_revoked).to_pylist())
         counted = useful & rows.has("server_output_tokens")
         needled = workload & rows.has("finish_reason") & rows.has("needle_block") & rows.within_limit
+        needled &= not rows.manifest.load_only
         ordinary = rows.ordinary & heard
-        free = useful & rows.among("ask", "free")
+        free = useful & rows.among("ask", "free") & (not rows.manifest.load_only)
         self.sums.update(
             open_ended=int(free.sum()),
             open_ended_tokens=int(np.nansum(rows["server_output_tokens"][free])),
@@ -183,6 +185,7 @@ class Totals:
             ordinary_useful=int((ordinary & rows.among("outcome", "useful")).sum()),
             lengthened=int((workload & rows["lengthened"] & (rows["attempt"] == 1)).sum()),
             retries=int((workload & (rows["attempt"] > 1)).sum()),
+            resent=int(rows.has("resent").sum()),
             cacheable_tokens=int(rows["prompt_tokens"][workload & rows.has("server_prompt_tokens")].sum()),
             cached_tokens=int(np.nansum(rows["server_cached_tokens"][workload])),
             caches_counted=int((workload & rows.has("server_cached_tokens")).sum()),

@@ -60,6 +60,7 @@ def summarise(tally: Tally, manifest: Manifest, journal: list[Entry]) -> Summary
     summary = Summary(
         verdict="inconclusive",  # until the parts are known
         complete=manifest.ended_at is not None and manifest.stopped is None,
+        load_only=manifest.load_only,
         outcomes={name: outcomes[name] for name in OUTCOMES},
         findings=merged_findings(findings),
         missing_evidence=[],
@@ -207,6 +208,7 @@ def _accuracy(tally: Tally, manifest: Manifest) -> Accuracy:
         replies_cut=tally.sums["replies_cut"],
         prompts_lengthened=tally.sums["lengthened"],
         retries=tally.sums["retries"],
+        resent=tally.sums["resent"],
         cached_share=(
             tally.sums["cached_tokens"] / max(1, tally.sums["cacheable_tokens"])
             if tally.sums["caches_counted"]

@@ -4,8 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from firedamp.record.latency import Figures
 from firedamp.record.summary import EXIT_STATUS, Boundary, Finding, KnownAnswers, SessionFigures, Throughput, Verdict
-from firedamp.spec.command_options import Search, load_words
+from firedamp.spec.command_options import Search, Unit, load_words
 from firedamp.spec.objectives import Objective
 
 FORMAT = 1
@@ -19,11 +20,21 @@ class Cause(Struct, frozen=True):
     detail: str
 
 
+class CurvePoint(Struct, frozen=True):
+    """Of the output tokens of useful answers. The last two need the target's `gpus`."""
+
+    user_tokens_per_s: float  # the median
+    tokens_per_s: float
+    gpu_tokens_per_s: float | None
+    cost_per_million_tokens: float | None
+
+
 class Step(Struct, frozen=True, kw_only=True):
     """One point of the curve. Its figures leave the warm-up out, and times count from when a request was due."""
 
     folder: str
-    rate: float  # arrivals a second, or else live sessions
+    rate: float
+    unit: Unit = "requests/s"
     fate: Fate
     causes: list[Cause] = []  # why it was not met
     stopped_early: bool = False
@@ -36,10 +47,12 @@ class Step(Struct, frozen=True, kw_only=True):
     late_s: float = 0.0  # within which the tester sent nine requests in ten
     output_share: float | None = None  # of the tokens asked for
     sessions: SessionFigures | None = None
+    latency: Figures | None = None
+    point: CurvePoint | None = None
 
     @property
     def load(self) -> str:
-        return load_words(self.rate, self.sessions is not None)
+        return load_words(self.rate, self.unit)
 
 
 class SearchHistory(Struct, frozen=True, kw_only=True):
@@ -76,6 +89,7 @@ class Capacity(Struct, frozen=True, kw_only=True):
     scenario: str
     plan: str | None
     seed: int
+    load_only: bool = False  # no answer was verified
     course: SearchHistory
 
     @property

@@ -1,11 +1,17 @@
 """What `firedamp compare` concludes, apart from how it is shown."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
 
 from firedamp.record.capacity import Step
+from firedamp.record.latency import Latency
 from firedamp.record.summary import EXIT_STATUS, Boundary, KnownAnswers, Verdict
+
+
+def build_name(labels: Mapping[str, str], folder: str) -> str:
+    return ", ".join(f"{name}={value}" for name, value in labels.items()) or folder
 
 
 class Estimate(Struct, frozen=True):
@@ -32,6 +38,14 @@ class Entry(Struct, frozen=True, kw_only=True):
     known_answers: KnownAnswers | None = None
     curve: list[Step] = []  # a search's
     rank: int | None = None  # those with no clear difference share one
+    labels: dict[str, str] = {}
+    load_only: bool = False
+    latency: Latency | None = None  # a search's is of the highest step that was met
+    held: Step | None = None  # a search's highest step that was met
+
+    @property
+    def build(self) -> str:
+        return build_name(self.labels, self.name)
 
 
 class Contrast(Struct, frozen=True, kw_only=True):

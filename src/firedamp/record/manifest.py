@@ -267,6 +267,7 @@ class FactsAndSettings(TargetFacts, frozen=True, kw_only=True):
     floor: Literal["calibrated", "saved", "stated", "off"] = "calibrated"
     reference: Reference | None = None
     strict: bool = False
+    load_only: bool = False  # every complete answer counts as useful
     plugin_checks: list[str] = []  # their names only: a run folder never says where code is
     keep_answers: KeepAnswers = "flagged"
     max_total_tokens: int | None = None

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from firedamp.record.hunt import HuntFinding
+from firedamp.record.latency import Latency
 from firedamp.record.manifest import EDGE_SEARCH, AccuracyCell, Gap, Task
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -125,10 +126,10 @@ class Boundary(Struct, frozen=True):
 
 class ObjectiveResult(Struct, frozen=True):
     scope: str  # whose requests, in words
-    measure: str  # first_token, between_tokens, total, useful_share or leak_rate
+    measure: str  # a time's, or useful_share, cached_share, output_tokens_per_s or leak_rate
     limit: float
     met_by: float | None  # for a time: the share of useful answers that must be within it
-    got: float | None  # the time that this share was within, the useful share, or the bound on the leak rate
+    got: float | None  # the time that this share was within, the share or rate, or the bound on the leak rate
     requests: int
     met: bool | None  # None with too little evidence
     in_doubt: int = 0  # of the requests, those that may have missed it only because the tester fell behind
@@ -169,6 +170,7 @@ class Accuracy(Struct, frozen=True):
     replies_cut: int = 0
     prompts_lengthened: int = 0
     retries: int = 0
+    resent: int = 0  # since a kept connection had gone stale
     cached_share: float | None = None  # of the workload's prompt tokens, by the server's count
 
 
@@ -243,6 +245,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     format: int = 1
     verdict: Verdict
     complete: bool
+    load_only: bool = False  # no answer was verified
     outcomes: dict[str, int]
     findings: list[Finding]
     missing_evidence: list[str]  # any entry here makes a run that didn't fail inconclusive
@@ -258,6 +261,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     phases: list[PhaseResult]
     trace: TraceResult | None
     bands: list[Band]
+    latency: Latency | None = None
     faults: list[FaultResult]
     edge: EdgeResult | None
     api_edges: dict[str, ApiEdge] = {}

@@ -38,6 +38,7 @@ def junit(result: words.Result, labels: Mapping[str, str]) -> str:
         suite.set("time", f"{(result.ended_at - result.started_at).total_seconds():.3f}")
     properties = _child(suite, "properties")
     facts = {"verdict": result.verdict, "target": result.url, "model": result.model or "", "seed": result.seed}
+    facts |= {"answers_verified": "false"} if result.load_only else {}
     for name, value in (facts | result.outcomes | {f"label.{name}": value for name, value in labels.items()}).items():
         _child(properties, "property", name=name, value=value)
     for case in cases:

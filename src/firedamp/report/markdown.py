@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from firedamp.record.summary import Summary
-from firedamp.report import words
+from firedamp.report import latency_words, words
 from firedamp.spec.text import plain
 
 # Backslashes don't stop a forge from making links, mentions and emoji, so any other word goes in a code span.
@@ -43,15 +43,18 @@ def _facts(result: words.Result, labels: Mapping[str, str]) -> Iterator[tuple[st
     yield "All requests", words.outcomes(result.outcomes)
     if isinstance(result, Summary):
         if not result.is_check:
-            yield "Useful throughput", words.throughput(result.useful_throughput)
+            yield "Useful throughput", words.throughput(result, result.useful_throughput)
+        for measure, cells in latency_words.rows(result.latency.overall) if result.latency else ():
+            yield measure.capitalize(), ", ".join(map(" ".join, zip(latency_words.STATISTICS, cells, strict=True)))
         bounds = (f"{words.bound(b.leak_rate_under)} ({b.name} tokens)" for b in result.bands if b.leak_rate_under)
         yield "Rate of visible leaks, at 95%", "; ".join(bounds)
         yield from words.workload_lines(result)
         yield from ((part.name, f"{part.verdict}: {part.evidence}") for part in result.parts)
     else:
         yield "Capacity", words.capacity(result)
+        yield "At the limit", words.at_the_limit(result)
         if result.held and result.verdict != "fail":
-            yield "Useful throughput", words.throughput(result.held.useful_throughput)
+            yield "Useful throughput", words.throughput(result, result.held.useful_throughput)
     yield "Known answers", words.known_answers(result)
     yield "Boundary", words.boundary(result.boundary)
     yield "Not covered", "; ".join(result.not_covered)

@@ -16,13 +16,15 @@ from firedamp.judge.check import absent, next_steps
 from firedamp.judge.columns import Columns
 from firedamp.judge.compare.entries import RunFigures, run_entry, search_entry
 from firedamp.judge.floor import lowered
+from firedamp.judge.guard import guarded
 from firedamp.judge.inference import with_inferred
+from firedamp.judge.latency import LatencyTally
 from firedamp.judge.outcomes import Judged, judge, with_final_floor
 from firedamp.judge.saved_findings import stored_outcomes, with_saved_findings
 from firedamp.judge.tally import Tally
 from firedamp.judge.verdict import summarise
 from firedamp.record.capacity import Capacity
-from firedamp.record.comparison import Entry
+from firedamp.record.comparison import Entry, build_name
 from firedamp.record.findings_file import FindingsFile, SavedFindings
 from firedamp.record.folder import RunFolder, write_json
 from firedamp.record.manifest import Manifest, Reference
@@ -31,6 +33,7 @@ from firedamp.record.search_folder import SearchFolder
 from firedamp.record.store import Location, write_whole
 from firedamp.record.summary import Finding, Summary
 from firedamp.record.unfinished import Unfinished
+from firedamp.report.curve_csv import curve_csv
 from firedamp.report.html.run import RunPage
 from firedamp.report.html.search import search_page
 from firedamp.report.junit import junit
@@ -60,8 +63,11 @@ def judge_folder(folder: RunFolder, *folds: Fold, with_answers: bool = False) ->
 
 
 def _write_reports(folder: Location, result: Result, labels: Mapping[str, str], page: Callable[[], str]) -> None:
-    """Writes the three files that are made to be passed around. None of them may cost a run its verdict."""
+    """Writes the files that are made to be passed around. None of them may cost a run its verdict."""
     writers = {"junit.xml": lambda: junit(result, labels), "summary.md": lambda: markdown(result, labels)}
+    if isinstance(result, Capacity):
+        build = build_name(labels, folder.name)
+        writers["curve.csv"] = lambda: curve_csv([(build, result.verdict, result.load_only, result.curve)])
     for name, text in (writers | {"report.html": page}).items():
         try:
             write_whole(folder / name, text().encode())
@@ -88,10 +94,13 @@ def _judged(folder: RunFolder, manifest: Manifest) -> Iterator[Judged]:
 def _summarise(folder: RunFolder, manifest: Manifest, *folds: Fold) -> Summary:
     tally, kept = Tally(), FindingsFile(folder.path, manifest.nonce).read()
     stored: dict[str, str] = {}
+    latency = LatencyTally()  # which the collector, with its small batches, is spared
     for judged in _judged(folder, manifest):
         tally.merge(Tally.of(judged, manifest))
         stored |= stored_outcomes(kept, judged.rows)
         columns = Columns(judged.rows, manifest)
+        with guarded("latency", tally.crashed):
+            latency.count(columns)
         for fold in folds:
             fold(columns)
     found = tally.outcomes.total()
@@ -100,7 +109,10 @@ def _summarise(folder: RunFolder, manifest: Manifest, *folds: Fold) -> Summary:
         manifest = replace(manifest, stopped=f"its folder holds {found:,} rows of the {manifest.requests:,} written")
     if absent(manifest):
         kept = replace(kept, findings=kept.findings + _plugins_failures(folder, kept))
-    return with_saved_findings(summarise(tally, manifest, folder.read_journal()), kept, stored, manifest)
+    summary = summarise(tally, manifest, folder.read_journal())
+    phases_s = {phase.name: phase.useful_throughput.over_s for phase in summary.phases}
+    summary = replace(summary, latency=latency.result(summary.useful_throughput.over_s, phases_s))
+    return with_saved_findings(summary, kept, stored, manifest)
 
 
 def _plugins_failures(folder: RunFolder, kept: SavedFindings) -> list[Finding]:

@@ -19,9 +19,10 @@ from firedamp.record.summary import (
 from firedamp.report import hunt_words
 from firedamp.report.repro.evidence import is_reproducible
 from firedamp.spec.objectives import Objective
-from firedamp.spec.text import amount, percent_up, seconds
+from firedamp.spec.text import amount, percent_up, precise_s, seconds
 
 HEADLINE = ("useful", "refused", "forbidden")
+UNVERIFIED = "Answers were NOT verified (--load-only): every complete one counts as useful."
 Result = Summary | Capacity
 _TASKS = {
     "lines": "copy scattered lines or a range",
@@ -52,6 +53,10 @@ def causes(refusals: Mapping[str, int]) -> str:
 
 def reason(result: Result) -> str:
     """Says in a sentence or two why a result has its verdict."""
+    return f"{_reason(result)} {UNVERIFIED}" if result.load_only else _reason(result)
+
+
+def _reason(result: Result) -> str:
     if result.verdict == "pass":
         warnings = ", ".join(finding.kind for finding in result.findings)
         return "No forbidden answer and no failing finding" + (f", but warnings of {warnings}." if warnings else ".")
@@ -65,15 +70,15 @@ def reason(result: Result) -> str:
 def meaning(result: Result) -> str:
     """Explains what a verdict says, and what it doesn't."""
     if result.verdict == "pass":
-        words = f"{reason(result)} That is evidence for this configuration, scenario and period only."
+        words = f"{_reason(result)} That is evidence for this configuration, scenario and period only."
     elif result.verdict == "inconclusive":
-        words = f"This is not a pass. {reason(result)}"
+        words = f"This is not a pass. {_reason(result)}"
     elif forbidden := result.outcomes.get("forbidden"):
         answers = f"{forbidden:,} answer{'s' if forbidden > 1 else ''}"
         words = f"{answers} should never have been produced. It failed on {_failing_kinds(result)}."
     else:
         words = f"No answer was forbidden, but it failed on {_failing_kinds(result)}."
-    return f"{words} {shedding(result)}".strip()
+    return " ".join(filter(None, (words, UNVERIFIED if result.load_only else "", shedding(result))))
 
 
 def _failing_kinds(result: Result) -> str:
@@ -155,8 +160,8 @@ def known_answers(result: Result) -> str:
     return f"{right}; asked {shorter}, and to {_TASKS[spans[-1][0]]} beyond"
 
 
-def throughput(rate: Throughput) -> str:
-    return f"{rates(rate)}, over {seconds(rate.over_s)}"
+def throughput(result: Result, rate: Throughput) -> str:
+    return f"{useful_throughput(result, rate)}, over {seconds(rate.over_s)}"
 
 
 def bound(rate: float | None) -> str:
@@ -168,6 +173,10 @@ def objective(result: ObjectiveResult) -> str:
         return f"leak rate under {100 * result.limit:g}%"
     if result.measure == "useful_share":
         return f"at least {100 * result.limit:g}% useful"
+    if result.measure == "cached_share":
+        return f"at least {100 * result.limit:g}% of prompt tokens cached"
+    if result.measure == "output_tokens_per_s":
+        return f"at least {amount(result.limit)} output tokens a second"
     return f"p{100 * (result.met_by or 1):g} {WORDS[result.measure]} within {result.limit:g} s"
 
 
@@ -176,7 +185,8 @@ def achieved(result: ObjectiveResult) -> str:
         return "-"
     if result.measure == "useful_share":
         return f"{round(result.got * result.requests):,} of {result.requests:,}"
-    return bound(result.got) if result.measure == "leak_rate" else seconds(result.got)
+    shown = {"leak_rate": bound, "cached_share": "{:.1%}".format, "output_tokens_per_s": amount}
+    return shown.get(result.measure, precise_s)(result.got)
 
 
 def repro(result: Result, finding: Finding) -> str | None:
@@ -203,13 +213,13 @@ def outcomes(counts: Mapping[str, int]) -> str:
 
 def capacity(result: Capacity) -> str:
     met, missed, search = result.met_rate, result.missed_rate, result.course.search
-    unit, shown = ("sessions", "{:,.0f}".format) if search.counts_sessions else ("requests/s", amount)
+    unit, shown = search.unit, "{:,.0f}".format if search.is_closed_loop else amount
     if result.verdict == "fail":
         return "none is stated for a target that failed"
     if not met:
         return f"under {shown(missed)} {unit}" if missed else "unknown"
     doubt = " (inconclusive)" if result.verdict == "inconclusive" else ""
-    if missed and search.counts_sessions:
+    if missed and search.is_closed_loop:
         return f"{search.load(met)} sustained, and {shown(missed)} not{doubt}"
     if missed:
         return f"{shown(met)} to {shown(missed)} {unit}{doubt}"
@@ -217,10 +227,29 @@ def capacity(result: Capacity) -> str:
     return f"at least {shown(met)} {unit}{bound}{doubt}"
 
 
+def useful_throughput(result: Result, rate: Throughput) -> str:
+    """Says that only answers within the objectives count, where there are any on time."""
+    has_times = any(each.met_by if isinstance(each, ObjectiveResult) else each.times_s for each in result.objectives)
+    return rates(rate) + (", within the objectives" if has_times else "")
+
+
+def at_the_limit(result: Capacity) -> str:
+    """Gives the curve's point at the highest load that was met."""
+    if not (result.verdict != "fail" and result.held and (point := result.held.point)):
+        return ""
+    said = [f"{amount(point.user_tokens_per_s)} output tokens/s for each user"]
+    said += [f"{amount(point.gpu_tokens_per_s)} for each GPU"] if point.gpu_tokens_per_s else []
+    said += [f"{amount(point.tokens_per_s)} in all"]
+    if (cost := point.cost_per_million_tokens) is None:
+        return ", ".join(said)
+    return f"{', '.join(said)}; a million {'unverified' if result.load_only else 'verified'} ones cost {amount(cost)}"
+
+
 def objectives(stated: list[Objective]) -> str:
     def words(objective: Objective) -> str:
         terms = [f"p{100 * objective.met_by:g} {WORDS[name]} within {s:g} s" for name, s in objective.times_s.items()]
         terms += [f"{100 * objective.useful_share:g}% useful"] if objective.useful_share is not None else []
+        terms += [f"{100 * objective.cached_share:g}% cached"] if objective.cached_share else []
         scope = scope_of(objective, " and ".join(objective.tenants))
         return ", ".join(terms) + ("" if scope == "all requests" else f" ({scope})")
 
@@ -269,6 +298,8 @@ def traffic(summary: Summary) -> Iterator[str]:
         yield f"cached share {cached}" + (f" (the trace implies {implied:.1%})" if implied else "")
     if accuracy.retries:
         yield f"{accuracy.retries:,} retries"
+    if accuracy.resent:
+        yield f"{accuracy.resent:,} sent again after a kept connection went stale"
     if accuracy.replies_cut:
         yield f"{accuracy.replies_cut:,} endless or huge replies were cut off"
     if summary.needles_asked:

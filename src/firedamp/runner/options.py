@@ -23,6 +23,9 @@ class Options:
     context_tokens: int | None = None
     pool_tokens: int | None = None
     groups_by: str | None = None
+    new_connections: bool = False
+    gpus: int | None = None
+    gpu_price: float | None = None
     live: bool = False
     ray: str = "local"
     workers: int | None = None
@@ -46,6 +49,7 @@ class Options:
     metrics: tuple[str, int] | None = None  # where to serve them
     grafana: str | None = None
     strict: bool = False
+    load_only: bool = False
     yes: bool = False
     watcher: Watcher = field(default_factory=Watcher)
     confirm: Confirm | None = None  # is shown what will happen, where that needs consent and `yes` is not set

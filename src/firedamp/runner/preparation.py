@@ -25,7 +25,7 @@ from firedamp.spec.overrides import Overrides, default_scenario, override, scale
 from firedamp.spec.plan import Plan, load_plan
 from firedamp.spec.scenario import Scenario, load_scenario
 from firedamp.spec.sharing import groups_by_phase, identities
-from firedamp.spec.target import ModelLimits, Target
+from firedamp.spec.target import Gpus, ModelLimits, Target
 from firedamp.spec.workloads import Trace
 from firedamp.traffic.traces.trace_file import TraceFile
 from firedamp.wire.client import Client
@@ -53,6 +53,10 @@ def read_files(options: Options) -> Files:
         raise InputError("--resume belongs to `run` and `hunt` alone")
     if options.no_floor and options.floor_from:
         raise InputError("give --no-floor or --floor-from, not both")
+    if options.load_only and (options.audit or options.hunt or options.floor_from or options.reference):
+        raise InputError(
+            "--load-only verifies no answer, so it can't serve `check`, `hunt`, --floor-from or --reference"
+        )
     saved = RunFolder(options.floor_from).read_manifest() if options.floor_from else None
     if saved and not floor.succeeded(saved.calibration):
         raise InputError(f"--floor-from {options.floor_from}: that run holds no calibration")
@@ -76,6 +80,7 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         target = replace(target, api_key_env=list(options.api_key_env), api_key_file=[], api_key_command=[])
     stated = files.scenario or default_scenario(target.key_count)
     scenario, trace = _with_trace(override(stated, options.overrides), options.overrides)
+    scenario = _for_load_only(scenario) if options.load_only else scenario
     if options.reference and scenario.answers != "known":
         raise InputError(f"--reference compares checked answers, and the scenario has `answers: {scenario.answers}`")
     dealt_keys = deal(scenario.tenants, target.key_count, groups_by_phase(scenario)[-1])
@@ -95,6 +100,8 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         pool_tokens=options.pool_tokens or target.pool_tokens,
         live=options.live or target.live,
         groups_by=options.groups_by or target.groups_by,
+        keep_alive=target.keep_alive and not options.new_connections,
+        gpus=_gpus(options, target.gpus),
     )
     others = models.other_models(scenario, target, functools.partial(ask_target, target, keys))
     target = replace(target, **asdict(models.limits_of(target, found)))
@@ -129,11 +136,31 @@ def prepare(options: Options, files: Files, target: Target) -> Prepared:
         calibration=files.saved_floor.calibration if files.saved_floor else Calibration(),
         reference=options.reference,
         strict=options.strict,
+        load_only=options.load_only,
         plugin_checks=plugin_checks(),
         keep_answers=options.keep_answers or ("none" if target.live else "flagged"),
         max_total_tokens=options.max_total_tokens,
     )
     return Prepared(manifest, keys, list(map(keys.redact, found.models)), trace)
+
+
+def _for_load_only(scenario: Scenario) -> Scenario:
+    needs_answers = {
+        "a bound on the leak rate": any(objective.leak_rate_under for objective in scenario.objectives),
+        "an episode": scenario.episode,
+        "experiments": scenario.experiments,
+    }
+    if stated := [what for what, is_stated in needs_answers.items() if is_stated]:
+        raise InputError(f"--load-only verifies no answer, and {scenario.name} has {stated[0]}, which needs that")
+    return replace(scenario, answers="free")
+
+
+def _gpus(options: Options, stated: Gpus | None) -> Gpus | None:
+    if not (count := options.gpus or (stated and stated.count)):
+        if options.gpu_price:
+            raise InputError("--gpu-price needs the number of GPUs; give --gpus too")
+        return None
+    return Gpus(count, options.gpu_price or (stated.price_per_hour if stated else None))
 
 
 def _with_trace(scenario: Scenario, flags: Overrides) -> tuple[Scenario, TraceFile | None]:
@@ -151,7 +178,7 @@ def _with_trace(scenario: Scenario, flags: Overrides) -> tuple[Scenario, TraceFi
 def _floor_source(
     options: Options, stating: list[Target | ModelLimits]
 ) -> Literal["calibrated", "saved", "stated", "off"]:
-    if options.no_floor:
+    if options.no_floor or options.load_only:  # a floor rests on proven answers
         return "off"
     return (
         "saved"

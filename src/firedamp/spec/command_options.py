@@ -1,10 +1,13 @@
 """The settings that only `capacity`, `watch` or `locust` has."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from firedamp.spec.errors import InputError
 
 MOST_STEPS = 99
+Unit = Literal["requests/s", "sessions", "users"]  # of a step's load
 
 
 class Search(Struct, frozen=True, kw_only=True):
@@ -15,6 +18,7 @@ class Search(Struct, frozen=True, kw_only=True):
     precision: float = 0.05  # the search ends when a rate that missed is this near to one that met
     max_steps: int = 20
     counts_sessions: bool = False  # the rates are then numbers of live sessions
+    draws_curve: bool = False  # and with no sessions, the rates are numbers of requests kept open
 
     def __post_init__(self) -> None:
         if (self.first_rate or 0) > self.max_rate:
@@ -26,16 +30,24 @@ class Search(Struct, frozen=True, kw_only=True):
             raise InputError(f"--max-steps can be at most {MOST_STEPS}")
 
     @property
+    def is_closed_loop(self) -> bool:
+        return self.counts_sessions or self.draws_curve
+
+    @property
+    def unit(self) -> Unit:
+        return "sessions" if self.counts_sessions else "users" if self.draws_curve else "requests/s"
+
+    @property
     def flag(self) -> str:
         """The name of the flag that sets the first step's load."""
-        return "concurrency" if self.counts_sessions else "rate"
+        return "concurrency" if self.is_closed_loop else "rate"
 
     def load(self, rate: float) -> str:
-        return load_words(rate, self.counts_sessions)
+        return load_words(rate, self.unit)
 
 
-def load_words(rate: float, counts_sessions: bool) -> str:
-    return f"{rate:,.0f} session{'s' * (rate != 1)}" if counts_sessions else f"{rate:,g}/s"
+def load_words(rate: float, unit: Unit) -> str:
+    return f"{rate:,g}/s" if unit == "requests/s" else f"{rate:,.0f} {unit[:-1] if rate == 1 else unit}"
 
 
 class WatchOptions(Struct, frozen=True, kw_only=True):

@@ -17,7 +17,7 @@ from firedamp.spec.pods import Kubernetes, Replica
 from firedamp.spec.redaction import shown_url
 from firedamp.spec.registry import Registry
 from firedamp.spec.roles import Role
-from firedamp.spec.units import Name, PositiveSeconds, Seconds, Tokens
+from firedamp.spec.units import Name, PositiveSeconds, Seconds, Tokens, money
 from firedamp.spec.urls import base_url, endpoint_in, is_loopback, without_v1_route
 
 Hazard = Annotated[
@@ -46,7 +46,7 @@ Endpoint = Annotated[str, one_of(lambda: ENDPOINTS)]
 Url = Annotated[str, Meta(extra={"read": base_url})]
 GroupsBy = Annotated[str, Meta(extra={"read": groups_by})]
 Command = Annotated[str, Meta(min_length=1)]
-Money = Annotated[float, Meta(ge=0)]
+Money = Annotated[float, Meta(ge=0, extra={"read": money})]
 
 
 class Process(Struct, frozen=True):

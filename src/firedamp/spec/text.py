@@ -20,6 +20,13 @@ def seconds(value: float | None) -> str:
     return f"{value / 60:.0f} min" if value < 7200 else f"{value / 3600:.1f} h"
 
 
+def precise_s(value: float | None) -> str:
+    """Formats a time to three digits, as figures of latency need."""
+    if value is None:
+        return "-"
+    return f"{value * 1000:.{3 if value >= 0.001 else 2}g} ms" if value < 0.9995 else f"{amount(value)} s"
+
+
 def amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 

@@ -102,6 +102,11 @@ def _number(digits: str, text: str, examples: str) -> float:
     return value
 
 
+def money(text: str) -> float:
+    """`2.50` or `$2.50`. Every price is in one currency, which Firedamp never names."""
+    return _number(text.strip().strip("$€£¥ "), text, "2.50")
+
+
 def share(text: str) -> float:
     """`0.25` or `25%`."""
     plain = text.strip()

@@ -12,6 +12,7 @@ from firedamp.commands.capacity.step_plan import StepTrace
 from firedamp.drive.collector import Progress
 from firedamp.drive.replay import replay
 from firedamp.drive.sources import CapacityStepSource, Workload
+from firedamp.judge.capacity.step_result import unit_of
 from firedamp.runner.load import Load
 from firedamp.spec.command_options import load_words
 from firedamp.spec.plan import Fault
@@ -28,7 +29,7 @@ class CapacityStep:
         self._injector: SteadyInjector | None = None
         self.stopped_early = False
         phase = load.worker_pool.manifest.scenario.phases[-1]
-        self._load_words = load_words(phase.concurrency or phase.rate or 0, bool(phase.concurrency))
+        self._load_words = load_words(phase.concurrency or phase.rate or 0, unit_of(load.worker_pool.manifest.scenario))
 
     async def steps(self) -> None:
         worker_pool, manifest = self._worker_pool, self._worker_pool.manifest
@@ -58,7 +59,10 @@ class CapacityStep:
             worker_pool.timeline.begin_next_phase()
             self._overload = Overload(phase) if self._may_stop_early and phase.rate and not phase.warm_up else None
             if phase.concurrency:
-                shares = [Workload(at, self._first_index, settling_s=phase.settling_s) for _ in worker_pool.drivers]
+                shares = [
+                    Workload(at, self._first_index, settling_s=phase.settling_s, hands_on=phase.warm_up)
+                    for _ in worker_pool.drivers
+                ]
                 await worker_pool.play_phase(at, shares)
             elif self._load.trace and not phase.warm_up:
                 await replay(worker_pool, self._load.trace)

@@ -40,15 +40,21 @@ def resolved(search: Search, stated: Manifest) -> Search:
     scenario = stated.scenario
     main = scenario.phases[scenario.main_phase]
     if scenario.sessions:
-        if not search.counts_sessions and (search.first_rate or search.max_rate != Search().max_rate):
+        if not search.is_closed_loop and (search.first_rate or search.max_rate != Search().max_rate):
             raise InputError(f"{scenario.name} has sessions, which are counted: give --concurrency, and no rate")
         most = min(search.max_rate, MAX_CONCURRENCY)
-        first = min(search.first_rate or main.concurrency or FIRST_SESSIONS, most)
+        first = min(search.first_rate or (1 if search.draws_curve else main.concurrency or FIRST_SESSIONS), most)
         warm_up_s = search.warm_up_s or max(search.step_s / 4, 2 * scenario.sessions.think_time_s)
         return replace(search, first_rate=first, max_rate=most, warm_up_s=warm_up_s, counts_sessions=True)
     if search.counts_sessions:
-        raise InputError(f"{scenario.name} has no sessions, so capacity sets a rate, and takes no concurrency")
+        raise InputError(
+            f"{scenario.name} has no sessions, so capacity sets a rate; to sweep concurrency, give --curve"
+        )
     rate = search.first_rate or min(main.mean_rate or FIRST_RATE, search.max_rate)
+    if search.draws_curve:
+        if scenario.trace:
+            raise InputError("a trace has its own pace, so --curve can't sweep its concurrency")
+        rate, search = search.first_rate or 1, replace(search, max_rate=min(search.max_rate, MAX_CONCURRENCY))
     talk = scenario.conversations
     talk_s = talk.think_time_s * (max(talk.turns) - 1) if talk else 0.0
     return replace(search, first_rate=rate, warm_up_s=search.warm_up_s or max(search.step_s / 4, talk_s))
@@ -70,6 +76,8 @@ def left_out(stated: Manifest) -> Iterator[str]:
         yield f"the scenario's reuse audits other than calm ({', '.join(others)})"
     if any(objective.leak_rate_under for objective in scenario.objectives):
         yield "the scenario's bound on the leak rate"
+    if any(objective.output_tokens_per_s for objective in scenario.objectives):
+        yield "the scenario's objective of output tokens a second"
     if stated.plan and any(objective.calm_only for objective in scenario.objectives):
         yield "the scenario's calm_only objectives"
     if scenario.drift:
@@ -101,9 +109,9 @@ def shaped(stated: Manifest, search: Search) -> Manifest:
     )
     plan = stated.plan and steady_plan(stated.plan, stated.target, search.warm_up_s + search.step_s)
     objectives = [
-        replace(objective, leak_rate_under=None)
+        replace(objective, leak_rate_under=None, output_tokens_per_s=None)
         for objective in scenario.objectives
-        if (objective.times_s or objective.useful_share is not None) and not (plan and objective.calm_only)
+        if objective.bounds_requests and not (plan and objective.calm_only)
     ]
     objectives = objectives or [default_objective(replace(stated, scenario=scenario))]
     return replace(stated, scenario=replace(scenario, objectives=objectives), plan=plan)
@@ -121,7 +129,7 @@ def at_rate(prepared: Prepared, search: Search, rate: float, step: int) -> Prepa
     """A trace gives as many of its first rows as the step has arrivals, at the speed that gives them this mean."""
     manifest, scenario = prepared.manifest, prepared.manifest.scenario
     closed = {"rate": None, "concurrency": round(rate), "arrivals": "constant", "burst": 1}
-    warm_up, measured = (replace(p, **closed if search.counts_sessions else {"rate": rate}) for p in scenario.phases)
+    warm_up, measured = (replace(p, **closed if search.is_closed_loop else {"rate": rate}) for p in scenario.phases)
     if scenario.trace and scenario.trace.file:
         trace = StepTrace(Path(scenario.trace.file), math.ceil(rate * search.step_s), step)
         measured = replace(measured, duration_s=trace.count / rate)

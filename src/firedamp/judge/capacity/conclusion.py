@@ -59,6 +59,7 @@ def conclude(results: Sequence[StepResult], history: SearchHistory) -> Capacity:
         scenario=first.summary.scenario,
         plan=first.summary.plan,
         seed=first.summary.seed,
+        load_only=first.summary.load_only,
         course=history,
     )
 
@@ -87,10 +88,13 @@ def _missing_evidence(
 ) -> Iterator[Missing | str]:
     curve = [result.step for result in results]
     last, (met, beyond) = curve[-1], bracket(curve)
+    if history.search.draws_curve and met and not met.point:
+        yield Missing("The curve has no point at the limit.", "It takes streamed answers, with `usage`.")
     if history.stopped:
         yield Missing(f"The search was cut short: {history.stopped}.", "Once that is mended, run it again.")
     elif last.fate == "unclear":
-        advice = "Test a real model." if last.causes[0].kind == NO_CODES else f"See the report of {last.folder}."
+        has_no_codes = last.causes[0].kind == NO_CODES
+        advice = "Test a real model, or give --load-only." if has_no_codes else f"See the report of {last.folder}."
         yield Missing(f"The step at {last.load} shows nothing: {last.causes[0].detail}.", advice)
     elif last.fate == "failed":
         return

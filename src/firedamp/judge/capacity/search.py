@@ -38,7 +38,7 @@ def is_settled(curve: Sequence[Step], search: Search) -> bool:
     met, beyond = bracket(curve)
     if not met:
         return False
-    gap = max(met.rate * search.precision, search.counts_sessions)
+    gap = max(met.rate * search.precision, search.is_closed_loop)
     return beyond.rate <= met.rate + gap + 1e-9 if beyond else met.rate >= search.max_rate
 
 
@@ -53,9 +53,9 @@ def next_rate(curve: Sequence[Step], search: Search) -> float | None:
         return None
     if met and beyond:
         between = math.sqrt(met.rate * beyond.rate)
-        return max(met.rate + 1, round(between)) if search.counts_sessions else float(f"{between:.4g}")
+        return max(met.rate + 1, round(between)) if search.is_closed_loop else float(f"{between:.4g}")
     if met:
         return min(2 * met.rate, search.max_rate)
-    if search.counts_sessions:
+    if search.is_closed_loop:
         return last.rate // 2 or None
     return last.rate / 2 if last.rate / 2 * search.step_s >= _FEWEST_ARRIVALS else None

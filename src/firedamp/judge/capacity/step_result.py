@@ -9,17 +9,20 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from firedamp.judge.capacity.backlog import Backlog, backlog
+from firedamp.judge.capacity.curve import point_of, step_figures
 from firedamp.judge.checks import errors
 from firedamp.judge.checks.objectives import Objectives
 from firedamp.judge.checks.unproven import Unproven
 from firedamp.judge.columns import DROPPED, SHEDDING, Columns, Floats, Mask
-from firedamp.judge.objectives import WORDS, doubt
+from firedamp.judge.objectives import WORDS, doubt, shortfall
 from firedamp.judge.stats.buckets import nearest_rank
 from firedamp.record.capacity import Cause, Fate, Step
 from firedamp.record.journal import Entry
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import IMPOSSIBLE_DAMAGE
 from firedamp.record.summary import Finding, ObjectiveResult, Summary, Throughput
+from firedamp.spec.command_options import Unit
+from firedamp.spec.scenario import Scenario
 
 NO_CODES = "model"  # the kind of cause that no other rate can mend
 SHED_SHARE = 0.01
@@ -34,7 +37,8 @@ class StepResult(NamedTuple):
 
 
 def read_step(name: str, rows: Columns, summary: Summary, journal: list[Entry], *, stopped_early: bool) -> StepResult:
-    summary = _judged_again(summary, rows)
+    timed = _as_timed(rows)
+    summary = _judged_again(summary, timed)
     window = _Window(rows, stopped_early or not summary.complete)
     overload = list(window.overload())
     # Whether the target came back from its overload is checked apart, and raises no_recovery.
@@ -53,7 +57,7 @@ def read_step(name: str, rows: Columns, summary: Summary, journal: list[Entry], 
     causes = first_that_fits.get(fate, [])
     if fate == "met" and (causes := list(_unmeasured(summary, stopped_early))):
         fate = "unclear"
-    step = replace(window.figures(name, fate, summary), causes=causes, stopped_early=stopped_early)
+    step = replace(window.figures(name, fate, summary, timed), causes=causes, stopped_early=stopped_early)
     return StepResult(step, summary, rows.manifest, findings)
 
 
@@ -62,16 +66,24 @@ def _slips(rows: Columns) -> Mask:
     return rows.among("outcome", "unproven") & rows.has("damage") & ~rows.among("damage", *IMPOSSIBLE_DAMAGE)
 
 
-def _judged_again(summary: Summary, rows: Columns) -> Summary:
-    """Judges the objectives without the model's slips, and with the warm-up's turns that were still awaited."""
+def unit_of(scenario: Scenario) -> Unit:
+    return "sessions" if scenario.sessions else "users" if scenario.phases[-1].concurrency else "requests/s"
+
+
+def _as_timed(rows: Columns) -> Columns:
+    """Leaves out the model's slips, and counts as measured the warm-up's turns that were still awaited."""
     slips, awaited = _slips(rows), _awaited_at(rows, _window_s(rows)[0])
-    if not (summary.objectives and (slips | awaited).any()):
-        return summary
     phases = pa.array(np.where(awaited, rows.manifest.scenario.phases[-1].name, rows["phase"]), pa.string())
     table = rows.rows.set_column(rows.rows.schema.get_field_index("phase"), "phase", phases)
-    objectives = Objectives()
-    objectives.update(Columns(table.filter(~slips), rows.manifest))
-    return replace(summary, objectives=[result for _, result in objectives.results(rows.manifest.scenario)])
+    return Columns(table.filter(~slips), rows.manifest)
+
+
+def _judged_again(summary: Summary, timed: Columns) -> Summary:
+    """Judges the objectives on the very answers that the step's figures are of."""
+    if not summary.objectives:
+        return summary
+    (objectives := Objectives()).update(timed)
+    return replace(summary, objectives=[result for _, result in objectives.results(timed.manifest.scenario)])
 
 
 def _window_s(rows: Columns) -> tuple[float, float]:
@@ -92,10 +104,7 @@ def _awaited_at(rows: Columns, at_s: float) -> Mask:
 
 
 def _miss(result: ObjectiveResult) -> Cause:
-    if result.met_by is None:
-        return Cause(result.measure, f"{result.got:.1%} of {result.scope} were useful, under {result.limit:.1%}")
-    words = f"p{100 * result.met_by:g} of the {WORDS[result.measure]} was {result.got:.3g} s, over {result.limit:g} s"
-    return Cause(result.measure, f"{words}, for {result.scope}")
+    return Cause(result.measure, f"{shortfall(result)}, for {result.scope}")
 
 
 def _in_doubt(summary: Summary) -> Iterator[Cause]:
@@ -124,16 +133,16 @@ def _unmeasured(summary: Summary, stopped_early: bool) -> Iterator[Cause]:
             yield Cause("evidence", f"the {WORDS[result.measure]} was never measured for {result.scope}")
 
 
-def percentiles(times_s: Floats) -> dict[str, float]:
-    times_s = times_s[~np.isnan(times_s)]
-    return {f"p{at}": round(nearest_rank(times_s, at / 100), 6) for at in (50, 90, 95, 99) if len(times_s)}
+def _p90(times_s: Floats) -> float:
+    known_s = times_s[~np.isnan(times_s)]
+    return round(nearest_rank(known_s, 0.9), 6) if len(known_s) else 0.0
 
 
 class _Window:
     """The measured part of a step, which is its last phase."""
 
     def __init__(self, rows: Columns, cut_short: bool) -> None:
-        self._rows, self._scenario = rows, rows.manifest.scenario
+        self._rows, self._scenario, self._is_cut_short = rows, rows.manifest.scenario, cut_short
         phase, workload = self._scenario.phases[-1], rows.among("role", "workload")
         assert phase.duration_s
         self._rate = phase.concurrency or phase.rate or 0
@@ -142,7 +151,7 @@ class _Window:
         self._useful = self._measured & rows.among("outcome", "useful")
         due_s = rows["sent_s"] - rows["late_s"]
         self._arrivals_s = due_s[self._measured & ((rows["turn"] == 1) | rows.has("session")) & (rows["attempt"] == 1)]
-        self._late_s = percentiles(rows["late_s"][self._measured]).get("p90", 0.0)
+        self._late_s = _p90(rows["late_s"][self._measured])
         self._backlog = Backlog(0.0, False)
         if len(self._arrivals_s) and phase.rate:  # sessions wait for their answers, so they leave no backlog
             sent = workload & rows.has("total_s")
@@ -196,7 +205,7 @@ class _Window:
         limits_s = [
             limit for each in self._scenario.objectives for limit in (each.first_token_s, each.total_s) if limit
         ]
-        delay_s = percentiles(self._rows.own_delay_s[self._measured]).get("p90", 0.0)
+        delay_s = _p90(self._rows.own_delay_s[self._measured])
         if delay_s > min([_LATE_S, *(_LATE_SHARE * limit for limit in limits_s)]):
             yield Cause("tester", f"the tester held one request in ten up by over {delay_s:.3g} s")
 
@@ -214,8 +223,12 @@ class _Window:
             elif ((self._arrivals_s < began_s) | (self._arrivals_s > ended_s)).any():
                 yield Cause("fault", f"{fault.fault} did not last through the measured window")
 
-    def figures(self, name: str, fate: Fate, summary: Summary) -> Step:
-        rows, useful = self._rows, self._useful
+    def figures(self, name: str, fate: Fate, summary: Summary, timed: Columns) -> Step:
+        rows, useful, (began_s, ended_s) = self._rows, self._useful, _window_s(self._rows)
+        if self._is_cut_short:
+            ended_s = min(ended_s, rows["sent_s"][self._measured].max(initial=began_s))
+        latency = step_figures(timed, (began_s, ended_s))
+        times_s = latency.times_s if latency else {}
         counted = useful & rows.has("server_output_tokens")
         if (counted & ~rows.asks_for_calls).any():  # a call is never forced on: its lines leave room for any format
             counted &= ~rows.asks_for_calls
@@ -223,13 +236,16 @@ class _Window:
         return Step(
             folder=name,
             rate=self._rate,
+            unit=unit_of(self._scenario),
             fate=fate,
             outcomes=dict(Counter(rows["outcome"][self._measured].tolist())),
             # What an overloaded step was sent, it did only by the end of its drain.
             useful_throughput=self._throughput() if fate == "met" else summary.phases[-1].useful_throughput,
-            first_token_s=percentiles(rows.felt_s["first_token"][useful]),
-            between_tokens_s=percentiles(rows.felt_s["between_tokens"][useful]),
-            total_s=percentiles(rows.felt_s["total"][useful]),
+            first_token_s=times_s.get("first_token", {}),
+            between_tokens_s=times_s.get("between_tokens", {}),
+            total_s=times_s.get("total", {}),
+            latency=latency,
+            point=point_of(latency, rows.manifest.target.gpus),
             backlog_growth=self._backlog.growth,
             late_s=self._late_s,
             output_share=float(rows["server_output_tokens"][counted].sum() / asked) if asked else None,

@@ -175,6 +175,8 @@ class Coverage:
 
     def not_covered(self) -> Iterator[str]:
         manifest, limits = self._manifest, self._manifest.target.limits
+        if manifest.load_only:
+            yield "whether any answer was right, or any prompt read (--load-only)"
         longest = round(self._totals.highest.get("useful_prompt_tokens", 0))
         if longest and not manifest.audit and longest < 0.98 * (limits.context_tokens or math.inf):
             context = f"the context is {limits.context_tokens:,}" if limits.context_tokens else "context unknown"

@@ -11,14 +11,21 @@ import numpy as np
 
 from firedamp.judge.check import Check, Result, Run, Section, register_check
 from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.latency import times_of, token_counts
 from firedamp.judge.missing import MORE_CPU, Missing
-from firedamp.judge.objectives import WORDS, answers_for, covered_by, doubt, leak_bound, scope_of
-from firedamp.judge.stats.buckets import band_of, counts, quantile, step_of
+from firedamp.judge.objectives import WORDS, answers_for, covered_by, doubt, leak_bound, scope_of, shortfall
+from firedamp.judge.stats.buckets import band_of, counts, quantile
 from firedamp.record.summary import Finding, ObjectiveResult
+from firedamp.spec.objectives import Objective
 from firedamp.spec.scenario import Scenario
 
 _MOST_REQUESTS = 100
 _IN_MESSAGE = 2
+_NEEDS = dict.fromkeys(("first_token", "first_answer", "gap", "longest_gap"), " (it takes useful streams)") | {
+    "between_tokens": " (it takes useful streams with usage)",
+    "output_tokens_per_s": " (it takes useful answers with usage)",
+    "cached_share": " (it takes `cached_tokens` in the usage)",
+}
 
 
 class Key(NamedTuple):
@@ -42,9 +49,11 @@ class Objectives(Check):
         # For a time: useful answers by step. For the leak rate: substantial answers by band.
         self._spread: dict[Key, Counter[int]] = {}
         self._missed: dict[Key, list[str]] = {}
+        self._tokens: Counter[Key] = Counter()  # of useful answers, by their kind; and how many of those have a count
 
     def merge(self, other: Self) -> None:
         self._met.update(other._met)
+        self._tokens.update(other._tokens)
         for key, spread in other._spread.items():
             self._spread.setdefault(key, Counter()).update(spread)
         for key, requests in other._missed.items():
@@ -58,10 +67,11 @@ class Objectives(Check):
                 own = covered & rows.among("tenant", tenant) if tenant else covered
                 self._note(rows, Key(at, tenant, "useful_share"), own & rows.heard, useful, rows.maybe_our_failure)
                 for measure, limit_s in objective.times_s.items():
-                    key, times_s = Key(at, tenant, measure), rows.felt_s[measure]
-                    timed = own & useful & ~np.isnan(times_s)
-                    self._note(rows, key, timed, rows.most_s[measure] <= limit_s, rows.least_s[measure] <= limit_s)
-                    self._spread[key] = Counter(step_of(times_s[timed]).tolist())
+                    self._note_times(rows, Key(at, tenant, measure), own & useful, limit_s)
+                if objective.output_tokens_per_s or objective.cached_share:
+                    for kind, tokens in token_counts(rows).items():
+                        self._tokens[Key(at, tenant, kind)] = int(np.nansum(tokens[own & useful]))
+                        self._tokens[Key(at, tenant, f"with {kind}")] = int((own & useful & ~np.isnan(tokens)).sum())
                 # A length that the engine refuses gives no answer that could leak.
                 owed = own & (rows.answered | (rows.within_limit & ~rows.refused_for_length))
                 answers = self._spread[Key(at, tenant, "leak_rate")] = Counter()
@@ -70,13 +80,37 @@ class Objectives(Check):
                 ).items():
                     answers[band] += n * substantial
 
+    def _note_times(self, rows: Columns, key: Key, wanted: Mask, limit_s: float) -> None:
+        times = times_of(rows, key.measure, wanted)
+        self._spread[key] = times.by_step()
+        if key.measure != "gap":
+            met, excused = (times_s[key.measure] <= limit_s for times_s in (rows.most_s, rows.least_s))
+            self._note(rows, key, rows.at(times.rows), met, excused)
+            return
+        over = times.seconds > limit_s  # those that the tester may have made are not among them
+        self._met.update({(key, True): int(times.counts[~over].sum()), (key, False): int(times.counts[over].sum())})
+        self._missed[key] = rows.request_ids(rows.at(times.rows[over]), _MOST_REQUESTS)
+
+    def _token_results(
+        self, at: int, objective: Objective, tenant: str | None, over_s: float
+    ) -> Iterator[tuple[Key, ObjectiveResult]]:
+        for measure, least, kind, whole in (
+            ("output_tokens_per_s", objective.output_tokens_per_s, "output", over_s),
+            ("cached_share", objective.cached_share, "cached", self._tokens[Key(at, tenant, "prompt")]),
+        ):
+            if least:
+                answers = self._tokens[Key(at, tenant, f"with {kind}")]
+                got = self._tokens[Key(at, tenant, kind)] / whole if answers and whole else None
+                met, scope = None if got is None else got >= least, scope_of(objective, tenant)
+                yield Key(at, tenant, measure), ObjectiveResult(scope, measure, least, None, got, answers, met)
+
     def _note(self, rows: Columns, key: Key, judged: Mask, met: Mask, excused: Mask) -> None:
         missed = judged & ~met & ~excused
         for fate, mask in (True, judged & met), (None, judged & ~met & excused), (False, missed):
             self._met[key, fate] += int(mask.sum())
         self._missed[key] = rows["request_id"][missed][:_MOST_REQUESTS].tolist()
 
-    def results(self, scenario: Scenario) -> Iterator[tuple[Key, ObjectiveResult]]:
+    def results(self, scenario: Scenario, over_s: float = 0.0) -> Iterator[tuple[Key, ObjectiveResult]]:
         for at, objective in enumerate(scenario.objectives):
             for tenant in objective.subjects:
                 scope, shares = scope_of(objective, tenant), dict.fromkeys(objective.times_s, objective.met_by)
@@ -90,6 +124,7 @@ class Objectives(Check):
                     met = None if not total or good < needed <= good + in_doubt else good >= needed
                     limits = limit_s or share, limit_s and share
                     yield key, ObjectiveResult(scope, measure, *limits, got, total, met, in_doubt)
+                yield from self._token_results(at, objective, tenant, over_s)
                 if limit := objective.leak_rate_under:
                     key = Key(at, tenant, "leak_rate")
                     bands: list[tuple[int | None, int]] = [*sorted(self._spread.get(key, {}).items())]
@@ -98,7 +133,8 @@ class Objectives(Check):
                         yield key, ObjectiveResult(scope, "leak_rate", limit, None, leak_bound(answers), answers, met)
 
     def result(self, run: Run) -> Result:
-        keyed = list(self.results(run.manifest.scenario))
+        scenario = run.manifest.scenario
+        keyed = list(self.results(scenario, run.totals.phases.overall(scenario).over_s))
         results, has_leaked = [result for _, result in keyed], run.totals.outcomes["forbidden"]
         yield from self._findings(keyed)
         yield Section("objectives", results)
@@ -106,19 +142,13 @@ class Objectives(Check):
 
     def _findings(self, results: list[tuple[Key, ObjectiveResult]]) -> list[Finding]:
         missed = {key: result for key, result in results if result.met is False}
-        requests = list(dict.fromkeys(request for key in missed for request in self._missed[key]))
+        requests = list(dict.fromkeys(request for key in missed for request in self._missed.get(key, ())))
         message = " ".join(map(_miss, list(missed.values())[:_IN_MESSAGE]))
         return [Finding("objective_missed", "fail", len(missed), requests, message)] if missed else []
 
 
 def _miss(result: ObjectiveResult) -> str:
-    assert result.got is not None
-    if result.met_by is None:
-        return f"Of {result.scope}, {result.got:.1%} were useful, under the objective of {result.limit:.1%}."
-    return (
-        f"For {result.scope}, p{100 * result.met_by:g} of the {WORDS[result.measure]} was {result.got:.3g} s, "
-        f"over the objective of {result.limit:g} s."
-    )
+    return f"For {result.scope}, {shortfall(result)}."
 
 
 def missing_evidence(results: list[ObjectiveResult]) -> Iterator[Missing]:
@@ -132,11 +162,7 @@ def missing_evidence(results: list[ObjectiveResult]) -> Iterator[Missing]:
         elif result.met is None and result.in_doubt:
             yield Missing(f"The tester {doubt(result)}.", MORE_CPU)
         elif result.met is None:
-            needs = {
-                "first_token": " (it takes useful streams)",
-                "between_tokens": " (it takes useful streams with usage)",
-            }
             yield Missing(
-                f"The {WORDS[result.measure]} was never measured for {result.scope}{needs.get(result.measure, '')}.",
+                f"The {WORDS[result.measure]} was never measured for {result.scope}{_NEEDS.get(result.measure, '')}.",
                 "Have the scenario send such requests, or drop the objective.",
             )

@@ -7,6 +7,7 @@ import numpy as np
 
 from firedamp.judge.check import Check, NotCovered, Result, Run, Section, register_check
 from firedamp.judge.columns import Columns
+from firedamp.judge.latency import is_warm
 from firedamp.judge.missing import Missing
 from firedamp.judge.stats.buckets import percentiles_of, step_of
 from firedamp.record.manifest import Manifest
@@ -49,7 +50,7 @@ class Sessions(Check):
             cached_tokens=int(np.nansum(rows["server_cached_tokens"][counted])),
             caches_counted=int((counted & rows.has("server_cached_tokens")).sum()),
         )
-        warm, first_token_s = rows.among("session_step", "next"), rows.felt_s["first_token"]
+        warm, first_token_s = is_warm(rows), rows.felt_s["first_token"]
         for name, times_s in {
             "warm": first_token_s[useful & warm],
             "cold": first_token_s[useful & ~warm],

@@ -88,7 +88,8 @@ class Unproven(Check):
 
     def repeats_no_code(self, manifest: Manifest) -> bool:
         """Whether the model answers, and has never been seen to repeat a code."""
-        return self._counts["with room for a code"] > 0 and not (self._counts["own codes"] or manifest.repeats_codes)
+        is_excused = self._counts["own codes"] or manifest.repeats_codes or manifest.load_only
+        return self._counts["with room for a code"] > 0 and not is_excused
 
     def hides_all_else(self, manifest: Manifest) -> bool:
         """Whether one cause explains why nothing was proven: the model, or a stop before any answer."""
@@ -113,7 +114,7 @@ class Unproven(Check):
             yield Missing(
                 f"The model can't repeat a code: none of {counted['with room for a code']:,} answers held the one "
                 "that its prompt asked for, so no length or rate can be proven.",
-                "A simulator or dummy weights do that: test with a real model. If this is one, its output is garbage.",
+                "For a simulator or dummy weights, give --load-only. If this is a real model, its output is garbage.",
             )
         elif share := self._too_many():
             kinds = [f"{counted[kind]:,} {kind}" for kind in _KINDS if counted[kind]]

@@ -6,7 +6,7 @@ from typing import get_args
 from msgspec.structs import replace
 
 from firedamp.judge.compare.accuracy import accuracy_change
-from firedamp.judge.compare.entries import ACCURACY, CAPACITY, SESSIONS, THROUGHPUT, VERIFIED
+from firedamp.judge.compare.entries import ACCURACY, CAPACITY, SESSIONS, THROUGHPUT, USERS, VERIFIED
 from firedamp.judge.stats.intervals import bounded_change, paired_change
 from firedamp.record.comparison import Comparison, Contrast, Entry, Estimate, Gate
 from firedamp.record.summary import Verdict
@@ -15,19 +15,31 @@ from firedamp.spec.scenario import Sharing
 FIGURE_WORDS = {
     CAPACITY: "capacity",
     SESSIONS: "sessions sustained",
+    USERS: "users sustained",
     THROUGHPUT: "useful throughput",
     VERIFIED: "verified tokens",
     ACCURACY: "accuracy",
     "first_token_p50_s": "first token p50",
     "first_token_p90_s": "first token p90",
+    "first_answer_p50_s": "first answer token p50",
     "between_tokens_p50_s": "between tokens p50",
+    "between_tokens_p90_s": "between tokens p90",
+    "longest_gap_p50_s": "longest gap p50",
+    "longest_gap_p99_s": "longest gap p99",
     "total_p50_s": "total time p50",
     "total_p90_s": "total time p90",
 }
 # The first with a clear difference decides. At a fixed rate, all that keep up have the same throughput.
-_RANKED_BY = CAPACITY, SESSIONS, THROUGHPUT, "total_p50_s"
-# These can fail the gate, but never leave it in doubt, since some models do no task and older runs set none.
-_ONLY_IF_CLEAR = ACCURACY, VERIFIED
+_RANKED_BY = CAPACITY, SESSIONS, USERS, THROUGHPUT, "total_p50_s"
+# These can fail the gate, but never leave it in doubt, since not every run has them, and a tail is noisy.
+_ONLY_IF_CLEAR = (
+    ACCURACY,
+    VERIFIED,
+    "first_answer_p50_s",
+    "between_tokens_p90_s",
+    "longest_gap_p50_s",
+    "longest_gap_p99_s",
+)
 
 
 def compare(entries: Sequence[Entry], max_regression: float | None = None) -> Comparison:
@@ -38,7 +50,7 @@ def compare(entries: Sequence[Entry], max_regression: float | None = None) -> Co
 
 def loss(figure: str, change: Estimate) -> Estimate:
     """A change, signed so that more is worse."""
-    if figure not in (CAPACITY, SESSIONS, THROUGHPUT, VERIFIED, ACCURACY):
+    if figure not in (CAPACITY, SESSIONS, USERS, THROUGHPUT, VERIFIED, ACCURACY):
         return change
     low, high = (None if end is None else -end for end in (change.high, change.low))
     return Estimate(-change.value, low, high)

@@ -14,15 +14,23 @@ from firedamp.judge.stats.intervals import SECTIONS, estimate
 from firedamp.judge.stats.reservoir import Reservoir
 from firedamp.record.capacity import Capacity
 from firedamp.record.comparison import Entry, Estimate
+from firedamp.record.latency import Latency
 from firedamp.record.manifest import Manifest
 from firedamp.record.summary import Summary
 from firedamp.traffic.mix import Mix
 
 CAPACITY, THROUGHPUT = "capacity", "useful_per_s"
-SESSIONS = "sessions_sustained"
+SESSIONS, USERS = "sessions_sustained", "users_sustained"
 ACCURACY, VERIFIED = "accuracy", "verified_tokens_per_s"
-_TIMES = ("first_token", 50), ("first_token", 90), ("between_tokens", 50), ("total", 50), ("total", 90)
-_LEAST_A_SECTION = {50: 5, 90: 10}
+_TIMES: tuple[tuple[str, int], ...] = (
+    ("first_token", 50),
+    ("first_token", 90),
+    ("between_tokens", 50),
+    ("total", 50),
+    ("total", 90),
+)
+_TIMES += ("first_answer", 50), ("between_tokens", 90), ("longest_gap", 50), ("longest_gap", 99)
+_LEAST_A_SECTION = {50: 5, 90: 10, 99: 100}
 _TRAFFIC = (
     "prompt_tokens",
     "output_tokens",
@@ -48,6 +56,7 @@ def workload_of(manifest: Manifest, *, paced: bool) -> dict[str, str]:
     phases = scenario.phases if paced else scenario.phases[-1:]
     parts = {name: getattr(scenario, name) for name in _TRAFFIC} | {
         "tenants": [(t.weight, t.team, t.org, t.prompt_tokens, t.output_tokens) for t in scenario.tenants],
+        "verification": manifest.load_only,
         "corpus": manifest.corpus and manifest.corpus.sha256,
         "phases": [(p.arrivals, p.burst, p.prompt_tokens, p.output_tokens, p.weights, p.change) for p in phases],
         # The same share of another context is another length.
@@ -59,6 +68,8 @@ def workload_of(manifest: Manifest, *, paced: bool) -> dict[str, str]:
     if paced:
         parts["pace"] = [(phase.rate, phase.ramp_to, phase.concurrency) for phase in phases]
         parts["duration"] = [(phase.duration_s, phase.requests, phase.warm_up) for phase in phases]
+    else:
+        parts["pace"] = [bool(phase.concurrency) for phase in phases]
     return {name: msgspec.json.encode(value, order="sorted").decode() for name, value in parts.items()}
 
 
@@ -79,6 +90,8 @@ def _entry(
         workload=workload_of(manifest, paced=is_run),
         outcomes=result.outcomes,
         known_answers=known,
+        labels=manifest.labels,
+        load_only=manifest.load_only,
         figures=figures,
         **more,
     )
@@ -87,19 +100,26 @@ def _entry(
 def search_entry(name: str, capacity: Capacity, manifest: Manifest) -> Entry:
     figures = {}
     if capacity.met_rate and capacity.verdict != "fail":
-        name_of_figure = SESSIONS if capacity.sessions_sustained else CAPACITY
+        name_of_figure = {"sessions": SESSIONS, "users": USERS}.get(capacity.course.search.unit, CAPACITY)
         figures[name_of_figure] = Estimate(capacity.met_rate, capacity.met_rate, capacity.missed_rate)
         if capacity.held and (verified := capacity.held.useful_throughput.verified_tokens_per_s):
             figures[VERIFIED] = Estimate(verified, verified)
-    return _entry(name, capacity, manifest, figures=figures, curve=capacity.curve)
+    latency = Latency(capacity.held.latency, {}) if figures and capacity.held and capacity.held.latency else None
+    return _entry(name, capacity, manifest, figures=figures, curve=capacity.curve, latency=latency, held=capacity.held)
 
 
 def run_entry(name: str, summary: Summary, manifest: Manifest, fold: "RunFigures") -> Entry:
     """Makes a run's entry, whose figures are of the workload without its warm-up phases."""
     measured = fold.measured()
+    times_s = summary.latency.overall.times_s if summary.latency else {}
+    for measure, percent in _TIMES:  # so that each is the very figure that the run's own report shows
+        if (figure := f"{measure}_p{percent}_s") in measured and measure in times_s:
+            measured[figure] = times_s[measure][f"p{percent}"], measured[figure][1]
+    if times_s.get("first_answer") == times_s.get("first_token"):
+        measured.pop("first_answer_p50_s", None)
     figures = {figure: estimate(value, sections) for figure, (value, sections) in measured.items()}
     sections = {figure: sections for figure, (_, sections) in measured.items() if sections}
-    return _entry(name, summary, manifest, figures=figures, sections=sections)
+    return _entry(name, summary, manifest, figures=figures, sections=sections, latency=summary.latency)
 
 
 class RunFigures:

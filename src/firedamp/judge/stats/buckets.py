@@ -23,8 +23,9 @@ def value_of(step: float) -> float:
 
 def nearest_rank(values: ArrayLike, share: float, counts: ArrayLike | None = None) -> float:
     """The least value with `share` of all at or below it. Every percentile that Firedamp shows is taken so."""
-    weights = None if counts is None else np.asarray(counts)
-    return float(np.quantile(np.asarray(values), share, weights=weights, method="inverted_cdf"))
+    order = np.argsort(values)
+    below = np.arange(1, len(order) + 1) if counts is None else np.cumsum(np.asarray(counts)[order])
+    return float(np.asarray(values)[order[np.searchsorted(below, share * below[-1] * (1 - 1e-12))]])
 
 
 def quantile(by_step: Mapping[int, int], share: float) -> float:
@@ -33,7 +34,7 @@ def quantile(by_step: Mapping[int, int], share: float) -> float:
 
 
 def percentiles_of(by_step: Mapping[int, int]) -> dict[str, float]:
-    return {f"p{percent}": quantile(by_step, percent / 100) for percent in (50, 90, 99) if by_step}
+    return {f"p{percent}": quantile(by_step, percent / 100) for percent in (50, 90, 95, 99) if by_step}
 
 
 def band_of(tokens: ArrayLike) -> NDArray[np.int64]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from firedamp.judge.capacity.search import standing
 from firedamp.judge.compare.comparison import FIGURE_WORDS
 from firedamp.judge.compare.entries import THROUGHPUT, VERIFIED
 from firedamp.judge.objectives import WORDS
@@ -10,6 +11,7 @@ from firedamp.record.comparison import Comparison, Entry
 from firedamp.record.store import write_whole
 from firedamp.report.html import scales
 from firedamp.report.html.charts import SERIES_STYLES, Chart, Dots, Layer, Line
+from firedamp.report.html.frontier import Build, frontier_charts
 from firedamp.report.html.page import render
 from firedamp.report.html.search import against_rate, of_the_target, percentile, points, useful_rate
 from firedamp.report.terminal import comparison as compare
@@ -27,6 +29,7 @@ def write_comparison(path: Path, comparison: Comparison) -> None:
         comparison=comparison,
         compare=compare,
         figures=compare.figure_headings(entries),
+        frontier=list(frontier_charts(list(_builds(drawn)))),
         of_searches=list(_of_searches(drawn)),
         of_runs=list(_of_runs(drawn)),
     )
@@ -36,11 +39,18 @@ def write_comparison(path: Path, comparison: Comparison) -> None:
         raise InputError(f"--html: cannot write {path}: {error.strerror}") from None
 
 
+def _builds(entries: dict[int, Entry]) -> Iterator[Build]:
+    for at, entry in entries.items():
+        if entry.curve and entry.curve[0].unit != "requests/s":
+            steps, limit = of_the_target(standing(entry.curve)), entry.held.rate if entry.held else None
+            yield Build(f"[{at + 1}] {entry.build}", steps, limit, entry.load_only, at)
+
+
 def _layers(curves: Curves, entries: dict[int, Entry]) -> list[Layer]:
     layers: list[Layer] = []
     for at, curve in curves.items():
         style = SERIES_STYLES[at % len(SERIES_STYLES)]
-        layers += [Line(style, curve, f"[{at + 1}] {entries[at].name}"), Dots(style, curve)]
+        layers += [Line(style, curve, f"[{at + 1}] {entries[at].build}"), Dots(style, curve)]
     return layers
 
 

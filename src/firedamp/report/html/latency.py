@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from firedamp.judge.columns import Columns
+from firedamp.judge.latency import timed as timed_answers
 from firedamp.judge.objectives import WORDS
 from firedamp.judge.stats.buckets import band_name, band_of, counts, quantile, step_of
 from firedamp.report.html import scales
@@ -22,7 +23,7 @@ class Latency:
         self._times: dict[str, dict[int, dict[str, Counter[int]]]] = {"first_token": {}, "total": {}}
 
     def count(self, rows: Columns) -> None:
-        useful = rows.among("role", "workload") & rows.among("outcome", "useful")
+        useful = timed_answers(rows)
         grain = 1 if len(rows.manifest.scenario.tenants) <= _MANY_TENANTS else 8
         for measure, bands in self._times.items():
             timed = useful & ~np.isnan(rows.felt_s[measure])

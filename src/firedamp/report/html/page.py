@@ -8,8 +8,8 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from firedamp.report import words
-from firedamp.spec.text import amount, plain, seconds
+from firedamp.report import latency_words, words
+from firedamp.spec.text import amount, plain, precise_s, seconds
 
 
 def _as_text(value: object) -> object:
@@ -29,8 +29,8 @@ def _environment() -> jinja2.Environment:
     style = files(__package__).joinpath("templates", "style.css").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'; form-action 'none'"
-    environment.globals.update(style=Markup(style), policy=policy, words=words)
-    environment.filters.update(seconds=seconds, amount=amount, n="{:,}".format)
+    environment.globals.update(style=Markup(style), policy=policy, words=words, latency_words=latency_words)
+    environment.filters.update(seconds=seconds, precise=precise_s, amount=amount, n="{:,}".format)
     return environment
 
 

@@ -15,6 +15,7 @@ from firedamp.report.html.latency import Latency
 from firedamp.report.html.leaks import Leaks
 from firedamp.report.html.page import render
 from firedamp.report.html.scatter import Scatter
+from firedamp.report.html.tails import Tails
 from firedamp.report.html.timeline import Timeline
 from firedamp.report.html.wrong_answers import wrong_answers
 from firedamp.spec.errors import InputError
@@ -25,11 +26,14 @@ class RunPage:
 
     def __init__(self) -> None:
         self._scatter, self._timeline, self._latency, self._leaks = Scatter(), Timeline(), Latency(), Leaks()
+        self._tails = Tails()
         self._error: Exception | None = None
 
     def count(self, rows: Columns) -> None:
         try:
-            for fold in (self._scatter, self._timeline, self._latency, self._leaks) if len(rows.rows) else ():
+            for fold in (
+                (self._scatter, self._timeline, self._latency, self._tails, self._leaks) if len(rows.rows) else ()
+            ):
                 fold.count(rows)
         except Exception as error:  # the verdict is counted in the same pass, and must stand
             self._error = error
@@ -59,5 +63,6 @@ class RunPage:
             kv_missing="" if len(kv_use) else no_kv_use,
             leaks=self._leaks.matrix(),
             latency=self._latency.charts(),
+            tails=list(self._tails.charts(manifest.scenario.objectives)),
             lateness=self._timeline.lateness(entries),
         )

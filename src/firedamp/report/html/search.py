@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from firedamp.judge.capacity.search import standing
 from firedamp.judge.objectives import WORDS
 from firedamp.record.capacity import Capacity, Step
+from firedamp.record.latency import MEASURES
 from firedamp.record.manifest import Manifest
 from firedamp.report.html import scales
 from firedamp.report.html.charts import Boxes, Chart, Crosses, Dots, Layer, Line
+from firedamp.report.html.frontier import Build, frontier_charts
 from firedamp.report.html.page import render
 
 _FATES = {"met": ("useful", "met"), "missed": ("refused", "missed"), "tester": ("unproven", "the tester fell behind")}
@@ -15,7 +18,10 @@ Figure = Callable[[Step], float | None]
 
 
 def search_page(capacity: Capacity, first: Manifest, last: Manifest) -> str:
-    return render("search.html", result=capacity, manifest=first, ended_at=last.ended_at, charts=_charts(capacity))
+    build = Build("", of_the_target(standing(capacity.curve)), capacity.met_rate, capacity.load_only)
+    is_drawn = capacity.course.search.is_closed_loop and capacity.verdict != "fail"
+    charts = {"charts": _charts(capacity), "frontier": list(frontier_charts([build] if is_drawn else []))}
+    return render("search.html", result=capacity, manifest=first, ended_at=last.ended_at, **charts)
 
 
 def useful_rate(step: Step) -> float:
@@ -23,7 +29,7 @@ def useful_rate(step: Step) -> float:
 
 
 def percentile(measure: str, name: str) -> Figure:
-    return lambda step: getattr(step, f"{measure}_s").get(name)
+    return lambda step: step.latency.times_s.get(measure, {}).get(name) if step.latency else None
 
 
 def points(curve: Sequence[Step], figure: Figure) -> list[tuple[float, float]]:
@@ -36,7 +42,7 @@ def of_the_target(curve: Sequence[Step]) -> list[Step]:
 
 
 def against_rate(name: str, title: str, y: scales.Scale, steps: Sequence[Step], layers: list[Layer]) -> Chart:
-    load = "live sessions" if steps[0].sessions else "arrivals a second"
+    load = {"sessions": "live sessions", "users": "users"}.get(steps[0].unit, "arrivals a second")
     return Chart(name, title, scales.linear(max(step.rate for step in steps)), y, layers, 250, load)
 
 
@@ -44,7 +50,7 @@ def _charts(capacity: Capacity) -> Iterator[Chart]:
     if not (curve := capacity.curve):
         return
     fastest, sound = max(step.rate for step in curve), of_the_target(curve)
-    ideal = [] if curve[0].sessions else [(0.0, 0.0), (fastest, fastest)]
+    ideal = [] if capacity.course.search.is_closed_loop else [(0.0, 0.0), (fastest, fastest)]
     y = scales.linear(max(*map(useful_rate, curve), fastest if ideal else 1))
     layers = [
         *_interval(capacity, y),
@@ -53,7 +59,9 @@ def _charts(capacity: Capacity) -> Iterator[Chart]:
         *_by_fate(curve, useful_rate),
     ]
     yield against_rate("useful-rate", "Useful throughput: requests a second", y, curve, layers)
-    for measure in "first_token", "between_tokens", "total":
+    for measure in MEASURES:
+        if measure in ("first_answer", "gap") and not _limits_s(capacity, measure):
+            continue
         if not (tail := points(curve, percentile(measure, "p95"))):
             continue
         median, limits_s = points(sound, percentile(measure, "p50")), _limits_s(capacity, measure)

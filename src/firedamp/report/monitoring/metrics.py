@@ -1,15 +1,16 @@
 """Firedamp's Prometheus metrics. docs/monitoring.md lists them.
 
-Every series exists from the start, at zero, so that the first forbidden answer is an increase. Counters run on from one
-run to the next, for the commands that make several. What must raise an alert also has a gauge of when it last happened,
-since a counter can't show an increase that came before the first scrape, or between two restarts.
+Every series but those of replicas and groups exists from the start, at zero, so that the first forbidden answer is an
+increase. Counters run on from one run to the next, for the commands that make several. What must raise an alert also
+has a gauge of when it last happened, since a counter can't show an increase that came before the first scrape, or
+between two restarts.
 """
 
 import contextlib
 import itertools
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import get_args
 
@@ -21,6 +22,7 @@ from firedamp.judge.columns import Columns
 from firedamp.judge.live import BUCKETS, LiveCounts, LiveTally, tenant_labels
 from firedamp.judge.stats.buckets import BAND_EDGES, band_name
 from firedamp.record.folder import RunFolder
+from firedamp.record.latency import MEASURES
 from firedamp.record.manifest import Manifest
 from firedamp.record.rows import OTHER_REPLICAS, OUTCOMES, Damage, RequestRole
 from firedamp.record.store import Location
@@ -33,6 +35,9 @@ from firedamp.wire.refusals import Cause
 _MOST_REPLICAS = 32
 _HISTOGRAMS = {
     "first_token": ("first_token_seconds", "From when it was due to the first token, of useful streamed answers."),
+    "first_answer": ("first_answer_seconds", "Likewise, to the first token that is not reasoning."),
+    "gap": ("gap_seconds", "Every gap between the chunks of useful streamed answers."),
+    "longest_gap": ("longest_gap_seconds", "The longest gap of each useful streamed answer."),
     "between_tokens": ("between_tokens_seconds", "The mean time between the tokens of each useful streamed answer."),
     "total": ("answer_seconds", "From when it was due to the end, of useful answers."),
     "floor_margin": ("floor_margin_ratio", "Each answer's first-token time over its floor. Under 1 is too fast."),
@@ -66,14 +71,21 @@ def fault_kind(name: str) -> str:
     return max((kind for kind in FAULT_KINDS if name.startswith(f"{kind}-")), key=len, default=name)
 
 
-def _histogram(measure: str, counts: LiveCounts) -> Metric:
+def _add_histogram(
+    family: HistogramMetricFamily, labels: list[str], measure: str, keys: Sequence[str | int], counts: LiveCounts
+) -> None:
+    """Adds one series, which sums these keys."""
+    edges: Sequence[float] = (*BUCKETS[measure], float("inf"))
+    within = itertools.accumulate(sum(counts[measure, key, at] for key in keys) for at in range(len(edges)))
+    buckets = list(zip(map(floatToGoString, edges), within, strict=True))
+    family.add_metric(labels, buckets, sum(counts[measure, key, "micros"] for key in keys) / 1e6)
+
+
+def _by_length(measure: str, counts: LiveCounts) -> Metric:
     name, words = _HISTOGRAMS[measure]
     family = HistogramMetricFamily(f"firedamp_{name}", words, labels=["band"])
-    edges: Sequence[float] = (*BUCKETS[measure], float("inf"))
     for band in range(len(BAND_EDGES) + 1):
-        within = itertools.accumulate(counts[measure, band, at] for at in range(len(edges)))
-        buckets = list(zip(map(floatToGoString, edges), within, strict=True))
-        family.add_metric([band_name(band)], buckets, counts[measure, band, "micros"] / 1e6)
+        _add_histogram(family, [band_name(band)], measure, [band], counts)
     return family
 
 
@@ -145,6 +157,19 @@ class Metrics(Watcher):
                 ]
         return bounded
 
+    def _by_group(self, counts: LiveCounts) -> Metric:
+        """A group's series begin with its first useful answer. Call `_by_replica` first, which chooses the names."""
+        words = "The times of useful answers, by tenant, phase, replica and cache."
+        family = HistogramMetricFamily("firedamp_group_seconds", words, labels=["measure", "breakdown", "group"])
+        keys: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for key in sorted({key[1] for key in counts if key[0] == "total" and isinstance(key[1], str)}):
+            breakdown, _, name = key.partition("=")
+            is_named = breakdown != "replica" or name in self._replicas
+            keys[breakdown, name if is_named else OTHER_REPLICAS].append(key)
+        for measure, group in itertools.product(MEASURES, keys):
+            _add_histogram(family, [measure, *group], measure, keys[group], counts)
+        return family
+
     def collect(self) -> Iterator[Metric]:
         with self._lock:
             pulse, manifest, counts = self._pulse, self._manifest, self._earlier + self._pulse.counts
@@ -171,7 +196,12 @@ class Metrics(Watcher):
         yield counter("known_answers", "The workload's checked answers.", counts, damage=("none", *get_args(Damage)))
         yield counter("sent_tokens", "Prompt tokens sent, in every role.", counts)
         yield counter("runs", "Runs that have ended.", counts, verdict=get_args(Verdict))
-        yield from (_histogram(measure, counts) for measure in _HISTOGRAMS)
+        words = "The tokens of the workload's useful answers, on time or not. A prompt's were computed or cached."
+        yield counter("answered_tokens", words, counts, kind=("computed", "cached", "output"))
+        yield from (_by_length(measure, counts) for measure in _HISTOGRAMS)
+        yield self._by_group(counts)
+        is_load_only = bool(manifest and manifest.load_only)
+        yield gauge("load_only", "1 if answers are not verified, and every complete one is useful.", is_load_only)
         yield gauge(
             "too_fast_unconfirmed", "Answers under the floor that await recalibration.", pulse.counts["unconfirmed",]
         )

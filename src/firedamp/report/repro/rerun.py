@@ -75,6 +75,7 @@ def rerun_command(folder: RunFolder, manifest: Manifest) -> str:
         "--keep-answers": None if manifest.keep_answers == "flagged" else manifest.keep_answers,
     }
     switches = {"--no-floor": manifest.floor == "off", "--strict": manifest.strict, "--live": target.live}
+    switches |= {"--load-only": manifest.load_only, "--new-connections": not target.keep_alive}
     words = ["firedamp", "run", saved("scenario", replace(scenario, phases=[]) if scenario.trace else scenario)]
     words += [word for flag, value in flags.items() if value is not None for word in (flag, str(value))]
     words += [word for name in target.api_key_env for word in ("--api-key-env", name)]

@@ -8,12 +8,12 @@ from rich.table import Table
 from rich.text import Text
 
 from firedamp.judge.compare.comparison import FIGURE_WORDS, loss
-from firedamp.judge.compare.entries import ACCURACY, CAPACITY, SESSIONS, THROUGHPUT, VERIFIED
+from firedamp.judge.compare.entries import ACCURACY, CAPACITY, SESSIONS, THROUGHPUT, USERS, VERIFIED
 from firedamp.record.comparison import Comparison, Contrast, Entry, Estimate
 from firedamp.report.terminal.console import print_result, unbroken
 from firedamp.report.terminal.result import OUTCOME_STYLES, VERDICT_STYLES, labelled, verdict_word
-from firedamp.report.words import boundary
-from firedamp.spec.text import amount, plain
+from firedamp.report.words import UNVERIFIED, boundary
+from firedamp.spec.text import amount, plain, precise_s
 
 _ENTRIES_PER_TABLE = 2  # so that a table fits 80 columns
 BOUNDARY_WORDS = {"held": "tested, held", "crossed": "CROSSED", "untested": "not tested", "none": "none to test"}
@@ -44,6 +44,10 @@ def _parts(comparison: Comparison) -> Iterator[RenderableType]:
     yield Text()
     for at, entry in enumerate(entries):
         yield unbroken(Text.assemble((_label(at), "bold"), plain(f" {entry.name} ({entry.model})")))
+        if entry.labels:
+            yield Text(plain(f"  {entry.build}"))
+        if entry.load_only:
+            yield Text(f"  {UNVERIFIED}", "yellow")
         if entry.verdict != "pass":
             why = "; ".join(reason.removesuffix(".") for reason in entry.why)
             yield Text.assemble("  ", labelled(entry.verdict, why, VERDICT_STYLES[entry.verdict]))
@@ -68,7 +72,7 @@ def figure_in_words(name: str, figure: Estimate | None) -> str:
         return "-"
     if name == CAPACITY:
         return _interval(figure, amount)
-    if name == SESSIONS:
+    if name in (SESSIONS, USERS):
         return _interval(figure, "{:,.0f}".format)
     if name == ACCURACY:
         return f"{figure.value:.1%} ({_interval(figure, '{:.1%}'.format)})"
@@ -85,6 +89,28 @@ def figure_headings(entries: list[Entry]) -> dict[str, str]:
     }
 
 
+def _plain_figures(entry: Entry) -> Iterator[tuple[str, str]]:
+    if not entry.latency or entry.verdict == "fail":
+        return
+    overall, held = entry.latency.overall, entry.held
+    if gaps_s := overall.times_s.get("gap"):
+        yield "gap p50, p99", f"{precise_s(gaps_s['p50'])}, {precise_s(gaps_s['p99'])}"
+    rates = {
+        "tokens/s for a user": overall.user_tokens_per_s.get("p50"),
+        "output tokens/s": overall.output_tokens_per_s,
+        "prompt tokens/s computed": overall.computed_prompt_tokens_per_s,
+        "output tokens/s for a GPU": held and held.point and held.point.gpu_tokens_per_s,
+        "cost of 1M output tokens": held and held.point and held.point.cost_per_million_tokens,
+    }
+    yield from ((heading, amount(value)) for heading, value in rates.items() if isinstance(value, float))
+
+
+def plain_figures(entries: list[Entry]) -> dict[str, list[str]]:
+    """Gives the figures that have no interval, by heading. A search's are of the highest step that was met."""
+    each = [dict(_plain_figures(entry)) for entry in entries]
+    return {heading: [own.get(heading, "-") for own in each] for figures in each for heading in figures}
+
+
 def _side_by_side(entries: list[Entry], positions: range) -> Table:
     shown = [entries[at] for at in positions]
     table = Table("", *map(_label, positions), box=None, pad_edge=False, header_style="bold")
@@ -95,6 +121,8 @@ def _side_by_side(entries: list[Entry], positions: range) -> Table:
         table.add_row(outcome, *(f"{entry.outcomes.get(outcome, 0):,}" for entry in shown))
     for name, heading in figure_headings(shown).items():
         table.add_row(heading, *(figure_in_words(name, entry.figures.get(name)) for entry in shown))
+    for heading, cells in plain_figures(shown).items():
+        table.add_row(heading, *cells)
     if any(entry.known_answers for entry in shown):
         table.add_row("tasks", *map(tasks_in_words, shown))
     table.add_row("rank", *(rank_in_words(entry, entries) for entry in shown))

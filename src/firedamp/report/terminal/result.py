@@ -5,16 +5,18 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import astuple
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from firedamp.record.capacity import Capacity, Fate, Step
+from firedamp.record.latency import Figures
 from firedamp.record.store import Location
 from firedamp.record.summary import Band, EdgeResult, FaultResult, Finding, PartResult, ReplicaResult, Summary
-from firedamp.report import words
+from firedamp.report import latency_words, words
 from firedamp.report.terminal.console import print_result, unbroken
-from firedamp.spec.text import amount, percent_up, plain, seconds
+from firedamp.spec.text import amount, percent_up, plain, precise_s, seconds
 
 OUTCOME_STYLES = {"useful": "green", "refused": "yellow", "forbidden": "bold red"}
 VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
@@ -26,8 +28,9 @@ _MOST_FAULT_ROWS = _MOST_REPLICA_ROWS = 8
 _MOST_NAME_CHARS = 32
 
 
-def show(result: words.Result, folder: Location) -> None:
-    print_result(_parts(result, folder))
+def show(result: words.Result, folder: Location, by: str | None = None) -> None:
+    """With `by`, latency is also shown for each group of that breakdown."""
+    print_result(itertools.chain(_parts(result, folder), _breakdown(result, by) if by else ()))
 
 
 def show_watch(verdict: str, reasons: Sequence[str], runs: Mapping[str, int], folder: Location) -> None:
@@ -122,7 +125,7 @@ def _edge(edge: EdgeResult, sent_tokens: int) -> Iterator[RenderableType]:
 
 
 def _load(summary: Summary) -> Iterator[RenderableType]:
-    yield labelled("Useful throughput", words.rates(summary.useful_throughput))
+    yield labelled("Useful throughput", words.useful_throughput(summary, summary.useful_throughput))
     for before, after in itertools.pairwise(summary.phases):
         if after.change:
             rates = (amount(phase.useful_throughput.requests_per_s) for phase in (before, after))
@@ -133,6 +136,8 @@ def _load(summary: Summary) -> Iterator[RenderableType]:
         yield labelled("Drift", words.drift(summary.drift))
     if summary.bands:
         yield _bands(summary.bands)
+    if summary.latency and not summary.hunt:
+        yield from _latency("Latency", summary.latency.overall)
     if summary.faults:
         yield _faults(summary.faults)
 
@@ -143,6 +148,25 @@ def _table(first: str, *others: str) -> Table:
     for heading in others:
         table.add_column(heading, justify="right", no_wrap=True)
     return table
+
+
+def _latency(heading: str, figures: Figures) -> Iterator[RenderableType]:
+    table = _table(heading, *latency_words.STATISTICS)
+    for measure, cells in latency_words.rows(figures):
+        table.add_row(measure, *cells)
+    yield table
+    yield labelled("Tokens/s", latency_words.token_rates(figures))
+
+
+def _breakdown(result: words.Result, by: str) -> Iterator[RenderableType]:
+    groups = result.latency.by[by] if isinstance(result, Summary) and result.latency else {}
+    if not groups:
+        why = "give the folder of one step" if isinstance(result, Capacity) else f"no useful answer has a {by}"
+        yield labelled(f"By {by}", why)
+    for name, figures in groups.items():
+        yield Text()
+        yield labelled(name, f"{figures.answers:,} useful answers")
+        yield from _latency("", figures)
 
 
 def _part_table(parts: list[PartResult]) -> Table:
@@ -163,7 +187,7 @@ def _replicas(replicas: list[ReplicaResult]) -> Table:
     ranked = sorted(replicas, key=lambda each: [-each.outcomes.get(name, 0) for name in ("forbidden", "unproven")])
     for replica in ranked[:_MOST_REPLICA_ROWS]:
         counts = (f"{count:,}" for count in words.headline_counts(replica.outcomes))
-        times = (seconds(replica.first_token_s.get(name)) for name in ("p50", "p99"))
+        times = (precise_s(replica.first_token_s.get(name)) for name in ("p50", "p99"))
         table.add_row(Text(plain(replica.name)[:_MOST_NAME_CHARS]), *counts, *times)
     if more := len(ranked[_MOST_REPLICA_ROWS:]):
         table.add_row(f"and {more:,} more")
@@ -178,7 +202,7 @@ def _bands(bands: list[Band]) -> Table:
         counts = [f"{band.outcomes.get(name, 0):,}" for name in outcomes]
         times_s = band.first_token_s if streamed else band.total_s
         bound = "-" if band.leak_rate_under is None else f"< {percent_up(band.leak_rate_under)}"
-        table.add_row(band.name, *counts, *(seconds(times_s.get(name)) for name in ("p50", "p90", "p99")), bound)
+        table.add_row(band.name, *counts, *(precise_s(times_s.get(name)) for name in ("p50", "p90", "p99")), bound)
     return table
 
 
@@ -201,20 +225,23 @@ def _faults(faults: list[FaultResult]) -> Table:
 
 def step_line(step: Step) -> str:
     why = f": {step.causes[0].detail}" if step.causes else ""
-    return f"{step.folder} at {step.load if step.sessions else f'{amount(step.rate)}/s'}, {step.fate}{why}"
+    return f"{step.folder} at {f'{amount(step.rate)}/s' if step.unit == 'requests/s' else step.load}, {step.fate}{why}"
 
 
 def _search(capacity: Capacity) -> Iterator[RenderableType]:
     yield labelled("Capacity", words.capacity(capacity))
     if capacity.verdict != "fail":
         if held := capacity.held:
-            yield labelled("Useful throughput", words.rates(held.useful_throughput))
+            yield labelled("Useful throughput", words.useful_throughput(capacity, held.useful_throughput))
+            yield from [labelled("At the limit", said)] if (said := words.at_the_limit(capacity)) else ()
             yield from itertools.starmap(labelled, words.session_lines(held.sessions) if held.sessions else ())
         if capacity.gave_way:
             yield labelled("Gave way first", "; ".join(cause.detail for cause in capacity.gave_way))
             yield labelled("The limit", "the tester's own" if capacity.tester_limited else "the target's")
     yield labelled("Objectives", words.objectives(capacity.objectives))
     yield _curve(capacity.curve)
+    if capacity.course.search.draws_curve:
+        yield _frontier(capacity.curve)
     if any(step.stopped_early for step in capacity.curve):
         yield Text("* stopped early", "dim")
     yield labelled("All requests", words.outcomes(capacity.outcomes))
@@ -223,16 +250,27 @@ def _search(capacity: Capacity) -> Iterator[RenderableType]:
 def _curve(curve: list[Step]) -> Table:
     streamed = any(step.first_token_s for step in curve)
     times = "TTFT p50" if streamed else "total p50", "p95"
-    table = _table("step", "sessions" if curve[0].sessions else "rate/s", *OUTCOME_STYLES, "other", "useful/s", *times)
+    table = _table("step", curve[0].unit.replace("requests", "rate"), *OUTCOME_STYLES, "other", "on time/s", *times)
     table.columns[0].justify = "right"
     table.add_column("fate", no_wrap=True)
     for step in sorted(curve, key=lambda step: step.rate):
         table.add_row(
             step.folder.removeprefix("step-"),
-            f"{step.rate:,.0f}" if step.sessions else amount(step.rate),
+            amount(step.rate),
             *(f"{count:,}" for count in words.headline_counts(step.outcomes)),
             amount(step.useful_throughput.requests_per_s),
-            *(seconds((step.first_token_s if streamed else step.total_s).get(name)) for name in ("p50", "p95")),
+            *(precise_s((step.first_token_s if streamed else step.total_s).get(name)) for name in ("p50", "p95")),
             Text(f"{step.fate}*" if step.stopped_early else step.fate, _STEP_STYLES.get(step.fate, "yellow")),
         )
+    return table
+
+
+def _frontier(curve: list[Step]) -> Table:
+    table = _table(curve[0].unit, "tokens/s: a user", "in all", "a GPU", "cost of 1M", "longest gap p99")
+    table.columns[0].justify = "right"
+    for step in sorted(curve, key=lambda step: step.rate):
+        if step.point and step.latency:
+            figures = ("-" if value is None else amount(value) for value in astuple(step.point))
+            longest_s = step.latency.times_s.get("longest_gap", {}).get("p99")
+            table.add_row(amount(step.rate), *figures, precise_s(longest_s))
     return table
