@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -34,9 +35,9 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "1k": Workload(1 << 10, 128, 0.02, 64, (1024, 512, 256, 192, 256), {"vllm-rs": 1.25}),
-    "128k": Workload(1 << 17, 16, 0.0, 8, (12_000, 24, 400, 16, 4000), {"vllm-rs": 1 / 200}),
-    "1M": Workload(1 << 20, 16, 0.0, 2, (4000, 4, 60, 2, 1500), {"vllm-rs": 1 / 400, "bare": 6}),
+    "1k": Workload(1 << 10, 128, 0.02, 64, (1024, 512, 256, 192, 256), {"vllm-rs": 0.8}),
+    "128k": Workload(1 << 17, 16, 0.0, 8, (12_000, 24, 400, 16, 4000), {"vllm-rs": 1 / 250}),
+    "1M": Workload(1 << 20, 16, 0.0, 2, (4000, 4, 60, 2, 1500), {"vllm-rs": 1 / 500, "bare": 6}),
 }
 
 
@@ -95,8 +96,12 @@ def run(client: str, url: str, load: Workload, requests: int, options: argparse.
         cpu_s = tree_cpu_s(command(client, url, load, requests, Path(out), options))
         done = sum(each.body_bytes >= 3 * load.prompt_tokens for each in served(url))
         if client == "firedamp":
-            bands = json.loads(Path(out, "summary.json").read_text())["bands"]
-            done = min(done, sum(band["outcomes"].get("useful", 0) for band in bands))
+            summary = json.loads(Path(out, "summary.json").read_text())
+            done = min(done, summary["latency"]["overall"]["answers"])
+            if load.gap_s:  # a longer answer must also have been graded, and its gaps timed
+                done = min(
+                    done, summary["known_answers"]["answers"] * ("gap" in summary["latency"]["overall"]["times_s"])
+                )
     if done < requests:
         raise SystemExit(f"{client} completed {done:,} of {requests:,} requests, so its figure would mean nothing")
     return cpu_s
@@ -117,8 +122,12 @@ def cost_ms(client: str, url: str, load: Workload, options: argparse.Namespace) 
 def holds(name: str, options: argparse.Namespace) -> bool:
     load = WORKLOADS[name]
     print(f"{name} tokens, {load.chunks} chunks {1000 * load.gap_s:g} ms apart, {load.at_once} at once", flush=True)
-    with idle_server(gap_s=load.gap_s) as url:
-        costs = {client: cost_ms(client, url, load, options) for client in options.clients}
+    with idle_server(gaps_s=[load.gap_s]) as url:
+        rounds = [
+            {client: cost_ms(client, url, load, options) for client in options.clients} for _ in range(options.rounds)
+        ]
+    costs = {client: statistics.median(each[client] for each in rounds) for client in options.clients}
+    print("  medians: " + ", ".join(f"{client} {cost:,.2f} ms" for client, cost in costs.items()), flush=True)
     held = True
     for other, most in load.most_times.items():
         if {"firedamp", other} <= costs.keys():
@@ -126,7 +135,7 @@ def holds(name: str, options: argparse.Namespace) -> bool:
             met = 0 < times <= most  # at or under zero, noise has swamped the figure
             words = (
                 f"{1 / times:,.0f} times lower (at least {1 / most:g})"
-                if most < 1
+                if most < 0.1
                 else f"{times:.2f} times (at most {most})"
             )
             print(f"  against {other}: {words}: {'met' if met else 'MISSED'}", flush=True)
@@ -139,6 +148,7 @@ if __name__ == "__main__":
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=CLIENTS)
     parser.add_argument("--peers", type=Path, default=PEERS, help="holds vllm-rs, aiperf/ and gpt2/; see .ci/setup")
+    parser.add_argument("--rounds", type=int, default=5, help="the clients take turns, and each has its median")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the numbers of extra requests")
     parser.add_argument("--ray", choices=("local", "off"), default="local")
     parser.add_argument("--by-process", action="store_true", help="also show each process's part, in ms")

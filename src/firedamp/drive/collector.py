@@ -38,6 +38,7 @@ from firedamp.record.store import Location
 from firedamp.record.summary import Finding
 
 COMMIT_EVERY_S = 1.0
+PLAIN_COUNT_EVERY_S, _MOST_UNCOUNTED_ROWS = 3.0, 500  # counting a batch costs much the same whatever its size
 COMPARE_EVERY_S = 10.0
 PART_ROWS = 50_000
 PART_BYTES = 64 << 20
@@ -68,6 +69,8 @@ class Collector:
         self._budget = budget
         self._inbox: deque[tuple[pa.Table, Checkpoint | None]] = deque()
         self._storing: list[pa.Table] = []  # taken from the inbox, and not yet counted
+        self._uncounted: list[Judged] = []  # stored results, none with a finding
+        self._counted_at = 0.0
         self._checkpoints: dict[int, Checkpoint] = {}
         self._stored_checkpoints: dict[int, Checkpoint] = {}
         self._in_flight = InFlight(SCHEMA.empty_table())
@@ -139,6 +142,7 @@ class Collector:
 
     async def adopt(self, manifest: Manifest) -> None:
         """Judges from here on by a new calibration."""
+        await self._commit()  # rows are counted by the manifest that judged them
         async with self._committing:
             self._manifest = manifest
 
@@ -211,19 +215,23 @@ class Collector:
         while not (self._closing.is_set() or self._failure):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), COMMIT_EVERY_S)
-            await self._try_to_commit()
+            await self._try_to_commit(may_defer=self._manifest.is_plain_load)
 
     async def _commit(self) -> None:
         await asyncio.shield(self._try_to_commit())  # a caller that is cancelled must not leave rows half stored
         if self._failure:
             raise self._failure
 
-    async def _try_to_commit(self) -> None:
+    async def _try_to_commit(self, *, may_defer: bool = False) -> None:
         """After one failure it stores nothing, since a later checkpoint would vouch for the rows that were dropped."""
         async with self._committing:
             if not self._failure:
                 try:
                     await self._store_inbox()
+                    if self._uncounted and not (
+                        may_defer and time.monotonic() - self._counted_at < PLAIN_COUNT_EVERY_S
+                    ):
+                        self._merge(*await asyncio.to_thread(self._count_deferred))
                 except Exception as error:  # kept for callers: asyncio prints that of a task which nobody awaits
                     self._failure = error
 
@@ -239,7 +247,8 @@ class Collector:
                 size_bytes += rows.get_total_buffer_size()
             checkpoints = checkpoints if waiting else latest
             # In a thread, so that drivers in this process keep their timing while the disk is slow.
-            self._merge(*await asyncio.to_thread(self._store, batches, checkpoints))
+            if counted := await asyncio.to_thread(self._store, batches, checkpoints):
+                self._merge(*counted)
             self._stored_checkpoints = checkpoints
             del self._storing[: len(batches)]
 
@@ -258,7 +267,7 @@ class Collector:
                 self._lasting.append(found)
                 self._live.counts["findings", found.kind, found.severity] = 1
 
-    def _store(self, batches: list[pa.Table], checkpoints: dict[int, Checkpoint]) -> tuple[Tally, LiveTally]:
+    def _store(self, batches: list[pa.Table], checkpoints: dict[int, Checkpoint]) -> tuple[Tally, LiveTally] | None:
         manifest, arrived = self._manifest, pa.concat_tables(batches).combine_chunks()
         judged = judge(with_floor(arrived, manifest), manifest)
         rows = self._without_unwanted_text(judged.rows)
@@ -274,10 +283,18 @@ class Collector:
         with ThreadPoolExecutor(1) as beside:  # at the highest rates, one core can't do both
             is_due = is_overdue or self._results.are_due(len(self._in_flight))
             compacting = beside.submit(self._compact, note, wholly=is_overdue) if is_due else None
-            counted = self._counted(judged._replace(rows=results))
+            self._uncounted.append(judged._replace(rows=results))
+            has_findings = pc.sum(pc.list_value_length(results["findings"])).as_py()
+            are_many = sum(len(each.rows) for each in self._uncounted) > _MOST_UNCOUNTED_ROWS
+            counted = self._count_deferred() if has_findings or are_many else None
         if compacting:
             compacting.result()
         return counted
+
+    def _count_deferred(self) -> tuple[Tally, LiveTally]:
+        waiting, self._uncounted, self._counted_at = self._uncounted, [], time.monotonic()
+        rows = pa.concat_tables(each.rows for each in waiting).combine_chunks()
+        return self._counted(Judged(rows, sorted({name for each in waiting for name in each.crashed})))
 
     def _counted(self, results: Judged) -> tuple[Tally, LiveTally]:
         manifest, live = self._manifest, LiveTally()

@@ -28,7 +28,7 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 MAX_IN_FLIGHT = 50_000
-FLUSH_EVERY_S = 0.5
+FLUSH_EVERY_S, PLAIN_FLUSH_EVERY_S = 0.5, 1.0
 _LEASE_POLL_S = 0.25
 _LEASES_REMEMBERED = 120  # no more, since two machines' clocks drift apart by seconds a day
 _LEASE_LAPSED = "the driver's lease from the run had lapsed"
@@ -268,9 +268,10 @@ class Driver:
         return round(recipe.prompt_tokens * (1 + self.manifest.costs.error_share)) + recipe.output_tokens
 
     async def _keep_flushing(self) -> None:
+        every_s = PLAIN_FLUSH_EVERY_S if self.manifest.is_plain_load else FLUSH_EVERY_S
         while not self._closing.is_set():
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), FLUSH_EVERY_S)
+                await asyncio.wait_for(self._closing.wait(), every_s)
             await self.outbox.flush()
 
     def _note_failure(self, task: asyncio.Task[object]) -> None:

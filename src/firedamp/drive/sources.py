@@ -315,6 +315,7 @@ class Batch:
     records: list[Record] = field(default_factory=list)  # as they are launched; each is filled in when it ends
     latest: dict[int, Record] = field(default_factory=dict)  # by the number of each recipe: its last attempt
     exchanges: dict[int, Exchange] = field(default_factory=dict)  # likewise
+    _has_timed_out: bool = field(default=False, init=False)
     _resume_at: float = field(default=0.0, init=False)
     _wait_left_s: float = field(default=_BATCH_MOST_WAIT_S, init=False)
 
@@ -324,7 +325,7 @@ class Batch:
         async def slot() -> None:
             for recipe in waiting:
                 await self._send_until_settled(driver, recipe)
-                if any(record.ending == "deadline" for record in self.records):
+                if self._has_timed_out:
                     return
 
         await asyncio.gather(*(slot() for _ in range(self.concurrency)))
@@ -343,6 +344,7 @@ class Batch:
             self.latest[recipe.number] = exchange.record
             record = await asyncio.shield(exchange.done)
             self.exchanges[recipe.number] = exchange
+            self._has_timed_out |= record.ending == "deadline"
             if driver.should_ask_again(recipe, record):
                 continue
             resend = record.refusal == "rate_limit" and resends < RESENDS

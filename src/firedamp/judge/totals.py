@@ -185,6 +185,7 @@ class Totals:
             ordinary_useful=int((ordinary & rows.among("outcome", "useful")).sum()),
             lengthened=int((workload & rows["lengthened"] & (rows["attempt"] == 1)).sum()),
             retries=int((workload & (rows["attempt"] > 1)).sum()),
+            counting_probes=int((rows.among("role", "probe") & (rows["output_tokens"] < TICKET_TOKENS)).sum()),
             resent=int(rows.has("resent").sum()),
             cacheable_tokens=int(rows["prompt_tokens"][workload & rows.has("server_prompt_tokens")].sum()),
             cached_tokens=int(np.nansum(rows["server_cached_tokens"][workload])),

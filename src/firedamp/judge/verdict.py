@@ -208,6 +208,7 @@ def _accuracy(tally: Tally, manifest: Manifest) -> Accuracy:
         replies_cut=tally.sums["replies_cut"],
         prompts_lengthened=tally.sums["lengthened"],
         retries=tally.sums["retries"],
+        counting_probes=tally.sums["counting_probes"],
         resent=tally.sums["resent"],
         cached_share=(
             tally.sums["cached_tokens"] / max(1, tally.sums["cacheable_tokens"])

@@ -278,6 +278,11 @@ class FactsAndSettings(TargetFacts, frozen=True, kw_only=True):
         return bool(self.hunt or self.scenario.episode)
 
     @property
+    def is_plain_load(self) -> bool:
+        """Whether nothing waits on news of the load, so that its parts may report less often, at far less CPU."""
+        return self.command == "run" and not (self.plan or self.tries_all_features)
+
+    @property
     def tries_all_features(self) -> bool:
         """Whether it may use any API and any length, whatever its workload has."""
         return bool(self.audit or self.plays_episodes)

@@ -170,6 +170,7 @@ class Accuracy(Struct, frozen=True):
     replies_cut: int = 0
     prompts_lengthened: int = 0
     retries: int = 0
+    counting_probes: int = 0  # with no room for a ticket, so they are unproven
     resent: int = 0  # since a kept connection had gone stale
     cached_share: float | None = None  # of the workload's prompt tokens, by the server's count
 

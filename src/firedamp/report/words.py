@@ -298,6 +298,8 @@ def traffic(summary: Summary) -> Iterator[str]:
         yield f"cached share {cached}" + (f" (the trace implies {implied:.1%})" if implied else "")
     if accuracy.retries:
         yield f"{accuracy.retries:,} retries"
+    if accuracy.counting_probes:
+        yield f"{accuracy.counting_probes:,} probes were sent only to be counted, and prove nothing"
     if accuracy.resent:
         yield f"{accuracy.resent:,} sent again after a kept connection went stale"
     if accuracy.replies_cut:

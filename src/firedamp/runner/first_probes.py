@@ -38,7 +38,9 @@ from firedamp.traffic.history import NO_HISTORY, History
 from firedamp.traffic.recipes import TICKET_TOKENS, Recipes, most_reasoning_tokens
 from firedamp.wire.dialect import DIALECTS
 
-_AT_ONCE = 4
+_AT_ONCE, _MANY_AT_ONCE = 4, 24
+_FULLY_PROBED = 16  # tenants; each of the others is only let in and priced
+_COUNTING_TOKENS = 4  # of output, in a probe that is sent only to be counted
 _ATTEMPTS = 3
 _RESEND_S = 0.25
 _PASSING = ("overload", "server", "transport", "gateway_timeout", "abort")  # a batch sees to rate limits itself
@@ -85,6 +87,7 @@ class Prober:
         self._timeline = timeline
         self._driver = Driver(prepared.manifest, prepared.keys, self, Share(), first_serial)
         self._tenants = prepared.manifest.tenants or [tenant.name for tenant in prepared.manifest.scenario.tenants]
+        self._first_tenants = self._tenants[:_FULLY_PROBED]
         self._spent_before = budget.spent
         self.records: list[Record] = []
         self._tokens_to_estimate = _WORST_TOKENS_TO_ESTIMATE
@@ -214,13 +217,13 @@ class Prober:
     async def _ask(self, tenant: str, **parts: Any) -> Record | None:
         return next(iter(await self._send(self._recipe(tenant, **parts))), None)
 
-    async def _send(self, *recipes: Recipe, history: History = NO_HISTORY) -> list[Record]:
+    async def _send(self, *recipes: Recipe, history: History = NO_HISTORY, at_once: int = _AT_ONCE) -> list[Record]:
         """Returns each recipe's last record. One that met a passing failure is sent again, as a new request."""
         settled: list[Record] = []
         wait_s = 0.0
         for attempts_left in reversed(range(_ATTEMPTS)):
             keys = {tenant: self._prepared.keys.of(tenant) for tenant in self._tenants}
-            batch = Batch(list(recipes), _AT_ONCE, Additions(history))
+            batch = Batch(list(recipes), at_once, Additions(history))
             await self._driver.play(_Pause(wait_s))
             await self._driver.play(batch)
             await self._driver.drain()
@@ -266,24 +269,38 @@ class Prober:
         if allowance := await adaptation.find_reasoning_allowance(ask, greetings, self._manifest.target):
             self._adopt(reasoning_allowance=allowance)
             if any(map(adaptation.ran_out_uncounted, greetings)):
-                greetings = await self._send(*map(self._recipe, self._tenants))
+                greetings = await self._send(*map(self._recipe, self._first_tenants))
         if not any(record.finish_reason for record in self.records):
             return
         if counted := next((record for record in greetings if record.server_prompt_tokens and record.stream), None):
             greetings = await self._compare_counts(counted) or greetings
+        blocks = 0
         if any(record.server_prompt_tokens for record in greetings):
             room = min(self._recipes.longest_prompt, (self._manifest.target.limits.tokens or math.inf) / 4)
             blocks = max(2, min(_MOST_BLOCKS, int((room - Cost().fixed) / Cost().block)))
             await self._send_for_counts(
-                *(self._recipe(tenant, blocks=blocks) for tenant in self._tenants),
+                *(self._recipe(tenant, blocks=blocks) for tenant in self._first_tenants),
                 self._recipe(first, pad_words=_PAD_WORDS),
                 self._recipe(first, needle_block=0),
                 *(self._recipe(first, parts=[part]) for part in self._parts_to_price(blocks)),
             )
+        await self._price_other_tenants(blocks)
         padding = await adaptation.find_padding(ask, allowance)
         rejected = self._manifest.rejected_fields + padding.rejected
         self._adopt(padding=padding.fields, padding_proven=padding.proven, rejected_fields=rejected)
         await self._compare_output_counts()
+
+    async def _price_other_tenants(self, blocks: int) -> None:
+        """Tries the keys of the tenants beyond the first, and with `blocks` has their prompts counted."""
+        manifest, others = self._manifest, self._tenants[_FULLY_PROBED:]
+        tokens = max(_COUNTING_TOKENS, DIALECTS[manifest.target.dialect].least_output_tokens)
+        brief = {} if manifest.reasoning_allowance else {"output_tokens": tokens}
+        at_once = _AT_ONCE if manifest.target.live else _MANY_AT_ONCE
+        for count in (1, blocks) if blocks else (1,):
+            recipes = [self._recipe(tenant, blocks=count, **brief) for tenant in others]
+            for record in await self._send(*recipes, at_once=at_once) if recipes else ():
+                if count == 1:
+                    self._check_welcome(record)
 
     async def _compare_output_counts(self) -> None:
         """Checks that an output which fills its budget is counted alike, streamed and not."""
@@ -317,7 +334,7 @@ class Prober:
         counts = longer.server_prompt_tokens or 0, whole.server_prompt_tokens or 0
         self._adopt(miscounts=[Miscount("prompt", [longer.request_id, whole.request_id], *counts)])
         self._counts_streams = not costs.has_credible_count(whole)
-        return [] if self._counts_streams else await self._send(*map(self._recipe, self._tenants))
+        return [] if self._counts_streams else await self._send(*map(self._recipe, self._first_tenants))
 
     def _parts_to_price(self, blocks: int) -> Iterator[Part]:
         """One of each kind that the workload has, and a document of each group's."""
@@ -334,15 +351,15 @@ class Prober:
             yield Part("turn", self._recipes.numbering.chosen(self._driver.serial(), first), first)
 
     async def _greet(self) -> list[Record]:
-        """One short request as each tenant, in a form that the target takes."""
-        greetings = await self._send(*map(self._recipe, self._tenants))
+        """One short request as each of the first tenants, in a form that the target takes."""
+        greetings = await self._send(*map(self._recipe, self._first_tenants))
         if refused := next(filter(adaptation.is_turned_down, greetings), None):
             ask = functools.partial(self._ask, refused.tenant)
             if rejected := await adaptation.find_rejected_fields(ask, refused, self._manifest.target.dialect):
                 self._adopt(rejected_fields=rejected)
                 # Without `stream_options`, only an unstreamed reply is sure to count its tokens.
                 self._counts_streams = "stream_options" not in rejected
-                greetings = await self._send(*map(self._recipe, self._tenants))
+                greetings = await self._send(*map(self._recipe, self._first_tenants))
         for record in greetings:
             self._check_welcome(record)
         return greetings

@@ -33,6 +33,7 @@ from firedamp.runner.scraper import Scraper
 from firedamp.spec.plan import StopWhen
 
 HEARTBEAT_S = 0.25
+_PLAIN_EVERY_BEATS = 4
 
 
 Steps = Callable[[], Awaitable[None]]
@@ -167,7 +168,9 @@ class Load:
                 await self.worker_pool.renew()
                 await self.look()
                 self.folder.check_held()
-                await asyncio.wait([steps], timeout=HEARTBEAT_S)
+                for _ in range(_PLAIN_EVERY_BEATS if self.worker_pool.manifest.is_plain_load else 1):
+                    if (await asyncio.wait([steps], timeout=HEARTBEAT_S))[0] or self._interrupts.reason:
+                        break
         finally:
             steps.cancel()  # a fault under way is undone as it unwinds
             with contextlib.suppress(asyncio.CancelledError):

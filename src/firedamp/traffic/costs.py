@@ -45,8 +45,11 @@ def learn(records: Sequence[Record], tenants: Sequence[str]) -> Costs:
     ]
     learnt: dict[str, Cost] = {}
     spans = []
-    for tenant in tenants:
-        plain = [r for r in counted if r.tenant == tenant and not r.pad_words and r.needle_block is None]
+    plain_by_tenant: dict[str, list[Record]] = {tenant: [] for tenant in tenants}
+    for record in counted:
+        if record.tenant in plain_by_tenant and not record.pad_words and record.needle_block is None:
+            plain_by_tenant[record.tenant].append(record)
+    for tenant, plain in plain_by_tenant.items():
         blocks = [record.blocks for record in plain]
         if len(set(blocks)) > 1:
             block, fixed = np.polyfit(blocks, [record.server_prompt_tokens or 0 for record in plain], 1)

@@ -1,5 +1,6 @@
 """Invents each owner's dye: eight made-up nouns that mark its prompts, new in every run."""
 
+import functools
 import re
 from collections.abc import Sequence
 
@@ -29,13 +30,20 @@ def shape(syllables: int) -> re.Pattern[str]:
 
 
 def invent(nonce: str, owners: Sequence[str]) -> dict[str, list[str]]:
+    words = _words(nonce, len(owners))
+    return {owner: list(words[at * WORDS_EACH : (at + 1) * WORDS_EACH]) for at, owner in enumerate(owners)}
+
+
+@functools.lru_cache(maxsize=4)
+def _words(nonce: str, owners: int) -> tuple[str, ...]:
     source = draws(nonce, "dye")
-    alphabets = [CONSONANTS, VOWELS] * syllables_for(len(owners)) + [ENDINGS]
-    letters = np.zeros((len(owners) * WORDS_EACH, len(alphabets)), np.uint8)
+    alphabets = [CONSONANTS, VOWELS] * syllables_for(owners) + [ENDINGS]
+    letters = np.zeros((len(alphabets), owners * WORDS_EACH), np.uint8)  # a column for each word
     words: list[str] = []
-    while len(words) < len(letters):
-        word = "".join(alphabet[int(next(source) * len(alphabet))] for alphabet in alphabets)
-        letters[len(words)] = np.frombuffer(word.encode(), np.uint8)
-        if ((letters[: len(words)] != letters[len(words)]).sum(axis=1) >= MIN_DIFFERENT_LETTERS).all():
+    while (count := len(words)) < owners * WORDS_EACH:
+        word = "".join([alphabet[int(next(source) * len(alphabet))] for alphabet in alphabets])
+        letters[:, count] = np.frombuffer(word.encode(), np.uint8)
+        differing = (letters[:, :count] != letters[:, count : count + 1]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+        if differing.min(initial=MIN_DIFFERENT_LETTERS) >= MIN_DIFFERENT_LETTERS:
             words.append(word)
-    return {owner: words[at * WORDS_EACH : (at + 1) * WORDS_EACH] for at, owner in enumerate(owners)}
+    return tuple(words)

@@ -7,6 +7,7 @@ end of a line. Only the first thing that went wrong is graded.
 
 import functools
 import itertools
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,7 +17,6 @@ from firedamp.traffic.degeneration import is_degenerate
 from firedamp.traffic.garbage import first_broken_character, is_remark, is_salad
 from firedamp.traffic.lines import ADDRESS, WORDS, Document, Line, source_of
 
-_KEPT = re.compile(r"[^\W_]")
 _DROPPED = re.compile(r"[\W_]+")
 _PART_OF_A_LINE = re.compile(r"\d[a-z]\d|[a-z]\d[a-z]|(?:[b-z][aeiou]){5}[hjwx]")  # of an address, or a dye word
 _WORD = re.compile(r"[^\W_]+")
@@ -46,7 +46,7 @@ def _letters(text: str) -> str:
 
 def _agreeing(one: str, other: str) -> int:
     """Counts the characters with which both start."""
-    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+    return next(itertools.compress(itertools.count(), map(operator.ne, one, other)), min(len(one), len(other)))
 
 
 def _without(text: str, words: set[str]) -> str:
@@ -126,7 +126,7 @@ class _Alignment:
 
     @functools.cached_property
     def _positions(self) -> list[int]:
-        return [*(found.start() for found in _KEPT.finditer(self._answer)), len(self._answer)]
+        return [*itertools.compress(itertools.count(), map(str.isalnum, self._answer)), len(self._answer)]
 
     def _position(self, at: int) -> int:
         """Returns where in the answer one of its letters stands."""

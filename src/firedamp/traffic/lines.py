@@ -91,13 +91,22 @@ class Line(NamedTuple):
 @functools.lru_cache(maxsize=2048)
 def _block_templates(dye: tuple[str, ...]) -> tuple[NDArray[np.uint8], list[int], int]:
     """Returns a block for each order of the words, the columns of its addresses, and that of its code, or -1."""
-    blocks = [
-        [f"{'':{ADDRESS_CHARS}}: {_sentence(dye, order, at, _CODE_BLANK)}".encode() + NEWLINE for at in range(4)]
+    text = _all_orders(is_marked=bool(dye)).format(*dye).encode()
+    rows = np.frombuffer(text, np.uint8).reshape(len(_ORDERS), -1)
+    first = text[: rows.shape[1]]
+    starts = [found.start() for found in re.finditer(b" " * ADDRESS_CHARS + b":", first)]
+    return rows, starts, first.find(_BLANK)
+
+
+@functools.cache
+def _all_orders(*, is_marked: bool) -> str:
+    """A format for the blocks of any owner, with a numbered field for each word of its dye."""
+    fields = [f"{{{at}}}" for at in range(len(_ORDERS[0]))] if is_marked else []
+    return "".join(
+        f"{'':{ADDRESS_CHARS}}: {_sentence(fields, order, at, _CODE_BLANK)}{NEWLINE.decode()}"
         for order in range(len(_ORDERS))
-    ]
-    rows = np.frombuffer(b"".join(itertools.chain(*blocks)), np.uint8).reshape(len(blocks), -1)
-    starts = list(itertools.accumulate(map(len, blocks[0][:-1]), initial=0))
-    return rows, starts, blocks[0][0].find(_BLANK)
+        for at in range(BLOCK_LINES)
+    )
 
 
 def _sentence(dye: Sequence[str], order: int, line: int, code: str) -> str:

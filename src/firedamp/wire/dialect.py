@@ -89,6 +89,7 @@ class Dialect(Protocol):
     name: str  # as a target file's `endpoint` gives it, in lower case
     path: str
     optional_fields: tuple[str, ...] = ()  # that a gateway may reject, and that a request can do without
+    least_output_tokens: int = 1  # that it lets a request ask for
     takes_tools: bool = False
     takes_images: bool = False
     continues_text: bool = False  # it has no chat template, so `check` tries it only as a target's own API

@@ -17,6 +17,7 @@ import msgspec
 from firedamp.wire.dialect import Dialect
 from firedamp.wire.gaps import Gaps, gaps_between
 from firedamp.wire.refusals import Cause, Refuser, classify, refused_by, retry_after_s
+from firedamp.wire.repeats import EventShape, shape_of
 from firedamp.wire.replicas import replica_in, says_cache_hit
 from firedamp.wire.reply_limits import ReplyLimits
 from firedamp.wire.sse import Framer, Kind
@@ -26,6 +27,7 @@ from firedamp.wire.values import as_name, well_formed
 DEFAULT_LIMITS = ReplyLimits(chunks=math.inf, read_bytes=32 * 2**20, lines=math.inf, held_bytes=32 * 2**20)
 
 _CHECK_EVERY_BYTES = 2**12
+_FRAMING, _MOST_MISSES = len("data: \n\n"), 4
 _BYTES_PER_ERROR = 64  # that holding one costs, beside its text
 _PADDING = b"\xef\xbb\xbf \t\r\n"  # A byte order mark, and the blanks that gateways send to keep a request alive.
 _ID_HEADERS = ("x-request-id", "x-dynamo-request-id", "x-generation-id", "request-id")
@@ -88,6 +90,8 @@ class ReplyParser:
         self._fed_since_s: float | None = None
         self._times_s: list[float] = []  # of each chunk
         self._since_s: dict[int, float] = {}  # by chunk, for those that were read late
+        self._shape: EventShape | None = None  # of the last event, if it held only a piece of the answer
+        self._misses = 0  # shapes on end that no next event had, as where each is numbered
         self._header_id: str | None = None
         self._errors: list[bytes] = []
         self._stated_error: bytes | None = None
@@ -124,6 +128,9 @@ class ReplyParser:
             return
         self._unchecked_bytes -= len(data)
         self._fed_at_s, self._fed_since_s = at_s, since_s
+        if self._shape and since_s is None and (text := self._shape.text_in(data)):
+            self._take_repeat(text, at_s)
+            return
         if self._framer is None:
             if not self._document:
                 data = data.lstrip(_PADDING)
@@ -133,12 +140,34 @@ class ReplyParser:
             elif data:
                 self._framer = Framer()
         if self._framer is not None:
-            for kind, payload in self._framer.feed(data):
-                self._take(kind, payload, at_s)
+            self._feed_stream(self._framer, data, at_s)
+
+    def _feed_stream(self, framer: Framer, data: bytes, at_s: float) -> None:
+        transcript, was_idle = self._transcript, framer.is_idle
+        chars, errors, frames = transcript.chars, len(self._errors), framer.feed(data)
+        for kind, payload in frames:
+            self._take(kind, payload, at_s)
+        self._shape = None
+        is_one_event = was_idle and framer.is_idle and len(frames) == 1 and len(data) == len(frames[0][1]) + _FRAMING
+        is_plain = is_one_event and errors == len(self._errors) and self._reply.first_answer_s is not None
+        if is_plain and self._misses < _MOST_MISSES and transcript.added_only_content(transcript.chars - chars):
+            self._shape, self._misses = shape_of(data, transcript.latest[-1]), self._misses + 1
+
+    def _take_repeat(self, text: str, at_s: float) -> None:
+        assert self._framer
+        transcript, reply = self._transcript, self._reply
+        transcript.latest.append(text)
+        transcript.chars += len(text)
+        reply.chunks = transcript.chunks = transcript.chunks + 1
+        reply.last_token_s, self._misses = at_s, 0
+        self._framer.lines += 2
+        self._times_s.append(at_s)
 
     def _feed_in_slices(self, data: bytes, at_s: float, since_s: float | None) -> None:
         """Checks the limits every few kilobytes, since one read may hold a hundred thousand lines."""
         start = 0
+        if len(data) < _CHECK_EVERY_BYTES:  # the check is made early, so that one event stays one piece
+            self._read_bytes, self._unchecked_bytes = self._read_bytes - self._unchecked_bytes, 0
         while start < len(data) and not self._reply.oversize:
             if not self._unchecked_bytes:
                 self._unchecked_bytes = min(_CHECK_EVERY_BYTES, self._room_bytes(at_s))

@@ -22,6 +22,11 @@ class Framer:
         """The size of the line and the event that have yet to end."""
         return self._partial_bytes + self._data_bytes
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether it stands between two events."""
+        return not (self._partial or self._data or self._after_cr) and self._kind == "data"
+
     def feed(self, data: bytes) -> list[Frame]:
         """Returns the frames that these bytes complete."""
         is_one_event = data[:6] == b"data: " and data.find(b"\n") == len(data) - 2 and data[-1] == _LF

@@ -41,6 +41,8 @@ class Transcript:
             "reasoning": defaultdict(list),
             "tool_text": defaultdict(list),
         }
+        self.latest: list[str] = []  # the pieces of the text that was last added to
+        self._latest_kind: TextKind | None = None
         self.chars = 0
         self.chunks = 0  # pieces of text; several from one delta count once
         self.calls: dict[Hashable, Call] = {}  # in the order in which they began
@@ -55,7 +57,8 @@ class Transcript:
     def add_text(self, kind: TextKind, index: Hashable, text: str) -> None:
         """Appends text to that of one choice, block or tool call. They may interleave, and a mark must stay whole."""
         if text:
-            self._texts[kind][index].append(text)
+            self.latest, self._latest_kind = self._texts[kind][index], kind
+            self.latest.append(text)
             self.chars += len(text)
             self.chunks += 1
 
@@ -78,6 +81,10 @@ class Transcript:
             self.chars += len(arguments)
         if first is not None and first != second:
             self.calls[index].arguments = arguments
+
+    def added_only_content(self, chars: int) -> bool:
+        """Whether the last so many characters were one piece of content."""
+        return self._latest_kind == "content" and len(self.latest[-1]) == chars
 
     def has_answer(self, opens_in_reasoning: bool) -> bool:
         """Whether any text has come that is not reasoning, which an engine with no parser leaves in `<think>`.

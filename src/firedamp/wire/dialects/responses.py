@@ -40,6 +40,7 @@ class Responses(Dialect):
     name = "responses"
     path = "/v1/responses"
     optional_fields = ("store", "temperature")
+    least_output_tokens = 16
     takes_tools = takes_images = True
     hides_spent_budget = True
 

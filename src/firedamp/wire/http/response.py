@@ -16,7 +16,7 @@ from firedamp.wire.http.errors import NotHttp, TransportError
 
 CLOSED_EARLY = "it closed the connection without a whole reply"
 
-_HELD_FOR_S = 0.5
+_HELD_FOR_S = 1.0
 _HELD_BYTES = 2**14
 _MOST_FRAMING_BYTES = 2**18  # on end, with nothing of the body among them
 _UNPACKED_BYTES = 2**16  # at a time

@@ -1,0 +1,31 @@
+"""Reads the events of a stream that differ only in their text, which are most, without parsing the rest again."""
+
+from typing import NamedTuple
+
+import msgspec
+
+_decode_text = msgspec.json.Decoder(str).decode
+
+
+class EventShape(NamedTuple):
+    """An event's bytes before and after the JSON string that is its text."""
+
+    before: bytes
+    after: bytes
+
+    def text_in(self, data: bytes) -> str:
+        """Returns the text, if these bytes are one whole event of this shape."""
+        if not (data.startswith(self.before) and data.endswith(self.after)):
+            return ""
+        try:
+            quoted = data[len(self.before) : -len(self.after)]
+            return _decode_text(quoted) if quoted[:1] == quoted[-1:] == b'"' else ""
+        except ValueError:
+            return ""
+
+
+def shape_of(event: bytes, text: str) -> EventShape | None:
+    """Takes a framed event that held this text and no other. With no escapes in it, only one string can be that."""
+    before, quoted, after = event.partition(b'"%s"' % text.encode(errors="replace"))
+    is_a_value = before.rstrip().endswith(b":") and after.lstrip()[:1] in (b",", b"}")
+    return EventShape(before, after) if is_a_value and quoted not in after and b"\\" not in event else None
