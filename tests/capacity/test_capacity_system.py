@@ -60,3 +60,20 @@ def test_compare_shows_what_user_costs_against_everyone(tmp_path):
     assert cost.changes["first_token_p50_s"].low > 0.2
     assert shown.status == 0
     assert "The cost of isolation: user against everyone" in shown.stdout
+
+
+def test_the_curve_is_within_a_tenth_of_the_labs_formula(tmp_path):
+    token_s, output_tokens, gpus = 0.02, 64, 2
+    with lab(tmp_path, "--context-tokens=65536", f"--token-s={token_s}", "--decode-nodes=1") as started:
+        flags = {"prompt_tokens": 300, "output_tokens": output_tokens, "duration": 16, "precision": "50%"}
+        flags |= {"between_tokens": "50ms", "gpus": gpus, "gpu_price": "$3.60", "sharing": "everyone"}
+        found, folder = firedamp.capacity(target=started.target, curve=True, ray="off", out=tmp_path / "out", **flags)
+    print(cli("report", folder).stdout)
+    assert (found.verdict, found.met_rate, found.missed_rate) == ("pass", 16, 23)
+    for step in found.curve:
+        speed = 1 / (token_s * max(1, step.rate / 8))
+        useful_share = step.outcomes["useful"] / sum(step.outcomes.values())
+        for_a_gpu = step.rate * speed * useful_share / gpus
+        measured = step.point.user_tokens_per_s, step.point.gpu_tokens_per_s, step.point.cost_per_million_tokens
+        print(step.load, [f"{got / due - 1:+.1%}" for got, due in zip(measured, (speed, for_a_gpu), strict=False)])
+        assert measured == pytest.approx((speed, for_a_gpu, 1000 / for_a_gpu), rel=0.1)

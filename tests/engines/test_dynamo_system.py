@@ -1,5 +1,6 @@
 """Firedamp on Dynamo's real front end, over its mocker."""
 
+import json
 import urllib.error
 import urllib.request
 
@@ -55,3 +56,16 @@ def test_a_killed_prefill_worker_is_proved_and_comes_back(tmp_path):
     assert fault["recovery_s"] > 0
     assert [path.stem.split("-")[0] for path, pid in pids.items() if path.read_text() != pid] == ["prefill"]
     assert {(row["status"], row["refusal"]) for row in result.rows if row["refusal"]} == {(503, "server")}
+
+
+def test_load_only_gives_a_capacity_and_a_curve(aggregated, tmp_path):
+    flags = "--curve", "--load-only", "--concurrency=2", "--duration=5", "--precision=50%", "--between-tokens=5ms"
+    flags += "--prompt-tokens=1000", "--gpus=1", "--ray=off", "--out", tmp_path / "out"
+    output = cli("capacity", f"--target={aggregated.url}", *flags)
+    print(output.printed)
+    found = json.loads((tmp_path / "out/capacity.json").read_text())
+    assert (output.status, found["load_only"]) == (0, True), output.text
+    assert 2 <= found["met_rate"] < found["missed_rate"]
+    points = [step["point"] for step in sorted(found["curve"], key=lambda step: step["rate"])]
+    assert points[0]["user_tokens_per_s"] > points[-1]["user_tokens_per_s"]
+    assert points[0]["gpu_tokens_per_s"] < points[-1]["gpu_tokens_per_s"]

@@ -255,3 +255,24 @@ def test_reading_stops_at_the_limit():
     assert not parse(delta(content="a") * 2, limits=limits).oversize
     reply = parse(delta(content="a") * 3, limits=limits)
     assert (reply.content, reply.oversize, reply.refusal) == ("aa", True, None)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        delta(content='say "a"\n'),
+        delta(content="a", reasoning="hm"),
+        delta(content=""),
+        delta(content=None),
+        delta("stop", content="a"),
+        delta(content="a", index=1),
+        delta(content="a").replace(b'"a"', b'"a"}, "error": {"message": "b"'),
+        delta(content="a").replace(b'"a"', b'"\xff"'),
+        delta(content="a").replace(b'"a"', b'"a\n\ndata: b"'),
+        delta(content="content"),
+        delta(content="a")[:30],
+    ],
+)
+def test_events_of_one_shape_read_the_same_one_at_a_time_as_together(odd):
+    events = [*(delta(content=text) for text in "abc"), odd, *(delta(content=text) for text in "def")]
+    assert parse_pieces(events) == parse_pieces([b"".join(events)])

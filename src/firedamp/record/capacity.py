@@ -51,6 +51,11 @@ class Step(Struct, frozen=True, kw_only=True):
     point: CurvePoint | None = None
 
     @property
+    def times_s(self) -> dict[str, dict[str, float]]:
+        usual = {"first_token": self.first_token_s, "between_tokens": self.between_tokens_s, "total": self.total_s}
+        return usual | (self.latency.times_s if self.latency else {})
+
+    @property
     def load(self) -> str:
         return load_words(self.rate, self.unit)
 

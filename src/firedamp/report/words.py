@@ -242,7 +242,8 @@ def at_the_limit(result: Capacity) -> str:
     said += [f"{amount(point.tokens_per_s)} in all"]
     if (cost := point.cost_per_million_tokens) is None:
         return ", ".join(said)
-    return f"{', '.join(said)}; a million {'unverified' if result.load_only else 'verified'} ones cost {amount(cost)}"
+    answers = "unverified answers" if result.load_only else "verified answers"
+    return f"{', '.join(said)}; a million of them, in {answers}, cost {amount(cost)}"
 
 
 def objectives(stated: list[Objective]) -> str:

@@ -29,7 +29,7 @@ def useful_rate(step: Step) -> float:
 
 
 def percentile(measure: str, name: str) -> Figure:
-    return lambda step: step.latency.times_s.get(measure, {}).get(name) if step.latency else None
+    return lambda step: step.times_s.get(measure, {}).get(name)
 
 
 def points(curve: Sequence[Step], figure: Figure) -> list[tuple[float, float]]:
