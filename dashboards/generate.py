@@ -368,7 +368,7 @@ SOAK = [
     graph(
         "Tokens a second for a user",
         "One over the time between tokens, by prompt length.",
-        {"median {{band}}": f"1 / ({quantile(0.5, 'between_tokens_seconds')})"},
+        {"median {{band}}": f"({quantile(0.5, 'between_tokens_seconds')}) ^ -1"},
         "short",
     ),
     TOKENS,

@@ -9,6 +9,7 @@ from firedamp.chaos.stop_conditions import Overload
 from firedamp.commands.capacity import step_plan
 from firedamp.judge.capacity.conclusion import conclude
 from firedamp.judge.capacity.search import next_rate
+from firedamp.judge.stats.buckets import quantile, step_of
 from firedamp.record.capacity import SearchHistory
 from firedamp.record.journal import Entry
 from firedamp.record.rows import Mark
@@ -88,7 +89,11 @@ def test_an_objective_that_gives_way_first_is_named_and_does_not_fail_the_search
 def test_the_warm_up_is_left_out():
     slow_start = {"flaw": {"first_token_s": 5.0}, "every": 1000, "objective": Objective(first_token_s=1, met_by=1)}
     step = reading(5, **slow_start).step
-    assert (step.fate, step.outcomes, step.first_token_s["p99"]) == ("met", {"useful": 100}, pytest.approx(0.1))
+    assert (step.fate, step.outcomes, step.first_token_s["p99"]) == (
+        "met",
+        {"useful": 100},
+        quantile({step_of(0.1): 1}, 1),
+    )
 
 
 def test_a_forbidden_answer_fails_the_search_even_in_overload(capsys, tmp_path):

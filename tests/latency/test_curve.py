@@ -20,7 +20,7 @@ from firedamp.spec.target import Gpus
 GPUS = Gpus(2, 3.6)
 
 
-def search(path, gpus=GPUS, labels=(), unproven_every=0):
+def search(path, gpus=GPUS, labels=(), unproven_every=0, starved=0):
     """Steps of 16 to 64 users, each of whom gets 101 tokens every 4 s. At 64 their first tokens are late."""
     (folder := SearchFolder(path)).create()
     for at, users in enumerate([16, 32, 64]):
@@ -33,6 +33,7 @@ def search(path, gpus=GPUS, labels=(), unproven_every=0):
             for sent_s in range(0, 27, 4)
             for _ in range(users)
         ]
+        records += [stream(phase="warm-up", sent_s=1, first_token_s=28, total_s=30) for _ in range(starved)]
         for record in records[::unproven_every] if unproven_every else ():
             record.damage = "wrong_line"
         stored(path / step_name(at), tiny.judged(records, tiny.manifest(**fields)).rows, **fields)
@@ -52,6 +53,11 @@ def test_a_point_counts_the_tokens_that_fell_within_the_step_and_prices_them(tmp
 
 def test_only_verified_answers_count(tmp_path):
     assert search(tmp_path, unproven_every=4).held.point.tokens_per_s == pytest.approx(24 * 101 / 4)
+
+
+def test_a_user_who_waits_from_the_warm_up_through_the_whole_step_makes_it_miss(tmp_path):
+    found = search(tmp_path, starved=1)
+    assert (found.met_rate, found.curve[0].causes[0].detail[:16]) == (None, "1 user(s) waited")
 
 
 def test_the_text_and_the_table_give_one_figure_for_one_step(tmp_path, capsys):

@@ -84,10 +84,13 @@ def test_what_the_target_does_not_count_has_no_figure(tmp_path):
     assert figures.cached_prompt_tokens_per_s is None
 
 
-def test_a_stall_of_the_tester_is_in_no_figure(tmp_path):
-    ours = stream(late_s=3.0, first_token_s=2.01, first_token_stalled_s=1.0, total_s=5.0, stalled_s=1.0)
-    times_s = result(tmp_path, [ours]).latency.overall.times_s
-    assert (times_s["first_token"]["max"], times_s["total"]["max"]) == near((1.01, 4.0))
+def test_a_stall_of_the_tester_is_in_no_figure_and_flatters_none(tmp_path):
+    ours = stream(late_s=3.0, first_token_s=2.01, first_token_stalled_s=2.5, total_s=5.0, stalled_s=2.5)
+    figures = result(tmp_path, [ours, stream()]).latency.overall
+    assert [figures.times_s[name]["mean"] for name in ("first_token", "between_tokens", "total")] == near(
+        [1.01, 0.02, 4]
+    )
+    assert (figures.left_out, "Times of 1 answer(s) are left out" in Page(tmp_path).text()) == (1, True)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +118,17 @@ def test_an_objective_can_bound_each(tmp_path, bound, met):
 def test_a_gap_that_may_be_the_testers_own_neither_meets_nor_misses(tmp_path):
     summary = result(tmp_path, [stream(longest_gap_unseen_s=2.0)], Objective(longest_gap_s=1.0))
     assert (summary.verdict, "The tester fell behind" in summary.missing_evidence[0]) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("longest_s", "verdict"), [(2.0, "fail"), (0.02, "inconclusive")])
+def test_a_gap_that_the_histogram_lacks_still_counts(tmp_path, longest_s, verdict):
+    blurred = stream(longest_gap_s=longest_s, longest_gap_unseen_s=1.0)
+    assert result(tmp_path, [blurred], Objective(gap_s=0.5, met_by=1)).verdict == verdict
+
+
+def test_a_rate_of_tokens_that_the_tester_held_down_is_in_doubt(tmp_path):
+    records = [stream(), tiny.record(**tiny.SILENT, ending="unsent", total_s=None, phase="load")]
+    assert [each.met for each in result(tmp_path, records, Objective(output_tokens_per_s=40)).objectives] == [None]
 
 
 def test_rows_from_before_gaps_were_timed_cannot_meet_their_objective(tmp_path):
@@ -150,3 +164,16 @@ def test_compare_fails_a_build_that_has_begun_to_stall(tmp_path):
     )
     assert (comparison.gate.verdict, "longest gap p50" in comparison.gate.reasons[0]) == ("fail", True)
     assert ["gap p50, p99", "19.9 ms, 19.9 ms", "19.9 ms, 19.9 ms"] in Page(tmp_path / "c.html").rows("entries")
+
+
+def test_compare_does_not_pass_a_long_stall_in_a_few_streams(tmp_path):
+    for name, stall_s in ("before", None), ("after", 5.0):
+        records = [stream(None if at % 25 else stall_s, sent_s=at) for at in range(200)]
+        result(tmp_path / name, records)
+    gate = firedamp.compare(tmp_path / "before", tmp_path / "after", max_regression="50%").gate
+    assert (gate.verdict, "longest gap p99" in gate.reasons[0]) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("resent", "verdict"), [(2, "pass"), (30, "inconclusive")])
+def test_a_burst_of_stale_connections_may_have_been_a_crash(tmp_path, resent, verdict):
+    assert result(tmp_path, [stream(resent=at < resent or None) for at in range(120)]).verdict == verdict

@@ -44,6 +44,11 @@ def test_an_answer_that_breaks_off_is_not_complete(serve, tmp_path):
     assert (run.outcomes, run.verdict) == ({"unproven"}, "fail")
 
 
+def test_a_filters_canned_reply_is_no_answer(serve, tmp_path):
+    mock = serve(lambda request: stream(delta("No.", "content_filter")) if request.is_workload else noise(request))
+    assert run_api(mock.url, tmp_path / "run", requests=4, load_only=True).outcomes == {"unproven"}
+
+
 def test_what_needs_verified_answers_is_refused(serve, tmp_path):
     mock = serve(noise)
     bounded = write_yaml(

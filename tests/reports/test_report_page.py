@@ -156,7 +156,7 @@ def test_objectives_and_a_fault_that_was_never_undone(tmp_path):
     firedamp.rejudge(tmp_path)
     page = Page(tmp_path)
     assert [(row[0], row[2], row[4]) for row in page.rows("objectives")[1:]] == [
-        ("p95 first token within 0.5 s", "1.0 s", "missed"),
+        ("p95 first token within 0.5 s", "1.01 s", "missed"),
         ("at least 90% useful", "10 of 10", "met"),
         ("leak rate under 0.1%", "under 30%", "too little evidence"),
     ]

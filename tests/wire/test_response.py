@@ -236,3 +236,30 @@ def test_only_the_final_response_is_read():
     first, second = (HEAD + chunk(delta("stop", content=text)) + chunk(b"") for text in "ab")
     reply = in_pieces([b"HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n", first + second])
     assert (reply.status, reply.content, reply.refusal) == (200, "a", None)
+
+
+def test_a_ping_after_a_token_does_not_give_the_token_its_time():
+    assert read_at((tokens(1), 1.0), (tokens(1) + chunk(b": ping\n\n"), 1.0, 3.0))[1].gaps == ({}, 0.0, 2.0)
+
+
+def test_a_slow_reader_that_hangs_up_keeps_what_had_come():
+    parser, sent = ReplyParser(CHAT), asyncio.Event()
+
+    async def handler(request):
+        await (response := web.StreamResponse()).prepare(request)
+        await response.write(delta(content="first"))
+        while not parser.answering:
+            await asyncio.sleep(0.001)
+        await response.write(delta(content=" leak"))
+        sent.set()
+        await asyncio.Future()
+
+    async def hang_up():
+        async with http_server(handler) as url, Client(url) as client:
+            task = asyncio.create_task(ask(client, parser=parser, read_pause_s=60))
+            await asyncio.wait_for(sent.wait(), 30)
+            task.cancel()
+            await asyncio.wait([task])
+
+    uvloop.run(hang_up())
+    assert parser.finish(1).content == "first leak"

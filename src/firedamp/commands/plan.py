@@ -31,6 +31,8 @@ def describe(manifest: Manifest, trace: TraceFile | None = None, *, with_rounds:
     scenario, target, recipes = manifest.scenario, manifest.target, Recipes(manifest)
     tenants = f"{len(scenario.tenants)} tenant(s)"
     yield f"{scenario.name} on {target.shown_url} ({target.model}), {tenants}, seed {manifest.seed}:"
+    if manifest.load_only:
+        yield "  answers are NOT verified (--load-only)"
     prompt_total = output_total = 0.0
     if manifest.floor == "calibrated":
         prompt_total = calibration.REPEATS * sum(calibration.lengths(manifest))

@@ -142,8 +142,9 @@ class Collector:
 
     async def adopt(self, manifest: Manifest) -> None:
         """Judges from here on by a new calibration."""
-        await self._commit()  # rows are counted by the manifest that judged them
         async with self._committing:
+            if self._uncounted:  # by the manifest that judged them
+                self._merge(*await asyncio.to_thread(self._count_deferred))
             self._manifest = manifest
 
     async def progress(self, shown: set[tuple[str, str]] | None = None, *, up_to_date: bool = False) -> Progress | None:

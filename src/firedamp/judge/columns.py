@@ -38,7 +38,7 @@ _TICKET_CHARS, NEEDLE_CHARS = 128, 224  # an answer so long has had its chance t
 _REPLICA_SUFFIX = re.compile(r"[-_:/@#]((replica|worker|node|pod|instance|deployment)[-_]?)?\d+$")
 _FAIR_SHARE_OF_DEADLINE = 0.9
 _DISTURBING_S = 0.25
-_NOT_THE_TARGETS_S = 0.05  # a smaller bound on our delay is mostly slack, and taking it off would flatter the target
+_BEHIND_S, _TARGETS_SHARE = 0.1, 0.9
 
 
 def _of_its_model(mask: Callable[["Columns"], Mask]) -> Callable[["Columns"], Mask]:
@@ -270,14 +270,18 @@ class Columns:
 
     @cached_property
     def felt_s(self) -> dict[str, Floats]:
-        """Times as a user feels them: from when the first attempt was due. An unstreamed answer has only its total.
+        """Times as a user feels them: from when the first attempt was due. An unstreamed answer has only its total."""
+        return self._times_s(self["late_s"] + self["waited_s"], 0.0, 0.0, 0.0)
 
-        Where the tester was behind, all that it may have added is taken off, so no stall of ours is the target's.
-        """
-        times_s = self._times_s(self["late_s"] + self["waited_s"], 0.0, 0.0, 0.0)
-        if not (was_behind := self.own_delay_s > _NOT_THE_TARGETS_S).any():
-            return times_s
-        return {name: np.where(was_behind, np.maximum(self.least_s[name], 0.0), times_s[name]) for name in times_s}
+    @cached_property
+    def reported_s(self) -> dict[str, Floats]:
+        """The times that figures are made of. One that the tester may have made much longer is left out."""
+        if not (was_behind := self.own_delay_s > _BEHIND_S).any():
+            return self.felt_s
+        return {
+            name: np.where(was_behind & (self.least_s[name] < _TARGETS_SHARE * times_s), np.nan, times_s)
+            for name, times_s in self.felt_s.items()
+        }
 
     @cached_property
     def least_s(self) -> dict[str, Floats]:

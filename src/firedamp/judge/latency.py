@@ -36,14 +36,22 @@ def timed(rows: Columns) -> Mask:
     return rows.measured & rows.among("outcome", "useful")
 
 
-def times_of(rows: Columns, measure: str, wanted: Mask) -> Times:
+def times_of(rows: Columns, measure: str, wanted: Mask, among_s: Mapping[str, Floats] | None = None) -> Times:
+    """Takes a measure from the reported times, or from these."""
     if measure != "gap":
-        at = np.flatnonzero(wanted & ~np.isnan(rows.felt_s[measure]))
-        return Times(at, rows.felt_s[measure][at], np.ones(len(at), np.int64))
+        times_s = (among_s or rows.reported_s)[measure]
+        at = np.flatnonzero(wanted & ~np.isnan(times_s))
+        return Times(at, times_s[at], np.ones(len(at), np.int64))
     (owners, steps), counts = rows.items("gap_steps"), rows.items("gap_counts")[1].to_numpy()
     at = owners[kept := wanted[owners]]
     middles_s = 2 ** ((steps.to_numpy()[kept] - 0.5) / STEPS_PER_DOUBLING)
     return Times(at, np.fmin(middles_s, rows["longest_gap_s"][at]), counts[kept])
+
+
+def _left_out(rows: Columns) -> Mask:
+    return np.asarray(
+        np.any([np.isnan(rows.reported_s[name]) != np.isnan(each) for name, each in rows.felt_s.items()], 0)
+    )
 
 
 def is_warm(rows: Columns) -> Mask:
@@ -80,7 +88,7 @@ class LatencyTally:
         if not (wanted := timed(rows)).any():
             return
         times = {measure: times_of(rows, measure, wanted) for measure in MEASURES}
-        amounts = {"answers": np.ones(len(wanted))} | token_counts(rows)
+        amounts = {"answers": np.ones(len(wanted)), "left_out": _left_out(rows).astype(np.float64)} | token_counts(rows)
         for breakdown, names, places in (_ALL, [_ALL], np.zeros(len(wanted), np.int64)), *groups_of(rows):
             numbered = [self._numbers.setdefault((breakdown, name), len(self._numbers)) for name in names]
             groups = np.array([*numbered, -1])[places]
@@ -118,6 +126,7 @@ def figures(sums: Mapping[str, float], times_s: dict[str, dict[str, float]], ove
     per_s, has_hits = 1 / over_s if over_s > 0 else 0.0, "cached" in sums
     return Figures(
         answers=round(sums["answers"]),
+        left_out=round(sums["left_out"]),
         times_s=times_s,
         user_tokens_per_s={name: 1 / each_s for name, each_s in times_s.get("between_tokens", {}).items() if each_s},
         output_tokens_per_s=sums["output"] * per_s if "output" in sums else None,

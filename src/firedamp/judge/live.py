@@ -102,7 +102,8 @@ class LiveTally:
         tokens = {kind: int(np.nansum(each[useful])) for kind, each in token_counts(rows).items()}
         self.counts["answered_tokens", "output"] += tokens["output"]
         self.counts["answered_tokens", "cached"] += tokens["cached"]
-        self.counts["answered_tokens", "computed"] += max(0, tokens["prompt"] - tokens["cached"])
+        if rows.has("server_cached_tokens").any():
+            self.counts["answered_tokens", "computed"] += max(0, tokens["prompt"] - tokens["cached"])
         tenants, keys, places = tenant_labels(rows.manifest.scenario), list[str | int](), []
         for breakdown, names, of_rows in groups_of(rows):
             places.append(np.where(of_rows < 0, -1, of_rows + len(keys)))

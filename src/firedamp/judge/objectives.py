@@ -51,7 +51,7 @@ def too_slow(rows: Columns) -> Mask:
     for objective in rows.manifest.scenario.objectives:
         covered = covered_by(rows, objective)
         for measure, limit_s in objective.times_s.items():
-            at, seconds, counts = times_of(rows, measure, covered)
+            at, seconds, counts = times_of(rows, measure, covered, rows.felt_s)
             within, known = (np.bincount(at, each, len(slow)) for each in (counts * (seconds <= limit_s), counts))
             slow |= within < objective.met_by * known - 1e-9
     return slow

@@ -52,7 +52,9 @@ def judge(rows: pa.Table, manifest: Manifest) -> Judged:
             forbidden |= found & ~only_warns
     flawed = findings.get("false_success", columns.nothing) | columns.fallback | (columns["answer_chars"] == 0)
     flawed |= columns.among("ending", "cut")
-    if not manifest.load_only:
+    if manifest.load_only:
+        flawed |= columns.among("finish_reason", "content_filter")
+    else:
         # Made to write on past its end, a healthy model may well repeat itself.
         flawed |= columns["degenerate"] & ~(columns.padded & columns.full_length)
         flawed |= ~columns["own_code"] | columns.has("damage")

@@ -160,8 +160,8 @@ class Totals:
         workload = rows.among("role", "workload")
         useful = workload & rows.among("outcome", "useful")
         for measure in "first_token", "total":
-            timed = useful & rows.measured & ~np.isnan(rows.felt_s[measure])
-            bands, steps = band_of(rows["prompt_tokens"][timed]), step_of(rows.felt_s[measure][timed])
+            timed = useful & rows.measured & ~np.isnan(rows.reported_s[measure])
+            bands, steps = band_of(rows["prompt_tokens"][timed]), step_of(rows.reported_s[measure][timed])
             self.times.update({(measure, band, step): n for (band, step), n in counts(bands, steps).items()})
         heard = rows.heard
         fair = workload & heard & rows.calm & ~rows.among("refusal", "length")

@@ -14,6 +14,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     """Of one group of answers. A rate is None where the target does not count those tokens."""
 
     answers: int
+    left_out: int = 0  # of those, how many lack a time that the tester may have made much longer
     times_s: dict[str, dict[str, float]]  # by measure: its mean, p50, p90, p95, p99 and max
     user_tokens_per_s: dict[str, float]  # one over each of `between_tokens`, so p99 and max are the slow tail
     output_tokens_per_s: float | None

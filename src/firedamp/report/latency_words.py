@@ -30,6 +30,11 @@ def token_rates(figures: Figures) -> str:
     )
 
 
+def left_out(figures: Figures) -> str:
+    count = figures.left_out
+    return f"Times of {count:,} answer(s) are left out, since the tester fell behind." if count else ""
+
+
 def slowest(groups: dict[str, Figures], most: int) -> dict[str, Figures]:
     """Keeps the groups whose total time is longest at p90, in their own order."""
     kept = set(sorted(groups, key=lambda name: -groups[name].times_s.get("total", {}).get("p90", 0.0))[:most])

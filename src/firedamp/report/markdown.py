@@ -52,7 +52,7 @@ def _facts(result: words.Result, labels: Mapping[str, str]) -> Iterator[tuple[st
         yield from ((part.name, f"{part.verdict}: {part.evidence}") for part in result.parts)
     else:
         yield "Capacity", words.capacity(result)
-        yield "At the limit", words.at_the_limit(result)
+        yield "At the highest load met", words.held_point(result)
         if result.held and result.verdict != "fail":
             yield "Useful throughput", words.throughput(result, result.held.useful_throughput)
     yield "Known answers", words.known_answers(result)

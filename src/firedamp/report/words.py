@@ -233,7 +233,7 @@ def useful_throughput(result: Result, rate: Throughput) -> str:
     return rates(rate) + (", within the objectives" if has_times else "")
 
 
-def at_the_limit(result: Capacity) -> str:
+def held_point(result: Capacity) -> str:
     """Gives the curve's point at the highest load that was met."""
     if not (result.verdict != "fail" and result.held and (point := result.held.point)):
         return ""

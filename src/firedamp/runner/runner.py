@@ -68,6 +68,8 @@ class Runner:
         prepared = prepared._replace(manifest=replace(manifest, reuse_audits=plan_reuse_audits(manifest)))
         check_changes(prepared.manifest, prepared.keys)
         self.check_possible(prepared)
+        if manifest.load_only:
+            self.options.watcher.say("Warning: answers are NOT verified (--load-only).")
         for warning in consent.warnings(prepared.manifest, prepared.keys):
             self.options.watcher.say(f"Warning: {warning}")
         return prepared

@@ -33,6 +33,8 @@ class Objective(Struct, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if not (self.bounds_requests or self.output_tokens_per_s or self.leak_rate_under):
             raise ValueError("give a bound, such as 'first_token', 'longest_gap', 'useful_share' or 'leak_rate_under'")
+        if self.output_tokens_per_s and self.calm_only:
+            raise ValueError("'output_tokens_per_s' is over the whole run, so it can't be 'calm_only'")
         if self.prompts_over and self.prompts_up_to and self.prompts_over >= self.prompts_up_to:
             raise ValueError("'prompts_over' must be less than 'prompts_up_to'")
 

@@ -20,7 +20,7 @@ class EventShape(NamedTuple):
         try:
             quoted = data[len(self.before) : -len(self.after)]
             return _decode_text(quoted) if quoted[:1] == quoted[-1:] == b'"' else ""
-        except ValueError:
+        except (msgspec.DecodeError, ValueError):
             return ""
 
 

@@ -89,7 +89,9 @@ def _missing_evidence(
     curve = [result.step for result in results]
     last, (met, beyond) = curve[-1], bracket(curve)
     if history.search.draws_curve and met and not met.point:
-        yield Missing("The curve has no point at the limit.", "It takes streamed answers, with `usage`.")
+        yield Missing(
+            "The curve has no point at the highest load that was met.", "It takes streamed answers, with `usage`."
+        )
     if history.stopped:
         yield Missing(f"The search was cut short: {history.stopped}.", "Once that is mended, run it again.")
     elif last.fate == "unclear":

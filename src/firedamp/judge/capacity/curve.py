@@ -1,7 +1,6 @@
 """A step's figures of latency, and its point on the curve of throughput against each user's speed."""
 
 import numpy as np
-from msgspec.structs import replace
 
 from firedamp.judge.columns import Columns
 from firedamp.judge.latency import LatencyTally, figures, token_counts
@@ -17,11 +16,12 @@ def step_figures(rows: Columns, window_s: tuple[float, float]) -> Figures | None
         return None
     (began_s, ended_s), sent_s, total_s = window_s, rows["sent_s"], rows["total_s"]
     within = np.maximum(0.0, np.minimum(sent_s + total_s, ended_s) - np.maximum(sent_s, began_s)) / total_s
-    useful, sums = rows.among("role", "workload") & rows.among("outcome", "useful"), {"answers": 0.0}
+    useful = rows.among("role", "workload") & rows.among("outcome", "useful")
+    sums: dict[str, float] = {"answers": latency.overall.answers, "left_out": latency.overall.left_out}
     for name, tokens in token_counts(rows).items():
         if (counted := useful & ~np.isnan(tokens)).any():
             sums[name] = float(np.nansum((tokens * within)[counted]))
-    return replace(figures(sums, latency.overall.times_s, float(ended_s - began_s)), answers=latency.overall.answers)
+    return figures(sums, latency.overall.times_s, float(ended_s - began_s))
 
 
 def point_of(step: Figures | None, gpus: Gpus | None) -> CurvePoint | None:

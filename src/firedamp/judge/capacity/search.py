@@ -22,6 +22,11 @@ def standing(curve: Sequence[Step]) -> list[Step]:
     return list({step.rate: step for step in curve}.values())
 
 
+def of_the_target(curve: Sequence[Step]) -> list[Step]:
+    """Leaves out the steps that the tester held back or that are unclear, which are not on the target's curve."""
+    return [step for step in curve if step.fate not in ("tester", "unclear")]
+
+
 def _in_doubt(step: Step) -> bool:
     only_backlog = [cause.kind for cause in step.causes] == ["backlog"]
     return step.fate in ("unclear", "tester") or (only_backlog and step.backlog_growth < _PLAIN_GROWTH)

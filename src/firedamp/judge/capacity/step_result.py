@@ -96,11 +96,15 @@ def _window_s(rows: Columns) -> tuple[float, float]:
     return began_s, began_s + (rows.manifest.scenario.phases[-1].duration_s or 0.0)
 
 
+def _in_closed_loop(rows: Columns) -> Mask:
+    return rows.among("role", "workload") & (rows.has("session") | bool(rows.manifest.scenario.phases[-1].concurrency))
+
+
 def _awaited_at(rows: Columns, at_s: float) -> Mask:
-    """Finds the warm-up's turns that still had no first token. A session sends nothing else while it waits for one."""
+    """Finds the warm-up's turns that still had no first token. Its client sends nothing else while it waits."""
     waits_s = np.where(rows.has("first_token_s"), rows["first_token_s"], rows["total_s"])
     still_waits: Mask = rows["sent_s"] + waits_s > at_s
-    return rows.among("role", "workload") & ~rows.measured & rows.has("session") & still_waits
+    return _in_closed_loop(rows) & ~rows.measured & still_waits
 
 
 def _miss(result: ObjectiveResult) -> Cause:
@@ -167,9 +171,10 @@ class _Window:
         if self._backlog.growing:
             yield Cause("backlog", f"the backlog grew by {self._backlog.growth:.0%} of the arrivals")
         if starved := (_awaited_at(rows, _window_s(rows)[1]) & rows["stream"]).sum():
-            yield Cause("backlog", f"{starved:,} session(s) waited for a first token through the whole measured time")
+            who = "session(s)" if self._scenario.sessions else "user(s)"
+            yield Cause("backlog", f"{starved:,} {who} waited for a first token through the whole measured time")
         # A queue that outlasts deadlines shows in the turns that were served, too. A lost request doesn't.
-        turns = rows.among("role", "workload") & rows.has("session")
+        turns = _in_closed_loop(rows)
         only_just = turns & rows.has("finish_reason") & (rows["total_s"] > rows["deadline_s"] / 2)
         if (timed_out := (turns & rows.among("ending", "deadline")).sum()) and only_just.sum() > 1:
             yield Cause("backlog", f"{timed_out:,} turns timed out, and {only_just.sum():,} more came near it")

@@ -122,6 +122,9 @@ class Coverage:
                     )
         yield from self._kept_from_engine()
         dropped, total = self._count(lambda cell: cell.outcome in DROPPED), self._count(lambda _: True)
+        if (resent := self._totals.sums["resent"]) > manifest.workers + total / 100:
+            cause = f"{resent:,} of {total:,} requests were sent again, since their kept connections closed at once."
+            yield Missing(cause, "The target may have dropped them: look in its logs, or give --new-connections.")
         if dropped > total / 100:
             cause = f"{dropped:,} of {total:,} requests were unsent or lost, which is the tester's doing."
             yield Missing(cause, "The column `error` says why: mend that, such as the limit on open files (ulimit -n).")

@@ -10,7 +10,8 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from firedamp.judge.check import Check, Result, Run, Section, register_check
-from firedamp.judge.columns import Columns, Mask
+from firedamp.judge.checks.lag import behind
+from firedamp.judge.columns import DROPPED, Columns, Mask
 from firedamp.judge.latency import times_of, token_counts
 from firedamp.judge.missing import MORE_CPU, Missing
 from firedamp.judge.objectives import WORDS, answers_for, covered_by, doubt, leak_bound, scope_of, shortfall
@@ -69,6 +70,10 @@ class Objectives(Check):
                 for measure, limit_s in objective.times_s.items():
                     self._note_times(rows, Key(at, tenant, measure), own & useful, limit_s)
                 if objective.output_tokens_per_s or objective.cached_share:
+                    unknown = (
+                        rows.among("outcome", *DROPPED) | behind(rows) | (useful & ~rows.has("server_output_tokens"))
+                    )
+                    self._tokens[Key(at, tenant, "unknown")] = int((own & unknown).sum())
                     for kind, tokens in token_counts(rows).items():
                         self._tokens[Key(at, tenant, kind)] = int(np.nansum(tokens[own & useful]))
                         self._tokens[Key(at, tenant, f"with {kind}")] = int((own & useful & ~np.isnan(tokens)).sum())
@@ -81,15 +86,26 @@ class Objectives(Check):
                     answers[band] += n * substantial
 
     def _note_times(self, rows: Columns, key: Key, wanted: Mask, limit_s: float) -> None:
-        times = times_of(rows, key.measure, wanted)
-        self._spread[key] = times.by_step()
-        if key.measure != "gap":
-            met, excused = (times_s[key.measure] <= limit_s for times_s in (rows.most_s, rows.least_s))
-            self._note(rows, key, rows.at(times.rows), met, excused)
+        if key.measure == "gap":
+            self._note_gaps(rows, key, wanted, limit_s)
             return
-        over = times.seconds > limit_s  # those that the tester may have made are not among them
-        self._met.update({(key, True): int(times.counts[~over].sum()), (key, False): int(times.counts[over].sum())})
-        self._missed[key] = rows.request_ids(rows.at(times.rows[over]), _MOST_REQUESTS)
+        # A time that the figures leave out still decides, by its range.
+        reported_s, least_s = rows.reported_s[key.measure], rows.least_s[key.measure]
+        known_s = {key.measure: np.where(np.isnan(reported_s), np.maximum(least_s, 0.0), reported_s)}
+        times = times_of(rows, key.measure, wanted, known_s)
+        self._spread[key] = times.by_step()
+        self._note(rows, key, rows.at(times.rows), rows.most_s[key.measure] <= limit_s, least_s <= limit_s)
+
+    def _note_gaps(self, rows: Columns, key: Key, wanted: Mask, limit_s: float) -> None:
+        """A stream's histogram lacks the gaps that the tester blurred. Its longest stands for those."""
+        times = times_of(rows, "gap", wanted)
+        over = times.seconds > limit_s
+        hidden = wanted & ~rows.at(times.rows[over]) & (rows.most_s["longest_gap"] > limit_s)
+        surely = hidden & (rows["longest_gap_s"] > limit_s)
+        self._spread[key] = times.by_step() + times_of(rows, "longest_gap", surely).by_step()
+        counted = {True: times.counts[~over], False: np.append(times.counts[over], surely), None: hidden & ~surely}
+        self._met.update({(key, fate): int(each.sum()) for fate, each in counted.items()})
+        self._missed[key] = rows.request_ids(rows.at(times.rows[over]) | surely, _MOST_REQUESTS)
 
     def _token_results(
         self, at: int, objective: Objective, tenant: str | None, over_s: float
@@ -101,8 +117,13 @@ class Objectives(Check):
             if least:
                 answers = self._tokens[Key(at, tenant, f"with {kind}")]
                 got = self._tokens[Key(at, tenant, kind)] / whole if answers and whole else None
-                met, scope = None if got is None else got >= least, scope_of(objective, tenant)
-                yield Key(at, tenant, measure), ObjectiveResult(scope, measure, least, None, got, answers, met)
+                in_doubt = self._tokens[Key(at, tenant, "unknown")] if kind == "output" else 0
+                met = None if got is None or got < least <= got * (1 + in_doubt / answers) else got >= least
+                scope = scope_of(objective, tenant)
+                yield (
+                    Key(at, tenant, measure),
+                    ObjectiveResult(scope, measure, least, None, got, answers, met, in_doubt),
+                )
 
     def _note(self, rows: Columns, key: Key, judged: Mask, met: Mask, excused: Mask) -> None:
         missed = judged & ~met & ~excused

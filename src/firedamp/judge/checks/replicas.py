@@ -35,7 +35,7 @@ class Replicas(Check):
     def update(self, rows: Columns) -> None:
         if not (named := rows.has("replica")).any():
             return
-        replica, first_token_s = rows.rows["replica"], rows.felt_s["first_token"]
+        replica, first_token_s = rows.rows["replica"], rows.reported_s["first_token"]
         self._outcomes.update(counts(replica.filter(named), rows.rows["outcome"].filter(named)))
         timed = named & rows.measured & rows.among("outcome", "useful") & ~np.isnan(first_token_s)
         self._steps.update(counts(replica.filter(timed), step_of(first_token_s[timed])))

@@ -50,7 +50,7 @@ class Sessions(Check):
             cached_tokens=int(np.nansum(rows["server_cached_tokens"][counted])),
             caches_counted=int((counted & rows.has("server_cached_tokens")).sum()),
         )
-        warm, first_token_s = is_warm(rows), rows.felt_s["first_token"]
+        warm, first_token_s = is_warm(rows), rows.reported_s["first_token"]
         for name, times_s in {
             "warm": first_token_s[useful & warm],
             "cold": first_token_s[useful & ~warm],

@@ -40,6 +40,7 @@ _ONLY_IF_CLEAR = (
     "longest_gap_p50_s",
     "longest_gap_p99_s",
 )
+_STALL_S = 0.5
 
 
 def compare(entries: Sequence[Entry], max_regression: float | None = None) -> Comparison:
@@ -70,6 +71,13 @@ def _differs(entry: Entry, other: Entry) -> list[str]:
     return [name for name in entry.workload | other.workload if entry.workload.get(name) != other.workload.get(name)]
 
 
+def adds_nothing(figure: str, entries: Sequence[Entry]) -> bool:
+    """With no reasoning, the first answer token is the first token."""
+    return figure == "first_answer_p50_s" and all(
+        entry.figures.get(figure) in (None, entry.figures.get("first_token_p50_s")) for entry in entries
+    )
+
+
 def _changes(entry: Entry, base: Entry) -> dict[str, Estimate]:
     if "fail" in (entry.verdict, base.verdict):
         return {}
@@ -80,6 +88,8 @@ def _changes(entry: Entry, base: Entry) -> dict[str, Estimate]:
         if name == ACCURACY:
             if known and base_known and (change := accuracy_change(known, base_known)):
                 changes[name] = change
+        elif adds_nothing(name, (entry, base)):
+            continue
         elif (theirs := base.figures.get(name)) and theirs.value and (name != VERIFIED or verifies_alike):
             changes[name] = (
                 paired_change(figure.value, entry.sections[name], theirs.value, base.sections[name])
@@ -137,6 +147,11 @@ def _gate(entries: Sequence[Entry], contrasts: list[Contrast], allowed: float) -
     return Gate(allowed, verdict, list(dict.fromkeys(reason for kind, reason in found if kind == verdict)))
 
 
+def _may_stall(figure: str, lost: float, base: Entry) -> bool:
+    """A stall in a few streams moves only a tail that a short run can't bound. One so long is no noise."""
+    return figure == "longest_gap_p99_s" and lost > 1 and lost * base.figures[figure].value > _STALL_S
+
+
 def _gate_reasons(entry: Entry, base: Entry, contrast: Contrast, allowed: float) -> Iterator[tuple[Verdict, str]]:
     if entry.verdict == "fail":
         yield "fail", f"{entry.name} failed."
@@ -150,9 +165,10 @@ def _gate_reasons(entry: Entry, base: Entry, contrast: Contrast, allowed: float)
         unsure = []
         for figure in base.figures:
             lost = loss(figure, contrast.changes.get(figure, Estimate(0.0)))
+            is_open = lost.high is None or lost.high > allowed
             if lost.low is not None and lost.low > allowed:
                 yield "fail", f"The {FIGURE_WORDS[figure]} of {entry.name} is {lost.value:.0%} worse."
-            elif figure not in _ONLY_IF_CLEAR and (lost.high is None or lost.high > allowed):
+            elif _may_stall(figure, lost.value, base) or (figure not in _ONLY_IF_CLEAR and is_open):
                 unsure.append(FIGURE_WORDS[figure])
         if unsure:
             yield (

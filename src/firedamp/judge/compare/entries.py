@@ -115,8 +115,6 @@ def run_entry(name: str, summary: Summary, manifest: Manifest, fold: "RunFigures
     for measure, percent in _TIMES:  # so that each is the very figure that the run's own report shows
         if (figure := f"{measure}_p{percent}_s") in measured and measure in times_s:
             measured[figure] = times_s[measure][f"p{percent}"], measured[figure][1]
-    if times_s.get("first_answer") == times_s.get("first_token"):
-        measured.pop("first_answer_p50_s", None)
     figures = {figure: estimate(value, sections) for figure, (value, sections) in measured.items()}
     sections = {figure: sections for figure, (_, sections) in measured.items() if sections}
     return _entry(name, summary, manifest, figures=figures, sections=sections, latency=summary.latency)
@@ -146,7 +144,7 @@ class RunFigures:
         self._verified.add(sent_s, verified)
         self._verified_tokens += float(np.nansum(verified))
         for measure, sample in self._times_s.items():
-            sample.add(sent_s[useful], rows.felt_s[measure][useful])
+            sample.add(sent_s[useful], rows.reported_s[measure][useful])
 
     def _rate(self, per_s: float, sample: Reservoir) -> tuple[float, list[float] | None]:
         sent_s, amounts = sample.in_order()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from firedamp.judge.capacity.search import standing
+from firedamp.judge.capacity.search import of_the_target, standing
 from firedamp.judge.compare.comparison import FIGURE_WORDS
 from firedamp.judge.compare.entries import THROUGHPUT, VERIFIED
 from firedamp.judge.objectives import WORDS
@@ -13,7 +13,7 @@ from firedamp.report.html import scales
 from firedamp.report.html.charts import SERIES_STYLES, Chart, Dots, Layer, Line
 from firedamp.report.html.frontier import Build, frontier_charts
 from firedamp.report.html.page import render
-from firedamp.report.html.search import against_rate, of_the_target, percentile, points, useful_rate
+from firedamp.report.html.search import against_rate, percentile, points, useful_rate
 from firedamp.report.terminal import comparison as compare
 from firedamp.spec.errors import InputError
 

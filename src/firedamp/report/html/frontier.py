@@ -50,7 +50,8 @@ def _chart(name: str, title: str, figure: str, builds: Sequence[Build], note: st
     curves = [(build, _spots(build, figure)) for build in builds]
     everywhere = [spot for _, spots in curves for spot in spots]
     x, y = (scales.linear(1.06 * max(spot[axis] for spot in everywhere)) for axis in (1, 2))  # type: ignore[operator,type-var]
-    limits = [spot for build, spots in curves for spot in spots if spot.step.rate == build.limit]
+    bounded = [(build, spots) for build, spots in curves if any(step.fate == "missed" for step in build.steps)]
+    limits = [spot for build, spots in bounded for spot in spots if spot.step.rate == build.limit]
     layers: list[Layer] = []
     for build, spots in curves:
         style = SERIES_STYLES[build.place % len(SERIES_STYLES)]
@@ -60,6 +61,7 @@ def _chart(name: str, title: str, figure: str, builds: Sequence[Build], note: st
     layers.append(Dots("ring ink", [spot[1:] for spot in limits], "the objectives' limit", 9))
     layers.append(Words("", list(_labels([*limits, *(everywhere if len(builds) == 1 else ())], x, y))))
     note += f" Numbers are {everywhere[0].step.unit}. A hollow point missed the objectives."
+    note += " A curve with no ring ended before it reached their limit." if len(limits) < len(curves) else ""
     return Chart(name, title, x, y, layers, 320, "tokens a second for each user (median)", note=note)
 
 

@@ -26,9 +26,9 @@ class Latency:
         useful = timed_answers(rows)
         grain = 1 if len(rows.manifest.scenario.tenants) <= _MANY_TENANTS else 8
         for measure, bands in self._times.items():
-            timed = useful & ~np.isnan(rows.felt_s[measure])
+            timed = useful & ~np.isnan(rows.reported_s[measure])
             keys = band_of(rows["prompt_tokens"][timed]), rows.rows["tenant"].filter(timed)
-            steps = (step_of(rows.felt_s[measure][timed]) + grain // 2) // grain * grain
+            steps = (step_of(rows.reported_s[measure][timed]) + grain // 2) // grain * grain
             for (band, tenant, step), count in counts(*keys, steps).items():
                 bands.setdefault(band, defaultdict(Counter))[tenant][step] += count
 

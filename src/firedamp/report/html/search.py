@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from firedamp.judge.capacity.search import standing
+from firedamp.judge.capacity.search import of_the_target, standing
 from firedamp.judge.objectives import WORDS
 from firedamp.record.capacity import Capacity, Step
 from firedamp.record.latency import MEASURES
@@ -34,11 +34,6 @@ def percentile(measure: str, name: str) -> Figure:
 
 def points(curve: Sequence[Step], figure: Figure) -> list[tuple[float, float]]:
     return sorted((step.rate, value) for step in curve if (value := figure(step)) is not None)
-
-
-def of_the_target(curve: Sequence[Step]) -> list[Step]:
-    """Leaves out the steps that the tester held back or that are unclear, which are not on the target's curve."""
-    return [step for step in curve if step.fate not in ("tester", "unclear")]
 
 
 def against_rate(name: str, title: str, y: scales.Scale, steps: Sequence[Step], layers: list[Layer]) -> Chart:

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from firedamp.judge.compare.comparison import FIGURE_WORDS, loss
+from firedamp.judge.compare.comparison import FIGURE_WORDS, adds_nothing, loss
 from firedamp.judge.compare.entries import ACCURACY, CAPACITY, SESSIONS, THROUGHPUT, USERS, VERIFIED
 from firedamp.record.comparison import Comparison, Contrast, Entry, Estimate
 from firedamp.report.terminal.console import print_result, unbroken
@@ -85,7 +85,7 @@ def figure_headings(entries: list[Entry]) -> dict[str, str]:
     return {
         name: f"{words}, /s" if name in (CAPACITY, THROUGHPUT, VERIFIED) else words
         for name, words in FIGURE_WORDS.items()
-        if any(name in entry.figures for entry in entries)
+        if any(name in entry.figures for entry in entries) and not adds_nothing(name, entries)
     }
 
 

@@ -10,6 +10,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from firedamp.judge.capacity.search import of_the_target, standing
 from firedamp.record.capacity import Capacity, Fate, Step
 from firedamp.record.latency import Figures
 from firedamp.record.store import Location
@@ -155,6 +156,7 @@ def _latency(heading: str, figures: Figures) -> Iterator[RenderableType]:
     for measure, cells in latency_words.rows(figures):
         table.add_row(measure, *cells)
     yield table
+    yield from [Text(said, "yellow")] if (said := latency_words.left_out(figures)) else ()
     yield labelled("Tokens/s", latency_words.token_rates(figures))
 
 
@@ -233,15 +235,15 @@ def _search(capacity: Capacity) -> Iterator[RenderableType]:
     if capacity.verdict != "fail":
         if held := capacity.held:
             yield labelled("Useful throughput", words.useful_throughput(capacity, held.useful_throughput))
-            yield from [labelled("At the limit", said)] if (said := words.at_the_limit(capacity)) else ()
+            yield from [labelled("At the highest load met", said)] if (said := words.held_point(capacity)) else ()
             yield from itertools.starmap(labelled, words.session_lines(held.sessions) if held.sessions else ())
         if capacity.gave_way:
             yield labelled("Gave way first", "; ".join(cause.detail for cause in capacity.gave_way))
             yield labelled("The limit", "the tester's own" if capacity.tester_limited else "the target's")
     yield labelled("Objectives", words.objectives(capacity.objectives))
     yield _curve(capacity.curve)
-    if capacity.course.search.draws_curve:
-        yield _frontier(capacity.curve)
+    if capacity.course.search.draws_curve and capacity.verdict != "fail":
+        yield _frontier(capacity.course.search.unit, of_the_target(standing(capacity.curve)))
     if any(step.stopped_early for step in capacity.curve):
         yield Text("* stopped early", "dim")
     yield labelled("All requests", words.outcomes(capacity.outcomes))
@@ -265,8 +267,8 @@ def _curve(curve: list[Step]) -> Table:
     return table
 
 
-def _frontier(curve: list[Step]) -> Table:
-    table = _table(curve[0].unit, "tokens/s: a user", "in all", "a GPU", "cost of 1M", "longest gap p99")
+def _frontier(unit: str, curve: list[Step]) -> Table:
+    table = _table(unit, "tokens/s: a user", "in all", "a GPU", "cost of 1M", "longest gap p99")
     table.columns[0].justify = "right"
     for step in sorted(curve, key=lambda step: step.rate):
         if step.point and step.latency:

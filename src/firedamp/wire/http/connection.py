@@ -9,13 +9,11 @@ import socket
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from firedamp.wire.http.poller import Poller
+from firedamp.wire.http.poller import MOST_READS, READ_BYTES, Poller
 from firedamp.wire.http.response import Response
 from firedamp.wire.http.tls import Tls
-
-_READ_BYTES = 2**14
 
 
 class Connection:
@@ -23,7 +21,7 @@ class Connection:
         self._sock, self._poller, self._loop = sock, poller, asyncio.get_running_loop()
         self._layers: list[Tls] = []  # from the outermost
         self._response: Response | None = None
-        self._pause_s = 0.0
+        self._pause_s, self._is_sending = 0.0, False
         self._woken: asyncio.Future[None] | None = None
         self._resuming: asyncio.TimerHandle | None = None
         self.round_trip_s = round_trip_s
@@ -35,19 +33,20 @@ class Connection:
     # Before it is watched
 
     async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
-        tls, received, is_done = Tls(context, host), b"", False
+        tls, received, is_done, began_at = Tls(context, host), b"", False, time.monotonic()
         while not is_done:
             answer, is_done = tls.shake_hands(received)
             await self.send_plainly(answer)
             received = b"" if is_done else await self.read_plainly()
         self._layers.append(tls)
+        self.round_trip_s = max(self.round_trip_s, time.monotonic() - began_at)  # a proxy is nearer than the target
 
     async def send_plainly(self, data: bytes) -> None:
         if data:
             await self._loop.sock_sendall(self._sock, self._encrypted(data))
 
     async def read_plainly(self) -> bytes:
-        while received := await self._loop.sock_recv(self._sock, _READ_BYTES):
+        while received := await self._loop.sock_recv(self._sock, READ_BYTES):
             if data := self._decrypted(received):
                 return data
         raise ConnectionResetError
@@ -75,12 +74,22 @@ class Connection:
             yield
         finally:
             self._poller.count_awaited(-1)
+            self._read_the_rest(response)
             self._response = None
             response.close()
+
+    def _read_the_rest(self, response: Response) -> None:
+        """What had come when we hung up may hold a leak."""
+        with suppress(OSError):
+            for _ in range(MOST_READS):
+                if response.is_over or not (data := self._sock.recv(READ_BYTES)):
+                    return
+                response.received_late(self._decrypted(data), 0.0, time.monotonic(), is_stamped=False)
 
     async def send(self, data: bytes | memoryview) -> bool:
         """Returns whether it was all sent. It is not if the connection breaks, or the reply ends first."""
         assert self._response
+        self._is_sending = True  # so nothing may come between its records
         try:
             left = memoryview(self._encrypted(data))
             while left and not self._response.is_over:
@@ -90,6 +99,8 @@ class Connection:
                     await self._until_writable()
         except OSError:
             return False
+        finally:
+            self._is_sending = False
         return not left
 
     async def until_over(self) -> None:
@@ -124,8 +135,13 @@ class Connection:
         return data
 
     def _decrypted(self, data: bytes) -> bytes:
-        for layer in self._layers:
+        for depth, layer in enumerate(self._layers):
             data = layer.decrypt(data)
+            if not self._is_sending and (answer := layer.answer()):
+                for outer in reversed(self._layers[:depth]):
+                    answer = outer.encrypt(answer)
+                with suppress(OSError):
+                    self._sock.send(answer)
         return data
 
     # What the poller calls
@@ -134,24 +150,25 @@ class Connection:
         if not (response := self._response) or response.is_over or self._pause_s:
             return self.received_late(data, at, at, is_stamped=False)
         response.received(self._decrypted(data) if self._layers else data, at)
-        return self._goes_on(response) if self._layers or response.is_over else True
+        return self._goes_on(response, at) if self._layers or response.is_over else True
 
     def received_late(self, data: bytes, since: float, by: float, *, is_stamped: bool) -> bool:
         if not (response := self._response) or response.is_over:  # so nothing more was to come
             self.lost(None, since)
             return False
         if self._pause_s:  # its bytes may have waited for any time
-            since, is_stamped = 0.0, False
-        response.received_late(self._decrypted(data), since, by, is_stamped=is_stamped)
-        if (goes_on := self._goes_on(response)) and self._pause_s and response.reader.answering:
+            response.received_late(self._decrypted(data), 0.0, by, is_stamped=False)
+        else:
+            response.received_late(self._decrypted(data), since, by, is_stamped=is_stamped)
+        if (goes_on := self._goes_on(response, since)) and self._pause_s and response.reader.answering:
             self._poller.unwatch(self._sock)
             self._resuming = self._loop.call_later(self._pause_s, self.watch)
             return False
         return goes_on
 
-    def _goes_on(self, response: Response) -> bool:
+    def _goes_on(self, response: Response, since: float) -> bool:
         if ended := next((layer for layer in self._layers if layer.has_ended), None):
-            self.lost(ended.error, time.monotonic())
+            self.lost(ended.error, since)
         elif response.is_over:
             self._response_ended(response)
         return not response.is_over

@@ -31,14 +31,15 @@ class Connector:
         self._poller: Poller | None = None
         self._addresses: list[Any] = []
         self._looked_up_at = 0.0
-        self._looking_up = asyncio.Lock()
+        self._looking_up: asyncio.Task[None] | None = None
 
     async def connect(self) -> Connection:
         url, proxy, connection = self._url, self._proxy, None
         try:
             try:
+                addresses = await self._next_addresses()
                 async with asyncio.timeout(_CONNECT_TIMEOUT_S):
-                    await self._secure(connection := await self._open(), self._first_hop)
+                    await self._secure(connection := await self._open(addresses), self._first_hop)
             except OSError as error:
                 if error.errno in _OUR_ERRNOS and not isinstance(error, ssl.SSLError | socket.gaierror):
                     raise OutOfResources(error.strerror) from None
@@ -59,12 +60,14 @@ class Connector:
         return connection
 
     def close(self) -> None:
+        if self._looking_up:
+            self._looking_up.cancel()
         if self._poller:
             self._poller.close()
 
-    async def _open(self) -> Connection:
+    async def _open(self, addresses: list[Any]) -> Connection:
         self._poller = self._poller or Poller()
-        addresses, began_at = await self._next_addresses(), time.monotonic()
+        began_at = time.monotonic()
         sock = await start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER_S)
         connection = Connection(sock, self._poller, time.monotonic() - began_at)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -72,13 +75,18 @@ class Connector:
 
     async def _next_addresses(self) -> list[Any]:
         """Returns the host's addresses, each first in its turn, since a name may stand for several replicas."""
-        async with self._looking_up:
-            if not self._addresses or time.monotonic() - self._looked_up_at > _ADDRESSES_KEPT_S:
-                host, port = self._first_hop.raw_host, self._first_hop.port
-                self._addresses = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-                self._looked_up_at = time.monotonic()
+        is_due = not self._addresses or time.monotonic() - self._looked_up_at > _ADDRESSES_KEPT_S
+        if not self._looking_up or (is_due and self._looking_up.done()):
+            self._looking_up, self._looked_up_at = asyncio.create_task(self._look_up()), time.monotonic()
+            self._looking_up.add_done_callback(lambda task: task.cancelled() or task.exception())
+        if not self._addresses:  # or else the old ones serve meanwhile
+            await asyncio.shield(self._looking_up)
         addresses, self._addresses = self._addresses, self._addresses[1:] + self._addresses[:1]
         return addresses
+
+    async def _look_up(self) -> None:
+        host, port = self._first_hop.raw_host, self._first_hop.port
+        self._addresses = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
 
     async def _secure(self, connection: Connection, url: URL) -> None:
         if url.scheme == "https":

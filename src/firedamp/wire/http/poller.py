@@ -17,7 +17,7 @@ from typing import Protocol
 _CROWD = 32  # replies
 _CROWDED_EVERY_S, _QUIET_EVERY_S = 0.002, 0.01
 _TIMER_SLACK_S = 0.003
-_READ_BYTES = 2**16
+READ_BYTES, MOST_READS = 2**16, 16  # of one socket in one poll
 _SO_TIMESTAMPNS = 35  # Linux's, which Python does not name
 _TIMESPEC = struct.Struct("@ll")
 _STAMP_BYTES = socket.CMSG_SPACE(_TIMESPEC.size)
@@ -40,6 +40,7 @@ class Poller:
         self._loop, self._selector = asyncio.get_running_loop(), selectors.DefaultSelector()
         self._loop.add_reader(self._selector.fileno(), self._poll)
         self._awaited, self._is_crowded = 0, False
+        self._unread_since: dict[socket.socket, float] = {}  # for those that the last poll did not empty
         self._timer: asyncio.TimerHandle | None = None
         self._polled_at, self._on_time_s = time.monotonic(), _QUIET_EVERY_S + _TIMER_SLACK_S
 
@@ -80,15 +81,16 @@ class Poller:
 
     def _poll(self) -> None:
         monotonic, unpack = time.monotonic, _TIMESPEC.unpack
-        since, self._polled_at = self._polled_at, monotonic()
+        polled_at, self._polled_at = self._polled_at, monotonic()
         if not (ready := self._selector.select(0)):
             return
-        late_at, epoch = since + self._on_time_s, time.time() - monotonic()
-        for key, _ in ready:
+        unread_since, self._unread_since, epoch = self._unread_since, {}, time.time() - monotonic()
+        for key, _events in ready:
             sock, receiver = key.data
-            while True:  # until it is empty, since the next poll takes it to have been
+            since = unread_since.get(sock, polled_at) if unread_since else polled_at
+            for _ in range(MOST_READS):
                 try:
-                    data, stamps, _, _ = sock.recvmsg(_READ_BYTES, _STAMP_BYTES)
+                    data, stamps, _flags, _peer = sock.recvmsg(READ_BYTES, _STAMP_BYTES)
                 except BlockingIOError:
                     break
                 except OSError as error:
@@ -102,9 +104,11 @@ class Poller:
                     whole_s, nanos = unpack(stamps[0][2])
                     if (stamp := whole_s - epoch + nanos * 1e-9) < at:  # or else the calendar was set back
                         at = stamp if stamp > since else since
-                if at <= late_at:
+                if at - since <= self._on_time_s:
                     goes_on = receiver.received(data, at)
                 else:
                     goes_on = receiver.received_late(data, since, at, is_stamped=bool(stamps))
-                if len(data) < _READ_BYTES or not goes_on:
+                if len(data) < READ_BYTES or not goes_on:
                     break
+            else:
+                self._unread_since[sock] = since

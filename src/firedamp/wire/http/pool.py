@@ -11,7 +11,8 @@ _IDLE_S = 4.0  # uvicorn and llama.cpp close one after five
 # the next two, and so on.
 _OPENED_PER_REQUEST, _MOST_REQUESTS = 8, 100
 _REQUESTS_PER_STALE = 1000
-_STALE_WITHIN_S, _STALE_WITHIN_TRIPS = 0.05, 3
+_STALE_WITHIN_S, _STALE_WITHIN_TRIPS = 0.05, 2
+_LONGEST_TRIP_S = 0.3  # a handshake that took longer had waited for a busy server
 
 
 class Pool:
@@ -44,7 +45,7 @@ class Pool:
 
     def went_stale(self, connection: Connection, used_at: float) -> bool:
         """Whether a connection that ended with no reply was already closing. One that ended later may have crashed."""
-        within_s = _STALE_WITHIN_S + _STALE_WITHIN_TRIPS * connection.round_trip_s
+        within_s = _STALE_WITHIN_S + _STALE_WITHIN_TRIPS * min(connection.round_trip_s, _LONGEST_TRIP_S)
         is_stale = connection.requests > 1 and connection.open_at - used_at <= within_s
         self._stale += is_stale
         return is_stale

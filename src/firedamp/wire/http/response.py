@@ -68,7 +68,7 @@ class Response:
 
     def received_late(self, data: bytes, since: float, by: float, *, is_stamped: bool) -> None:
         # One event, with no more than its chunk's framing after it, came when the last packet did.
-        is_one_event = data.count(b"data:") == 1 and data.endswith((b"\n\n", b"\n\n\r\n"))
+        is_one_event = data.count(b"data:") == data.count(b"\n\n") == 1 and data.endswith((b"\n\n", b"\n\n\r\n"))
         if is_stamped and is_one_event:
             self.received(data, by)
         else:

@@ -36,6 +36,10 @@ class Tls:
             left = left[self._session.write(left) :]
         return self._outgoing.read()
 
+    def answer(self) -> bytes:
+        """Returns what a read has made it owe its peer, as when that renews the handshake."""
+        return self._outgoing.read() if self._outgoing.pending else b""
+
     def decrypt(self, received: bytes) -> bytes:
         """Returns the text of the whole records, even if a broken one follows them."""
         self._incoming.write(received)
