@@ -57,7 +57,8 @@ def run(command: list[str], log: TextIO, until_found: bool) -> int | None:
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
         for line in process.stdout or ():
             print(line, end="", file=log, flush=True)
-            if line.startswith(("Confirmed: ", "fail ")) and found_s is None:
+            # An answer that is only too fast may be cleared by the next calibration.
+            if line.startswith(("Confirmed: ", "fail ")) and not line.startswith("fail too_fast") and found_s is None:
                 found_s = round(time.monotonic() - began)
                 if until_found:
                     process.send_signal(signal.SIGINT)

@@ -63,7 +63,7 @@ def test_a_user_who_waits_from_the_warm_up_through_the_whole_step_makes_it_miss(
 def test_the_text_and_the_table_give_one_figure_for_one_step(tmp_path, capsys):
     show(search(tmp_path), tmp_path)
     printed = " ".join(capsys.readouterr().out.split())
-    assert "p95 of the first token was 1.42 s, over 1.2 s" in printed
+    assert "p95 of the first token was 1.42 s, over the objective of 1.2 s" in printed
     assert "on time/s TTFT p50 p95 fate" in printed and "03 64 320 0 0 0 0 1.42 s 1.42 s missed" in printed
     assert "tokens/s, within the objectives" in printed
     assert "404 for each GPU, 808 in all; a million of them, in verified answers, cost 2.48" in printed

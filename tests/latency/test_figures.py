@@ -140,7 +140,7 @@ def test_every_output_shows_the_stall_with_one_figure(tmp_path, capsys):
     summary = result(tmp_path / "run", records, Objective(longest_gap_s=1.0))
     show(summary, tmp_path, "replica")
     printed, page = " ".join(capsys.readouterr().out.split()), Page(tmp_path / "run")
-    assert "p95 of the longest gap was 1.99 s, over 1 s" in printed
+    assert "p95 of the longest gap was 1.99 s, over the objective of 1 s" in printed
     assert "longest gap 303 ms 19.9 ms 1.99 s 1.99 s 2 s" in printed
     assert "a: 1 useful answers" in printed
     assert ["longest gap", "303 ms", "19.9 ms", "1.99 s", "1.99 s", "2 s"] in page.rows("latency-in-full")

@@ -115,11 +115,14 @@ def test_a_pass_gives_its_bound_from_substantial_answers_only():
 
 
 def test_throughput_and_latency_count_useful_workload_from_when_it_was_due():
-    records = [record(sent_s=at, first_token_s=1.0 + at / 100, late_s=0.5, total_s=1.0) for at in range(100)]
+    before = {"late_s": 0.05, "waited_s": 0.45}  # a tester that was much later would have these left out
+    records = [record(sent_s=at, first_token_s=1.0 + at / 100, total_s=1.0, **before) for at in range(100)]
     summary = tiny.summary([*records, *many(20, own_code=False), *many(9, role="calibration", sent_s=-50)])
     assert summary.useful_throughput.requests_per_s == pytest.approx(1.0)
     assert summary.useful_throughput.prompt_tokens_per_s == pytest.approx(10_000)
-    assert summary.bands[0].first_token_s == pytest.approx({"p50": 1.99, "p90": 2.39, "p99": 2.48}, rel=0.01)
+    assert summary.bands[0].first_token_s == pytest.approx(
+        {"p50": 1.99, "p90": 2.39, "p95": 2.44, "p99": 2.48}, rel=0.01
+    )
 
 
 def test_first_token_times_are_of_streamed_answers_only():

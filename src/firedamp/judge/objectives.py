@@ -79,10 +79,12 @@ def shortfall(result: ObjectiveResult) -> str:
     assert result.got is not None
     what = WORDS[result.measure]
     if result.met_by is not None:
-        return f"p{100 * result.met_by:g} of the {what} was {precise_s(result.got)}, over {precise_s(result.limit)}"
+        got, limit = precise_s(result.got), precise_s(result.limit)
+        return f"p{100 * result.met_by:g} of the {what} was {got}, over the objective of {limit}"
     if result.measure == "output_tokens_per_s":
-        return f"there were {amount(result.got)} {what}, under {amount(result.limit)}"
-    return f"the {what} was {result.got:.1%}, under {result.limit:.1%}"
+        return f"there were {amount(result.got)} {what}, under the objective of {amount(result.limit)}"
+    got = "were useful" if result.measure == "useful_share" else "of prompt tokens were cached"
+    return f"{result.got:.1%} {got}, under the objective of {result.limit:.1%}"
 
 
 def doubt(result: ObjectiveResult) -> str:

@@ -18,7 +18,7 @@ _RARE_SLIPS = 0.06  # and for hits that fall on other requests each time to be w
 _TRIAGE_HITS = 3
 _RARE_SHARE = 0.02
 # After so many replays, a test goes on only if the chance of what they have shown is under this.
-_LOOKS = {5: 0.51, 10: 0.25, 20: 0.06, 40: 0.006, 60: 0.0}
+_LOOKS = {5: 0.51, 10: 0.25, 20: 0.06, 40: 0.006, 60: 0.002, 100: 0.0}
 _PATIENT_LOOKS = {20: 0.51, 40: 0.13, 80: 0.01, 150: 0.0}
 _PROOF_HITS, _PROOF_PLAYS, _PLAYS_FOR_A_FIRST_HIT = 4, 40, 12
 
