@@ -60,6 +60,25 @@ def test_a_curves_users_go_on_from_the_warm_up_without_a_break(serve, tmp_path):
     assert max(row["neighbours"] for row in others) == 1
 
 
+def test_a_curves_users_stay_on_until_its_last_measured_answer_has_ended(serve, tmp_path):
+    slow = []
+
+    def script(request):
+        reply, is_measured = mock.honest(request), request.is_workload and int(request.id[1:]) // 2 % 2
+        slow.extend([request] if is_measured and not slow else [])
+        reply.parts.insert(0, 3.5 if slow and request is slow[0] else 0.02)
+        return reply
+
+    mock, flags = serve(script), {"concurrency": 2, "max_concurrency": 2, "duration": 2, "warm_up": 0.2}
+    found, folder = firedamp.capacity(
+        target=mock.url, curve=True, ray="off", no_floor=True, out=tmp_path / "out", **flags
+    )
+    run = Run(folder / "step-01")
+    assert max(row["sent_s"] for row in run.rows if row["phase"] == "overtime") > run.row(slow[0].id)["sent_s"] + 2.3
+    assert found.curve[0].latency.answers == sum(row["phase"] == "measured" for row in run.rows)
+    assert len({request.id for request in mock.requests}) == len(mock.requests)
+
+
 def many_tenants(path, **last):
     tenants = [*({"name": f"t{at}", "api_key_env": "GOOD"} for at in range(39)), {"name": "last", **last}]
     return write_yaml(path / "s.yaml", tenants=tenants, phases=[{"name": "load", "requests": 80, "concurrency": 4}])

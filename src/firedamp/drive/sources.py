@@ -262,12 +262,31 @@ class ExtendedWorkload(Workload):
         endless = replace(endless, change=None)
         pacing = asyncio.create_task(self._pace(driver, endless))
         try:
-            while driver.lease.needs_more_load and not pacing.done():
+            while self._goes_on(driver) and not pacing.done():
                 await asyncio.wait([pacing], timeout=0.1)
         finally:
             if not pacing.cancel():
                 pacing.result()
         return await self._ended(driver)
+
+    def _goes_on(self, driver: Driver) -> bool:
+        return driver.lease.needs_more_load
+
+
+@dataclass
+class CoolDown(ExtendedWorkload):
+    """Keeps a closed loop full until the phase's own last answers have ended, or those would have the target alone.
+
+    The phase must have handed them on. This lasts no longer than it did.
+    """
+
+    async def play(self, driver: Driver) -> int:
+        self._awaited = list(driver.sessions.tasks)
+        self._ends_at = time.monotonic() + (driver.manifest.scenario.phases[self.phase].duration_s or 0.0)
+        return await super().play(driver)
+
+    def _goes_on(self, driver: Driver) -> bool:
+        return time.monotonic() < self._ends_at and not all(task.done() for task in self._awaited)
 
 
 @dataclass

@@ -76,6 +76,8 @@ def _described(prepared: Prepared, search: Search) -> Iterator[str]:
         f"misses, up to {most} (--max-{search.flag}), and tokens and cost grow with it. There are at most "
         f"{search.max_steps} steps, with {longest} of load in all."
     )
+    if search.unit == "users":
+        yield "Users stay on until each step's last answers have ended, which may double that."
     if prepared.manifest.plan:
         yield "The faults are injected anew for each step, held until it has drained, and then undone."
     yield "The first step:"

@@ -11,11 +11,12 @@ from firedamp.chaos.stop_conditions import Overload
 from firedamp.commands.capacity.step_plan import StepTrace
 from firedamp.drive.collector import Progress
 from firedamp.drive.replay import replay
-from firedamp.drive.sources import CapacityStepSource, Workload
+from firedamp.drive.sources import CapacityStepSource, CoolDown, Workload
 from firedamp.judge.capacity.step_result import unit_of
 from firedamp.runner.load import Load
 from firedamp.spec.command_options import load_words
 from firedamp.spec.plan import Fault
+from firedamp.spec.scenario import Phase
 
 _LEAST_DRAIN_TIMEOUT_S = 15.0
 
@@ -59,11 +60,7 @@ class CapacityStep:
             worker_pool.timeline.begin_next_phase()
             self._overload = Overload(phase) if self._may_stop_early and phase.rate and not phase.warm_up else None
             if phase.concurrency:
-                shares = [
-                    Workload(at, self._first_index, settling_s=phase.settling_s, hands_on=phase.warm_up)
-                    for _ in worker_pool.drivers
-                ]
-                await worker_pool.play_phase(at, shares)
+                await self._play_closed_loop(at, phase)
             elif self._load.trace and not phase.warm_up:
                 await replay(worker_pool, self._load.trace)
             elif worker_pool.needs_more_load:
@@ -72,6 +69,15 @@ class CapacityStep:
                 )
         self._load.show("draining")
         self._overload, worker_pool.needs_more_load, worker_pool.timeline.over = None, False, True
+
+    async def _play_closed_loop(self, at: int, phase: Phase) -> None:
+        pool, has_users = self._worker_pool, not self._worker_pool.manifest.scenario.sessions
+        shares = [
+            Workload(at, self._first_index, settling_s=phase.settling_s, hands_on=has_users) for _ in pool.drivers
+        ]
+        await pool.play_phase(at, shares)
+        if has_users and not phase.warm_up:
+            await pool.play_phase(at, [CoolDown(at, pool.next_indices[at]) for _ in pool.drivers])
 
     async def _play_under_faults(self) -> None:
         if self._injector and self._injector.only_on_nodes:
