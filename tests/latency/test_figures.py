@@ -84,6 +84,10 @@ def test_what_the_target_does_not_count_has_no_figure(tmp_path):
     assert figures.cached_prompt_tokens_per_s is None
 
 
+def test_a_stream_that_came_all_at_once_has_no_speed(tmp_path):
+    assert result(tmp_path, [stream(last_token_s=1.01)]).latency.overall.user_tokens_per_s == {}
+
+
 def test_a_stall_of_the_tester_is_in_no_figure_and_flatters_none(tmp_path):
     ours = stream(late_s=3.0, first_token_s=2.01, first_token_stalled_s=2.5, total_s=5.0, stalled_s=2.5)
     figures = result(tmp_path, [ours, stream()]).latency.overall

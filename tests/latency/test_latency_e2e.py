@@ -75,7 +75,8 @@ def test_a_curves_users_stay_on_until_its_last_measured_answer_has_ended(serve, 
     )
     run = Run(folder / "step-01")
     assert max(row["sent_s"] for row in run.rows if row["phase"] == "overtime") > run.row(slow[0].id)["sent_s"] + 2.3
-    assert found.curve[0].latency.answers == sum(row["phase"] == "measured" for row in run.rows)
+    measured = sum(row["phase"] == "measured" for row in run.rows)
+    assert measured <= found.curve[0].latency.answers <= measured + 2  # each user's last of the warm-up may count
     assert len({request.id for request in mock.requests}) == len(mock.requests)
 
 

@@ -13,7 +13,7 @@ from firedamp.judge.columns import Columns, Floats, Mask
 from firedamp.judge.stats.buckets import BAND_EDGES, band_name, band_of, step_of
 from firedamp.judge.stats.histograms import Histograms
 from firedamp.record.latency import BREAKDOWNS, MEASURES, Figures, Latency
-from firedamp.record.steps import STEPS_PER_DOUBLING
+from firedamp.record.steps import LEAST_VALUE, STEPS_PER_DOUBLING
 
 _ALL = "all"
 _BANDS = [band_name(band) for band in range(len(BAND_EDGES) + 1)]
@@ -124,11 +124,13 @@ class LatencyTally:
 
 def figures(sums: Mapping[str, float], times_s: dict[str, dict[str, float]], over_s: float) -> Figures:
     per_s, has_hits = 1 / over_s if over_s > 0 else 0.0, "cached" in sums
+    between_s = times_s.get("between_tokens", {})
     return Figures(
         answers=round(sums["answers"]),
         left_out=round(sums["left_out"]),
         times_s=times_s,
-        user_tokens_per_s={name: 1 / each_s for name, each_s in times_s.get("between_tokens", {}).items() if each_s},
+        # A stream that came all at once, as through a buffering proxy, has no speed.
+        user_tokens_per_s={name: 1 / each_s for name, each_s in between_s.items() if each_s > LEAST_VALUE},
         output_tokens_per_s=sums["output"] * per_s if "output" in sums else None,
         computed_prompt_tokens_per_s=max(0, sums["prompt"] - sums["cached"]) * per_s if has_hits else None,
         cached_prompt_tokens_per_s=sums["cached"] * per_s if has_hits else None,
