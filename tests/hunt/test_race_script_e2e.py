@@ -70,6 +70,19 @@ def test_a_fault_that_is_rarer_than_it_was_in_the_hunt_still_shows(serve, tmp_pa
     assert status(tmp_path, serve(answer).url, "error") == 1
 
 
+def test_waits_that_just_miss_the_window_here_are_varied_until_they_meet_it(serve, tmp_path):
+    began_at = [0.0]
+
+    def answer(request):
+        if "logprobs" in request.body:
+            began_at[0] = request.at
+            return says(request.answer, after_s=0.15)
+        return refusal(500, "boom") if 0.015 < request.at - began_at[0] < 0.14 else None
+
+    together = [Event(send="a", request=Request(logprobs=1)), Event(send="b", after="a", request=Request())]
+    assert status(tmp_path, serve(answer).url, "error", together) == 1
+
+
 def test_a_right_refusal_at_the_limit_is_no_fault(serve, tmp_path):
     events = [Event(send="a", request=Request(prompt_tokens=2050))]
     assert status(tmp_path, serve(context_tokens=1500).url, "hang", events) == 0

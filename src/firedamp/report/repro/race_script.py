@@ -22,6 +22,7 @@ import contextlib
 import http.client
 import json
 import math
+import random
 import re
 import socket
 import sys
@@ -39,7 +40,8 @@ from firedamp.report.repro.script_transcript import Transcript
 CASE: dict[str, Any] = {}
 
 FALSE_ALARMS, IN_DOUBT, PROMISING = 2e-4, 0.02, 0.26
-MOST_PLAYS = 150
+MOST_PLAYS, VARIED_PLAYS = 150, 25
+JITTER_S, MISSES_AFTER_A_HIT = 0.06, 3
 CONTROLS = "one at a time", "with nothing shared"
 MOST_REPLY_BYTES = 32 << 20
 SLOW_READ_PAUSE_S = 0.5
@@ -235,20 +237,31 @@ def first_flaw(calls: dict[str, Call]) -> str | None:
     )
 
 
-def attempt(url: str, hits: dict[str, list[bool]]) -> str | None:
+def jittered(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    waits_s = [event.get("wait", 0) for event in events]
+    moved_s = [abs(wait_s + random.uniform(-1, 1) * (JITTER_S + wait_s / 4)) for wait_s in waits_s]
+    return [{**event, "wait": random.choice((waits_s[at], moved_s[at]))} for at, event in enumerate(events)]
+
+
+def attempt(url: str, hits: dict[str, list[bool]], least_plays: int) -> str | None:
     """Plays the episode until there is evidence of the fault, and for longer while that is in doubt.
 
-    `hits` says which plays of each arm went wrong, those of an earlier attempt included.
+    `hits` says which plays of each arm went wrong, those of an earlier attempt included. The stated waits suited
+    another client on another machine, so later plays vary them, and keep those that hit.
     """
     control = in_turn([event for event in CASE["events"] if "send" in event])
     answered, by_chance, earlier = 0, 1.0, len(hits["played"])
-    while (count := len(hits["played"]) - earlier) < CASE["plays"] or (by_chance <= PROMISING and count < MOST_PLAYS):
-        calls = play(url, CASE["events"])
+    events, tries_left = CASE["events"], CASE["plays"]
+    while (count := len(hits["played"]) - earlier) < least_plays or (by_chance <= PROMISING and count < MOST_PLAYS):
+        if not tries_left:
+            events, tries_left = jittered(CASE["events"]), 1
+        calls = play(url, events)
         for name, call in calls.items():
             if leak := call.leak():
                 return f"the reply to {name} ({call.id}) {leak}"
         answered += all(call.is_served for call in calls.values())
         hits["played"].append(bool(flaw := first_flaw(calls)))
+        tries_left = max(tries_left - 1, MISSES_AFTER_A_HIT if flaw else 0)
         print(f"  play {count + 1}: {flaw or 'nothing wrong'}")
         if flaw and CASE["symptom"] in ("false_success", "hang"):
             return flaw
@@ -284,12 +297,12 @@ def reproduce(url: str) -> str | None:
 
 def attempt_twice(url: str) -> str | None:
     hits: dict[str, list[bool]] = defaultdict(list)
-    if found := attempt(url, hits):
+    if found := attempt(url, hits, CASE["plays"]):
         return found
     fill = CASE["fill"]
     print(f"Filling the caches with {fill['count']} prompts of {fill['request']['tokens']:,} tokens, to try again.")
     play(url, in_turn([{"send": str(at), "request": fill["request"]} for at in range(fill["count"])], at_once=4))
-    return attempt(url, hits)
+    return attempt(url, hits, CASE["plays"] + VARIED_PLAYS)
 
 
 if __name__ == "__main__":
