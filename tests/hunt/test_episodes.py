@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from support import tiny
 from support.runs import write_yaml
 
-from firedamp.commands.hunt import situations
+from firedamp.commands.hunt import situations, volleys
 from firedamp.commands.hunt.dice import Dice
 from firedamp.commands.hunt.drawing import Draft
 from firedamp.commands.hunt.needs import needs
@@ -242,3 +242,20 @@ class TestSituations:
         page = b'vllm:num_preemptions_total{a="1"} 2\nvllm:num_preemptions_total{a="2"} 1\nvllm:other 9\n'
         assert (strain := engine.strain_in(engine.samples_in(page))) == {"preemption": 3}
         assert situations.of_metrics(strain, [0.2, 0.95]) == {"a preemption", "a full pool"}
+
+
+def test_volleys_bring_unlike_short_requests_within_a_few_steps_of_each_other():
+    def meets(episode):
+        pairs = itertools.pairwise(event for event in episode.events if not event.bystander)
+        return any(
+            b.wait_s - a.wait_s < 0.05
+            and (a.request.tools, b.request.api, b.request.stream) == (True, "messages", False)
+            for a, b in pairs
+        )
+
+    episodes = [volleys.volley(RUN, GEOMETRY, Dice(number)) for number in range(100)]
+    assert sum(map(meets, episodes)) >= 5
+    assert max(request.prompt_tokens for episode in episodes for request in episode.requests.values()) < 1500
+    assert all(any(event.bystander for event in episode.events) for episode in episodes)
+    assert len(bodies_of(episodes[0], itertools.count())) == 11
+    assert [sum(volleys.is_due(n, replace(GEOMETRY, at_once=each)) for n in range(40)) for each in (1, 3)] == [0, 10]

@@ -198,7 +198,8 @@ def test_a_window_that_was_hit_by_luck_is_found_again_by_variations():
     lucky = Episode(events=[Event(send="a"), Event(send="b", after="a", wait_s=0.02)])
     sighting = Play(lucky, {"a": tiny.record(), "b": tiny.record()}, {"wrong_answer": ["b"]})
     beside = Play(lucky, {"a": tiny.record(episode=2)}, {})  # without the sighting, as when that was a replay
-    strong = asyncio.run(strengthened(Suspect(Gambler(rate_of, 0), lucky, "wrong_answer", sighting), [beside], 12, 1e9))
+    suspect = Suspect(Gambler(rate_of, 0), lucky, "wrong_answer", sighting)
+    strong = asyncio.run(strengthened(suspect, [beside], 12, 1e9))[0]
     assert (rate_of(lucky), rate_of(strong.episode)) == (0, 0.95)
 
 

@@ -95,11 +95,13 @@ class FollowUp:
         self._sightings[suspect.symptom] += 1
         variations = min(_MOST_VARIATIONS, _VARIATIONS * self._sightings[suspect.symptom] ** 2)
         variations = _MOST_VARIATIONS if suspect.is_proof else variations
-        strong = await strengthened(suspect, around, variations, self._until_s()) if suspect.is_rare else suspect
+        forms = await strengthened(suspect, around, variations, self._until_s()) if suspect.is_rare else [suspect]
         until_s = self._until_s()
-        if strong and (rates := await confirm(strong, until_s)):
-            await self._shrink(strong, rates, found)
-        elif player.clock_s < until_s:
+        for form in forms:
+            if rates := await confirm(form, until_s):
+                await self._shrink(form, rates, found)
+                return
+        if player.clock_s < until_s:
             self._dismiss(suspect, player.clock_s - began_s)
         else:
             self._state.update(untested=self._state.hunt.untested + (not suspect.is_proof))

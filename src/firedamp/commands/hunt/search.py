@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 
-from firedamp.commands.hunt import features, situations
+from firedamp.commands.hunt import features, situations, volleys
 from firedamp.commands.hunt.dice import Dice
 from firedamp.commands.hunt.drawing import Draft
 from firedamp.commands.hunt.following_up import FollowUp
@@ -69,8 +69,11 @@ class Search:
             self._suspects.append(suspect)
 
     def _draw(self) -> Episode:
-        manifest = self._player.manifest
-        return Draft(manifest, self._player.geometry, Dice(manifest.seed, "episode", next(self._numbers))).whole()
+        manifest, geometry, number = self._player.manifest, self._player.geometry, next(self._numbers)
+        dice = Dice(manifest.seed, "episode", number)
+        if volleys.is_due(number, geometry):
+            return volleys.volley(manifest, geometry, dice)
+        return Draft(manifest, geometry, dice).whole()
 
     def _note(self, play: Play) -> None:
         scraper, hunt = self._player.load.scraper, self._state.hunt

@@ -23,9 +23,11 @@ _ROOM_TOKENS = 128  # under the limit, which keeps all but the pool's own edge o
 class Shapes:
     """Draws the requests of one episode. Each of the features that are `on` goes to some of them."""
 
-    def __init__(self, manifest: Manifest, geometry: Geometry, dice: Dice, on: set[str]) -> None:
+    def __init__(
+        self, manifest: Manifest, geometry: Geometry, dice: Dice, on: set[str], share: float | None = None
+    ) -> None:
         self._manifest, self._geometry, self._dice, self._on = manifest, geometry, dice, on
-        self._share = dice.between(0.4, 1.0)
+        self._share = share or dice.between(0.4, 1.0)
         self._page = geometry.page_tokens or _USUAL_PAGE_TOKENS
         self._tenant = dice.one_of(manifest.lasting_tenants)
         longest = geometry.prefilled_in(_LONG_PREFILL_S if "long prompts" in on else _USUAL_PREFILL_S)
@@ -43,6 +45,11 @@ class Shapes:
     def bystander(self) -> Request:
         tenant = self._dice.one_of(self._manifest.lasting_tenants)
         return Request(tenant=tenant, asks_about=self._dice.one_of(("start", "end")))
+
+    def short(self) -> Request:
+        request = self._sender()
+        request = replace(request, **self._options(request))
+        return self._fitted(replace(request, prompt_tokens=least_prompt_tokens(self._manifest, request, 0)))
 
     def flood(self, tokens: int) -> Request:
         return self._fitted(Request(tenant=self._tenant, prompt_tokens=tokens, asks_about="end"))

@@ -50,10 +50,11 @@ async def _screen(candidate: Suspect, tries: int, until_s: float) -> Rate:
     return rate
 
 
-async def strengthened(suspect: Suspect, around: list[Play], variations: int, until_s: float) -> Suspect | None:
+async def strengthened(suspect: Suspect, around: list[Play], variations: int, until_s: float) -> list[Suspect]:
     """Returns the form that showed the symptom most often, if any did. `around` are the plays beside the first.
 
-    One that is to be tested beside controls is cut down first, since those send its requests in turn.
+    One that is to be tested beside controls is cut down first, since those send its requests in turn. The whole form
+    then follows it, since a few lucky plays may have cut too much.
     """
     player, sighted = suspect.player, list(_as_sighted(suspect, around))
     dice, best, best_rate = Dice(player.manifest.seed, "variations", round(player.clock_s)), None, Rate()
@@ -65,7 +66,7 @@ async def strengthened(suspect: Suspect, around: list[Play], variations: int, un
         candidate = Suspect(player, episode, suspect.symptom)
         rate = await _screen(candidate, 2 if at < len(sighted) else 1, until_s)
         if candidate.symptom != suspect.symptom:  # a replay has given proof
-            return candidate
+            return [candidate]
         if rate.hits > best_rate.hits or (
             0 < rate.hits == best_rate.hits and best and episode.size < best.episode.size
         ):
@@ -73,7 +74,8 @@ async def strengthened(suspect: Suspect, around: list[Play], variations: int, un
         if best_rate.hits >= _STRONG_HITS or player.clock_s >= until_s:
             break
     if not best or best.is_proof:
-        return best
+        return [best] if best else []
     if best_rate.hits < _LEAST_HITS or await best.shows_in_both_controls():
-        return None
-    return await Shrinker(best, Rates(best_rate), until_s).with_fewer_events()
+        return []
+    fewer = await Shrinker(best, Rates(best_rate), until_s).with_fewer_events()
+    return [fewer] if fewer is best or best_rate.hits < _STRONG_HITS else [fewer, best]
