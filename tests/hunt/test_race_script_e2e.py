@@ -83,6 +83,12 @@ def test_waits_that_just_miss_the_window_here_are_varied_until_they_meet_it(serv
     assert status(tmp_path, serve(answer).url, "error", together) == 1
 
 
+def test_a_slow_reader_does_not_pause_for_each_chunk_that_has_already_come(serve, tmp_path):
+    """At half a second each, these would outlast the test."""
+    mock = serve(lambda request: stream(*[delta("a")] * 1000, delta(finish="stop"), DONE))
+    assert status(tmp_path, mock.url, "false_success", [Event(send="a", request=Request(slow_reader=True))]) == 1
+
+
 def test_a_right_refusal_at_the_limit_is_no_fault(serve, tmp_path):
     events = [Event(send="a", request=Request(prompt_tokens=2050))]
     assert status(tmp_path, serve(context_tokens=1500).url, "hang", events) == 0

@@ -4,7 +4,6 @@ import asyncio
 import signal
 import threading
 
-import aiohttp
 import pytest
 from support import tiny
 from support.mock import DONE, SILENCE, delta, error_event, event, raw, refusal, says, stream, workload
@@ -12,6 +11,7 @@ from support.runs import Run, finished, started, wait_until, write_yaml
 
 from firedamp.judge.columns import Columns
 from firedamp.record.rows import to_table
+from firedamp.wire.http.connector import Connector
 
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
@@ -40,13 +40,13 @@ def test_2_a_role_is_no_first_token_and_trips_no_floor(serve, run, tmp_path):
 
 
 def test_a_slow_handshake_is_no_prefill_but_counts_against_an_objective(serve, run, tmp_path, monkeypatch):
-    connect = aiohttp.TCPConnector.connect
+    connect = Connector.connect
 
     async def slowly(*arguments, **keywords):
         await asyncio.sleep(0.5)
         return await connect(*arguments, **keywords)
 
-    monkeypatch.setattr(aiohttp.TCPConnector, "connect", slowly)
+    monkeypatch.setattr(Connector, "connect", slowly)
     mock = serve(workload(lambda r: says("Some text that came from nowhere, at once.")))
     result = run(write_yaml(tmp_path / "target.yaml", url=mock.url, floor_tokens_per_s=1000), no_floor=False)
     assert (result.outcomes, ("too_fast", "fail") in result.findings) == ({"forbidden"}, True)

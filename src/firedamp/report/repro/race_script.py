@@ -44,7 +44,7 @@ MOST_PLAYS, VARIED_PLAYS = 150, 25
 JITTER_S, MISSES_AFTER_A_HIT = 0.06, 3
 CONTROLS = "one at a time", "with nothing shared"
 MOST_REPLY_BYTES = 32 << 20
-SLOW_READ_PAUSE_S = 0.5
+SLOW_READ_PAUSE_S, CATCHING_UP_S = 0.5, 0.02  # a read gives one chunk, however many have come
 issued: set[str] = set()  # every code that has been sent
 
 
@@ -118,7 +118,7 @@ class Call(Transcript):
             raise Untested(f"the key of {request['tenant']} is missing or was rejected; put it in ${tenant['key_env']}")
 
     def _read(self, response: http.client.HTTPResponse) -> None:
-        self.status, whole, rest = response.status, bytearray(), b""
+        self.status, whole, rest, resumed_at = response.status, bytearray(), b"", -math.inf
         while len(whole) < MOST_REPLY_BYTES and (data := response.read1(1 << 16)):
             whole += data
             *lines, rest = (rest + data).split(b"\n")
@@ -128,7 +128,9 @@ class Call(Transcript):
                 break
             if self.text:
                 self.reached["answering"].set()
-                time.sleep(SLOW_READ_PAUSE_S * self.prompt.request["slow_reader"])
+                if self.prompt.request["slow_reader"] and time.monotonic() - resumed_at > CATCHING_UP_S:
+                    time.sleep(SLOW_READ_PAUSE_S)
+                    resumed_at = time.monotonic()
         self.take(rest[5:] if rest.startswith(b"data:") else bytes(whole), 0)
 
     @property

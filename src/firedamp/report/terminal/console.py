@@ -39,15 +39,29 @@ def unbroken(line: Text) -> Text:
     return line
 
 
-def print_result(parts: Iterable[RenderableType]) -> None:
-    """Prints lines and tables to standard output, within 100 columns, or fewer if the terminal or $COLUMNS has."""
+def print_result(*forms: Iterable[RenderableType]) -> None:
+    """Prints lines and tables to standard output, within 100 columns, or fewer if the terminal or $COLUMNS has.
+
+    Given several forms, from the fullest, it prints the first that fits on a terminal's screen, if any does.
+    """
     out = console()
     out.width = min(out.width, _MOST_COLUMNS) if out.is_terminal or "COLUMNS" in os.environ else _MOST_COLUMNS
+    listed = [list(parts) for parts in forms]
+    _print(out, next((parts for parts in listed if not out.is_terminal or _height(out, parts) < out.height), listed[0]))
+
+
+def _print(out: Console, parts: list[RenderableType]) -> None:
     for part in parts:
         if isinstance(part, Text):
             out.print(part if part.no_wrap else _wrapped(part, out.width), soft_wrap=True)
         else:
             out.print(part)
+
+
+def _height(out: Console, parts: list[RenderableType]) -> int:
+    with out.capture() as captured:
+        _print(out, parts)
+    return captured.get().count("\n")
 
 
 def _wrapped(line: Text, width: int) -> Text:

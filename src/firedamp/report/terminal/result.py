@@ -3,7 +3,7 @@
 import itertools
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import astuple
 from rich.console import RenderableType
@@ -27,11 +27,15 @@ _OBJECTIVE_STATES = {True: "met", False: "missed", None: "without enough evidenc
 _PART_STYLES = {"held": "green", "crossed": "bold red", "failed": "bold red", "warned": "yellow", "in doubt": "yellow"}
 _MOST_FAULT_ROWS = _MOST_REPLICA_ROWS = 8
 _MOST_NAME_CHARS = 32
+_Latency = Callable[[Figures], Iterable[RenderableType]]
 
 
 def show(result: words.Result, folder: Location, by: str | None = None) -> None:
     """With `by`, latency is also shown for each group of that breakdown."""
-    print_result(itertools.chain(_parts(result, folder), _breakdown(result, by) if by else ()))
+    if by:
+        print_result(itertools.chain(_parts(result, folder, _latency_table), _breakdown(result, by)))
+    else:
+        print_result(*(_parts(result, folder, latency) for latency in (_latency_table, _latency_line, lambda _: ())))
 
 
 def show_watch(verdict: str, reasons: Sequence[str], runs: Mapping[str, int], folder: Location) -> None:
@@ -66,7 +70,7 @@ def labelled(label: str, value: str | Text, style: str = "bold") -> Text:
     return Text.assemble((f"{plain(label)}: ", style), plain(value) if isinstance(value, str) else value)
 
 
-def _parts(result: words.Result, folder: Location) -> Iterator[RenderableType]:
+def _parts(result: words.Result, folder: Location, latency: _Latency) -> Iterator[RenderableType]:
     run = result if isinstance(result, Summary) else None
     yield _headline(result.verdict, words.reason(result))
     if shed := words.shedding(result):
@@ -84,7 +88,7 @@ def _parts(result: words.Result, folder: Location) -> Iterator[RenderableType]:
         if result.edge:
             yield from _edge(result.edge, result.prompt_tokens_sent)
         elif not result.is_check:
-            yield from _load(result)
+            yield from _load(result, latency)
         yield from (labelled(f"On {name}", words.api_edge(edge)) for name, edge in result.api_edges.items())
         yield from itertools.starmap(labelled, words.workload_lines(result))
         if result.parts:
@@ -125,7 +129,7 @@ def _edge(edge: EdgeResult, sent_tokens: int) -> Iterator[RenderableType]:
     yield labelled("Sent", f"{sent_tokens:,} prompt tokens")
 
 
-def _load(summary: Summary) -> Iterator[RenderableType]:
+def _load(summary: Summary, latency: _Latency) -> Iterator[RenderableType]:
     yield labelled("Useful throughput", words.useful_throughput(summary, summary.useful_throughput))
     for before, after in itertools.pairwise(summary.phases):
         if after.change:
@@ -138,7 +142,7 @@ def _load(summary: Summary) -> Iterator[RenderableType]:
     if summary.bands:
         yield _bands(summary.bands)
     if summary.latency and not summary.hunt:
-        yield from _latency("Latency", summary.latency.overall)
+        yield from latency(summary.latency.overall)
     if summary.faults:
         yield _faults(summary.faults)
 
@@ -151,7 +155,15 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
-def _latency(heading: str, figures: Figures) -> Iterator[RenderableType]:
+def _latency_line(figures: Figures) -> Iterator[RenderableType]:
+    """Stands in for the table on a screen that has no room for that."""
+    if gaps_s := figures.times_s.get("longest_gap"):
+        yield labelled(
+            "Longest gap", f"p50 {precise_s(gaps_s['p50'])}, p99 {precise_s(gaps_s['p99'])}; more in report.html"
+        )
+
+
+def _latency_table(figures: Figures, heading: str = "Latency") -> Iterator[RenderableType]:
     table = _table(heading, *latency_words.STATISTICS)
     for measure, cells in latency_words.rows(figures):
         table.add_row(measure, *cells)
@@ -168,7 +180,7 @@ def _breakdown(result: words.Result, by: str) -> Iterator[RenderableType]:
     for name, figures in groups.items():
         yield Text()
         yield labelled(name, f"{figures.answers:,} useful answers")
-        yield from _latency("", figures)
+        yield from _latency_table(figures, "")
 
 
 def _part_table(parts: list[PartResult]) -> Table:
