@@ -92,7 +92,7 @@ def test_the_warm_up_is_left_out():
     assert (step.fate, step.outcomes, step.first_token_s["p99"]) == (
         "met",
         {"useful": 100},
-        quantile({step_of(0.1): 1}, 1),
+        quantile({int(step_of(0.1)): 1}, 1),
     )
 
 
