@@ -124,9 +124,10 @@ class Chart:
 
 @pytest.fixture(scope="module")
 def chart(cluster):
-    kuberay = shared_data("crds/kuberay/ray.io_rayclusters.yaml")
-    cluster.kubectl("apply", "--server-side", "-f", kuberay)
-    cluster.kubectl("create", "-f", "-", stdin=listed([any_schema("ServiceMonitor"), any_schema("PrometheusRule")]))
+    """Applies, and does not create: a worker may leave this module and come back to it, with the same cluster."""
+    cluster.kubectl("apply", "--server-side", "-f", shared_data("crds/kuberay/ray.io_rayclusters.yaml"))
+    stand_ins = listed([any_schema("ServiceMonitor"), any_schema("PrometheusRule")])
+    cluster.kubectl("apply", "--server-side", "-f", "-", stdin=stand_ins)
     kinds = "rayclusters,servicemonitors,prometheusrules"
     until(lambda: not cluster.kubectl("get", kinds, check=False).returncode, 30, "the definitions")
     return Chart(cluster)
