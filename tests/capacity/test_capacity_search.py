@@ -9,10 +9,11 @@ from firedamp.chaos.stop_conditions import Overload
 from firedamp.commands.capacity import step_plan
 from firedamp.judge.capacity.conclusion import conclude
 from firedamp.judge.capacity.search import next_rate
-from firedamp.judge.stats.buckets import quantile, step_of
+from firedamp.judge.stats.buckets import quantile
 from firedamp.record.capacity import SearchHistory
 from firedamp.record.journal import Entry
 from firedamp.record.rows import Mark
+from firedamp.record.steps import step_of
 from firedamp.report.terminal.result import show
 from firedamp.runner.preparation import Prepared
 from firedamp.spec.errors import InputError

@@ -163,6 +163,25 @@ def test_a_race_that_often_hides_is_shrunk_and_not_lost(rate):
         assert all(not each.tools and each.prompt_tokens < 500 for each in episode.requests.values())
 
 
+def test_a_victim_is_tried_with_one_other_request_at_the_times_that_they_had():
+    def rate_of(episode):
+        """Each of the others is one more chance, and the one that hit was timed from a request that it doesn't need."""
+        waits_s = {name: event.wait_s for name, event in episode.sends.items() if not event.after}
+        is_as_sighted = waits_s == {"victim": 0.03, "q4": 0} and Event(cancel="q4", wait_s=0.05) in episode.events
+        return is_as_sighted or episode == crowded
+
+    others = [Event(send=f"q{at}", after="first", stage="answering") for at in range(8)]
+    crowded = Episode(events=[Event(send="victim"), Event(send="first"), *others, Event(cancel="q4", wait_s=0.01)])
+    records = {name: tiny.record(sent_s=0.2, total_s=1.0) for name in crowded.sends}
+    records["victim"] = tiny.record(sent_s=0.53, total_s=1.0)
+    records["q4"] = tiny.record(sent_s=0.5, total_s=0.05, ending="cancelled", first_token_s=None)
+    suspect = Suspect(
+        Gambler(rate_of, 0), crowded, "wrong_answer", Play(crowded, records, {"wrong_answer": ["victim"]})
+    )
+    fewer = asyncio.run(Shrinker(suspect, Rates(Rate(10, 10)), 1e9).with_fewer_events())
+    assert (list(fewer.episode.sends), fewer.episode.size) == (["victim", "q4"], 3)
+
+
 def test_a_first_rate_that_was_too_high_does_not_make_needless_features_seem_needed():
     for seed in range(10):
         suspect = Suspect(Gambler(race(0.6), seed), CROWDED, "wrong_answer")

@@ -3,6 +3,7 @@
 import itertools
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from lab.harness import Answer, document, eventually, running_lab
 
@@ -44,6 +45,12 @@ def shows(trigger):
 def hides(trigger):
     """Whether a trigger shows nothing. It gets a second try, since a stall may push an event into a window."""
     return not (trigger() and trigger())
+
+
+def check_needs_all(trigger, spoilers):
+    assert shows(trigger)
+    for spoiler in spoilers:
+        assert hides(partial(trigger, **spoiler)), spoiler
 
 
 def settle(lab):

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 from lab.harness import receive
-from lab.racing import SEEDS, Stream, ask, fresh, hides, labs_by_seed, middle, shows
+from lab.racing import SEEDS, Stream, ask, check_needs_all, fresh, labs_by_seed, middle
 
 from firedamp.lab.races.borrowed_parser import BorrowedParser
 from firedamp.lab.races.crossed_buffers import CrossedBuffers
@@ -65,9 +65,7 @@ SPOILERS = {
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("trigger", SPOILERS)
 def test_a_race_needs_all_its_conditions(labs, trigger, seed):
-    assert shows(partial(trigger, labs[seed], seed))
-    for spoiler in SPOILERS[trigger]:
-        assert hides(partial(trigger, labs[seed], seed, **spoiler)), spoiler
+    check_needs_all(partial(trigger, labs[seed], seed), SPOILERS[trigger])
 
 
 @pytest.mark.parametrize("trigger", SPOILERS)

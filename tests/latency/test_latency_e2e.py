@@ -85,12 +85,16 @@ def many_tenants(path, **last):
     return write_yaml(path / "s.yaml", tenants=tenants, phases=[{"name": "load", "requests": 80, "concurrency": 4}])
 
 
-def test_tenants_beyond_the_first_are_priced_as_exactly_for_a_few_tokens_each(serve, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("key", "probes"), [("OWN", [4, 4]), ("GOOD", [4])], ids=["own key", "like the first"])
+def test_tenants_beyond_the_first_are_priced_as_exactly_for_a_few_tokens_each(
+    key, probes, serve, tmp_path, monkeypatch
+):
     monkeypatch.setenv("GOOD", "good")
+    monkeypatch.setenv("OWN", "own-key")
     run = run_api(
-        serve().url, tmp_path / "run", many_tenants(tmp_path, api_key_env="GOOD"), no_floor=True, sharing="everyone"
+        serve().url, tmp_path / "run", many_tenants(tmp_path, api_key_env=key), no_floor=True, sharing="everyone"
     )
-    assert [row["output_tokens"] for row in run.rows if (row["role"], row["tenant"]) == ("probe", "last")] == [4, 4]
+    assert [row["output_tokens"] for row in run.rows if (row["role"], row["tenant"]) == ("probe", "last")] == probes
     assert (run.verdict, run.findings, run.summary["accuracy"]["prompt_tokens_estimated"]) == ("pass", set(), False)
     assert run.summary["accuracy"]["worst_prompt_error"] < 0.005
 

@@ -234,6 +234,20 @@ def test_a_closed_loop_waits_for_a_stuck_collector_and_the_result_says_so(monkey
     assert "the full concurrency for 3 s" in " ".join(Coverage(Tally(), tiny.manifest(held_back_s=3)).not_covered())
 
 
+def test_results_that_were_packed_early_are_held_and_sent_once_in_place_of_their_intents():
+    records, sink = [record() for _ in range(150)], Stuck()
+    outbox, sink.free = Outbox(sink, Checkpoint(0)), True
+    for each in records:
+        outbox.put(each)
+    for each in records[:140]:
+        outbox.put_result(each)
+    numbers = sorted(each.number for each in records)
+    assert sorted(number for rows in outbox.unstored() for number in rows["number"].to_pylist()) == numbers
+    assert outbox.unstored_rows == 150
+    asyncio.run(outbox.flush())
+    assert (len(sink.rows), outbox.unstored_rows) == (150, 0)
+
+
 def test_rows_that_stay_unstored_end_the_run(monkeypatch):
     class Dead:
         async def accept(self, rows, claim):

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from firedamp.judge.stats.buckets import counts, quantile, step_of
+from firedamp.judge.stats.buckets import counts, quantile
 from firedamp.judge.stats.histograms import Histograms
+from firedamp.record.steps import step_of
 
 
 def test_a_steps_table_and_its_objectives_take_a_percentile_alike():

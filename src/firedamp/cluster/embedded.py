@@ -22,6 +22,16 @@ _QUIET = {
     "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
     "RAY_raylet_check_gc_period_milliseconds": "1000",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
+    "RAY_event_stats": "0",
+    "RAY_memory_monitor_refresh_ms": "0",
+    "RAY_local_fs_monitor_interval_ms": "10000",
+    "RAY_kill_idle_workers_interval_ms": "5000",
+    "RAY_object_manager_timer_freq_ms": "1000",
+    "RAY_gcs_pull_resource_loads_period_milliseconds": "10000",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_report_worker_backlog_interval_ms": "10000",
+    "RAY_io_context_monitor_probe_interval_ms": "10000",
+    "RAY_free_objects_period_milliseconds": "10000",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",
 }
 
@@ -71,7 +81,9 @@ def embedded_ray(actors: int) -> Iterator[None]:
                     _temp_dir=home,
                 )
             if node := ray._private.worker._global_node:
-                node.kill_log_monitor(check_alive=False)  # it polls for logs that nobody is shown
+                # They poll for logs that nobody is shown, serve no dashboard, and have no cluster to scale.
+                for kill in node.kill_log_monitor, node.kill_dashboard, node.kill_monitor:
+                    kill(check_alive=False)
             yield
         finally:
             ray.shutdown()

@@ -28,7 +28,7 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 MAX_IN_FLIGHT = 50_000
-FLUSH_EVERY_S, PLAIN_FLUSH_EVERY_S = 0.5, 1.0
+FLUSH_EVERY_S, PLAIN_FLUSH_EVERY_S = 0.5, 2.0
 _LEASE_POLL_S = 0.25
 _LEASES_REMEMBERED = 120  # no more, since two machines' clocks drift apart by seconds a day
 _LEASE_LAPSED = "the driver's lease from the run had lapsed"
@@ -260,7 +260,7 @@ class Driver:
             open_files.SOCKETS.release(exchange)
             if record.ending == "lost":  # with no reason, it would be a second intent
                 record.error = "its driver failed"
-            self.outbox.put(record)
+            self.outbox.put_result(record)
             del self._exchanges[record.number]
         return record
 

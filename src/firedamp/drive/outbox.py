@@ -18,9 +18,10 @@ from firedamp.record.rows import Record, to_table
 
 MOST_UNSTORED_ROWS = 100_000
 UNSTORED_FOR_S = 120.0
-_AHEAD_S = 2.0  # of a closed loop's requests are reserved in advance
+_AHEAD_S = 3.0  # of a closed loop's requests are reserved in advance
 _NOTICEABLE_S = 0.1
 _RETRY_S = 0.1
+_PACKED_AT_ONCE = 64  # results; each takes some 20 µs, for which no stream is read
 
 
 class _Batch(NamedTuple):
@@ -37,6 +38,8 @@ class Outbox:
         self.reached = dict(checkpoint.reached)
         self.refused_credentials = checkpoint.refused_credentials
         self._records: dict[int, Record] = {}
+        self._results: list[Record] = []
+        self._packed: list[pa.Table] = []  # results for the next batch
         self._unstored: deque[_Batch] = deque()
         self._unstored_rows = 0
         self._acknowledged = checkpoint  # the latest that this sink has
@@ -52,16 +55,32 @@ class Outbox:
         """Queues a record, to be packed as it stands at the next flush: set its ending only after its last wait."""
         self._records[record.number] = record
 
+    def put_result(self, record: Record) -> None:
+        """Queues a record that will not change again, in place of its intent if that still waits."""
+        self._records.pop(record.number, None)
+        self._results.append(record)
+        if len(self._results) >= _PACKED_AT_ONCE:
+            self._packed.append(to_table(self._results))
+            self._results = []
+
     def reach(self, stream: int, index: int) -> None:
         self.reached[stream] = max(index + 1, self.reached.get(stream, 0))
 
     @property
     def unstored_rows(self) -> int:
-        return self._unstored_rows + len(self._records)
+        return self._unstored_rows + self._waiting_rows
+
+    @property
+    def _waiting_rows(self) -> int:
+        return len(self._records) + len(self._results) + _PACKED_AT_ONCE * len(self._packed)
+
+    def _waiting_table(self) -> pa.Table:
+        rest = to_table([*self._results, *self._records.values()])
+        return pa.concat_tables([*self._packed, rest]).combine_chunks() if self._packed else rest
 
     def unstored(self) -> list[pa.Table]:
         """Returns every row that is not known to be stored."""
-        return [*(batch.rows for batch in self._unstored), to_table(list(self._records.values()))]
+        return [*(batch.rows for batch in self._unstored), self._waiting_table()]
 
     @property
     def is_full(self) -> bool:
@@ -116,7 +135,8 @@ class Outbox:
 
     def _pack(self) -> None:
         now, last = time.monotonic(), self._checkpoint
-        if not self._records and all(index < last.allowed.get(phase, 0) for phase, index in self._wanted.items()):
+        is_allowed = all(index < last.allowed.get(phase, 0) for phase, index in self._wanted.items())
+        if is_allowed and not self._waiting_rows:
             return
         allowed = dict(last.allowed)
         for phase, concurrency in self._concurrency.items():
@@ -132,7 +152,8 @@ class Outbox:
             allowed=allowed,
             refused_credentials=self.refused_credentials,
         )
-        rows, self._records, self._packed_at = to_table(list(self._records.values())), {}, now
+        rows, self._packed_at = self._waiting_table(), now
+        self._records, self._results, self._packed = {}, [], []
         self._unstored.append(_Batch(rows, self._checkpoint, now))
         self._unstored_rows += len(rows)
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from firedamp.judge.columns import Columns, Mask
-from firedamp.judge.stats.buckets import step_of
 from firedamp.record.manifest import Inferred, Manifest
+from firedamp.record.steps import step_of
 
 _STRAY_SHARE = 0.01  # of the answers: so few 4xx under a length are errors of their own, and don't hide the limit
 _LEAST_REFUSALS_OF_A_KEY = 3

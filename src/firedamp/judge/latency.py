@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from firedamp.judge.columns import Columns, Floats, Mask
-from firedamp.judge.stats.buckets import BAND_EDGES, band_name, band_of, step_of
+from firedamp.judge.stats.buckets import BAND_EDGES, band_name, band_of
 from firedamp.judge.stats.histograms import Histograms
 from firedamp.record.latency import BREAKDOWNS, MEASURES, Figures, Latency
-from firedamp.record.steps import LEAST_VALUE, STEPS_PER_DOUBLING
+from firedamp.record.steps import LEAST_VALUE, STEPS_PER_DOUBLING, step_of
 
 _ALL = "all"
 _BANDS = [band_name(band) for band in range(len(BAND_EDGES) + 1)]

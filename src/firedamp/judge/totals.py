@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from firedamp.judge.columns import Columns
 from firedamp.judge.guard import guarded
-from firedamp.judge.stats.buckets import band_of, counts, step_of
+from firedamp.judge.stats.buckets import band_of, counts
 from firedamp.judge.stats.time_slices import TimeSlices
 from firedamp.judge.throughput import PhaseTally
 from firedamp.record.manifest import KNOWN_ANSWERS
+from firedamp.record.steps import step_of
 from firedamp.traffic.recipes import NEEDLE_TOKENS, TICKET_TOKENS
 
 MAX_EVIDENCE = 1000

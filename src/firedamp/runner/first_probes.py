@@ -64,6 +64,15 @@ def _met_silence(record: Record) -> bool:
     return record.ending == "deadline" and is_plain and not (record.first_token_s or record.refusal)
 
 
+def _alike(prepared: Prepared, first: list[str], others: list[str]) -> dict[str, str]:
+    """Pairs each of the others with one of the first that the target can't tell from it, if there is one."""
+    keys, manifest = prepared.keys, prepared.manifest
+    if manifest.target.group_header:
+        return {}
+    sent = {each.name: (keys.of(each.name), keys.headers(each.name), each.body) for each in manifest.scenario.tenants}
+    return {other: one for other in others for one in first if sent[one] == sent[other]}
+
+
 class _NoAnswer(Exception):
     """A short probe met silence until its deadline. That fails the run, and each later request would wait as long."""
 
@@ -88,6 +97,7 @@ class Prober:
         self._driver = Driver(prepared.manifest, prepared.keys, self, Share(), first_serial)
         self._tenants = prepared.manifest.tenants or [tenant.name for tenant in prepared.manifest.scenario.tenants]
         self._first_tenants = self._tenants[:_FULLY_PROBED]
+        self._alike = _alike(prepared, self._first_tenants, self._tenants[_FULLY_PROBED:])
         self._spent_before = budget.spent
         self.records: list[Record] = []
         self._tokens_to_estimate = _WORST_TOKENS_TO_ESTIMATE
@@ -187,7 +197,7 @@ class Prober:
     def _learnt(self) -> Manifest:
         """Returns the manifest with all that the probes have shown, and corrects their own lengths by it."""
         counted = [record for record in self.records if record.stream == self._counts_streams]
-        learnt = costs.learn_parts(costs.learn(counted, self._tenants), counted)
+        learnt = costs.learn_parts(costs.learn(counted, self._tenants, self._alike), counted)
         miscount = next((each for each in self._manifest.miscounts if each.of == "prompt"), None)
         manifest = replace(
             self._manifest,
@@ -297,7 +307,8 @@ class Prober:
         brief = {} if manifest.reasoning_allowance else {"output_tokens": tokens}
         at_once = _AT_ONCE if manifest.target.live else _MANY_AT_ONCE
         for count in (1, blocks) if blocks else (1,):
-            recipes = [self._recipe(tenant, blocks=count, **brief) for tenant in others]
+            tenants = [tenant for tenant in others if count > 1 or tenant not in self._alike]
+            recipes = [self._recipe(tenant, blocks=count, **brief) for tenant in tenants]
             for record in await self._send(*recipes, at_once=at_once) if recipes else ():
                 if count == 1:
                     self._check_welcome(record)

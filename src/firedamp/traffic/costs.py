@@ -1,6 +1,6 @@
 """Learns what the parts of a prompt cost from the target's own `usage`. There is no tokenizer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import asdict, replace
@@ -38,8 +38,11 @@ def in_doubt(costs: Costs, miscount: Miscount) -> Costs:
     return replace(costs, estimated=True, error_share=min(costs.error_share + doubt, 1 - 1 / _MOST_TO_ESTIMATE))
 
 
-def learn(records: Sequence[Record], tenants: Sequence[str]) -> Costs:
-    """Fits each tenant's fixed and block costs, and the costs of padding and needle, which all tenants share."""
+def learn(records: Sequence[Record], tenants: Sequence[str], alike: Mapping[str, str]) -> Costs:
+    """Fits each tenant's fixed and block costs, and the costs of padding and needle, which all tenants share.
+
+    `alike` names, for some tenants, an earlier one with the same fixed cost.
+    """
     counted = [
         r for r in records if r.server_prompt_tokens and r.ask in ("echo", "free") and not r.parts and not r.tools
     ]
@@ -50,9 +53,11 @@ def learn(records: Sequence[Record], tenants: Sequence[str]) -> Costs:
         if record.tenant in plain_by_tenant and not record.pad_words and record.needle_block is None:
             plain_by_tenant[record.tenant].append(record)
     for tenant, plain in plain_by_tenant.items():
-        blocks = [record.blocks for record in plain]
+        blocks, counts = [record.blocks for record in plain], [record.server_prompt_tokens or 0.0 for record in plain]
+        if same := learnt.get(alike.get(tenant, "")):
+            blocks, counts = [0, *blocks], [same.fixed, *counts]
         if len(set(blocks)) > 1:
-            block, fixed = np.polyfit(blocks, [record.server_prompt_tokens or 0 for record in plain], 1)
+            block, fixed = np.polyfit(blocks, counts, 1)
             if Cost().block / 4 < block < Cost().block * 8:  # a constant or made-up `usage` teaches nothing
                 learnt[tenant] = Cost(round(float(fixed), 4), round(float(block), 4))
                 spans.append((max(blocks) - min(blocks)) * float(block))

@@ -1,11 +1,10 @@
 """Works out the gaps between a stream's chunks, leaving out whatever the tester's own stalls may have made."""
 
-import math
 import operator
 from collections import Counter
 from typing import NamedTuple
 
-from firedamp.record.steps import LEAST_VALUE, STEPS_PER_DOUBLING
+from firedamp.record.steps import step_of
 
 _SURE_WITHIN = 1.05
 
@@ -26,6 +25,4 @@ def gaps_between(times_s: list[float], since_s: dict[int, float]) -> Gaps | None
         least_s = [max(0.0, gap_s) for gap_s in map(operator.sub, earliest_s[1:], times_s)]
         most_s = list(map(operator.sub, times_s[1:], earliest_s))
         known_s = [least for least, most in zip(least_s, most_s, strict=True) if most <= _SURE_WITHIN * least]
-    ceil, log2 = math.ceil, math.log2
-    steps = [ceil(log2(gap_s if gap_s > LEAST_VALUE else LEAST_VALUE) * STEPS_PER_DOUBLING) for gap_s in known_s]
-    return Gaps(Counter(steps), longest_s := max(0.0, *least_s), max(0.0, max(most_s) - longest_s))
+    return Gaps(Counter(step_of(known_s).tolist()), longest_s := max(0.0, *least_s), max(0.0, max(most_s) - longest_s))

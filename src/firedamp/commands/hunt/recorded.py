@@ -65,8 +65,8 @@ def _moment(record: Record, earlier: list[Record]) -> Event:
     return Event(send=record.request_id, after=anchor.request_id, stage=stage, wait_s=wait_s)  # type: ignore[arg-type]
 
 
-def _cancel(record: Record) -> Event:
-    total_s, name = record.total_s or 0.0, record.request_id
+def cancel_of(record: Record, name: str) -> Event:
+    total_s = record.total_s or 0.0
     if record.first_token_s and record.stream:
         wait_s = max(0.0, total_s - record.connect_s - record.first_token_s)
         return Event(cancel=name, stage="answering", wait_s=round(wait_s, 3))
@@ -89,6 +89,6 @@ def episode_of(
         else:
             events.append(replace(_moment(record, records[:at]), request=_request(record, prefix, tokens, manifest)))
         if record.ending == "cancelled" or record.manner == "stalled_upload":
-            events.append(_cancel(record))
+            events.append(cancel_of(record, record.request_id))
     one_replica = all(record.session is not None for record in records) or len({r.replica for r in records}) == 1
     return Episode(events=events, prefixes=prefixes, one_replica=one_replica, fault=fault)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from firedamp.commands.hunt.pairing import pairs
 from firedamp.commands.hunt.simplifying import Simpler, Step
 from firedamp.judge.stats.wilson import wilson
 from firedamp.record.hunt import Rate, Rates
@@ -63,6 +64,8 @@ class Shrinker:
         return self._best.player.clock_s < self._until_s
 
     async def with_fewer_events(self) -> Suspect:
+        if play := (best := self._best).last_hit:
+            await self._try(pairs(best.episode, play.records, best.involved[0], best.player.geometry))
         await self._try(self._simpler.removals(self._best.episode, self._best.involved))
         return self._best
 

@@ -17,8 +17,9 @@ from firedamp.judge.check import Check, NotCovered, Result, Run, Section, regist
 from firedamp.judge.columns import Columns
 from firedamp.judge.missing import MORE_CPU, Missing
 from firedamp.judge.objectives import WORDS
-from firedamp.judge.stats.buckets import counts, quantile, step_of
+from firedamp.judge.stats.buckets import counts, quantile
 from firedamp.record.manifest import Manifest
+from firedamp.record.steps import step_of
 from firedamp.record.summary import DriftResult, Finding
 from firedamp.spec.scenario import Scenario
 

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from firedamp.judge.check import Check, NotCovered, Result, Run, Section, register_check
 from firedamp.judge.columns import Columns
-from firedamp.judge.stats.buckets import counts, percentiles_of, step_of
+from firedamp.judge.stats.buckets import counts, percentiles_of
+from firedamp.record.steps import step_of
 from firedamp.record.summary import Finding, ReplicaResult
 from firedamp.wire.replicas import direct_nodes
 

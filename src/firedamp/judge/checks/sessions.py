@@ -9,8 +9,9 @@ from firedamp.judge.check import Check, NotCovered, Result, Run, Section, regist
 from firedamp.judge.columns import Columns
 from firedamp.judge.latency import is_warm
 from firedamp.judge.missing import Missing
-from firedamp.judge.stats.buckets import percentiles_of, step_of
+from firedamp.judge.stats.buckets import percentiles_of
 from firedamp.record.manifest import Manifest
+from firedamp.record.steps import step_of
 from firedamp.record.summary import SessionFigures
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from firedamp.judge.columns import Columns, Floats, Mask
-from firedamp.judge.stats.buckets import counts, step_of, value_of
+from firedamp.judge.stats.buckets import counts, value_of
 from firedamp.judge.stats.time_slices import Counts, TimeSlices, spans
+from firedamp.record.steps import step_of
 
 Key = TypeVar("Key")
 

@@ -7,13 +7,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from firedamp.record.steps import LEAST_VALUE, STEPS_PER_DOUBLING
+from firedamp.record.steps import STEPS_PER_DOUBLING
 
 BAND_EDGES = (1 << 10, 1 << 12, 1 << 14, 1 << 16, 1 << 18, 1 << 19, 1 << 20)  # each band includes its upper edge
-
-
-def step_of(values: ArrayLike) -> NDArray[np.int64]:
-    return np.asarray(np.ceil(np.log2(np.maximum(values, LEAST_VALUE)) * STEPS_PER_DOUBLING - 1e-9), np.int64)
 
 
 def value_of(step: float) -> float:

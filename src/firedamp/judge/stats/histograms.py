@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from firedamp.judge.stats.buckets import percentiles_of, step_of
+from firedamp.judge.stats.buckets import percentiles_of
+from firedamp.record.steps import step_of
 
 _FOLDS = {"count": "sum", "sum": "sum", "max": "max"}
 

@@ -7,7 +7,8 @@ import numpy as np
 from firedamp.judge.columns import Columns
 from firedamp.judge.latency import timed as timed_answers
 from firedamp.judge.objectives import WORDS
-from firedamp.judge.stats.buckets import band_name, band_of, counts, quantile, step_of
+from firedamp.judge.stats.buckets import band_name, band_of, counts, quantile
+from firedamp.record.steps import step_of
 from firedamp.report.html import scales
 from firedamp.report.html.charts import Boxes, Chart, Dots, Layer, Words
 from firedamp.spec.text import plain, seconds

@@ -1,21 +1,26 @@
 """Reads all of a client's sockets, many in one wake-up, and says when each read's bytes came.
 
 Waking up for each chunk of each stream costs more than all the rest of a request. So while many replies are awaited,
-their sockets are read together, every 2 ms. That blurs no time on Linux, whose kernel says when a read's last packet
-came. Earlier bytes of the read came after the previous poll, which bounds their time if the tester has stood still.
+their sockets are read together: every 2 ms, or every 10 ms while nearly all chunks of a stream are further apart than
+that. This blurs no time on Linux, whose kernel says when a read's last packet came. Earlier bytes of the read came
+after the previous poll, which bounds their time if the tester has stood still.
 """
 
 import asyncio
 import contextlib
+import math
 import selectors
 import socket
 import struct
 import sys
 import time
+from dataclasses import dataclass
 from typing import Protocol
 
 _CROWD = 32  # replies
-_CROWDED_EVERY_S, _QUIET_EVERY_S = 0.002, 0.01
+_FAST_EVERY_S, _SLOW_EVERY_S = 0.002, 0.01
+_CLOSE_S = 0.015  # two chunks that are no further apart might share a slow poll
+_MOST_CLOSE_READS, _OF_READS = 5, 500
 _TIMER_SLACK_S = 0.003
 READ_BYTES, MOST_READS = 2**16, 16  # of one socket in one poll
 _SO_TIMESTAMPNS = 35  # Linux's, which Python does not name
@@ -35,20 +40,29 @@ class Receiver(Protocol):
         """The connection has ended, at some time after `since`."""
 
 
+@dataclass(slots=True)
+class _Watched:
+    sock: socket.socket
+    receiver: Receiver
+    read_at: float = -math.inf  # when the latest bytes of a reply that is under way came
+
+
 class Poller:
     def __init__(self) -> None:
         self._loop, self._selector = asyncio.get_running_loop(), selectors.DefaultSelector()
         self._loop.add_reader(self._selector.fileno(), self._poll)
         self._awaited, self._is_crowded = 0, False
+        self._reads = self._close_reads = 0
+        self._is_sparse = False  # few of the latest reads came close after their socket's last
         self._unread_since: dict[socket.socket, float] = {}  # for those that the last poll did not empty
         self._timer: asyncio.TimerHandle | None = None
-        self._polled_at, self._on_time_s = time.monotonic(), _QUIET_EVERY_S + _TIMER_SLACK_S
+        self._polled_at, self._on_time_s = time.monotonic(), _SLOW_EVERY_S + _TIMER_SLACK_S
 
     def watch(self, sock: socket.socket, receiver: Receiver) -> None:
         if sys.platform == "linux":
             with contextlib.suppress(OSError):
                 sock.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
-        self._selector.register(sock.fileno(), selectors.EVENT_READ, (sock, receiver))
+        self._selector.register(sock.fileno(), selectors.EVENT_READ, _Watched(sock, receiver))
 
     def unwatch(self, sock: socket.socket) -> None:
         with contextlib.suppress(KeyError):
@@ -58,7 +72,7 @@ class Poller:
         """Notes that so many more replies are awaited, or fewer."""
         self._awaited += more
         if self._awaited and not self._timer:
-            self._polled_at, self._timer = time.monotonic(), self._loop.call_later(_QUIET_EVERY_S, self._tick)
+            self._polled_at, self._timer = time.monotonic(), self._loop.call_later(_SLOW_EVERY_S, self._tick)
 
     def close(self) -> None:
         if self._timer:
@@ -75,7 +89,10 @@ class Poller:
                 self._loop.remove_reader(self._selector.fileno())
             else:
                 self._loop.add_reader(self._selector.fileno(), self._poll)
-        every_s = _CROWDED_EVERY_S if is_crowded else _QUIET_EVERY_S
+        if self._close_reads > _MOST_CLOSE_READS or self._reads >= _OF_READS:
+            self._is_sparse = self._close_reads <= _MOST_CLOSE_READS
+            self._reads = self._close_reads = 0
+        every_s = _FAST_EVERY_S if is_crowded and not self._is_sparse else _SLOW_EVERY_S
         self._on_time_s = every_s + _TIMER_SLACK_S
         self._timer = self._loop.call_later(every_s, self._tick) if self._awaited else None
 
@@ -85,8 +102,10 @@ class Poller:
         if not (ready := self._selector.select(0)):
             return
         unread_since, self._unread_since, epoch = self._unread_since, {}, time.time() - monotonic()
+        self._reads += len(ready)
         for key, _events in ready:
-            sock, receiver = key.data
+            watched = key.data
+            sock, receiver = watched.sock, watched.receiver
             since = unread_since.get(sock, polled_at) if unread_since else polled_at
             for _ in range(MOST_READS):
                 try:
@@ -108,6 +127,9 @@ class Poller:
                     goes_on = receiver.received(data, at)
                 else:
                     goes_on = receiver.received_late(data, since, at, is_stamped=bool(stamps))
+                if not stamps or (goes_on and at - watched.read_at < _CLOSE_S):
+                    self._close_reads += 1
+                watched.read_at = at if goes_on else -math.inf
                 if len(data) < READ_BYTES or not goes_on:
                     break
             else:

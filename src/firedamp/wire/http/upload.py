@@ -20,14 +20,15 @@ def head_of(method: str, asked: str, headers: Mapping[str, str]) -> bytes:
 
 async def upload(connection: Connection, head: bytes, body: Body) -> bool:
     """Returns whether the request was sent whole. One that is to stall stops at that byte."""
-    body.on_begun()
     size = len(head) + body.size
     stop_at, sent = size if body.stall_at is None else len(head) + body.stall_at, 0
     for piece in _slices(itertools.chain([head], body.chunks)):
         if sent + len(piece) > size:
             sent += len(piece)
             break
-        if sent >= _SMALL_BYTES and len(piece) >= _SMALL_BYTES:
+        if not sent:  # only now, since making the first piece took time
+            body.on_begun()
+        elif sent >= _SMALL_BYTES and len(piece) >= _SMALL_BYTES:
             await asyncio.sleep(0)  # lets other requests have a turn
         if not await connection.send(piece[: stop_at - sent]):
             return False
