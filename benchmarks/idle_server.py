@@ -28,6 +28,7 @@ BYTES_PER_TOKEN = 4
 _ENDS_BYTES = 2000
 _SHORT_BYTES = 2**14
 _BUDGET = re.compile(rb'"max_(?:completion_)?tokens": ?(\d+)')
+_STREAM = re.compile(rb'"stream": ?true')
 _OPENING = (
     'data: {"id":"chatcmpl-0123456789abcdef","object":"chat.completion.chunk","created":1767225600,'
     f'"model":"{MODEL}","choices":['
@@ -88,8 +89,9 @@ class _Server:
         await response.prepare(request)
         await asyncio.sleep(self._prefill_s)
         first_token_s, written_at = 0.0, []
+        gaps_s = self._gaps_s if _STREAM.search(head + tail) else [0.0]  # or a run's trials would take half a minute
         for at, word in enumerate(itertools.islice(_words(head, tail), chunks), 1):
-            if at > 1 and (gap_s := self._gaps_s[at % len(self._gaps_s)]):
+            if at > 1 and (gap_s := gaps_s[at % len(gaps_s)]):
                 await asyncio.sleep(gap_s)
             event = _event(word, chat, '"length"' if at == chunks else "null")
             first_token_s = first_token_s or time.monotonic() - began_at

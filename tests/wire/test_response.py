@@ -64,6 +64,27 @@ def test_held_tokens_keep_the_time_at_which_they_came():
     assert reply.gaps == ({-192: 1, -128: 1}, 0.25, 0.0)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_pieces_that_are_fed_together_give_the_reply_that_they_give_one_by_one(seed):
+    plain = [delta(content=text) for text in ("a", " word", "é", 'q"\n')]
+    odd = [delta(content=""), delta(reasoning="hm"), b": ping\n\n", plain[0][:20], plain[0].replace(b'"a"', b'"a","b"')]
+    pieces = random.Random(seed).choices([*plain, *odd], [10] * 4 + [seed % 3] * 5, k=200)
+    times_s, together, apart = [0.01 * at for at in range(200)], ReplyParser(CHAT), ReplyParser(CHAT)
+    for first in range(0, 200, 50):
+        together.feed_each(pieces[first : first + 50], times_s[first : first + 50])
+    for piece, at_s in zip(pieces, times_s, strict=True):
+        apart.feed(piece, at_s)
+    assert together.finish(9.0) == apart.finish(9.0)
+
+
+def test_a_reply_ends_when_its_last_bytes_came_and_not_when_they_were_read():
+    response = Response((parser := ReplyParser(CHAT)).start, parser, 0.0)
+    response.received(HEAD + tokens(1), 1.0)
+    assert response.ended_at is None
+    response.received_late(tokens(2) + chunk(b""), 1.0, 2.5, is_stamped=True)
+    assert response.ended_at == 2.5
+
+
 def test_chunks_that_piled_up_while_the_tester_stood_still_make_no_gap():
     _, reply = read_at((tokens(1), 1.0), (tokens(1), 1.125), (tokens(16), 1.125, 3.125), (tokens(1), 3.25))
     assert reply.gaps == ({-192: 1}, 0.125, 2.0)

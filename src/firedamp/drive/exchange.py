@@ -98,7 +98,7 @@ class Exchange:
         self._planted = context.canaries.planted(record)
         self._deadline_at = 0.0
         self._zero_unix_s: float | None = None
-        self._transfer: asyncio.Task[None] | None = None
+        self._transfer: asyncio.Task[float | None] | None = None
         self._hung_up = False
         self._upload_began = False
         self._padding_error = ""  # with which a first attempt was refused
@@ -173,6 +173,7 @@ class Exchange:
         )
         await self._until_deadline(transfer)
         ending: Ending = "replied"
+        ended_at = None
         if transfer.cancel():
             await asyncio.wait([transfer])
             # A stream that is well past its budget has not hung, however slowly it got there.
@@ -193,7 +194,10 @@ class Exchange:
             self.parser.fail(f"{type(error).__name__}: {error}")
         elif self.parser.has_enough:
             ending = "cut"
-        total_s, stalled_s = time.monotonic() - started_at, self._delay.so_far_s
+        else:
+            ended_at = transfer.result()
+        total_s = max(record.connect_s + _SOONEST_S, (ended_at or time.monotonic()) - started_at)
+        stalled_s = self._delay.so_far_s
         reply, no_key = self.parser.finish(total_s), None
         if ending == "replied" and context.padding[record.model].mend(record, reply):
             self._padding_error = reply.error
@@ -220,7 +224,7 @@ class Exchange:
         self._upload_began = self.uploaded = False
         await self.run(due_at)
 
-    async def _until_deadline(self, transfer: asyncio.Task[None]) -> None:
+    async def _until_deadline(self, transfer: asyncio.Task[float | None]) -> None:
         """The target gets back the time that we may have cost it. Its answer may be waiting to be read."""
         reprieve_s = 0.0
         for _ in range(1 + _MOST_REPRIEVES):

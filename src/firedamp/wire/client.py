@@ -49,6 +49,9 @@ class _Page:
     def feed(self, data: bytes, at_s: float, since_s: float | None = None) -> None:
         self.body += data[: self._most_bytes - len(self.body)]
 
+    def feed_each(self, pieces: list[bytes], times_s: list[float]) -> None:
+        self.feed(b"".join(pieces), 0.0)
+
 
 @functools.lru_cache(maxsize=1024)
 def _host_and_path(url: str) -> tuple[str, str]:
@@ -109,16 +112,17 @@ class Client:
         public_query: bool = False,
         read_path: str | None = None,
         keep_alive: bool = False,
-    ) -> None:
+    ) -> float | None:
         """Posts `body` in the parser's dialect, and feeds `parser` until the reply ends. Cancel the task to hang up.
 
         `started_at` is the monotonic time from which the reply's times count. A slow reader pauses for
         `read_pause_s` after each read, from the first token on. `public_query` leaves out the URL's parameters that
         may be credentials. With `read_path`, it gets a stored reply from there, and posts nothing. Raises `NotSent`
-        if the request did not get to the target, and with `keep_alive` perhaps `StaleConnection`.
+        if the request did not get to the target, and with `keep_alive` perhaps `StaleConnection`. Returns when the
+        reply's end came, if that is known, which may be before it was read.
         """
         try:
-            await self._request(
+            return await self._request(
                 "GET" if read_path else "POST",
                 route(with_public_query(self.url) if public_query else self.url, read_path or parser.dialect.path),
                 {"X-Request-Id": request_id, **self._with_key(headers or {}, parser.dialect.headers, key)},
@@ -133,6 +137,7 @@ class Client:
             raise
         except TransportError as error:
             parser.fail(str(error))
+            return None
 
     async def call(
         self,
@@ -163,7 +168,7 @@ class Client:
         started_at: float = 0.0,
         pause_s: float = 0.0,
         keep_alive: bool = False,
-    ) -> None:
+    ) -> float | None:
         def check_head(status: int, named: Mapping[str, str]) -> None:
             if self._forwarder:
                 check_forwarded(self._forwarder, status, named)
@@ -187,6 +192,7 @@ class Client:
             raise StaleConnection(str(response.error))
         if response.error:
             raise response.error
+        return None if pause_s else response.ended_at
 
     def _head(self, method: str, url: str, stated: Mapping[str, str], size: int, *, keep_alive: bool) -> bytes:
         host, path = _host_and_path(url)

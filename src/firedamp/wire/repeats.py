@@ -1,5 +1,7 @@
 """Reads the events of a stream that differ only in their text, which are most, without parsing the rest again."""
 
+from itertools import repeat
+from operator import and_, itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -22,6 +24,17 @@ class EventShape(NamedTuple):
             return _decode_text(quoted) if quoted[:1] == quoted[-1:] == b'"' else ""
         except (msgspec.DecodeError, ValueError):
             return ""
+
+    def texts_in(self, events: list[bytes]) -> list[str]:
+        """Returns the texts of the first events, as far as `text_in` would give one. No loop of it is Python's."""
+        opens = map(bytes.startswith, events, repeat(self.before + b'"'))
+        closes = map(bytes.endswith, events, repeat(b'"' + self.after))
+        alike = events[: [*map(and_, opens, closes), False].index(False)]
+        try:
+            texts = list(map(_decode_text, map(itemgetter(slice(len(self.before), -len(self.after))), alike)))
+        except (msgspec.DecodeError, ValueError):
+            return []
+        return texts[: [*texts, ""].index("")]
 
 
 def shape_of(event: bytes, text: str) -> EventShape | None:

@@ -129,7 +129,7 @@ class ReplyParser:
         self._unchecked_bytes -= len(data)
         self._fed_at_s, self._fed_since_s = at_s, since_s
         if self._shape and since_s is None and (text := self._shape.text_in(data)):
-            self._take_repeat(text, at_s)
+            self._take_repeats([text], [at_s])
             return
         if self._framer is None:
             if not self._document:
@@ -142,6 +142,28 @@ class ReplyParser:
         if self._framer is not None:
             self._feed_stream(self._framer, data, at_s)
 
+    def feed_each(self, pieces: list[bytes], times_s: list[float]) -> None:
+        """Does as `feed` would with each piece, far faster where they are events of one shape."""
+        done, tries = 0, _MOST_MISSES
+        while done < len(pieces):
+            if tries and self._shape and not self._reply.oversize:
+                tries -= 1
+                done += self._feed_repeats(self._shape, pieces[done:], times_s[done:])
+            if done < len(pieces):
+                self.feed(pieces[done], times_s[done])
+                done += 1
+
+    def _feed_repeats(self, shape: EventShape, pieces: list[bytes], times_s: list[float]) -> int:
+        """Returns how many of the first pieces it took."""
+        texts = shape.texts_in(pieces)
+        size = sum(map(len, pieces[: len(texts)]))
+        if not texts or size > self._room_bytes(times_s[0]):
+            return 0
+        self._read_bytes += size
+        self._fed_at_s, self._fed_since_s = times_s[len(texts) - 1], None
+        self._take_repeats(texts, times_s[: len(texts)])
+        return len(texts)
+
     def _feed_stream(self, framer: Framer, data: bytes, at_s: float) -> None:
         transcript, was_idle = self._transcript, framer.is_idle
         chars, errors, frames = transcript.chars, len(self._errors), framer.feed(data)
@@ -153,15 +175,15 @@ class ReplyParser:
         if is_plain and self._misses < _MOST_MISSES and transcript.added_only_content(transcript.chars - chars):
             self._shape, self._misses = shape_of(data, transcript.latest[-1]), self._misses + 1
 
-    def _take_repeat(self, text: str, at_s: float) -> None:
+    def _take_repeats(self, texts: list[str], times_s: list[float]) -> None:
         assert self._framer
         transcript, reply = self._transcript, self._reply
-        transcript.latest.append(text)
-        transcript.chars += len(text)
-        reply.chunks = transcript.chunks = transcript.chunks + 1
-        reply.last_token_s, self._misses = at_s, 0
-        self._framer.lines += 2
-        self._times_s.append(at_s)
+        transcript.latest.extend(texts)
+        transcript.chars += sum(map(len, texts))
+        reply.chunks = transcript.chunks = transcript.chunks + len(texts)
+        reply.last_token_s, self._misses = times_s[-1], 0
+        self._framer.lines += 2 * len(texts)
+        self._times_s += times_s
 
     def _feed_in_slices(self, data: bytes, at_s: float, since_s: float | None) -> None:
         """Checks the limits every few kilobytes, since one read may hold a hundred thousand lines."""

@@ -35,6 +35,8 @@ class Reader(Protocol):
     def feed(self, data: bytes, at_s: float, since_s: float | None = None) -> None:
         """With `since_s`, the bytes are only known to have come between the two times."""
 
+    def feed_each(self, pieces: list[bytes], times_s: list[float]) -> None: ...
+
 
 OnHead = Callable[[int, Mapping[str, str]], None]
 
@@ -50,6 +52,7 @@ class Response:
         self._due_at = -math.inf
         self.has_begun = self.is_over = self.keeps_alive = False
         self.error: Exception | None = None
+        self.ended_at: float | None = None  # when its last bytes came, if they ended it
         self.on_body = self._held.append
         self._http = httptools.HttpResponseParser(self)
         self._http.set_dangerous_leniencies(
@@ -64,6 +67,7 @@ class Response:
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._note_unparsed(error)
         if at >= self._due_at or self.is_over or self._held_bytes > _HELD_BYTES or since_s is not None:
+            self.ended_at = at if self.is_over else None
             self.pass_on(since_s)
 
     def received_late(self, data: bytes, since: float, by: float, *, is_stamped: bool) -> None:
@@ -84,15 +88,23 @@ class Response:
     def pass_on(self, since_s: float | None = None) -> None:
         """Gives the reader what is held."""
         reader, at_s, has_body = self.reader, 0.0, False
+        pieces, times_s = list[bytes](), list[float]()
+        for item in self._held:
+            if isinstance(item, float):
+                at_s = item - self._started_at
+            else:
+                pieces.append(item)
+                times_s.append(at_s)
         try:
-            for item in self._held:
-                if isinstance(item, float):
-                    at_s = item - self._started_at
-                elif self._unpacker:
-                    has_body |= self._unpack(self._unpacker, item, at_s, since_s)
+            if self._unpacker:
+                for piece, piece_at_s in zip(pieces, times_s, strict=True):
+                    has_body |= self._unpack(self._unpacker, piece, piece_at_s, since_s)
+            elif has_body := bool(pieces):
+                if since_s is None:
+                    reader.feed_each(pieces, times_s)
                 else:
-                    reader.feed(item, at_s, since_s)
-                    has_body = True
+                    for piece in pieces:
+                        reader.feed(piece, at_s, since_s)
         except Exception as error:  # it is raised in the request's own task, and spares the other sockets
             self.error, self.is_over, self.keeps_alive = error, True, False
         self._framing_bytes = 0 if has_body else self._framing_bytes + self._held_bytes
