@@ -9,6 +9,7 @@ from support import tiny
 from support.hunts import Gambler
 
 from firedamp.commands.hunt.needs import needs
+from firedamp.commands.hunt.pairing import pairs
 from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.strengthening import strengthened
 from firedamp.judge.columns import Columns
@@ -166,10 +167,10 @@ def test_a_race_that_often_hides_is_shrunk_and_not_lost(rate):
 def test_a_victim_is_tried_with_one_other_request_at_the_times_that_they_had():
     def rate_of(episode):
         """Each of the others is one more chance, and the one that hit was timed from a request that it doesn't need."""
-        waits_s = {name: event.wait_s for name, event in episode.sends.items() if not event.after}
-        is_as_sighted = waits_s == {"victim": 0.03, "q4": 0} and Event(cancel="q4", wait_s=0.05) in episode.events
-        return is_as_sighted or episode == crowded
+        return episode in (crowded, as_sighted)
 
+    events = [Event(send="q4"), Event(send="victim", after="q4", wait_s=0.03), Event(cancel="q4", wait_s=0.05)]
+    as_sighted = Episode(events=events, one_replica=True)
     others = [Event(send=f"q{at}", after="first", stage="answering") for at in range(8)]
     crowded = Episode(events=[Event(send="victim"), Event(send="first"), *others, Event(cancel="q4", wait_s=0.01)])
     records = {name: tiny.record(sent_s=0.2, total_s=1.0) for name in crowded.sends}
@@ -178,8 +179,32 @@ def test_a_victim_is_tried_with_one_other_request_at_the_times_that_they_had():
     suspect = Suspect(
         Gambler(rate_of, 0), crowded, "wrong_answer", Play(crowded, records, {"wrong_answer": ["victim"]})
     )
-    fewer = asyncio.run(Shrinker(suspect, Rates(Rate(10, 10)), 1e9).with_fewer_events())
-    assert (list(fewer.episode.sends), fewer.episode.size) == (["victim", "q4"], 3)
+    suspect.player.victim = lambda episode: "victim"
+    assert asyncio.run(Shrinker(suspect, Rates(Rate(10, 10)), 1e9).with_fewer_events()).episode == as_sighted
+
+
+def test_a_pair_keeps_the_request_that_had_warmed_the_cache_and_a_retry_stays_a_retry():
+    request = Request(prefix="p", prompt_tokens=900)
+    sends = [
+        Event(send="warm", request=request),
+        Event(send="cut", request=request),
+        Event(send="again", retry_of="cut"),
+    ]
+    crowded = Episode(events=[*sends, Event(cancel="cut"), Event(send="late")], prefixes={"p": 512})
+    records = {
+        "warm": tiny.record(sent_s=0.0, total_s=0.2),
+        "cut": tiny.record(sent_s=1.0, total_s=0.1, ending="cancelled", first_token_s=None),
+        "again": tiny.record(sent_s=1.17, total_s=0.2, server_cached_tokens=896),
+        "late": tiny.record(sent_s=2.0, total_s=0.2),
+    }
+    assert [pair.events for pair in pairs(crowded, records, "again")] == [
+        [
+            Event(send="warm", request=request),
+            Event(send="cut", after="warm", stage="ended", request=request),
+            Event(send="again", after="cut", stage="ended", wait_s=0.07, retry_of="cut"),
+            Event(cancel="cut", wait_s=0.1),
+        ]
+    ]
 
 
 def test_a_first_rate_that_was_too_high_does_not_make_needless_features_seem_needed():

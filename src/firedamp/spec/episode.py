@@ -123,6 +123,13 @@ class Episode(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def cancelled(self) -> set[str]:
         return {event.cancel for event in self.events if event.cancel}
 
+    def first_sent(self, name: str) -> str:
+        """Returns the request that this one repeats, through any retries, or else itself."""
+        sends = self.sends
+        while earlier := sends[name].retry_of:
+            name = earlier
+        return name
+
     def with_events(self, events: Iterable[Event], **changes: Any) -> Self:
         """Returns it with other events, and only the prefixes that they use."""
         events, prefixes = list(events), changes.pop("prefixes", self.prefixes)

@@ -1,52 +1,73 @@
 """Proposes the victim of a play with one other request, the two timed as they were when it went wrong.
 
-Most races need only two. Removing the rest one by one may never get there: each may be one more chance of a hit, or
-the request that the two were timed from.
+Most races need only two, and a prefix in the cache. Removing the rest one by one may never get there: each may be one
+more chance of a hit, or the request that the two were timed from.
 """
 
-import functools
 from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
 from firedamp.commands.hunt.recorded import cancel_of
-from firedamp.commands.hunt.simplifying import Step, without
-from firedamp.record.hunt import Geometry
 from firedamp.record.rows import Record
-from firedamp.spec.episode import Episode
+from firedamp.spec.episode import Episode, Event
 
 _MOST_PAIRS = 6
 _PAIR_EVENTS = 4  # each may be cancelled
+_JUST_BEFORE_S = 0.3
 
 
-def pairs(episode: Episode, records: Mapping[str, Record], victim: str, geometry: Geometry) -> Iterator[Step]:
-    """Tries first those that share the victim's text, and then those that were sent or ended nearest its send."""
-    if episode.fault or victim not in episode.sends:
+def pairs(episode: Episode, records: Mapping[str, Record], victim: str) -> Iterator[Episode]:
+    """Yields first those with a cancelled request, and then those whose send or end was nearest the victim's."""
+    if episode.fault or episode.size <= _PAIR_EVENTS or victim not in episode.sends:
         return
-    ours, requests = records[victim], episode.requests
+    ours = records[victim]
 
     def distance(name: str) -> tuple[bool, float]:
-        is_kin = requests[name] is requests[victim] or requests[name].prefix == (requests[victim].prefix or "")
-        return not is_kin, min(abs(at_s - ours.sent_s) for at_s in (records[name].sent_s, records[name].ended_s))
+        theirs = records[name]
+        apart_s = (abs(one - other) for one in (ours.sent_s, ours.ended_s) for other in (theirs.sent_s, theirs.ended_s))
+        return theirs.ending != "cancelled", min(apart_s)
 
     beside = [
         name
         for name in episode.sends
-        if name != victim and records[name].sent_s <= ours.ended_s and records[name].ended_s >= ours.sent_s
+        if name != victim and ours.sent_s - _JUST_BEFORE_S <= records[name].ended_s
+        if records[name].sent_s <= ours.ended_s
     ]
     for other in sorted(beside, key=distance)[:_MOST_PAIRS]:
-        yield functools.partial(_only, {name: records[name] for name in (victim, other)}, geometry)
+        yield _pair(episode, records, *sorted((victim, other), key=lambda name: records[name].sent_s))
 
 
-def _only(records: Mapping[str, Record], geometry: Geometry, episode: Episode) -> Episode:
-    if episode.size <= _PAIR_EVENTS or not records.keys() <= episode.sends.keys():
-        return episode
-    pair = without(episode, episode.sends.keys() - records.keys(), geometry) or episode
-    began_s, events = min(record.sent_s for record in records.values()), []
-    for name, send in pair.sends.items():
-        record = records[name]
-        as_sent = replace(send, after=None, stage="sent", wait_s=round(record.sent_s - began_s, 3))
-        events.append(send if episode.sends[name].after in records else as_sent)
-        if record.ending == "cancelled":
-            events.append(cancel_of(record, name))
-    return pair.with_events(events)
+def _pair(episode: Episode, records: Mapping[str, Record], first: str, second: str) -> Episode:
+    one, two, requests = records[first], records[second], episode.requests
+    warming = list(dict.fromkeys(filter(None, (_warmed_by(episode, records, name) for name in (first, second)))))
+    warming = [name for name in warming if name not in (first, second)]
+    events, last = list[Event](), None
+    for name in *warming, first:
+        events.append(Event(send=name, after=last, stage="ended" if last else "sent"))
+        last = name
+    if two.sent_s < one.ended_s:
+        events.append(Event(send=second, after=first, wait_s=round(two.sent_s - one.sent_s, 3)))
+    else:
+        events.append(Event(send=second, after=first, stage="ended", wait_s=round(two.sent_s - one.ended_s, 3)))
+    originals: dict[str, str] = {}
+    for at, event in enumerate(events):
+        name = event.send or ""
+        original = originals.setdefault(episode.first_sent(name), name)
+        events[at] = replace(event, request=requests[name]) if original == name else replace(event, retry_of=original)
+    events += [cancel_of(records[name], name) for name in (first, second) if records[name].ending == "cancelled"]
+    were_apart = bool(one.replica and two.replica and one.replica != two.replica)
+    return episode.with_events(events, one_replica=not were_apart)
+
+
+def _warmed_by(episode: Episode, records: Mapping[str, Record], name: str) -> str | None:
+    """Returns the request that had put this one's text in the cache, if it was found there."""
+    requests, record = episode.requests, records[name]
+    earlier = [
+        other
+        for other in episode.sends
+        if records[other].sent_s < record.sent_s
+        if episode.first_sent(other) == episode.first_sent(name)
+        or requests[other].prefix == (requests[name].prefix or "")
+    ]
+    return min(earlier, key=lambda other: records[other].sent_s, default=None) if record.server_cached_tokens else None

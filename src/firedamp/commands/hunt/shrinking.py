@@ -21,7 +21,7 @@ from firedamp.runner.episodes.confirming import Suspect
 _KEPT_SHARE, _LOST_SHARE = 0.75, 0.15  # of the first rate
 _LEAST_SHARE = 0.3  # of it, that the result must have when it is measured
 _TO_ACCEPT, _TO_REJECT = 4.2, -2.6  # log-likelihood ratios
-_MOST_PLAYS = 40
+_MOST_PLAYS, _PAIR_PLAYS = 40, 2
 _MEASURED_HITS, _LATE_HITS, _CONTROLS = 10, 4, 5
 
 
@@ -64,8 +64,7 @@ class Shrinker:
         return self._best.player.clock_s < self._until_s
 
     async def with_fewer_events(self) -> Suspect:
-        if play := (best := self._best).last_hit:
-            await self._try(pairs(best.episode, play.records, best.involved[0], best.player.geometry))
+        await self._try_pairs(self._best)
         await self._try(self._simpler.removals(self._best.episode, self._best.involved))
         return self._best
 
@@ -87,6 +86,22 @@ class Shrinker:
             is_minimal = False
         return Shrunk(self._best, await self._with_controls(self._first), is_minimal)
 
+    async def _try_pairs(self, crowded: Suspect) -> None:
+        """The right pair shows the symptom nearly every time, so the others get few plays."""
+        for pair in pairs(crowded.episode, crowded.last_hit.records, crowded.involved[0]) if crowded.last_hit else ():
+            if pair.size >= crowded.episode.size or not self._has_time:
+                continue
+            if await (candidate := crowded.in_episode(pair)).shows_within(_PAIR_PLAYS):
+                await self._test(candidate)
+            if self._best is candidate:
+                return
+
+    async def _test(self, candidate: Suspect) -> None:
+        if await self._keeps_its_rate(candidate):
+            self._accepted.append(candidate)
+            load = candidate.player.load
+            load.show(f"{load.step.partition(',')[0]}, {candidate.episode.size} events")
+
     async def _try(self, steps: Iterable[Step]) -> None:
         for step in steps:
             best, episode = self._best, step(self._best.episode)
@@ -95,9 +110,7 @@ class Shrinker:
             if episode == best.episode or loses_its_victims or key in self._tried:
                 continue
             self._tried |= {key, msgspec.json.encode(best.episode)}
-            if await self._keeps_its_rate(candidate := best.in_episode(episode)):
-                self._accepted.append(candidate)
-                best.player.load.show(f"{best.player.load.step.partition(',')[0]}, {episode.size} events")
+            await self._test(best.in_episode(episode))
 
     async def _keeps_its_rate(self, candidate: Suspect) -> bool:
         hit, miss = math.log(self._kept / self._lost), math.log((1 - self._kept) / (1 - self._lost))

@@ -45,7 +45,7 @@ def without(episode: Episode, names: Collection[str], geometry: Geometry) -> Epi
     for event in (each for each in episode.events if (each.send or each.cancel) not in names):
         event = replace(event, **moment(event))
         if name := event.send:
-            heir = heirs.setdefault(_first_sent(name, sends), name)
+            heir = heirs.setdefault(episode.first_sent(name), name)
             same: dict[str, Any] = {"retry_of": None, "request": requests[name]} if heir == name else {"retry_of": heir}
             event = replace(event, **same)
         events.append(event)
@@ -53,12 +53,6 @@ def without(episode: Episode, names: Collection[str], geometry: Geometry) -> Epi
         return None
     idle_s = 0.0 if episode.fault else min(event.wait_s for event in events if not event.anchor)
     return episode.with_events(e if e.anchor else replace(e, wait_s=round(e.wait_s - idle_s, 3)) for e in events)
-
-
-def _first_sent(name: str, sends: dict[str, Event]) -> str:
-    while earlier := sends[name].retry_of:
-        name = earlier
-    return name
 
 
 def _with_requests(episode: Episode, changed: Callable[[str, Request], Request], **more: Any) -> Episode:

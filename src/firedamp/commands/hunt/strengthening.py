@@ -7,6 +7,7 @@ Confirming and shrinking cost many plays for each hit, so it pays to try a few v
 from collections.abc import Iterator
 
 from firedamp.commands.hunt.dice import Dice
+from firedamp.commands.hunt.pairing import pairs
 from firedamp.commands.hunt.recorded import episode_of
 from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.simplifying import without
@@ -58,15 +59,17 @@ async def strengthened(suspect: Suspect, around: list[Play], variations: int, un
     """
     player, sighted = suspect.player, list(_as_sighted(suspect, around))
     dice, best, best_rate = Dice(player.manifest.seed, "variations", round(player.clock_s)), None, Rate()
-    for at in range(len(sighted) + variations):
+    widest = sighted[-1]
+    first = [*(each.episode for each in sighted), *pairs(widest.episode, widest.records, widest.involved[0])]
+    for at in range(len(first) + variations):
         sighting = sighted[at % len(sighted)]
-        if at >= len(sighted) and best and best.last_hit and dice.chance(0.6):
+        if at >= len(first) and best and best.last_hit and dice.chance(0.6):
             sighting = Sighting(best.episode, best.last_hit.records, best.involved)
-        episode = sighting.episode if at < len(sighted) else varied(sighting, player.manifest, player.geometry, dice)
+        episode = first[at] if at < len(first) else varied(sighting, player.manifest, player.geometry, dice)
         candidate = Suspect(player, episode, suspect.symptom)
         rate = await _screen(candidate, 2 if at < len(sighted) else 1, until_s)
         if candidate.symptom != suspect.symptom:  # a replay has given proof
-            return [candidate]
+            return await strengthened(candidate, [], variations, until_s) or [candidate]
         if rate.hits > best_rate.hits or (
             0 < rate.hits == best_rate.hits and best and episode.size < best.episode.size
         ):
