@@ -247,6 +247,23 @@ def test_a_window_that_was_hit_by_luck_is_found_again_by_variations():
     assert (rate_of(lucky), rate_of(strong.episode)) == (0, 0.95)
 
 
+def test_a_cancel_that_a_queue_had_put_off_is_found_in_a_pair_with_shorter_waits():
+    def rate_of(episode):
+        return len(episode.sends) == 2 and any(
+            event.cancel and 0.02 <= event.wait_s <= 0.07 for event in episode.events
+        )
+
+    records = {name: tiny.record(sent_s=0.0, total_s=1.0) for name in CROWDED.sends}
+    records["q5"] = tiny.record(sent_s=0.2, total_s=0.5, ending="cancelled", first_token_s=None)
+    sizes = []
+    for seed in range(20):
+        player = Gambler(rate_of, seed, "foreign_canary")
+        player.clock_s = 1000 * seed
+        suspect = Suspect(player, CROWDED, "foreign_canary", Play(CROWDED, records, {"foreign_canary": ["q0"]}))
+        sizes += [form.episode.size for form in asyncio.run(strengthened(suspect, [], 60, 1e9))]
+    assert sizes.count(3) >= 17
+
+
 def test_shrinking_ends_with_its_time_and_says_so():
     suspect = Suspect(Gambler(race(1.0), 0), CROWDED, "wrong_answer")
     shrunk = asyncio.run(Shrinker(suspect, Rates(Rate(10, 10)), 10).shrink())

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
+from firedamp.commands.hunt.dice import Dice
 from firedamp.commands.hunt.recorded import cancel_of
 from firedamp.record.rows import Record
 from firedamp.spec.episode import Episode, Event
@@ -15,6 +16,7 @@ from firedamp.spec.episode import Episode, Event
 _MOST_PAIRS = 6
 _PAIR_EVENTS = 4  # each may be cancelled
 _JUST_BEFORE_S = 0.3
+_JITTER_S, _LEAST_WAIT_S = 0.06, 0.01
 
 
 def pairs(episode: Episode, records: Mapping[str, Record], victim: str) -> Iterator[Episode]:
@@ -36,6 +38,22 @@ def pairs(episode: Episode, records: Mapping[str, Record], victim: str) -> Itera
     ]
     for other in sorted(beside, key=distance)[:_MOST_PAIRS]:
         yield _pair(episode, records, *sorted((victim, other), key=lambda name: records[name].sent_s))
+
+
+def retimed_pair(episode: Episode, records: Mapping[str, Record], victim: str, dice: Dice) -> Episode | None:
+    """Draws a pair with other waits. Those of a crowded play held time in queues, so half are drawn far shorter."""
+    found = [episode] if episode.size <= _PAIR_EVENTS else list(pairs(episode, records, victim))
+    if not found:
+        return None
+
+    def retimed(event: Event) -> Event:
+        draw, least_s = (dice.scale, _LEAST_WAIT_S) if is_shorter else (dice.between, event.wait_s - _JITTER_S)
+        wait_s = max(0.0, draw(least_s, event.wait_s + _JITTER_S))
+        is_timed = event.wait_s or (event.anchor and event.stage != "ended")
+        return replace(event, wait_s=round(wait_s, 3)) if is_timed else event
+
+    pair, is_shorter = found[int(dice.scale(1, len(found) + 1)) - 1], dice.chance(0.5)
+    return pair.with_events(map(retimed, pair.events))
 
 
 def _pair(episode: Episode, records: Mapping[str, Record], first: str, second: str) -> Episode:

@@ -4,10 +4,11 @@ A first sighting may owe much to luck: a window that was hit by a queue's delay,
 Confirming and shrinking cost many plays for each hit, so it pays to try a few variations first.
 """
 
+import itertools
 from collections.abc import Iterator
 
 from firedamp.commands.hunt.dice import Dice
-from firedamp.commands.hunt.pairing import pairs
+from firedamp.commands.hunt.pairing import pairs, retimed_pair
 from firedamp.commands.hunt.recorded import episode_of
 from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.simplifying import without
@@ -15,9 +16,11 @@ from firedamp.commands.hunt.varying import Sighting, varied
 from firedamp.record.hunt import Rate, Rates
 from firedamp.runner.episodes.confirming import Suspect
 from firedamp.runner.episodes.player import Play
+from firedamp.spec.episode import Episode
 
 _STRONG_HITS, _LEAST_HITS, _MOST_MISSES = 5, 2, 3
 _JUST_BEFORE_S = 0.3
+_FEW_EVENTS, _PAIRS_FOR_A_CROWD = 6, 20
 
 
 def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[Sighting]:
@@ -51,31 +54,62 @@ async def _screen(candidate: Suspect, tries: int, until_s: float) -> Rate:
     return rate
 
 
+class _Forms:
+    """Proposes episodes to screen, and keeps the best so far."""
+
+    def __init__(self, suspect: Suspect, around: list[Play]) -> None:
+        self._player, self._sighted = suspect.player, list(_as_sighted(suspect, around))
+        self._dice = Dice(self._player.manifest.seed, "variations", round(self._player.clock_s))
+        self.best: Suspect | None = None
+        self.best_rate = Rate()
+
+    def note(self, candidate: Suspect, rate: Rate) -> None:
+        is_smaller = self.best and candidate.episode.size < self.best.episode.size
+        if rate.hits > self.best_rate.hits or (rate.hits == self.best_rate.hits and is_smaller):
+            self.best, self.best_rate = candidate, rate
+
+    def proposals(self, variations: int) -> Iterator[tuple[Episode, int]]:
+        """Yields each with the plays that it gets for a first hit. A crowd that is strong may still hold a pair."""
+        yield from itertools.takewhile(lambda _: self.best_rate.hits < _STRONG_HITS, self._while_weak(variations))
+        for _ in range(_PAIRS_FOR_A_CROWD * (self.best_rate.hits >= _STRONG_HITS)):
+            if self.best and self.best.episode.size > _FEW_EVENTS:
+                yield from self._a_pair()
+
+    def _while_weak(self, variations: int) -> Iterator[tuple[Episode, int]]:
+        yield from ((each.episode, 2) for each in self._sighted)
+        widest = self._sighted[-1]
+        yield from ((pair, 1) for pair in pairs(widest.episode, widest.records, widest.involved[0]))
+        for _ in range(variations):
+            yield from self._a_pair()
+            yield varied(self._a_sighting(), self._player.manifest, self._player.geometry, self._dice), 1
+
+    def _a_pair(self) -> Iterator[tuple[Episode, int]]:
+        episode, records, involved = self._a_sighting()
+        if pair := retimed_pair(episode, records, involved[0], self._dice):
+            yield pair, 1
+
+    def _a_sighting(self) -> Sighting:
+        if (best := self.best) and best.last_hit and self._dice.chance(0.6):
+            return Sighting(best.episode, best.last_hit.records, best.involved)
+        return self._dice.one_of(self._sighted)
+
+
 async def strengthened(suspect: Suspect, around: list[Play], variations: int, until_s: float) -> list[Suspect]:
     """Returns the form that showed the symptom most often, if any did. `around` are the plays beside the first.
 
     One that is to be tested beside controls is cut down first, since those send its requests in turn. The whole form
     then follows it, since a few lucky plays may have cut too much.
     """
-    player, sighted = suspect.player, list(_as_sighted(suspect, around))
-    dice, best, best_rate = Dice(player.manifest.seed, "variations", round(player.clock_s)), None, Rate()
-    widest = sighted[-1]
-    first = [*(each.episode for each in sighted), *pairs(widest.episode, widest.records, widest.involved[0])]
-    for at in range(len(first) + variations):
-        sighting = sighted[at % len(sighted)]
-        if at >= len(first) and best and best.last_hit and dice.chance(0.6):
-            sighting = Sighting(best.episode, best.last_hit.records, best.involved)
-        episode = first[at] if at < len(first) else varied(sighting, player.manifest, player.geometry, dice)
-        candidate = Suspect(player, episode, suspect.symptom)
-        rate = await _screen(candidate, 2 if at < len(sighted) else 1, until_s)
+    forms = _Forms(suspect, around)
+    for episode, tries in forms.proposals(variations):
+        candidate = Suspect(suspect.player, episode, suspect.symptom)
+        rate = await _screen(candidate, tries, until_s)
         if candidate.symptom != suspect.symptom:  # a replay has given proof
             return await strengthened(candidate, [], variations, until_s) or [candidate]
-        if rate.hits > best_rate.hits or (
-            0 < rate.hits == best_rate.hits and best and episode.size < best.episode.size
-        ):
-            best, best_rate = candidate, rate
-        if best_rate.hits >= _STRONG_HITS or player.clock_s >= until_s:
+        forms.note(candidate, rate)
+        if suspect.player.clock_s >= until_s:
             break
+    best, best_rate = forms.best, forms.best_rate
     if not best or best.is_proof:
         return [best] if best else []
     if best_rate.hits < _LEAST_HITS or await best.shows_in_both_controls():
