@@ -170,7 +170,7 @@ def test_a_victim_is_tried_with_one_other_request_at_the_times_that_they_had():
         return episode in (crowded, as_sighted)
 
     events = [Event(send="q4"), Event(send="victim", after="q4", wait_s=0.03), Event(cancel="q4", wait_s=0.05)]
-    as_sighted = Episode(events=events, one_replica=True)
+    as_sighted = Episode(events=events)
     others = [Event(send=f"q{at}", after="first", stage="answering") for at in range(8)]
     crowded = Episode(events=[Event(send="victim"), Event(send="first"), *others, Event(cancel="q4", wait_s=0.01)])
     records = {name: tiny.record(sent_s=0.2, total_s=1.0) for name in crowded.sends}

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 from support import tiny
 from support.killing import stored
-from support.mock import Mock, Reply
+from support.mock import Mock, Reply, says
 from support.tiny import SILENT, record
 
 from firedamp.drive import collector as collecting
@@ -186,6 +186,27 @@ class Stuck:
     async def accept(self, rows, claim):
         self.rows |= {row["number"]: row for row in rows.to_pylist()} if rows else {}
         return claim.batch * self.free
+
+
+def test_a_row_with_a_leak_does_not_wait_for_a_plain_loads_next_flush(monkeypatch):
+    monkeypatch.setattr("firedamp.drive.driver.PLAIN_FLUSH_PERIODS", 10_000)
+
+    async def main(url):
+        run, sink = tiny.manifest(command="run"), Stuck()
+        run, sink.free = replace(run, target=replace(run.target, url=url)), True
+        driver = Driver(run, Keys([], run.target), sink, Share())
+        await driver.start()
+        await driver.renew(Lease(0))
+        for index in range(2):
+            await driver.launch(driver.recipes.workload(0, index)).done
+        async with asyncio.timeout(20):
+            while not any(row["marks"] for row in sink.rows.values()):
+                await asyncio.sleep(0.01)
+        await driver.close()
+        return run.is_plain_load
+
+    with Mock(lambda _: says(mock.requests[0].code)) as mock:
+        assert asyncio.run(main(mock.url))
 
 
 async def play(mock, phase, sink, meanwhile):

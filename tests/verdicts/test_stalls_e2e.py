@@ -39,6 +39,7 @@ def test_a_quick_target_is_not_blamed_and_the_run_says_why_it_cannot_pass(stalle
     assert "the tester fell behind" in run.not_covered
     assert "Warning: the tester fell behind" in output.text
     assert min(row["stalled_s"] for row in run.workload) > 3
+    assert min(row["total_s"] for row in run.workload) > 3  # since the stall is taken off it
 
 
 def test_a_slow_target_a_hang_and_a_leak_are_still_found(stalled):

@@ -13,8 +13,8 @@ from firedamp.wire.http import poller as polling
 class Stream:
     """A socket that always has a chunk to read, which the kernel has stamped just now."""
 
-    def __init__(self, clock, is_stamped):
-        self._clock, self._is_stamped = clock, is_stamped
+    def __init__(self, clock, is_stamped=True, goes_on=True):
+        self._clock, self._is_stamped, self._goes_on = clock, is_stamped, goes_on
         self._ours, self._theirs = socket.socketpair()
         self._theirs.send(b".")
         self.fileno, self.setsockopt = self._ours.fileno, self._ours.setsockopt
@@ -24,7 +24,7 @@ class Stream:
         return b".", [(0, 0, stamp)] * self._is_stamped, 0, None
 
     def received(self, *_, **__):
-        return True
+        return self._goes_on
 
     received_late = received
 
@@ -40,19 +40,20 @@ class Clock:
 
 
 @pytest.mark.parametrize(
-    ("gaps_s", "is_stamped", "every_s"),
+    ("gaps_s", "manner", "every_s"),
     [
-        ([0.02] * 30, True, 0.01),
-        ([0.01] * 30, True, 0.002),
-        ([0.02] * 30 + [0.01], True, 0.002),
-        ([0.01] * 5 + [0.02] * 30, True, 0.01),
-        ([0.02] * 30, False, 0.002),
+        ([0.02] * 30, {}, 0.01),
+        ([0.01] * 30, {}, 0.002),
+        ([0.02] * 30 + [0.01], {}, 0.002),
+        ([0.01] * 5 + [0.02] * 30, {}, 0.01),
+        ([0.02] * 30, {"is_stamped": False}, 0.002),
+        ([0.02] * 30, {"goes_on": False}, 0.002),
     ],
-    ids=["slow", "fast", "sped up", "slowed down", "with no stamps"],
+    ids=["slow", "fast", "sped up", "slowed down", "with no stamps", "whole replies"],
 )
-def test_the_pace_of_polls_follows_that_of_the_chunks(gaps_s, is_stamped, every_s, monkeypatch):
+def test_the_pace_of_polls_follows_that_of_the_chunks(gaps_s, manner, every_s, monkeypatch):
     monkeypatch.setattr(polling, "time", clock := Clock())
-    streams, timers = [Stream(clock, is_stamped) for _ in range(40)], []
+    streams, timers = [Stream(clock, **manner) for _ in range(40)], []
 
     async def main():
         poller = polling.Poller()

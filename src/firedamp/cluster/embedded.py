@@ -23,7 +23,6 @@ _QUIET = {
     "RAY_raylet_check_gc_period_milliseconds": "1000",
     "RAY_raylet_report_resources_period_milliseconds": "1000",
     "RAY_event_stats": "0",
-    "RAY_memory_monitor_refresh_ms": "0",
     "RAY_local_fs_monitor_interval_ms": "10000",
     "RAY_kill_idle_workers_interval_ms": "5000",
     "RAY_object_manager_timer_freq_ms": "1000",

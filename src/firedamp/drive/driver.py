@@ -28,7 +28,8 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 MAX_IN_FLIGHT = 50_000
-FLUSH_EVERY_S, PLAIN_FLUSH_EVERY_S = 0.5, 2.0
+FLUSH_EVERY_S = 0.5
+PLAIN_FLUSH_PERIODS = 4  # that a plain load waits between flushes, unless it has seen a leak
 _LEASE_POLL_S = 0.25
 _LEASES_REMEMBERED = 120  # no more, since two machines' clocks drift apart by seconds a day
 _LEASE_LAPSED = "the driver's lease from the run had lapsed"
@@ -74,6 +75,7 @@ class Driver:
         self._clock_offsets_s: deque[float] = deque(maxlen=_LEASES_REMEMBERED)
         self._clock_offset_s = -float("inf")
         self._workload_sent = 0
+        self._holds_a_leak = False  # in a row that would die with this process
         self.ordinary_served = 0  # of the scenario's requests, those that came back with their own code
         self.play_order = asyncio.Lock()  # for sources that are handed over early, and must play in that order
         self._stopping = asyncio.Event()
@@ -261,6 +263,7 @@ class Driver:
             if record.ending == "lost":  # with no reason, it would be a second intent
                 record.error = "its driver failed"
             self.outbox.put_result(record)
+            self._holds_a_leak |= any(not mark.in_prompt for mark in record.marks)
             del self._exchanges[record.number]
         return record
 
@@ -268,10 +271,14 @@ class Driver:
         return round(recipe.prompt_tokens * (1 + self.manifest.costs.error_share)) + recipe.output_tokens
 
     async def _keep_flushing(self) -> None:
-        every_s = PLAIN_FLUSH_EVERY_S if self.manifest.is_plain_load else FLUSH_EVERY_S
+        periods = PLAIN_FLUSH_PERIODS if self.manifest.is_plain_load else 1
         while not self._closing.is_set():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), every_s)
+            for _ in range(periods):
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._closing.wait(), FLUSH_EVERY_S)
+                if self._holds_a_leak or self._closing.is_set():
+                    break
+            self._holds_a_leak = False
             await self.outbox.flush()
 
     def _note_failure(self, task: asyncio.Task[object]) -> None:

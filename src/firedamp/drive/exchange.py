@@ -39,6 +39,7 @@ DIGESTED_CHARS = 120
 SLOW_READ_PAUSE_S = 0.5
 OVERRUN_AT_DEADLINE = 2
 _SOONEST_S = 1e-6
+_READ_WITHIN_S = 0.015  # of its end, by a driver that has not stalled
 _MOST_REPRIEVES = 3  # a driver that is always behind must still end its requests
 
 
@@ -196,7 +197,10 @@ class Exchange:
             ending = "cut"
         else:
             ended_at = transfer.result()
-        total_s = max(record.connect_s + _SOONEST_S, (ended_at or time.monotonic()) - started_at)
+        # A stall is later taken off the total, so it must be in it.
+        if not ended_at or time.monotonic() - ended_at > _READ_WITHIN_S:
+            ended_at = time.monotonic()
+        total_s = max(record.connect_s + _SOONEST_S, ended_at - started_at)
         stalled_s = self._delay.so_far_s
         reply, no_key = self.parser.finish(total_s), None
         if ending == "replied" and context.padding[record.model].mend(record, reply):

@@ -53,7 +53,7 @@ def retimed_pair(episode: Episode, records: Mapping[str, Record], victim: str, d
         return replace(event, wait_s=round(wait_s, 3)) if is_timed else event
 
     pair, is_shorter = found[int(dice.scale(1, len(found) + 1)) - 1], dice.chance(0.5)
-    return pair.with_events(map(retimed, pair.events))
+    return pair.with_events(map(retimed, pair.events), one_replica=pair.one_replica or dice.chance(0.5))
 
 
 def _pair(episode: Episode, records: Mapping[str, Record], first: str, second: str) -> Episode:
@@ -74,8 +74,8 @@ def _pair(episode: Episode, records: Mapping[str, Record], first: str, second: s
         original = originals.setdefault(episode.first_sent(name), name)
         events[at] = replace(event, request=requests[name]) if original == name else replace(event, retry_of=original)
     events += [cancel_of(records[name], name) for name in (first, second) if records[name].ending == "cancelled"]
-    were_apart = bool(one.replica and two.replica and one.replica != two.replica)
-    return episode.with_events(events, one_replica=not were_apart)
+    replicas = {one.replica, two.replica} - {None}
+    return episode.with_events(events, one_replica=len(replicas) == 1 if replicas else episode.one_replica)
 
 
 def _warmed_by(episode: Episode, records: Mapping[str, Record], name: str) -> str | None:

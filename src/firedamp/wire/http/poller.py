@@ -20,6 +20,7 @@ from typing import Protocol
 _CROWD = 32  # replies
 _FAST_EVERY_S, _SLOW_EVERY_S = 0.002, 0.01
 _CLOSE_S = 0.015  # two chunks that are no further apart might share a slow poll
+_MANY_READS = 50  # a reply with fewer counts as close, since a slow poll would slow a closed loop of them
 _MOST_CLOSE_READS, _OF_READS = 5, 500
 _TIMER_SLACK_S = 0.003
 READ_BYTES, MOST_READS = 2**16, 16  # of one socket in one poll
@@ -44,7 +45,8 @@ class Receiver(Protocol):
 class _Watched:
     sock: socket.socket
     receiver: Receiver
-    read_at: float = -math.inf  # when the latest bytes of a reply that is under way came
+    reads: int = 0  # of the reply that is under way
+    read_at: float = -math.inf  # when its latest bytes came
 
 
 class Poller:
@@ -127,10 +129,14 @@ class Poller:
                     goes_on = receiver.received(data, at)
                 else:
                     goes_on = receiver.received_late(data, since, at, is_stamped=bool(stamps))
-                if not stamps or (goes_on and at - watched.read_at < _CLOSE_S):
+                if not goes_on:
+                    self._close_reads += watched.reads < _MANY_READS
+                    watched.reads, watched.read_at = 0, -math.inf
+                    break
+                if not stamps or at - watched.read_at < _CLOSE_S:
                     self._close_reads += 1
-                watched.read_at = at if goes_on else -math.inf
-                if len(data) < READ_BYTES or not goes_on:
+                watched.reads, watched.read_at = watched.reads + 1, at
+                if len(data) < READ_BYTES:
                     break
             else:
                 self._unread_since[sock] = since
