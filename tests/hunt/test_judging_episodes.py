@@ -264,6 +264,18 @@ def test_a_cancel_that_a_queue_had_put_off_is_found_in_a_pair_with_shorter_waits
     assert sizes.count(3) >= 17
 
 
+def test_a_race_at_the_edge_of_its_window_is_moved_into_it_and_keeps_the_wait_that_it_needs():
+    def rate_of(episode):
+        waits_s = [event.wait_s for event in episode.sends.values() if event.after and event.stage == "sent"]
+        return 1.0 if any(0.02 <= wait_s <= 0.07 for wait_s in waits_s) else 0.3 * bool(waits_s)
+
+    at_the_edge = Episode(events=[Event(send="a"), Event(send="b", after="a", wait_s=0.015)])
+    for seed in range(5):
+        suspect = Suspect(Gambler(rate_of, seed), at_the_edge, "wrong_answer")
+        shrunk = asyncio.run(Shrinker(suspect, Rates(Rate(6, 20)), 1e9).shrink())
+        assert rate_of(shrunk.suspect.episode) == 1
+
+
 def test_shrinking_ends_with_its_time_and_says_so():
     suspect = Suspect(Gambler(race(1.0), 0), CROWDED, "wrong_answer")
     shrunk = asyncio.run(Shrinker(suspect, Rates(Rate(10, 10)), 10).shrink())

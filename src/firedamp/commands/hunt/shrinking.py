@@ -1,7 +1,8 @@
 """Shrinks a confirmed episode, for as long as its symptom keeps its rate.
 
 One play proves nothing about a race. A simpler episode is played until a sequential test (Wald's) tells whether its
-rate is about that of the first or far lower. The first stays the standard, so the rate can't drift down step by step.
+rate is about that of the first or far lower. The first stays the standard, or a higher one that other waits give, so
+the rate can't drift down step by step.
 """
 
 import math
@@ -13,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from firedamp.commands.hunt.pairing import pairs
+from firedamp.commands.hunt.retiming import retimed
 from firedamp.commands.hunt.simplifying import Simpler, Step
 from firedamp.judge.stats.wilson import wilson
 from firedamp.record.hunt import Rate, Rates
@@ -21,6 +23,7 @@ from firedamp.runner.episodes.confirming import Suspect
 _KEPT_SHARE, _LOST_SHARE = 0.75, 0.15  # of the first rate
 _LEAST_SHARE = 0.3  # of it, that the result must have when it is measured
 _TO_ACCEPT, _TO_REJECT = 4.2, -2.6  # log-likelihood ratios
+_HIGH_RATE, _FEW_EVENTS, _RETIMING_SHARE = 0.8, 10, 0.3  # of the time that is left
 _MOST_PLAYS, _PAIR_PLAYS = 40, 2
 _MEASURED_HITS, _LATE_HITS, _CONTROLS = 10, 4, 5
 
@@ -49,11 +52,15 @@ class Shrinker:
     def __init__(self, suspect: Suspect, first: Rates, until_s: float) -> None:
         self._accepted, self._first, self._until_s = [suspect], first, until_s
         suspect.takes_proof = False
-        rate, player = (first.played.hits + 1) / (first.played.plays + 2), suspect.player
-        self._kept, self._least = _KEPT_SHARE * rate, _LEAST_SHARE * rate
-        self._lost = min(max(_LOST_SHARE * rate, suspect.by_chance), self._kept / 2)
+        self._hold_to(first.played)
+        self._is_retimed = False
         self._tried: set[bytes] = set()
-        self._simpler = Simpler(player.manifest, player.geometry)
+        self._simpler = Simpler(suspect.player.manifest, suspect.player.geometry)
+
+    def _hold_to(self, standard: Rate) -> None:
+        self._rate = rate = (standard.hits + 1) / (standard.plays + 2)
+        self._kept, self._least = _KEPT_SHARE * rate, _LEAST_SHARE * rate
+        self._lost = min(max(_LOST_SHARE * rate, self._best.by_chance), self._kept / 2)
 
     @property
     def _best(self) -> Suspect:
@@ -72,6 +79,7 @@ class Shrinker:
         simpler, steps_taken = self._simpler, 0
         while steps_taken < (steps_taken := len(self._accepted)) and self._has_time:
             await self.with_fewer_events()
+            await self._retime()
             for steps_for in simpler.options, simpler.lengths, simpler.orders:
                 await self._try(steps_for(self._best.episode))
         is_minimal = self._has_time
@@ -85,6 +93,16 @@ class Shrinker:
             del self._accepted[(len(self._accepted) + 1) // 2 :]  # flukes have let its rate sink
             is_minimal = False
         return Shrunk(self._best, await self._with_controls(self._first), is_minimal)
+
+    async def _retime(self) -> None:
+        """Tries once, as soon as the events are few."""
+        best, now_s = self._best, self._best.player.clock_s
+        if self._is_retimed or self._rate >= _HIGH_RATE or not 1 < len(best.episode.events) <= _FEW_EVENTS:
+            return
+        self._is_retimed = True
+        if found := await retimed(best, now_s + _RETIMING_SHARE * (self._until_s - now_s)):
+            self._accepted.append(found[0])
+            self._hold_to(found[1])
 
     async def _try_pairs(self, crowded: Suspect) -> None:
         """The right pair shows the symptom nearly every time, so the others get few plays."""
