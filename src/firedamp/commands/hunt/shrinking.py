@@ -23,7 +23,7 @@ from firedamp.runner.episodes.confirming import Suspect
 _KEPT_SHARE, _LOST_SHARE = 0.75, 0.15  # of the first rate
 _LEAST_SHARE = 0.3  # of it, that the result must have when it is measured
 _TO_ACCEPT, _TO_REJECT = 4.2, -2.6  # log-likelihood ratios
-_HIGH_RATE, _FEW_EVENTS, _RETIMING_SHARE = 0.8, 10, 0.3  # of the time that is left
+_HIGH_RATE, _FEW_EVENTS, _RETIMING_SHARE = 0.8, 10, 0.3
 _MOST_PLAYS, _PAIR_PLAYS = 40, 2
 _MEASURED_HITS, _LATE_HITS, _CONTROLS = 10, 4, 5
 
@@ -79,30 +79,34 @@ class Shrinker:
         simpler, steps_taken = self._simpler, 0
         while steps_taken < (steps_taken := len(self._accepted)) and self._has_time:
             await self.with_fewer_events()
-            await self._retime()
+            if not self._is_retimed:
+                await self._retime(self._rate, _RETIMING_SHARE)
             for steps_for in simpler.options, simpler.lengths, simpler.orders:
                 await self._try(steps_for(self._best.episode))
         is_minimal = self._has_time
         self._accepted.append(_renamed(self._best))
         while len(self._accepted) > 1:
             rate = await self._measure()
+            # At a rate that has sunk, steps that took nothing away may have been rejected.
+            is_minimal &= wilson(rate.hits, rate.plays)[1] >= self._kept
+            if await self._retime(rate.hits / rate.plays, 1.0):  # its steps may have led to the edge of a window
+                rate = await self._measure()
             if rate.hits > max(self._least, self._best.by_chance) * rate.plays:
-                # At a rate that has sunk, steps that took nothing away may have been rejected.
-                is_minimal &= wilson(rate.hits, rate.plays)[1] >= self._kept
                 return Shrunk(self._best, await self._with_controls(Rates(rate)), is_minimal)
             del self._accepted[(len(self._accepted) + 1) // 2 :]  # flukes have let its rate sink
             is_minimal = False
         return Shrunk(self._best, await self._with_controls(self._first), is_minimal)
 
-    async def _retime(self) -> None:
-        """Tries once, as soon as the events are few."""
+    async def _retime(self, rate: float, share: float) -> bool:
+        """Returns whether a low rate was raised, within that share of the time that is left."""
         best, now_s = self._best, self._best.player.clock_s
-        if self._is_retimed or self._rate >= _HIGH_RATE or not 1 < len(best.episode.events) <= _FEW_EVENTS:
-            return
+        if rate >= _HIGH_RATE or not 1 < len(best.episode.events) <= _FEW_EVENTS:
+            return False
         self._is_retimed = True
-        if found := await retimed(best, now_s + _RETIMING_SHARE * (self._until_s - now_s)):
+        if found := await retimed(best, now_s + share * (self._until_s - now_s)):
             self._accepted.append(found[0])
             self._hold_to(found[1])
+        return bool(found)
 
     async def _try_pairs(self, crowded: Suspect) -> None:
         """The right pair shows the symptom nearly every time, so the others get few plays."""
