@@ -71,3 +71,12 @@ def test_the_episode_that_brought_the_target_down_is_kept(tmp_path):
     records = asyncio.run(hunting.player.play(fatal := episode(tools=True))).records
     asyncio.run(hunting.player.on_wedge(Play(fatal, records, {"error": ["a"]})))
     assert load_scenario(str(tmp_path / "finding-1.yaml")).episode.events == fatal.events
+
+
+def test_a_garbled_answer_that_kept_coming_back_and_then_hid_is_not_dismissed(tmp_path):
+    hunting = Hunting(tmp_path)
+    hunting.player._symptom, hunting.player.usual_share = "garbled_answer", lambda symptom: 0.0002
+    hunting.player._rate_of = lambda played: played != played.one_at_a_time() and hunting.player.clock_s < 30
+    crowd = Episode(events=[Event(send=f"q{at}") for at in range(8)])
+    asyncio.run(hunting.meets(crowd))
+    assert (hunting.findings, hunting.state.hunt.dismissed, hunting.state.hunt.unsettled) == ([], 0, 1)

@@ -66,6 +66,12 @@ def test_replays_fail_a_run_only_where_they_beat_a_control(arms, verdict):
     )
 
 
+def test_a_symptom_that_kept_coming_back_without_proof_is_no_pass():
+    records = [*(tiny.record(phase="load") for _ in range(20)), *played("episode", "cross", 0, 10)]
+    result = tiny.summary(records, replace(HUNT, hunt=replace(HUNT.hunt, unsettled=1)))
+    assert (result.verdict, "kept coming back" in result.missing_evidence[0]) == ("inconclusive", True)
+
+
 def test_what_was_never_reached_is_not_covered():
     assert "situations that no episode was seen to reach (a preemption)" in summary().not_covered
 

@@ -81,5 +81,6 @@ class Hunt(Struct, frozen=True, kw_only=True):
     requests: int = 0  # of those episodes, without replays
     dismissed: int = 0  # suspects that did not come back, or came back in their controls too
     untested: int = 0  # and those for which there was no time
+    unsettled: int = 0  # and those that came back far more often than a model slips, and yet were not confirmed
     situations: dict[str, int] = {}  # that this target could be brought to: how many episodes reached each
     findings: list[HuntFinding] = []

@@ -98,10 +98,12 @@ class FollowUp:
         forms = await strengthened(suspect, around, variations, self._until_s()) if suspect.is_rare else [suspect]
         until_s = self._until_s()
         for form in forms:
-            if rates := await confirm(form, until_s):
+            if rates := await confirm(form, until_s, is_patient=form.replays.are_beyond_chance):
                 await self._shrink(form, rates, found)
                 return
-        if player.clock_s < until_s:
+        if forms and suspect.is_rare and not suspect.is_proof and suspect.replays.are_beyond_chance:
+            self._state.update(unsettled=self._state.hunt.unsettled + 1)
+        elif player.clock_s < until_s:
             self._dismiss(suspect, player.clock_s - began_s)
         else:
             self._state.update(untested=self._state.hunt.untested + (not suspect.is_proof))

@@ -20,7 +20,8 @@ from firedamp.spec.episode import Episode
 
 _STRONG_HITS, _LEAST_HITS, _MOST_MISSES = 5, 2, 3
 _JUST_BEFORE_S = 0.3
-_FEW_EVENTS, _PAIRS_FOR_A_CROWD = 6, 20
+_FEW_EVENTS, _MORE_PAIRS = 6, 40
+_MOST_CUTTING_S = 45.0
 
 
 def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[Sighting]:
@@ -69,10 +70,10 @@ class _Forms:
             self.best, self.best_rate = candidate, rate
 
     def proposals(self, variations: int) -> Iterator[tuple[Episode, int]]:
-        """Yields each with the plays that it gets for a first hit. A crowd that is strong may still hold a pair."""
+        """Yields each with the plays that it gets for a first hit. A symptom that has come back gets more pairs."""
         yield from itertools.takewhile(lambda _: self.best_rate.hits < _STRONG_HITS, self._while_weak(variations))
-        for _ in range(_PAIRS_FOR_A_CROWD * (self.best_rate.hits >= _STRONG_HITS)):
-            if self.best and self.best.episode.size > _FEW_EVENTS:
+        for _ in range(_MORE_PAIRS * (self.best_rate.hits >= _LEAST_HITS)):
+            if self.best and (self.best.episode.size > _FEW_EVENTS or self.best_rate.hits < _STRONG_HITS):
                 yield from self._a_pair()
 
     def _while_weak(self, variations: int) -> Iterator[tuple[Episode, int]]:
@@ -102,7 +103,7 @@ async def strengthened(suspect: Suspect, around: list[Play], variations: int, un
     """
     forms = _Forms(suspect, around)
     for episode, tries in forms.proposals(variations):
-        candidate = Suspect(suspect.player, episode, suspect.symptom)
+        candidate = Suspect(suspect.player, episode, suspect.symptom, replays=suspect.replays)
         rate = await _screen(candidate, tries, until_s)
         if candidate.symptom != suspect.symptom:  # a replay has given proof
             return await strengthened(candidate, [], variations, until_s) or [candidate]
@@ -114,5 +115,6 @@ async def strengthened(suspect: Suspect, around: list[Play], variations: int, un
         return [best] if best else []
     if best_rate.hits < _LEAST_HITS or await best.shows_in_both_controls():
         return []
-    fewer = await Shrinker(best, Rates(best_rate), until_s).with_fewer_events()
-    return [fewer] if fewer is best or best_rate.hits < _STRONG_HITS else [fewer, best]
+    cut_by_s = min(until_s, suspect.player.clock_s + _MOST_CUTTING_S)
+    fewer = await Shrinker(best, Rates(best_rate), cut_by_s).with_fewer_events()
+    return [best] if fewer is best else [fewer, best]

@@ -115,6 +115,9 @@ class Episodes(Check):
             )
             if never := [situation for situation, episodes in hunt.situations.items() if not episodes]:
                 yield NotCovered(f"situations that no episode was seen to reach ({', '.join(never)})")
+            if hunt.unsettled:
+                cause = f"{hunt.unsettled:,} garbled answer(s) or error(s) kept coming back in replays, with no proof."
+                yield Missing(cause, "Go on for longer, with a greater --per-finding.")
             if hunt.untested:
                 yield NotCovered(
                     f"the cause of {hunt.untested:,} episode(s) with a wrong answer or an error (no time to test)"

@@ -40,7 +40,7 @@ from firedamp.report.repro.script_transcript import Transcript
 CASE: dict[str, Any] = {}
 
 FALSE_ALARMS, IN_DOUBT, PROMISING = 2e-4, 0.02, 0.26
-MOST_PLAYS, VARIED_PLAYS = 150, 25
+MOST_PLAYS, VARIED_PLAYS = 150, 50
 JITTER_S, MISSES_AFTER_A_HIT = 0.06, 3
 CONTROLS = "one at a time", "with nothing shared"
 MOST_REPLY_BYTES = 32 << 20

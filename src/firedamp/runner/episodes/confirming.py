@@ -17,10 +17,23 @@ _MOST_SLIPS = 0.2  # that a whole play may be expected to have, for any of its r
 _RARE_SLIPS = 0.06  # and for hits that fall on other requests each time to be worth a test
 _TRIAGE_HITS = 3
 _RARE_SHARE = 0.02
+_MANY_HITS, _TIMES_CHANCE = 8, 3
 # After so many replays, a test goes on only if the chance of what they have shown is under this.
 _LOOKS = {5: 0.51, 10: 0.25, 20: 0.06, 40: 0.006, 60: 0.002, 100: 0.0}
 _PATIENT_LOOKS = {20: 0.51, 40: 0.13, 80: 0.01, 150: 0.0}
 _PROOF_HITS, _PROOF_PLAYS, _PLAYS_FOR_A_FIRST_HIT = 4, 40, 12
+
+
+@dataclass
+class Replays:
+    """Counts the plays of all the forms of one suspect."""
+
+    hits: int = 0
+    by_chance: float = 0.0  # how many a sound target would have given
+
+    @property
+    def are_beyond_chance(self) -> bool:
+        return self.hits >= max(_MANY_HITS, _TIMES_CHANCE * self.by_chance)
 
 
 @dataclass
@@ -34,6 +47,7 @@ class Suspect:
     watched: tuple[str, ...] = ()  # the requests in which it counts, if not all
     lane: int = 0
     takes_proof: bool = True  # a replay that gives proof of a fault makes that the symptom
+    replays: Replays = dataclasses.field(default_factory=Replays)
 
     @classmethod
     def of(cls, player: Player, play: Play, symptom: str) -> Self:
@@ -84,7 +98,10 @@ class Suspect:
         return play
 
     async def shows(self, case: str | None = None) -> bool:
-        return bool(self.victims(await self._replay(self.episode, case=case)))
+        is_hit = bool(self.victims(await self._replay(self.episode, case=case)))
+        self.replays.hits += is_hit
+        self.replays.by_chance += self.by_chance
+        return is_hit
 
     async def shows_within(self, plays: int) -> bool:
         for _ in range(plays):
@@ -133,7 +150,8 @@ async def is_worth_a_test(suspect: Suspect) -> bool:
 async def confirm(suspect: Suspect, until_s: float, *, is_patient: bool = False) -> Rates | None:
     """Returns the rates of a symptom that comes back, and is not the model's doing.
 
-    A search has other suspects to turn to, and soon gives up on a low rate. A regression is patient.
+    A search has other suspects to turn to, and soon gives up on a low rate. A regression is patient, and so is
+    the test of a symptom that has already come back.
     """
     looks = _PATIENT_LOOKS if is_patient else _LOOKS
     rates = None if suspect.is_proof else await _beats_its_controls(suspect, until_s, looks)
