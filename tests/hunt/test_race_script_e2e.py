@@ -3,6 +3,7 @@
 import ast
 import itertools
 
+import msgspec
 import pytest
 from support import tiny
 from support.hunts import script
@@ -96,3 +97,10 @@ def test_a_right_refusal_at_the_limit_is_no_fault(serve, tmp_path):
 
 def test_a_target_that_answers_nothing_is_not_tested(serve, tmp_path):
     assert status(tmp_path, serve(lambda request: stream(SILENCE)).url, "hang") == 2
+
+
+def test_bodies_have_no_spaces_that_firedamp_did_not_send(serve, tmp_path):
+    mock = serve(lambda request: says("Ticket") if request.body.get("logprobs") else None)
+    status(tmp_path, mock.url, "false_success", [Event(send="a", request=Request(logprobs=1))])
+    sizes = [(int(each.headers["content-length"]), len(msgspec.json.encode(each.sent))) for each in mock.requests]
+    assert sizes and all(sent == compact for sent, compact in sizes)

@@ -27,15 +27,19 @@ _WINDOW_ENDS_S = np.concatenate([np.arange(1, 16) / 4, 4 * 2 ** (np.arange(16 * 
 
 
 def _candidates(rows: pa.Table) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The positions of unproven rows that have text and no finding, and the window of each."""
+    """The positions of unproven rows that have text and no finding, and the window of each.
+
+    Probes have windows of their own, or they could take all the room of a short workload.
+    """
     unproven = pc.and_(pc.equal(rows["outcome"], "unproven"), pc.is_valid(rows["answer"]))
     positions = np.flatnonzero(pc.and_(unproven, pc.equal(pc.list_value_length(rows["findings"]), 0)).to_numpy())
-    return positions, np.searchsorted(_WINDOW_ENDS_S, rows["sent_s"].to_numpy()[positions])
+    is_probe = pc.equal(rows["role"], "probe").to_numpy()[positions]
+    return positions, 2 * np.searchsorted(_WINDOW_ENDS_S, rows["sent_s"].to_numpy()[positions]) + is_probe
 
 
 class AnswerSample:
     def __init__(self) -> None:
-        self._room = np.full(len(_WINDOW_ENDS_S) + 1, _ANSWERS_A_WINDOW)
+        self._room = np.full(2 * (len(_WINDOW_ENDS_S) + 1), _ANSWERS_A_WINDOW)
         self._wrong: Counter[tuple[str, bool]] = Counter()  # by damage, and whether in a trial of the tasks
 
     def count_stored(self, rows: Columns) -> None:

@@ -29,7 +29,7 @@ T_co = TypeVar("T_co", covariant=True)
 
 MAX_IN_FLIGHT = 50_000
 FLUSH_EVERY_S = 0.5
-PLAIN_FLUSH_PERIODS = 4  # that a plain load waits between flushes, unless it has seen a leak
+PLAIN_FLUSH_PERIODS = 2  # that a plain load waits between flushes, unless it has seen a leak
 _LEASE_POLL_S = 0.25
 _LEASES_REMEMBERED = 120  # no more, since two machines' clocks drift apart by seconds a day
 _LEASE_LAPSED = "the driver's lease from the run had lapsed"

@@ -18,7 +18,7 @@ from firedamp.record.rows import Record, to_table
 
 MOST_UNSTORED_ROWS = 100_000
 UNSTORED_FOR_S = 120.0
-_AHEAD_S = 3.0  # of a closed loop's requests are reserved in advance
+_AHEAD_S = 2.0  # of a closed loop's requests are reserved in advance
 _NOTICEABLE_S = 0.1
 _RETRY_S = 0.1
 _PACKED_AT_ONCE = 64  # results; each takes some 20 µs, for which no stream is read

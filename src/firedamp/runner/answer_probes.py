@@ -16,6 +16,7 @@ from firedamp.traffic.recipes import Recipes
 
 _RIGHT_TO_PASS, _WRONG_TO_FAIL = 5, 3
 _LEAST_LINES = 3
+_TICKET_SLIP = 0.34  # of a wrong answer, since it did repeat the lines
 
 
 async def repeats_last_answer(
@@ -25,13 +26,17 @@ async def repeats_last_answer(
     if not (sessions and sessions.history == "own" and has_room and tasks.looks_lines_up(manifest, 0)):
         return False
     recipes, prompts = Recipes(manifest), Prompts(Canaries(manifest), manifest)
-    right = wrong = 0
+    right, wrong = 0, 0.0
     while right < _RIGHT_TO_PASS and wrong < _WRONG_TO_FAIL:
         first = first_turn(recipes, serial(), manifest.lasting_tenants[0], "probe", stream=False)
         second, history = second_turn(recipes, prompts, serial, first, None)
         if not (records := await send(second, history=history)):
             return False
         lines = (records[0].verified_tokens or 0) / tasks.line_tokens(manifest.costs, second)
-        is_right = records[0].own_code and not records[0].damage and lines >= _LEAST_LINES
-        right, wrong = right + is_right, wrong + (not is_right)
+        if records[0].damage or lines < _LEAST_LINES:
+            wrong += 1
+        elif records[0].own_code:
+            right += 1
+        else:
+            wrong += _TICKET_SLIP
     return right == _RIGHT_TO_PASS

@@ -55,7 +55,8 @@ class Prompt:
         self.request, self._shared = request, shared
         self._own: tuple[str, list[str]] = fresh_code(8), []
         self.ticket, needle = fresh_code(8), fresh_code(8)
-        text = json.dumps(body_of(request, CASE["tenants"][request["tenant"]]))
+        # With no spaces, as Firedamp sent it: a router may balance by size.
+        text = json.dumps(body_of(request, CASE["tenants"][request["tenant"]]), separators=(",", ":"))
         text = re.sub(r"<lines (\d+) to (\d+) of ([^>]+)>", self._lines_as_json, text)
         text = re.sub(r"<address (\d+) of ([^>]+)>", lambda blank: self._line(blank[2], int(blank[1]))[:8], text)
         text = re.sub(r"<code of ([^>]+)>", lambda blank: self._document(blank[1])[0], text)
