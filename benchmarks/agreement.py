@@ -49,14 +49,17 @@ def medians_ms(client: str, url: str, seed: int, options: argparse.Namespace) ->
                 *("--tokenizer", o.tokenizer, "--endpoint-type", "chat", "--isl", own_tokens, "--osl", o.output_tokens),
                 *("--concurrency", o.at_once, "--request-count", o.requests, "--num-dataset-entries", o.requests),
                 *("--use-server-token-count", "--extra-inputs", "ignore_eos:true", "--random-seed", seed),
+                *("--extra-inputs", "temperature:0"),
                 *("--ui", "none", "--no-gpu-telemetry", "--no-server-metrics", "--artifact-dir", out),
             ],
             "vllm-rs": [
-                *(o.peers / "vllm-rs", "bench", "serve", "--backend", "openai-chat", "--base-url", url),
+                *(o.peers / "vllm-rs", "bench", "serve", "--backend", "openai-chat"),
+                # So it finds no /tokenize. That of llama.cpp takes another field, and its empty answer stops vllm-rs.
+                *("--base-url", f"{url}/v1", "--endpoint", "/chat/completions"),
                 *("--model", o.model, "--tokenizer", o.tokenizer, "--random-input-len", own_tokens, "--seed", seed),
                 *("--random-output-len", o.output_tokens, "--max-concurrency", o.at_once, "--num-prompts", o.requests),
                 *("--ignore-eos", "--disable-tqdm", "--percentile-metrics", "ttft,tpot,itl,e2el", "--save-result"),
-                *("--result-dir", out, "--result-filename", "result.json"),
+                *("--temperature", 0, "--result-dir", out, "--result-filename", "result.json"),
             ],
         }[client]
         done = subprocess.run(list(map(str, command)), stdin=subprocess.DEVNULL, capture_output=True, text=True)
