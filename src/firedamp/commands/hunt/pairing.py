@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from firedamp.commands.hunt.dice import Dice
 from firedamp.commands.hunt.recorded import cancel_of
+from firedamp.commands.hunt.varying import JITTER_S
 from firedamp.record.rows import Record
 from firedamp.spec.episode import Episode, Event
 
 _MOST_PAIRS = 6
 _PAIR_EVENTS = 4  # each may be cancelled
-_JUST_BEFORE_S = 0.3
-_JITTER_S, _LEAST_WAIT_S = 0.06, 0.01
+JUST_BEFORE_S = 0.3
+_LEAST_WAIT_S = 0.01
 
 
 def pairs(episode: Episode, records: Mapping[str, Record], victim: str) -> Iterator[Episode]:
@@ -33,7 +34,7 @@ def pairs(episode: Episode, records: Mapping[str, Record], victim: str) -> Itera
     beside = [
         name
         for name in episode.sends
-        if name != victim and ours.sent_s - _JUST_BEFORE_S <= records[name].ended_s
+        if name != victim and ours.sent_s - JUST_BEFORE_S <= records[name].ended_s
         if records[name].sent_s <= ours.ended_s
     ]
     for other in sorted(beside, key=distance)[:_MOST_PAIRS]:
@@ -47,8 +48,8 @@ def retimed_pair(episode: Episode, records: Mapping[str, Record], victim: str, d
         return None
 
     def retimed(event: Event) -> Event:
-        draw, least_s = (dice.scale, _LEAST_WAIT_S) if is_shorter else (dice.between, event.wait_s - _JITTER_S)
-        wait_s = max(0.0, draw(least_s, event.wait_s + _JITTER_S))
+        draw, least_s = (dice.scale, _LEAST_WAIT_S) if is_shorter else (dice.between, event.wait_s - JITTER_S)
+        wait_s = max(0.0, draw(least_s, event.wait_s + JITTER_S))
         is_timed = event.wait_s or (event.anchor and event.stage != "ended")
         return replace(event, wait_s=round(wait_s, 3)) if is_timed else event
 

@@ -7,11 +7,12 @@ low rate also lets shrinking drop the wait that it needs, in favour of luck.
 from msgspec.structs import replace
 
 from firedamp.commands.hunt.dice import Dice
+from firedamp.commands.hunt.varying import JITTER_S
 from firedamp.record.hunt import Rate
 from firedamp.runner.episodes.confirming import Suspect
 from firedamp.spec.episode import Event
 
-_TRIES, _JITTER_S = 40, 0.06
+_TRIES = 40
 _HITS_ON_END, _HITS, _MOST_MISSES = 4, 9, 1
 
 
@@ -21,7 +22,7 @@ async def retimed(suspect: Suspect, until_s: float) -> tuple[Suspect, Rate] | No
     dice = Dice(player.manifest.seed, "retiming", round(player.clock_s))
 
     def moved(event: Event) -> Event:
-        return replace(event, wait_s=round(abs(event.wait_s + dice.between(-_JITTER_S, _JITTER_S)), 3))
+        return replace(event, wait_s=round(abs(event.wait_s + dice.between(-JITTER_S, JITTER_S)), 3))
 
     async def measured(candidate: Suspect, hits: int, most_misses: int) -> Rate | None:
         rate = Rate()

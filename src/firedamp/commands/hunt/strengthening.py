@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator
 
 from firedamp.commands.hunt.dice import Dice
-from firedamp.commands.hunt.pairing import pairs, retimed_pair
+from firedamp.commands.hunt.pairing import JUST_BEFORE_S, pairs, retimed_pair
 from firedamp.commands.hunt.recorded import episode_of
 from firedamp.commands.hunt.shrinking import Shrinker
 from firedamp.commands.hunt.simplifying import without
@@ -19,7 +19,6 @@ from firedamp.runner.episodes.player import Play
 from firedamp.spec.episode import Episode
 
 _STRONG_HITS, _LEAST_HITS, _MOST_MISSES = 5, 2, 3
-_JUST_BEFORE_S = 0.3
 _FEW_EVENTS, _MORE_PAIRS = 6, 40
 _MOST_CUTTING_S = 45.0
 
@@ -38,7 +37,7 @@ def _as_sighted(suspect: Suspect, around: list[Play]) -> Iterator[Sighting]:
         for other in [play, *(each for each in around if each is not play)]
         for record in other.records.values()
         if record.sent_s <= victim.ended_s
-        and (other is play or record.request_id in sources or record.ended_s >= victim.sent_s - _JUST_BEFORE_S)
+        and (other is play or record.request_id in sources or record.ended_s >= victim.sent_s - JUST_BEFORE_S)
     ]
     known = [record.request_id for record in beside if record.request_id in sources]
     if any(record.episode != victim.episode for record in beside) and not play.episode.fault:

@@ -21,7 +21,7 @@ from firedamp.spec.episode import Episode, Event
 _KEPT_SHARES = 0.0, 0.0, 0.2, 0.5, 1.0  # of the requests that have nothing to do with the victim
 _MOST_COPIES, _MOST_EVENTS = 5, 40
 _SPACINGS_S = 0.015, 0.06
-_JITTER_S = 0.06
+JITTER_S = 0.06
 _COINCIDENCES, _NEAR_S = 8, 0.15
 _LEAD_S = 0.1  # of waiting, so that copies can come earlier too
 
@@ -103,7 +103,7 @@ def varied(sighting: Sighting, manifest: Manifest, geometry: Geometry, dice: Dic
 
 
 def _moved(event: Event, dice: Dice) -> Event:
-    return replace(event, wait_s=round(dice.between(0, 2 * event.wait_s + _JITTER_S), 3))
+    return replace(event, wait_s=round(dice.between(0, 2 * event.wait_s + JITTER_S), 3))
 
 
 def _copies(original: str, episode: Episode, events: list[Event], names: Iterator[str], dice: Dice) -> list[Event]:
