@@ -16,7 +16,7 @@ from pathlib import Path
 
 _TOKEN = secrets.token_hex(32)  # one a process, since Ray reads it only once
 _OBJECT_STORE_BYTES = 100 << 20
-# Nobody reads an embedded Ray's metrics, and it has only one node. These save most of its idle CPU.
+# Nobody reads an embedded Ray's metrics, and it has only one node. These cut the CPU that it uses when idle.
 _QUIET = {
     "RAY_enable_metrics_collection": "0",
     "RAY_io_context_event_loop_lag_collection_interval_ms": "-1",
